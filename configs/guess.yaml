@@ -1,0 +1,11 @@
+# GUESS at the paper's CIFAR-10 size.
+defaults:
+  - scale: paper
+  - _self_
+
+name: guess
+method: guess
+method_kwargs:
+  alpha: 0.2
+  beta: 0.01
+  ae_pretrain_epochs: 250

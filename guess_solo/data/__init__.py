@@ -1,0 +1,3 @@
+"""Data sets, image reading and views."""
+
+__all__: list[str] = []

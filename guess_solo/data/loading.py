@@ -1,0 +1,71 @@
+"""Data loaders, and the data module that hands them to Lightning."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, Dataset, DistributedSampler, Sampler
+
+from guess_solo.data.datasets import ImageSet
+from guess_solo.data.options import View
+from guess_solo.data.views import AugmentedViews, PlainImages, Streams
+from guess_solo.host.lightning import pl
+
+
+def create_loader(
+    dataset: Dataset,
+    batch_size: int,
+    num_workers: int,
+    device: torch.device,
+    sampler: Sampler | None = None,
+) -> DataLoader:
+    return DataLoader(
+        dataset,
+        batch_size,
+        sampler=sampler,
+        num_workers=num_workers,
+        pin_memory=device.type == "cuda",
+    )
+
+
+@dataclass(eq=False)
+class PretrainingData(pl.LightningDataModule):
+    """Views from the streams of `seeds`, and held-out images for solo-learn's online probe."""
+
+    train: ImageSet
+    held_out: ImageSet | None
+    augmentations: Sequence[View]
+    seeds: Sequence[int]
+    batch_size: int
+    num_workers: int
+    first_epoch: int = 0
+
+    trainer: pl.Trainer = None  # type: ignore[assignment]  # Lightning sets it.
+
+    def __post_init__(self) -> None:
+        super().__init__()
+
+    def train_dataloader(self) -> DataLoader:
+        rank, world_size = self.trainer.global_rank, self.trainer.world_size
+        streams = Streams(len(self.train), self.seeds, self.batch_size, rank, world_size)
+        streams.set_epoch(self.first_epoch)
+        return self._loader(AugmentedViews(self.train, self.augmentations), streams)
+
+    def val_dataloader(self) -> DataLoader | list[DataLoader]:
+        if self.held_out is None:
+            return []
+        images = PlainImages(self.held_out, self.augmentations[0])
+        rank, world_size = self.trainer.global_rank, self.trainer.world_size
+        return self._loader(images, DistributedSampler(images, world_size, rank, shuffle=False))
+
+    def _loader(self, dataset: Dataset, sampler: Sampler) -> DataLoader:
+        device = self.trainer.strategy.root_device
+        return create_loader(dataset, self.batch_size, self.num_workers, device, sampler)
+
+    # On a resume, Lightning starts the workers before it tells the sampler the epoch.
+    def state_dict(self) -> dict[str, Any]:
+        return {"epoch": self.trainer.current_epoch}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.first_epoch = state_dict["epoch"]

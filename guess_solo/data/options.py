@@ -1,0 +1,84 @@
+"""The `data` and `augmentations` sections of the config."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from guess_solo.options import Options
+
+AbsolutePath = Annotated[
+    str, Field(min_length=1), AfterValidator(lambda path: str(Path(path).expanduser().resolve()))
+]
+Probability = Annotated[float, Field(ge=0, le=1)]
+Share = Annotated[float, Field(gt=0, le=1)]
+
+# Channel means and standard deviations, as in solo-learn's pretraining.
+IMAGENET_STATISTICS = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+STATISTICS = {
+    "cifar10": ((0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2616)),
+    "cifar100": ((0.5071, 0.4865, 0.4409), (0.2673, 0.2564, 0.2762)),
+}
+
+
+class Data(Options):
+    dataset: Literal["cifar10", "cifar100", "custom", "digits"]
+    train_path: AbsolutePath | None = None
+    val_path: AbsolutePath | None = None
+    format: Literal["image_folder"] = "image_folder"
+    no_labels: bool = False
+    fraction: Share | Literal[-1] = -1
+    num_workers: NonNegativeInt = 4
+
+    @model_validator(mode="after")
+    def _has_a_source(self) -> Self:
+        if self.dataset != "digits" and self.train_path is None:
+            raise ValueError(f"data.dataset={self.dataset} needs data.train_path.")
+        return self
+
+
+class Chance(Options):
+    prob: Probability = 0
+
+
+class ColorJitter(Chance):
+    brightness: NonNegativeFloat = 0
+    contrast: NonNegativeFloat = 0
+    saturation: NonNegativeFloat = 0
+    hue: Annotated[float, Field(ge=0, le=0.5)] = 0
+
+
+class RandomResizedCrop(Options):
+    enabled: bool = True
+    crop_min_scale: Share = 0.2
+    crop_max_scale: Share = 1.0
+
+    @model_validator(mode="after")
+    def _is_ordered(self) -> Self:
+        if self.crop_min_scale > self.crop_max_scale:
+            raise ValueError("rrc.crop_min_scale is above rrc.crop_max_scale.")
+        return self
+
+
+class View(Options):
+    """One entry of `augmentations`: `num_crops` views drawn alike."""
+
+    crop_size: Annotated[int, Field(ge=4)]
+    num_crops: PositiveInt
+    rrc: RandomResizedCrop = RandomResizedCrop()
+    color_jitter: ColorJitter = ColorJitter()
+    grayscale: Chance = Chance()
+    gaussian_blur: Chance = Chance()
+    solarization: Chance = Chance()
+    equalization: Chance = Chance()
+    horizontal_flip: Chance = Chance()
+    mean: tuple[float, float, float] | None = None
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None

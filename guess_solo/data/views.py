@@ -1,0 +1,99 @@
+"""Augmented views for training, and plain images for evaluation.
+
+A stream is a seed's sequence of batches. It depends on the seed and the epoch alone, so it is the
+same for any number of workers or ranks, after a resume, and in whichever block reads it.
+"""
+
+import random
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from omegaconf import DictConfig
+from torch import Tensor
+from torch.utils.data import Dataset, Sampler
+from torchvision import transforms
+
+from guess_solo.data.datasets import ImageSet
+from guess_solo.data.options import View
+from guess_solo.host.transforms import view_transform
+
+Draw = tuple[int, int]
+"""An image's index, and the seed of its views."""
+
+Sample = tuple[int, list[Tensor], int]
+"""As solo-learn's methods take it: index, views, label."""
+
+
+class Streams(Sampler[Draw]):
+    """One rank's share of the streams of `seeds`, which take turns batch by batch."""
+
+    def __init__(
+        self, size: int, seeds: Sequence[int], batch_size: int, rank: int = 0, world_size: int = 1
+    ) -> None:
+        self.size, self.seeds, self.rank = size, seeds, rank
+        self.shape = (size // (batch_size * world_size), world_size, batch_size)
+        self.epoch = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __len__(self) -> int:
+        steps, _, batch_size = self.shape
+        return len(self.seeds) * steps * batch_size
+
+    def __iter__(self) -> Iterator[Draw]:
+        draws = np.stack([self._stream(seed) for seed in self.seeds], axis=1).reshape(-1, 2)
+        return ((int(index), int(seed)) for index, seed in draws)
+
+    def _stream(self, seed: int) -> np.ndarray:
+        rng = np.random.default_rng([seed, self.epoch])
+        draws = np.stack([rng.permutation(self.size), rng.integers(2**32, size=self.size)], axis=1)
+        return draws[: np.prod(self.shape)].reshape(*self.shape, 2)[:, self.rank]
+
+
+class AugmentedViews(Dataset[Sample]):
+    """solo-learn's views of each drawn image."""
+
+    def __init__(self, images: ImageSet, augmentations: Sequence[View]) -> None:
+        self.images = images
+        self.transform = view_transform([DictConfig(view.model_dump()) for view in augmentations])
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitems__(self, draws: Sequence[Draw]) -> list[Sample]:
+        # The transforms use the global generators, which without workers are the model's too.
+        state = random.getstate()
+        with torch.random.fork_rng(devices=[]):
+            samples = [self._sample(index, seed) for index, seed in draws]
+        random.setstate(state)
+        return samples
+
+    def _sample(self, index: int, seed: int) -> Sample:
+        random.seed(seed)
+        torch.default_generator.manual_seed(seed)
+        image, label = self.images[index]
+        return index, self.transform(image), label
+
+
+class PlainImages(Dataset[tuple[Tensor, int]]):
+    """The central square of each image, at a view's size and with its normalisation."""
+
+    def __init__(self, images: ImageSet, view: View) -> None:
+        self.images = images
+        self.transform = transforms.Compose(
+            [
+                transforms.Resize(view.crop_size, transforms.InterpolationMode.BICUBIC),
+                transforms.CenterCrop(view.crop_size),
+                transforms.ToTensor(),
+                transforms.Normalize(view.mean, view.std),
+            ]
+        )
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        image, label = self.images[index]
+        return self.transform(image), label

@@ -1,0 +1,120 @@
+"""Scores every block of a run, and their vote."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from omegaconf import DictConfig
+from torch import Tensor, nn
+
+from guess_solo.data.datasets import ImageSet, load_splits
+from guess_solo.data.loading import create_loader
+from guess_solo.data.views import PlainImages
+from guess_solo.errors import InputError, suggest
+from guess_solo.evaluation.features import extract_features
+from guess_solo.evaluation.knn import knn_logits
+from guess_solo.evaluation.linear import linear_logits
+from guess_solo.evaluation.scores import score_ensemble
+from guess_solo.host.backbones import build_backbone
+from guess_solo.host.method import FORMAT_VERSION
+from guess_solo.runs.checkpoints import load_backbone
+from guess_solo.runs.compose import override
+from guess_solo.runs.folder import Run
+from guess_solo.runs.hardware import choose_device, count_workers
+from guess_solo.runs.schema import Config
+
+log = logging.getLogger(__name__)
+
+CLASSIFIERS = ("linear", "knn")
+BATCH_SIZE = 256
+SETTABLE_KEYS = (
+    "accelerator", "devices", "data.dataset", "data.num_workers", "data.train_path",
+    "data.val_path", "ensemble.size", "evaluation.knn_k", "evaluation.probe_epochs",
+)  # fmt: skip
+
+
+def evaluate(run: Run, overrides: Sequence[str] = (), untrained: bool = False) -> dict[str, Any]:
+    """The content of `evaluation.json`. Blocks are scored in turn, so one is in memory at a time."""
+    cfg = _evaluation_config(run, overrides)
+    for block in range(cfg.ensemble.size):
+        if not run.is_finished(block):
+            hint = f", or score the blocks before it with ensemble.size={block}" if block else ""
+            raise InputError(f"{run.block_path(block)} is not finished. Resume its training{hint}.")
+    train, test = _labelled_splits(cfg)
+    labels = torch.from_numpy(test.labels)
+
+    def score(logits: list[dict[str, Tensor]]) -> dict[str, Any]:
+        stacked = {name: torch.stack([block[name] for block in logits]) for name in CLASSIFIERS}
+        return {name: score_ensemble(stacked[name], labels) for name in CLASSIFIERS}
+
+    logits = []
+    for block in range(cfg.ensemble.size):
+        log.info("Scoring block-%d", block)
+        logits.append(_classify(load_backbone(run.checkpoint_path(block)), train, test, cfg))
+    report = score(logits)
+    if untrained:
+        log.info("Scoring the untrained backbone")
+        report["untrained"] = score([_classify(untrained_backbone(cfg), train, test, cfg)])
+    return report | {
+        "format_version": FORMAT_VERSION,
+        "method": cfg.method,
+        "settings": cfg.evaluation.model_dump(),
+        "data": cfg.data.model_dump(include={"dataset", "train_path", "val_path"})
+        | {"train_images": len(train), "val_images": len(test), "classes": len(train.classes)},
+    }
+
+
+def untrained_backbone(cfg: Config) -> nn.Module:
+    """The weights that block 0 started from."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(cfg.seed)
+        return build_backbone(DictConfig(cfg.model_dump(mode="json")))
+
+
+def _evaluation_config(run: Run, overrides: Sequence[str]) -> Config:
+    for item in overrides:
+        if (key := item.lstrip("+").partition("=")[0]) not in SETTABLE_KEYS:
+            raise InputError(
+                f"Evaluation cannot set {key}.{suggest(key, SETTABLE_KEYS)} "
+                f"It takes {', '.join(SETTABLE_KEYS)}."
+            )
+    stored = DictConfig(run.read_config().model_dump(mode="json"))
+    # The machine that trained the run says nothing about this one.
+    return override(stored, ["accelerator=auto", "devices=1", *overrides])
+
+
+def _labelled_splits(cfg: Config) -> tuple[ImageSet, ImageSet]:
+    train, test = load_splits(cfg.data)
+    if len(train.classes) < 2:
+        raise InputError(
+            f"Evaluation needs two class folders or more, and {cfg.data.train_path} has "
+            f"{len(train.classes)}. Add data.train_path=FOLDER data.val_path=FOLDER."
+        )
+    if test is None:
+        raise InputError("The run names no held-out images. Add data.val_path=FOLDER.")
+    if cfg.data.dataset == "custom" and cfg.data.train_path == cfg.data.val_path:
+        log.warning("data.val_path is the training folder, so these are not held-out scores.")
+    return train.labelled(), test.labelled()
+
+
+def _classify(
+    backbone: nn.Module, train: ImageSet, test: ImageSet, cfg: Config
+) -> dict[str, Tensor]:
+    """Each classifier's logits for the test images."""
+    device, view = choose_device(cfg), cfg.augmentations[0]
+    known, queries = (
+        extract_features(
+            backbone,
+            create_loader(PlainImages(images, view), BATCH_SIZE, count_workers(cfg), device),
+            device,
+        )
+        for images in (train, test)
+    )
+    if not (known.vectors.isfinite().all() and queries.vectors.isfinite().all()):
+        raise InputError("The block's features are not finite: its training diverged.")
+    classes, settings = len(train.classes), cfg.evaluation
+    return {
+        "linear": linear_logits(known, queries.vectors, classes, settings.probe_epochs),
+        "knn": knn_logits(known, queries.vectors, classes, settings.knn_k),
+    }

@@ -1,0 +1,73 @@
+"""Correlation matrices kept as two factors, so that D x D need not be built."""
+
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+Form = Literal["auto", "nxn", "dxd"]
+
+
+class Correlation(NamedTuple):
+    """The D x D matrix `leftᵀ right / N` of two standardised N x D matrices."""
+
+    left: Tensor
+    right: Tensor
+
+    def matrix(self) -> Tensor:
+        return self.left.T @ (self.right / len(self.right))
+
+    def diagonal(self) -> Tensor:
+        return (self.left * self.right).mean(dim=0)
+
+    def inner(self, other: "Correlation | Tensor") -> Tensor:
+        """The Frobenius inner product with another matrix, by `⟨aᵀb, pᵀq⟩ = ⟨apᵀ, bqᵀ⟩`."""
+        n = len(self.left)
+        if isinstance(other, Tensor):
+            return ((self.left @ other) * self.right).sum() / n
+        left = self.left @ other.left.T
+        is_symmetric = self.left is self.right and other.left is other.right
+        right = left if is_symmetric else self.right @ other.right.T
+        return (left * right).sum() / n**2
+
+
+Target = Correlation | Tensor | None
+
+
+def cheaper_form(n: int, d: int, target: Target) -> Form:
+    """Pick the form with fewer multiplications in a forward and backward pass."""
+    if target is None:
+        nxn, dxd = 6 * n, 3 * d
+    elif isinstance(target, Correlation):
+        nxn, dxd = 12 * n, 4 * d
+    else:
+        nxn, dxd = 6 * n + 2 * d, 3 * d
+    return "nxn" if nxn <= dxd else "dxd"
+
+
+def off_diagonal_error(c: Correlation, target: Target, form: Form = "auto") -> Tensor:
+    """`Σ_{i≠j} (C_ij − T_ij)²`, where a target of None is zero. Both forms are exact."""
+    if form == "auto":
+        form = cheaper_form(len(c.left), c.left.shape[1], target)
+    return {"nxn": _through_nxn, "dxd": _through_dxd}[form](c, target)
+
+
+def _through_dxd(c: Correlation, target: Target) -> Tensor:
+    error = c.matrix()
+    if target is not None:
+        error = error - (target if isinstance(target, Tensor) else target.matrix())
+    return error.fill_diagonal_(0).square().sum()
+
+
+def _through_nxn(c: Correlation, target: Target) -> Tensor:
+    total, diagonal = c.inner(c), c.diagonal()
+    if target is not None:
+        norm = target.square().sum() if isinstance(target, Tensor) else target.inner(target)
+        total = total - 2 * c.inner(target) + norm
+        diagonal = diagonal - target.diagonal()
+    return total - diagonal.square().sum()
+
+
+def invariance_error(c: Correlation) -> Tensor:
+    """`Σ_i (1 − C_ii)²`."""
+    return torch.square(1 - c.diagonal()).sum()

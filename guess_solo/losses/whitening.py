@@ -1,0 +1,118 @@
+"""The correlation losses of GUESS, GUESS-E and Barlow Twins.
+
+Inputs are raw N x D matrices. Each loss is computed in fp32 (fp64 for fp64 inputs) whatever
+autocast says. Under `torch.distributed` it covers the rows of all ranks, which must all call it,
+with equally many rows.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple, ParamSpec, TypeVar
+
+import torch
+from torch import Tensor
+
+from guess_solo.errors import InputError
+from guess_solo.losses.batch import standardise
+from guess_solo.losses.correlation import Correlation, Form, invariance_error, off_diagonal_error
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Terms(NamedTuple):
+    """The two sums of a correlation loss, the second already weighted."""
+
+    invariance: Tensor
+    redundancy: Tensor
+
+    def total(self) -> Tensor:
+        return self.invariance + self.redundancy
+
+
+def pseudo_whitening_loss(
+    z_a: Tensor, z_b: Tensor, h_a: Tensor, h_b: Tensor, beta: float = 0.01
+) -> Tensor:
+    """GUESS's L_w (Eq. 1) of two views' projections `z` and autoencoder latents `h`.
+
+    The latents are a constant target: no gradient reaches them.
+    """
+    return guess_terms(z_a, z_b, h_a.detach(), h_b.detach(), beta).total()
+
+
+def efficient_pseudo_whitening_loss(
+    z_a: Tensor, z_b: Tensor, h_a: Tensor, beta: float = 0.01
+) -> Tensor:
+    """GUESS-E's loss: invariance across views, and view a's auto-correlation drawn to `h_a`'s.
+
+    The latents are a constant target: no gradient reaches them.
+    """
+    return guess_e_terms(z_a, z_b, h_a.detach(), beta).total()
+
+
+def barlow_twins_loss(
+    z_a: Tensor, z_b: Tensor, lamb: float = 0.005, target: Tensor | None = None
+) -> Tensor:
+    """Barlow Twins' loss, with the off-diagonal drawn to a D x D `target` in place of zero."""
+    return barlow_terms(z_a, z_b, lamb, target).total()
+
+
+def _outside_autocast(loss: Callable[P, R]) -> Callable[P, R]:
+    @functools.wraps(loss)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> R:
+        device = next(arg.device for arg in args if isinstance(arg, Tensor))
+        with torch.autocast(device.type, enabled=False):
+            return loss(*args, **kwargs)
+
+    return wrapped
+
+
+def _standardise_all(*inputs: Tensor) -> list[Tensor]:
+    shapes = [tuple(x.shape) for x in inputs]
+    if len(set(shapes)) > 1 or len(shapes[0]) != 2:
+        raise InputError(f"Expected N x D matrices of one shape, but got {shapes}.")
+    dtype = functools.reduce(torch.promote_types, (x.dtype for x in inputs))
+    return [standardise(x.to(dtype)) for x in inputs]
+
+
+@_outside_autocast
+def guess_terms(
+    z_a: Tensor, z_b: Tensor, h_a: Tensor, h_b: Tensor, beta: float, form: Form = "auto"
+) -> Terms:
+    """Eq. 1: β weights the off-diagonal error."""
+    a, b, p, q = _standardise_all(z_a, z_b, h_a, h_b)
+    c, t = Correlation(a, b), Correlation(p, q)
+    return Terms(invariance_error(c), beta * off_diagonal_error(c, t, form))
+
+
+@_outside_autocast
+def algorithm_1_terms(
+    z_a: Tensor, z_b: Tensor, h_a: Tensor, h_b: Tensor, beta: float, form: Form = "auto"
+) -> Terms:
+    """Algorithm 1: β shrinks the target, and the off-diagonal error has weight 1."""
+    a, b, p, q = _standardise_all(z_a, z_b, h_a, h_b)
+    c, t = Correlation(a, b), Correlation(beta * p, q)
+    return Terms(invariance_error(c), off_diagonal_error(c, t, form))
+
+
+@_outside_autocast
+def guess_e_terms(z_a: Tensor, z_b: Tensor, h_a: Tensor, beta: float, form: Form = "auto") -> Terms:
+    """Eq. 2 with a diagonal from two views. With `z_b = z_a` it is Eq. 2 to the letter."""
+    a, b, p = _standardise_all(z_a, z_b, h_a)
+    redundancy = off_diagonal_error(Correlation(a, a), Correlation(p, p), form)
+    return Terms(invariance_error(Correlation(a, b)), beta * redundancy)
+
+
+@_outside_autocast
+def barlow_terms(
+    z_a: Tensor, z_b: Tensor, lamb: float, target: Tensor | None = None, form: Form = "auto"
+) -> Terms:
+    """Eq. 4, or Eq. 5 given a target."""
+    a, b = _standardise_all(z_a, z_b)
+    if target is not None:
+        d = a.shape[1]
+        if target.shape != (d, d):
+            raise InputError(f"Expected a {d} x {d} target, but got {tuple(target.shape)}.")
+        target = target.to(a.dtype)
+    c = Correlation(a, b)
+    return Terms(invariance_error(c), lamb * off_diagonal_error(c, target, form))

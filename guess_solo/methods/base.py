@@ -1,0 +1,59 @@
+"""What our methods share: a projector on solo-learn's backbone, and two views."""
+
+from typing import Any, ClassVar
+
+from omegaconf import DictConfig
+from torch import Tensor
+
+from guess_solo.errors import InputError
+from guess_solo.host.backbones import plain
+from guess_solo.host.method import BaseMethod
+from guess_solo.losses.whitening import Terms
+from guess_solo.methods.options import ProjectorOptions, without_other_methods_keys
+from guess_solo.models.projector import create_projector
+
+
+class CorrelationMethod(BaseMethod):
+    """A method whose loss is a function of two views and of their projections."""
+
+    options_class: ClassVar[type[ProjectorOptions]]
+    options: Any
+
+    def __init__(self, cfg: DictConfig) -> None:
+        super().__init__(cfg)
+        if (self.num_large_crops, self.num_small_crops) != (2, 0):
+            raise InputError(f"{cfg.method} needs augmentations that give two views of one size.")
+        self.options = self.read_options(cfg.method, plain(cfg, "method_kwargs"))
+        cfg.method_kwargs = self.options.model_dump()
+        self.projector = create_projector(
+            self.features_dim, self.options.proj_hidden_dim, self.options.proj_output_dim
+        )
+
+    @classmethod
+    def read_options(cls, name: str, values: dict[str, Any]) -> ProjectorOptions:
+        values = without_other_methods_keys(name, values, cls.options_class.model_fields)
+        return cls.options_class.parse(values, "method_kwargs")
+
+    @property
+    def learnable_params(self) -> list[dict[str, Any]]:
+        projector = {"name": "projector", "params": self.projector.parameters()}
+        return [*super().learnable_params, projector]
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        out = super().forward(images)
+        return out | {"z": self.projector(out["feats"])}
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        out = super().training_step(batch, batch_idx)
+        _, views, _ = batch
+        loss = self.options.scale_loss * self.self_supervised_loss(*views, *out["z"])
+        self.log_terms(ssl_loss=loss)
+        return loss + out["loss"]  # The online probe's loss, which does not reach the backbone.
+
+    def self_supervised_loss(self, x_a: Tensor, x_b: Tensor, z_a: Tensor, z_b: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def log_terms(self, terms: Terms | None = None, **others: Tensor) -> None:
+        values = (terms._asdict() if terms else {}) | others
+        metrics = {f"train_{name}": value for name, value in values.items()}
+        self.log_dict(metrics, on_epoch=True, sync_dist=True)

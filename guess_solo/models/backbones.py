@@ -1,0 +1,76 @@
+"""Networks from images to feature vectors."""
+
+from typing import Any, Literal
+
+import timm
+import torch
+import torchvision
+from torch import Tensor, nn
+
+from guess_solo.errors import InputError, suggest
+
+Stem = Literal["standard", "small", "solo"]
+
+RESNETS = ("resnet18", "resnet34", "resnet50", "resnet101", "resnet152")
+LARGEST_SMALL_IMAGE = 64
+
+
+def conv_block(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False),
+        nn.BatchNorm2d(outputs),
+        nn.ReLU(inplace=True),
+    )
+
+
+class NarrowNet(nn.Module):
+    """Four convolutions, from `width` to 8 x `width` channels: small enough to train on a CPU."""
+
+    def __init__(self, width: int = 32) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            conv_block(3, width),
+            conv_block(width, 2 * width, stride=2),
+            conv_block(2 * width, 4 * width, stride=2),
+            conv_block(4 * width, 8 * width, stride=2),
+        )
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.layers(images).mean(dim=(2, 3))
+
+
+def stem_for(image_size: int) -> Stem:
+    return "small" if image_size <= LARGEST_SMALL_IMAGE else "standard"
+
+
+def create_backbone(name: str, image_size: int, stem: Stem, **kwargs: Any) -> nn.Module:
+    """Build `narrow`, one of torchvision's ResNets, or else the timm model of that name."""
+    if name == "narrow":
+        return NarrowNet(**kwargs)
+    if name in RESNETS:
+        return _resnet(name, stem, **kwargs)
+    if not timm.is_model(name):
+        hint = suggest(name, ["narrow", *timm.list_models()])
+        raise InputError(f"backbone.name={name} is not narrow, a ResNet or a timm model.{hint}")
+    if timm.models.get_pretrained_cfg_value(name, "fixed_input_size"):
+        kwargs.setdefault("img_size", image_size)
+    return timm.create_model(name, num_classes=0, **kwargs)
+
+
+def _resnet(name: str, stem: Stem, **kwargs: Any) -> nn.Module:
+    resnet = torchvision.models.get_model(name, **kwargs)
+    resnet.fc = nn.Identity()
+    if stem != "standard":
+        # solo-learn pads its CIFAR stem by 2. The weights fit either way, but the features differ.
+        resnet.conv1 = nn.Conv2d(3, 64, 3, padding=2 if stem == "solo" else 1, bias=False)
+        resnet.maxpool = nn.Identity()
+    return resnet
+
+
+@torch.no_grad()
+def count_features(backbone: nn.Module, image_size: int) -> int:
+    """Measure the output's width, which for some timm models is not their `num_features`."""
+    training = backbone.training
+    features = backbone.eval()(torch.zeros(1, 3, image_size, image_size))
+    backbone.train(training)
+    return features.shape[1]

@@ -1,0 +1,111 @@
+"""A run folder: its config, and one folder a block."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+
+from guess_solo.errors import InputError
+from guess_solo.host.method import CHECKPOINT_KEY
+from guess_solo.runs.checkpoints import check_format, read_checkpoint
+from guess_solo.runs.files import write_text
+from guess_solo.runs.hardware import count_devices, whole_batch
+from guess_solo.runs.schema import Config
+
+# These may change between two starts of one run: they do not define what is learnt.
+FREE_KEYS = (
+    "accelerator", "auto_resume", "benchmark", "check_val_every_n_epoch", "checkpoint",
+    "data.num_workers", "data.val_path", "deterministic", "devices", "enable_progress_bar",
+    "ensemble.size", "evaluation", "format_version", "limit_val_batches", "log_every_n_steps",
+    "name", "num_nodes", "num_sanity_val_steps", "optimizer.batch_size", "performance",
+    "precision", "resume_from_checkpoint", "strategy", "sync_batchnorm", "wandb",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+
+    @classmethod
+    def of(cls, cfg: Config) -> Self:
+        return cls(Path(cfg.checkpoint.dir, cfg.name))
+
+    @property
+    def config_path(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def evaluation_path(self) -> Path:
+        return self.path / "evaluation.json"
+
+    def block_path(self, block: int) -> Path:
+        return self.path / f"block-{block}"
+
+    def checkpoint_path(self, block: int) -> Path:
+        return self.block_path(block) / "last.ckpt"
+
+    def is_started(self) -> bool:
+        return any(self.path.glob("block-*/last.ckpt"))
+
+    def is_finished(self, block: int) -> bool:
+        path = self.checkpoint_path(block)
+        return path.exists() and read_checkpoint(path)[CHECKPOINT_KEY]["finished"]
+
+    def read_config(self) -> Config:
+        if not self.config_path.is_file():
+            raise InputError(f"{self.path} is not a run folder: it has no {self.config_path.name}.")
+        try:
+            values = yaml.safe_load(self.config_path.read_bytes())
+            check_format(values["format_version"], self.config_path)
+        except (yaml.YAMLError, KeyError, TypeError) as error:
+            raise InputError(f"{self.config_path} is damaged, or is not a run's config.") from error
+        return Config.parse(values)
+
+    def write_config(self, cfg: Config) -> None:
+        """Store the config. A smaller `ensemble.size` than before disowns no finished block."""
+        stored = cfg.model_copy(deep=True)
+        while self.is_finished(stored.ensemble.size):
+            stored.ensemble.size += 1
+        if stored.devices in ("auto", -1):
+            stored.devices = count_devices(cfg)
+        values = stored.model_dump(mode="json")
+        write_text(self.config_path, yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
+
+    def check_continuable(self, cfg: Config) -> None:
+        """Refuse to mix blocks or epochs that were trained under different configs."""
+        if not self.is_started():
+            return
+        if not cfg.auto_resume.enabled:
+            raise InputError(f"{self.path} exists and auto_resume is off. Choose another name.")
+        old, new = _defining_values(self.read_config()), _defining_values(cfg)
+        changes = [
+            f"{key}: {old.get(key)} -> {new.get(key)}"
+            for key in old | new
+            if old.get(key) != new.get(key)
+        ]
+        if changes:
+            raise InputError(
+                f"{self.path} was trained with another config ({'; '.join(changes)}). "
+                "Choose another name, or undo the change."
+            )
+
+
+def _defining_values(cfg: Config) -> dict[str, Any]:
+    values = dict(_flatten(cfg.model_dump(mode="json")))
+    values["optimizer.batch_size x devices"] = whole_batch(cfg)
+    if cfg.ensemble.shared_views:
+        values["ensemble.size with shared_views"] = cfg.ensemble.size
+    return values
+
+
+def _flatten(section: dict[str, Any] | list[Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in section.items() if isinstance(section, dict) else enumerate(section):
+        key = f"{prefix}{name}"
+        if key in FREE_KEYS:
+            continue
+        if isinstance(value, dict | list):
+            yield from _flatten(value, f"{key}.")
+        else:
+            yield key, value
