@@ -10,9 +10,9 @@ method_kwargs:
   proj_hidden_dim: 512
   proj_output_dim: 512
 data:
-  num_workers: 0  # on 2 cores a worker only competes with the network
+  num_workers: 2
 optimizer:
   batch_size: 256
   lr: 1.0e-3
   classifier_lr: 1.0e-3
-max_epochs: 4
+max_epochs: 2

@@ -12,7 +12,7 @@ from guess_solo.errors import InputError
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
     parser = _parser()
-    # argparse takes positionals in one stretch only, and overrides may stand on both sides of a flag.
+    # argparse takes positionals in one stretch, but overrides may stand on both sides of a flag.
     args, rest = parser.parse_known_args(argv)
     if flags := [item for item in rest if item.startswith("-")]:
         parser.error(f"unrecognized arguments: {' '.join(flags)}")

@@ -65,7 +65,7 @@ class PretrainingData(pl.LightningDataModule):
 
     # On a resume, Lightning starts the workers before it tells the sampler the epoch.
     def state_dict(self) -> dict[str, Any]:
-        return {"epoch": self.trainer.current_epoch}
+        return {"epoch": self.trainer.fit_loop.epoch_progress.current.processed}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.first_epoch = state_dict["epoch"]

@@ -35,7 +35,7 @@ SETTABLE_KEYS = (
 
 
 def evaluate(run: Run, overrides: Sequence[str] = (), untrained: bool = False) -> dict[str, Any]:
-    """The content of `evaluation.json`. Blocks are scored in turn, so one is in memory at a time."""
+    """The content of `evaluation.json`. One block is in memory at a time."""
     cfg = _evaluation_config(run, overrides)
     for block in range(cfg.ensemble.size):
         if not run.is_finished(block):

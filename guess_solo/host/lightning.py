@@ -1,6 +1,7 @@
 """The Lightning namespace that the solo-learn at hand is built on. The two do not mix."""
 
 import logging
+import warnings
 from typing import TYPE_CHECKING
 
 from guess_solo.host.discovery import IS_MAIN
@@ -24,3 +25,6 @@ def quiet_lightning() -> None:
     for name in (pl.__name__, fabric):
         logging.getLogger(name).setLevel(logging.WARNING)
     pl.disable_possible_user_warnings()
+    warnings.filterwarnings(
+        "ignore", ".*LeafSpec"
+    )  # Lightning's own use of a deprecated torch API.

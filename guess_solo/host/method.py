@@ -47,6 +47,11 @@ class Foundation(solo.methods.BaseMethod):
         self.base_model = partial(_second_backbone, cfg)
         self.backbone_name = self.encoder_name = "custom"
 
+    @property
+    def learnable_params(self) -> list[dict[str, Any]]:
+        backbone, *others = super().learnable_params
+        return [backbone | {"name": "backbone"}, *others]  # The release logs it as "encoder".
+
     def _base_shared_step(self, images: Tensor, targets: Tensor) -> dict[str, Tensor]:
         out = super()._base_shared_step(images, targets)
         # Without a label in the batch, the online probe's mean loss is 0 / 0.

@@ -26,7 +26,7 @@ class _Gather(torch.autograd.Function):
         return torch.cat(parts)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
         # Every rank holds the same loss, so the sum of their gradients needs no communication.
         return grad.chunk(world_size())[dist.get_rank()] * world_size()
 

@@ -39,7 +39,7 @@ def cheaper_form(n: int, d: int, target: Target) -> Form:
     if target is None:
         nxn, dxd = 6 * n, 3 * d
     elif isinstance(target, Correlation):
-        nxn, dxd = 12 * n, 4 * d
+        nxn, dxd = (6 if target.left is target.right else 12) * n, 4 * d
     else:
         nxn, dxd = 6 * n + 2 * d, 3 * d
     return "nxn" if nxn <= dxd else "dxd"

@@ -29,10 +29,10 @@ class NarrowNet(nn.Module):
     def __init__(self, width: int = 32) -> None:
         super().__init__()
         self.layers = nn.Sequential(
-            conv_block(3, width),
+            conv_block(3, width, stride=2),
             conv_block(width, 2 * width, stride=2),
             conv_block(2 * width, 4 * width, stride=2),
-            conv_block(4 * width, 8 * width, stride=2),
+            conv_block(4 * width, 8 * width),
         )
 
     def forward(self, images: Tensor) -> Tensor:

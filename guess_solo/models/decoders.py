@@ -71,7 +71,7 @@ def _mirrored_block(block: nn.Module) -> nn.Module:
 
 
 def _general_decoder(features: int, latent: int, image_size: int) -> nn.Module:
-    sizes = [image_size]
+    sizes = [_halve(image_size)]
     while sizes[0] > SEED_SIZE:
         sizes.insert(0, _halve(sizes[0]))
 
@@ -81,4 +81,6 @@ def _general_decoder(features: int, latent: int, image_size: int) -> nn.Module:
         narrower = max(channels // 2, 16)
         layers += [conv_block(channels, narrower), nn.Upsample(size=size)]
         channels = narrower
-    return nn.Sequential(*layers, nn.Conv2d(channels, 3, 3, padding=1))
+    # Predicting 2 x 2 pixels a position spares a wide map at full size, the costliest part.
+    to_pixels = [nn.Conv2d(channels, 3 * 4, 3, padding=1), nn.PixelShuffle(2)]
+    return nn.Sequential(*layers, *to_pixels, _resize(2 * sizes[-1], image_size))

@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import hydra
 import yaml
+from hydra.core.config_store import ConfigStore
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -28,6 +29,8 @@ def load_config(name_or_path: str | Path, overrides: Sequence[str] = ()) -> Conf
     path = _find(Path(name_or_path).expanduser())
     for_hydra = [item for item in overrides if _needs_hydra(item, path.parent)]
     try:
+        if path.suffix != ".yaml":  # Hydra would not find the file, so hand it the content.
+            ConfigStore.instance().store(path.name, OmegaConf.load(path))
         # Our Hydra plugin adds SHIPPED to the search path, so any file can build on the recipes.
         with hydra.initialize_config_dir(str(path.parent), version_base="1.2"):
             cfg = hydra.compose(path.name, for_hydra)
@@ -76,6 +79,6 @@ def _find(path: Path) -> Path:
 def _needs_hydra(item: str, folder: Path) -> bool:
     """Whether an override removes a key, or picks a file from a config group."""
     key, _, value = item.lstrip("+").partition("=")
-    is_group = any((root / key).is_dir() for root in (folder, SHIPPED))
-    is_section = key in Config.model_fields and key not in TEXT_KEYS
-    return item.startswith("~") or (is_group and is_section and not value.startswith(("[", "{")))
+    has_files = any(any((root / key).glob("*.yaml")) for root in (folder, SHIPPED))
+    is_group = bool(key) and has_files and key not in TEXT_KEYS
+    return item.startswith("~") or (is_group and not value.startswith(("[", "{")))

@@ -15,8 +15,9 @@ def choose_device(cfg: Config) -> torch.device:
     wanted = {"auto": ["cuda", "mps", "cpu"], "gpu": ["cuda", "mps"]}
     for kind in wanted.get(cfg.accelerator, [cfg.accelerator]):
         if present.get(kind, True):
-            is_named = kind == "cuda" and isinstance(cfg.devices, list)
-            return torch.device(kind, cfg.devices[0] if is_named else None)  # type: ignore[index]
+            if kind == "cuda" and isinstance(cfg.devices, list):
+                return torch.device(kind, cfg.devices[0])
+            return torch.device(kind)
     raise InputError(f"accelerator={cfg.accelerator}, but torch finds none. Try accelerator=cpu.")
 
 

@@ -49,7 +49,7 @@ def create_trainer(cfg: Config, run: Run, block: int) -> Iterator[pl.Trainer]:
         loggers.append(_wandb_logger(cfg, run, block))
 
     has_bar = sys.stdout.isatty() if cfg.enable_progress_bar is None else cfg.enable_progress_bar
-    callbacks = [
+    callbacks: list[pl.Callback] = [
         pl.callbacks.LearningRateMonitor("step"),
         pl.callbacks.TQDMProgressBar() if has_bar else EpochSummary(),
     ]
