@@ -1,0 +1,60 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+import torch
+
+from tests.helpers import write_images
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, max_examples=40, deadline=None, database=None
+)
+hypothesis.settings.load_profile("seeded")
+
+# The tensors are tiny, so threads cost more than they give.
+torch.set_num_threads(1)
+os.environ["OMP_NUM_THREADS"] = "1"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("upstream") and not os.environ.get("SOLO_LEARN"):
+        pytest.skip("SOLO_LEARN does not name a checkout of solo-learn")
+
+
+@pytest.fixture(scope="session")
+def solo_learn():
+    return Path(os.environ["SOLO_LEARN"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def images(tmp_path_factory):
+    """Three classes that differ in colour: 48 images in train/ and 18 in val/."""
+    root = tmp_path_factory.mktemp("images")
+    write_images(root / "train", per_class=16, seed=0)
+    write_images(root / "val", per_class=6, seed=1)
+    return root
+
+
+@pytest.fixture
+def tiny(images, tmp_path):
+    """Overrides that shrink any recipe to 3 steps an epoch, with the run in tmp_path/run."""
+    return [
+        "name=run",
+        f"checkpoint.dir={tmp_path}",
+        "data.dataset=custom",
+        f"data.train_path={images / 'train'}",
+        f"data.val_path={images / 'val'}",
+        "data.num_workers=0",
+        "augmentations.0.crop_size=12",
+        "backbone.name=narrow",
+        "backbone.kwargs.width=4",
+        "method_kwargs.proj_hidden_dim=16",
+        "method_kwargs.proj_output_dim=8",
+        "optimizer.batch_size=16",
+        "optimizer.lr=0.1",
+        "max_epochs=2",
+        "accelerator=cpu",
+        "precision=32-true",
+        "evaluation.probe_epochs=30",
+    ]

@@ -1,0 +1,111 @@
+import pickle
+import shutil
+
+import numpy as np
+import pytest
+import torchvision
+from PIL import Image
+
+from guess_solo.data.datasets import load_splits
+from guess_solo.data.images import read_image
+from guess_solo.data.options import Data
+from guess_solo.errors import InputError
+from guess_solo.evaluation.evaluator import evaluate
+from tests.helpers import train, write_images
+
+
+def folders(train_path, val_path=None):
+    return load_splits(
+        Data(dataset="custom", train_path=str(train_path), val_path=val_path and str(val_path))
+    )
+
+
+def test_clutter_is_ignored_and_loose_images_are_unlabelled(tmp_path):
+    write_images(tmp_path, per_class=1)
+    picture = tmp_path / "red/0.png"
+    clutter = [".ipynb_checkpoints/0.png", "__MACOSX/0.png", "red/._0.png", ".DS_Store", "x/a.txt"]
+    for name in [*clutter, "loose.png", "red/deep/ü 1.PNG"]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        shutil.copy(picture, tmp_path / name)
+    images, _ = folders(tmp_path)
+    assert images.classes == ["blue", "green", "red"]
+    assert images.labels.tolist() == [0, 1, -1, 2, 2]
+    assert len(images.labelled()) == 4
+
+
+def test_folder_refusals(tmp_path, images):
+    with pytest.raises(InputError, match="no folder"):
+        folders(tmp_path / "missing")
+    with pytest.raises(InputError, match="no images"):
+        folders(tmp_path)
+    with pytest.raises(InputError, match="one folder a class"):
+        folders(images / "train", images / "val/red")
+    with pytest.raises(InputError, match="lacks: train, val"):
+        folders(images / "train", images)
+
+
+def test_a_fraction_keeps_the_classes_shares(images):
+    sample = folders(images / "train")[0].sample(0.25)
+    assert np.bincount(sample.labels).tolist() == [4, 4, 4] and len(set(sample.images)) == 12
+
+
+@pytest.mark.parametrize(
+    ("image", "colour"),
+    [
+        (Image.new("L", (2, 2), 100), (100, 100, 100)),
+        (Image.fromarray(np.full((2, 2), 100 * 257, np.uint16)), (100, 100, 100)),
+        (Image.new("RGBA", (2, 2), (9, 9, 9, 0)), (255, 255, 255)),
+        (Image.new("RGB", (2, 2), (255, 0, 0)).convert("P"), (255, 0, 0)),
+    ],
+)
+def test_colour_modes(tmp_path, image, colour):
+    image.save(tmp_path / "a.png")
+    assert read_image(tmp_path / "a.png").getpixel((0, 0)) == colour
+
+
+def test_a_photo_is_turned_upright(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.new("RGB", (8, 4)).save(tmp_path / "a.jpg", exif=exif)
+    assert read_image(tmp_path / "a.jpg").size == (4, 8)
+
+
+def test_a_truncated_file_is_named(tmp_path, images):
+    (tmp_path / "cut.png").write_bytes((images / "train/red/0.png").read_bytes()[:200])
+    with pytest.raises(InputError, match=r"cut\.png"):
+        read_image(tmp_path / "cut.png")
+
+
+@pytest.mark.parametrize(
+    ("name", "label_key", "classes"), [("cifar10", "labels", 10), ("cifar100", "fine_labels", 100)]
+)
+def test_cifar_in_its_distributed_format(tiny, tmp_path, monkeypatch, name, label_key, classes):
+    source = getattr(torchvision.datasets, name.upper())
+    folder = tmp_path / "data" / source.base_folder
+    folder.mkdir(parents=True)
+    rng = np.random.default_rng(0)
+    for file, _ in source.train_list + source.test_list:
+        batch = {"data": rng.integers(256, size=(20, 3072), dtype=np.uint8), label_key: [0, 9] * 10}
+        (folder / file).write_bytes(pickle.dumps(batch))
+    names = {source.meta["key"]: [f"class {k}" for k in range(classes)]}
+    (folder / source.meta["filename"]).write_bytes(pickle.dumps(names))
+    monkeypatch.setattr(torchvision.datasets.cifar, "check_integrity", lambda *_: True)
+
+    data = [f"data.dataset={name}", f"data.train_path={folder.parent}", "data.val_path=null"]
+    report = evaluate(train("guess_cpu", *tiny, *data, "max_epochs=1"))["data"]
+    assert report["train_images"] == 20 * len(source.train_list)
+    assert (report["val_images"], report["classes"]) == (20, classes)
+
+
+def test_cifar_is_not_downloaded_over_a_users_images(images):
+    with pytest.raises(InputError, match=r"data\.dataset=custom"):
+        load_splits(Data(dataset="cifar10", train_path=str(images / "train")))
+
+
+def test_a_failed_download_says_where_to_put_the_archive(tmp_path, monkeypatch):
+    def offline(self):
+        raise OSError("no network")
+
+    monkeypatch.setattr(torchvision.datasets.CIFAR10, "download", offline)
+    with pytest.raises(InputError, match=r"no network.*cifar-10-python\.tar\.gz and unpack"):
+        load_splits(Data(dataset="cifar10", train_path=str(tmp_path)))

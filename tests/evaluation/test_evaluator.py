@@ -1,0 +1,65 @@
+import shutil
+
+import pytest
+import torch
+
+from guess_solo.errors import InputError
+from guess_solo.evaluation import evaluator
+from guess_solo.runs.compose import load_config
+from tests.helpers import build, same, train
+
+
+def test_every_block_and_the_vote_are_scored(tiny):
+    run = train("barlow_twins_cpu", *tiny, "ensemble.size=2")
+    report = evaluator.evaluate(run, untrained=True)
+    for name in ("linear", "knn"):
+        # The classes differ in colour, so any working pipeline separates them.
+        assert report[name]["blocks"] == [100, 100]
+        assert report[name]["vote"] == report[name]["top5"]["vote"] == 100
+        assert len(report["untrained"][name]["blocks"]) == 1
+    assert len(evaluator.evaluate(run, ["ensemble.size=1"])["knn"]["blocks"]) == 1
+
+
+def test_scores_come_from_the_held_out_labels_matched_by_name(tiny, images, tmp_path):
+    # Blue is missing, and the red images are filed under green.
+    shutil.copytree(images / "val/red", tmp_path / "val/red")
+    shutil.copytree(images / "val/red", tmp_path / "val/green")
+    run = train("barlow_twins_cpu", *tiny)
+    report = evaluator.evaluate(run, [f"data.val_path={tmp_path / 'val'}"])
+    assert report["linear"]["vote"] == report["knn"]["vote"] == 50
+
+
+def test_images_have_the_runs_size_and_normalisation(tiny, monkeypatch):
+    statistics = ["augmentations.0.mean=[5,5,5]", "augmentations.0.std=[0.5,0.5,0.5]"]
+    run = train("barlow_twins_cpu", *tiny, *statistics)
+    seen = []
+    monkeypatch.setattr(evaluator, "load_backbone", lambda _: spy(torch.nn.Flatten(), seen))
+    evaluator.evaluate(run)
+    inputs = torch.cat(seen)
+    assert inputs.shape == (48 + 18, 3, 12, 12)  # Each image once, for both classifiers.
+    assert inputs.min() >= (0 - 5) / 0.5 and inputs.max() <= (1 - 5) / 0.5
+
+
+def spy(module, seen):
+    module.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    return module
+
+
+def test_the_untrained_backbone_is_where_block_0_started(tiny):
+    untrained = evaluator.untrained_backbone(load_config("guess_cpu", [*tiny, "seed=0"]))
+    for recipe in ("guess_cpu", "barlow_twins_cpu"):
+        assert same(untrained.state_dict(), build(recipe, *tiny).backbone.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["ensemble.size=2"], "block-1 is not finished.*ensemble.size=1"),
+        (["data.val_path=null"], "no held-out images"),
+        (["augmentations.0.crop_size=32"], "cannot set augmentations.0.crop_size"),
+    ],
+)
+def test_refusals(tiny, overrides, message):
+    run = train("barlow_twins_cpu", *tiny)
+    with pytest.raises(InputError, match=message):
+        evaluator.evaluate(run, overrides)

@@ -1,0 +1,84 @@
+import csv
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+ROOT = Path(__file__).parents[1]
+COLOURS = {"blue": (30, 30, 200), "green": (30, 200, 30), "red": (200, 30, 30)}
+
+
+def write_images(root, per_class, seed=0, size=(16, 20)):
+    rng = np.random.default_rng(seed)
+    for name, colour in COLOURS.items():
+        (root / name).mkdir(parents=True)
+        for index in range(per_class):
+            pixels = np.array(colour) + rng.integers(-30, 50, (*size, 3))
+            Image.fromarray(pixels.astype(np.uint8)).save(root / name / f"{index}.png")
+
+
+def python(*args, cwd=None, check=True, executable=sys.executable, **environment):
+    """Run Python in a new process, and show its output if it fails."""
+    result = subprocess.run(
+        [executable, *map(str, args)],
+        cwd=cwd,
+        env=os.environ | {key: str(value) for key, value in environment.items()},
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    assert not check or result.returncode == 0, result.stdout + result.stderr
+    return result
+
+
+def train(recipe, *overrides):
+    from guess_solo.runs.compose import load_config
+    from guess_solo.training.ensemble import pretrain
+
+    return pretrain(load_config(recipe, overrides))
+
+
+def build(recipe, *overrides):
+    """A recipe's method for three classes, seeded, whose logged values end up in `.logged`."""
+    from guess_solo.host.registry import method_class
+    from guess_solo.runs.blocks import block_config
+    from guess_solo.runs.compose import load_config
+
+    cfg = load_config(recipe, overrides)
+    torch.manual_seed(0)
+    model = method_class(cfg.method)(block_config(cfg, 0, 3, cfg.optimizer.batch_size))
+    model.logged = {}
+    model.log = lambda name, value, **_: model.logged.update({name: value})
+    model.log_dict = lambda values, **_: model.logged.update(values)
+    return model
+
+
+def random_batch(n=16, size=12):
+    generator = torch.Generator().manual_seed(1)
+    view = torch.randn(n, 3, size, size, generator=generator)
+    other = view + torch.randn(view.shape, generator=generator) / 2
+    return torch.arange(n), [view, other], torch.arange(n) % 3
+
+
+def weights(checkpoint, prefix=""):
+    state = torch.load(checkpoint, weights_only=True)["state_dict"]
+    chosen = {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
+    assert chosen
+    return chosen
+
+
+def same(first, second):
+    return first.keys() == second.keys() and all(torch.equal(first[k], second[k]) for k in first)
+
+
+def logged(block_path, column):
+    """A metric's values, over all starts of a block."""
+    values = []
+    for path in sorted(block_path.glob("logs/version_*/metrics.csv")):
+        with path.open() as file:
+            values += [float(row[column]) for row in csv.DictReader(file) if row.get(column)]
+    return values

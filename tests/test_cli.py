@@ -1,0 +1,95 @@
+import json
+import logging
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from guess_solo.cli import main
+from guess_solo.runs.compose import SHIPPED
+from guess_solo.runs.folder import Run
+from tests.helpers import ROOT, python
+
+
+@pytest.fixture(autouse=True)
+def restore_logging(monkeypatch):
+    log = logging.getLogger("guess_solo")
+    monkeypatch.setattr(log, "handlers", [])
+    monkeypatch.setattr(log, "propagate", True)
+
+
+def test_main_pretrain_then_evaluate_from_elsewhere(tiny, images, tmp_path, capsys):
+    relative = ["data.train_path=train", "data.val_path=val", "ensemble.size=2"]
+    output = python(
+        ROOT / "main_pretrain.py", "--config", "guess_cpu.yaml", *tiny, *relative, cwd=images
+    )
+    assert "online probe" in output.stderr and "Warning" not in output.stderr
+
+    assert main(["evaluate", str(tmp_path / "run"), "--untrained", "evaluation.knn_k=3"]) == 0
+    report = json.loads((tmp_path / "run/evaluation.json").read_text())
+    assert len(report["linear"]["blocks"]) == 2 and report["settings"]["knn_k"] == 3
+    rows = {
+        line.split()[0]: line.split()[1:]
+        for line in capsys.readouterr().out.splitlines()
+        if line.strip()
+    }
+    assert rows["vote"][::2] == [f"{report[name]['vote']:.2f}" for name in ("linear", "knn")]
+    assert {"untrained", "block-0", "block-1", "mean"} <= rows.keys()
+
+
+def test_solo_learns_flags(tiny, tmp_path):
+    flags = ["--config-path", str(SHIPPED), "--config-name", "barlow_twins_cpu"]
+    assert main(["pretrain", *tiny[:3], *flags, *tiny[3:]]) == 0
+    assert Run(tmp_path / "run").is_finished(0)
+
+
+def test_a_refusal_is_one_line(tmp_path, capsys):
+    assert main(["evaluate", str(tmp_path)]) == 2
+    assert (
+        capsys.readouterr().err
+        == f"guess-solo: {tmp_path} is not a run folder: it has no config.yaml.\n"
+    )
+
+
+def test_a_workers_refusal_is_one_line_too(tiny, images, tmp_path, capsys):
+    broken = shutil.copytree(images / "train", tmp_path / "train") / "red/3.png"
+    broken.write_text("not a picture")
+    data = [f"data.train_path={tmp_path / 'train'}", "data.num_workers=1"]
+    assert main(["pretrain", "--config", "guess_cpu", *tiny, *data]) == 2
+    errors = capsys.readouterr().err
+    assert f"guess-solo: Cannot read the image {broken}" in errors and "Traceback" not in errors
+
+
+def test_help_loads_no_torch():
+    output = python("-X", "importtime", "-m", "guess_solo", "pretrain", "--help")
+    assert "--config" in output.stdout and "torch" not in output.stderr
+
+
+def test_sigterm_stops_the_pretraining_with_a_failing_status(tiny):
+    command = ["pretrain", "--config", "guess_cpu", *tiny, "method_kwargs.ae_pretrain_epochs=9999"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "guess_solo", *command], stderr=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            next(line for line in process.stderr if line.startswith("Autoencoder epoch"))
+            process.terminate()
+            assert process.wait(timeout=60) == 128 + signal.SIGTERM
+        finally:
+            process.kill()
+
+
+def test_wandb_gets_one_run_a_block(tiny, tmp_path):
+    wandb = ["wandb.enabled=true", "wandb.offline=true", "ensemble.size=2"]
+    homes = {f"WANDB_{name}_DIR": tmp_path / name for name in ("CONFIG", "CACHE", "DATA")}
+    command = ["pretrain", "--config", "guess_cpu", *tiny, *wandb]
+    python("-m", "guess_solo", *command, WANDB_ERROR_REPORTING="false", **homes)
+    for block in range(2):
+        [log] = (tmp_path / f"run/block-{block}/wandb").glob("offline-run-*/*.wandb")
+        written = log.read_bytes()
+        assert all(
+            text.encode() in written
+            for text in (f"run/block-{block}", "ae_pretrain_loss", "val_acc1")
+        )
+        assert (tmp_path / f"run/block-{block}/logs/version_0/metrics.csv").exists()

@@ -1,0 +1,37 @@
+import pytest
+import torch
+
+from guess_solo.runs.folder import Run
+from tests.helpers import logged, python, same, weights
+
+# The command, with each rank's weights written out when a block ends.
+SCRIPT = """
+import sys
+import torch
+from guess_solo.cli import main
+from guess_solo.methods.autoencoding import AutoencoderMethod
+
+def write_weights(self):
+    torch.save(self.state_dict(), f"seed-{self.cfg.seed}-rank-{self.global_rank}.pt")
+
+AutoencoderMethod.on_train_end = write_weights
+sys.exit(main())
+"""
+
+
+@pytest.mark.parametrize(("method", "size"), [("guess", 2), ("barlow_twins_autoencoder", 1)])
+def test_both_ranks_end_with_the_same_autoencoder(tiny, tmp_path, method, size):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    options = [f"method={method}", f"ensemble.size={size}", "devices=2", "optimizer.batch_size=8"]
+    python("script.py", "pretrain", "--config", "guess_cpu", *tiny, *options, cwd=tmp_path)
+
+    run = Run(tmp_path / "run")
+    assert all(run.is_finished(block) for block in range(size))
+    assert len(logged(run.block_path(0), "ae_pretrain_loss")) == 1
+    assert len(list(tmp_path.glob("seed-*.pt"))) == 2 * size
+
+    first, second = (torch.load(tmp_path / f"seed-5-rank-{rank}.pt") for rank in range(2))
+    shared = [key for key in first if key.startswith(("autoencoders.", "target"))]
+    assert len(shared) > 20 and all(torch.equal(first[key], second[key]) for key in shared)
+    assert torch.equal(first["backbone.layers.0.0.weight"], second["backbone.layers.0.0.weight"])
+    assert same(first, weights(run.checkpoint_path(0)))
