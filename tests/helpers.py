@@ -82,3 +82,20 @@ def logged(block_path, column):
         with path.open() as file:
             values += [float(row[column]) for row in csv.DictReader(file) if row.get(column)]
     return values
+
+
+# What each of the paper's baselines needs beyond barlow_twins_cpu and the `tiny` fixture.
+BASELINES = {
+    "barlow_twins": [],
+    "byol": ["method_kwargs.pred_hidden_dim=16"],
+    "simclr": ["method_kwargs.temperature=0.1"],
+    "simsiam": ["method_kwargs.pred_hidden_dim=16"],
+    "swav": [
+        "method_kwargs={temperature: 0.1, num_prototypes: 6, queue_size: 32, epoch_queue_starts: 1}",
+        "augmentations=[{crop_size: 12, num_crops: 2}, {crop_size: 8, num_crops: 2}]",
+    ],
+    "wmse": [
+        "method_kwargs={whitening_size: 8, proj_output_dim: 3, whitening_eps: 0.01}",
+        "augmentations.0.num_crops=4",
+    ],
+}

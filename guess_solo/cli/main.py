@@ -1,7 +1,6 @@
 """Parses the arguments, and turns a refusal into a line of text. torch loads only after that."""
 
 import argparse
-import importlib.metadata
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -28,6 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         message = str(error).rpartition(f"{InputError.__name__}: ")[2].strip()
         print(f"guess-solo: {message}", file=sys.stderr)
         return 2
+    except KeyboardInterrupt:
+        return 130
     return 0
 
 
@@ -35,8 +36,6 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="guess-solo", description="GUESS and majority-vote ensembles for solo-learn."
     )
-    version = importlib.metadata.version("guess-solo")
-    parser.add_argument("--version", action="version", version=f"%(prog)s {version}")
     commands = parser.add_subparsers(dest="command", required=True)
 
     summary = "train a run's blocks, or continue where it stopped"

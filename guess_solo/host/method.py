@@ -10,6 +10,7 @@ import torch
 from omegaconf import DictConfig
 from torch import Tensor, nn
 
+from guess_solo.errors import InputError
 from guess_solo.host import release
 from guess_solo.host.backbones import build_backbone, plain
 from guess_solo.host.discovery import IS_MAIN
@@ -43,14 +44,19 @@ class Foundation(solo.methods.BaseMethod):
         self.backbone = build_backbone(cfg)
         self.features_dim = self.backbone.num_features
         self.classifier = nn.Linear(self.features_dim, self.num_classes)  # type: ignore[arg-type]
-        # Momentum methods build their second backbone from these, and rework any "resnet".
+        # Momentum methods build their second backbone from these. They would rework its stem if
+        # main's name began with "resnet", or the release's held that word.
         self.base_model = partial(_second_backbone, cfg)
-        self.backbone_name = self.encoder_name = "custom"
+        self.backbone_name, self.encoder_name = f"guess_solo/{cfg.backbone.name}", "guess_solo"
 
     @property
     def learnable_params(self) -> list[dict[str, Any]]:
         backbone, *others = super().learnable_params
         return [backbone | {"name": "backbone"}, *others]  # The release logs it as "encoder".
+
+    def require_two_views(self) -> None:
+        if (self.num_large_crops, self.num_small_crops) != (2, 0):
+            raise InputError(f"{self.cfg.method} needs augmentations with two views of one size.")
 
     def _base_shared_step(self, images: Tensor, targets: Tensor) -> dict[str, Tensor]:
         out = super()._base_shared_step(images, targets)

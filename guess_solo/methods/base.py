@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 from omegaconf import DictConfig
 from torch import Tensor
 
-from guess_solo.errors import InputError
 from guess_solo.host.backbones import plain
 from guess_solo.host.method import BaseMethod
 from guess_solo.losses.whitening import Terms
@@ -21,8 +20,7 @@ class CorrelationMethod(BaseMethod):
 
     def __init__(self, cfg: DictConfig) -> None:
         super().__init__(cfg)
-        if (self.num_large_crops, self.num_small_crops) != (2, 0):
-            raise InputError(f"{cfg.method} needs augmentations that give two views of one size.")
+        self.require_two_views()
         self.options = self.read_options(cfg.method, plain(cfg, "method_kwargs"))
         cfg.method_kwargs = self.options.model_dump()
         self.projector = create_projector(

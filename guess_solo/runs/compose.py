@@ -12,6 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from guess_solo.errors import InputError, suggest
+from guess_solo.methods.checks import resolve_method_kwargs
 from guess_solo.runs.schema import Config
 
 _PACKAGE = Path(__file__).parents[1]
@@ -37,7 +38,12 @@ def load_config(name_or_path: str | Path, overrides: Sequence[str] = ()) -> Conf
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError) as error:
         reason = str(error).split("\n\n")[0] or error.__cause__
         raise InputError(f"Cannot read {path}: {reason}") from error
-    return override(cfg, [item for item in overrides if item not in for_hydra])
+    except RecursionError:
+        raise InputError(f"{path} ends up in its own defaults. Give it another name.") from None
+    config = override(cfg, [item for item in overrides if item not in for_hydra])
+    # Not part of the schema, because a stored run must open under a solo-learn without its method.
+    config.method_kwargs = resolve_method_kwargs(config.method, config.method_kwargs)
+    return config
 
 
 def override(cfg: DictConfig, overrides: Sequence[str]) -> Config:

@@ -21,7 +21,6 @@ from guess_solo.data.options import (
 )
 from guess_solo.host.method import FORMAT_VERSION
 from guess_solo.host.schedules import Schedule
-from guess_solo.methods.checks import resolve_method_kwargs
 from guess_solo.models.backbones import Stem, stem_for
 from guess_solo.options import Options
 
@@ -149,7 +148,6 @@ class Config(TrainerFlags):
         for view in self.augmentations:
             view.mean, view.std = view.mean or first.mean or mean, view.std or first.std or std
         self.backbone.stem = self.backbone.stem or stem_for(first.crop_size)
-        self.method_kwargs = resolve_method_kwargs(self.method, self.method_kwargs)
         if self.resume_from_checkpoint and self.ensemble.size > 1:
             raise ValueError("resume_from_checkpoint names one block, so ensemble.size must be 1.")
         return self

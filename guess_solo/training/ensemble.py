@@ -11,6 +11,7 @@ from guess_solo.data.datasets import UNLABELLED, ImageSet, load_splits
 from guess_solo.data.loading import PretrainingData
 from guess_solo.errors import InputError
 from guess_solo.host.lightning import is_rank_zero, pl
+from guess_solo.host.method import CHECKPOINT_KEY
 from guess_solo.host.registry import method_class
 from guess_solo.runs.blocks import block_config, block_seed, stream_seeds
 from guess_solo.runs.checkpoints import read_checkpoint
@@ -28,7 +29,7 @@ def pretrain(cfg: Config) -> Run:
     run.check_continuable(cfg)
     hardware = trainer_hardware(cfg)
     if cfg.resume_from_checkpoint and not run.is_started():
-        read_checkpoint(Path(cfg.resume_from_checkpoint))
+        _check_starting_point(cfg, Path(cfg.resume_from_checkpoint))
     train, held_out = _load_images(cfg)
     log.info(
         "%s on %d images in %d classes (%s, %s)",
@@ -45,6 +46,15 @@ def pretrain(cfg: Config) -> Run:
         else:
             log.info("block-%d is already trained", block)
     return run
+
+
+def _check_starting_point(cfg: Config, path: Path) -> None:
+    checkpoint = read_checkpoint(path)
+    method, epochs = checkpoint[CHECKPOINT_KEY]["config"]["method"], checkpoint["epoch"] + 1
+    if method != cfg.method:
+        raise InputError(f"{path} holds a block of {method}, not of {cfg.method}.")
+    if checkpoint["global_step"] and epochs >= cfg.max_epochs:
+        raise InputError(f"{path} has already had {epochs} epochs. Raise max_epochs.")
 
 
 def _load_images(cfg: Config) -> tuple[ImageSet, ImageSet | None]:

@@ -97,6 +97,7 @@ def test_bad_overrides(overrides, message):
         (b"- a\n- b", "Cannot read"),
         (b"defaults: [nothing]", "nothing"),
         ("name: a".encode("utf-16"), "utf-8"),
+        (b"defaults: [bad]", "its own defaults"),
         (b"", "must set"),
     ],
 )

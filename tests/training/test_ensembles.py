@@ -153,6 +153,12 @@ def test_a_checkpoint_can_start_a_longer_run(tiny):
         "guess_cpu", *tiny, "name=longer", "max_epochs=3", f"resume_from_checkpoint={start}"
     )
     assert longer.is_finished(0) and len(logged(longer.block_path(0), "val_acc1")) == 1
+    for change, message in [
+        ("max_epochs=2", "already had 2"),
+        ("method=guess_e", "not of guess_e"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            train("guess_cpu", *tiny, "name=other", change, f"resume_from_checkpoint={start}")
 
 
 def test_a_flat_folder_trains_without_labels(tiny, images, tmp_path):
