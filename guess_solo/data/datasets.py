@@ -1,70 +1,66 @@
 """Turns the `data` section into labelled images."""
 
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Self
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 import torchvision
-from PIL import Image
 
-from guess_solo.data.images import find_images, read_image
+from guess_solo.data.image_set import UNLABELLED, ImageSet
+from guess_solo.data.images import SUFFIXES, find_images
 from guess_solo.data.options import Data
 from guess_solo.errors import InputError
 
-UNLABELLED = -1
-
-
-@dataclass(frozen=True)
-class ImageSet:
-    """Images, as file paths or as N x H x W x 3 bytes, and their indices into `classes`."""
-
-    images: np.ndarray
-    labels: np.ndarray
-    classes: list[str]
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def __getitem__(self, index: int) -> tuple[Image.Image, int]:
-        image = self.images[index]
-        picture = read_image(Path(image)) if isinstance(image, str) else Image.fromarray(image)
-        return picture, int(self.labels[index])
-
-    def select(self, rows: np.ndarray | slice) -> Self:
-        return replace(self, images=self.images[rows], labels=self.labels[rows])
-
-    def labelled(self) -> Self:
-        return self.select(self.labels != UNLABELLED)
-
-    def sample(self, fraction: float) -> Self:
-        """The same random share of every class, on every call."""
-        rng, rows = np.random.default_rng(0), []
-        for label in np.unique(self.labels):
-            members = rng.permutation(np.flatnonzero(self.labels == label))
-            rows.append(members[: max(1, round(fraction * len(members)))])
-        return self.select(np.sort(np.concatenate(rows)))
+IMAGENET_CENTRE = 224 / 256
+CIFARS = {"cifar10": torchvision.datasets.CIFAR10, "cifar100": torchvision.datasets.CIFAR100}
+SOURCES = {
+    "tiny_imagenet": "Download http://cs231n.stanford.edu/tiny-imagenet-200.zip and unpack it. "
+    "Its train and val folders are read as they are.",
+    "imagenet": "Get ILSVRC 2012 from https://image-net.org, and sort both train and val into "
+    "one folder a class.",
+    "imagenet100": "Cut it from ImageNet with solo-learn's scripts/utils/make_imagenet100.py, "
+    "which leaves train and val with one folder a class.",
+}
 
 
 def load_splits(data: Data) -> tuple[ImageSet, ImageSet | None]:
     """The training images and, if the config names any, the held-out ones."""
+    try:
+        train, held_out = _own_splits(data)
+    except InputError as error:
+        if data.dataset not in SOURCES:
+            raise
+        raise InputError(f"{error} {SOURCES[data.dataset]}") from error
+    return train.split(data.val_fraction) if data.val_fraction else (train, held_out)
+
+
+def is_download(data: Data) -> bool:
+    """Whether `load_splits` would have to download the data first."""
+    cifar = CIFARS.get(data.dataset)
+    return cifar is not None and not Path(data.train_path or "", cifar.base_folder).is_dir()
+
+
+def _own_splits(data: Data) -> tuple[ImageSet, ImageSet | None]:
     if data.dataset == "digits":
         return _digits()
     root = Path(data.train_path or "")
-    if data.dataset != "custom":
+    if data.dataset in CIFARS:
         val_root = Path(data.val_path or root)
         return _cifar(data.dataset, root, train=True), _cifar(data.dataset, val_root, train=False)
-    train = _folder(root, classes=None)
-    return train, _folder(Path(data.val_path), train.classes) if data.val_path else None
+    centre = IMAGENET_CENTRE if data.dataset.startswith("imagenet") else 1.0
+    train = replace(_folder(root, classes=None), centre=centre)
+    if not data.val_path:
+        return train, None
+    return train, replace(_folder(Path(data.val_path), train.classes), centre=centre)
 
 
 def _folder(root: Path, classes: list[str] | None) -> ImageSet:
-    """Each top-level folder is a class, matched by name to any given `classes`."""
+    """The images below `root`, whose classes are matched by name to any given `classes`."""
     files = find_images(root)
     if not files:
         raise InputError(f"There are no images in {root}.")
-    folders = [file.partition("/")[0] if "/" in file else None for file in files]
-    found = sorted({folder for folder in folders if folder})
+    names = _class_names(root, files)
+    found = sorted({name for name in names if name})
     if classes is None:
         classes = found
     elif not found:
@@ -73,23 +69,37 @@ def _folder(root: Path, classes: list[str] | None) -> ImageSet:
         raise InputError(f"{root} has classes that the training set lacks: {', '.join(unknown)}.")
 
     index = {name: label for label, name in enumerate(classes)}
-    labels = np.array([index[folder] if folder else UNLABELLED for folder in folders])
+    labels = np.array([index[name] if name else UNLABELLED for name in names])
     return ImageSet(np.array([f"{root}/{file}" for file in files], dtype=object), labels, classes)
 
 
+def _class_names(root: Path, files: list[str]) -> list[str | None]:
+    """Each file's top-level folder, or what Tiny ImageNet's list of labels says of it."""
+    listing = root / "val_annotations.txt"
+    if not listing.is_file():
+        return [file.partition("/")[0] if "/" in file else None for file in files]
+    lines = listing.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    labels = {row[0]: row[1] for row in map(str.split, lines) if len(row) > 1}
+    try:
+        return [labels[PurePosixPath(file).name] for file in files]
+    except KeyError as error:
+        raise InputError(f"{listing} gives no class for {error.args[0]}.") from None
+
+
 def _cifar(name: str, root: Path, train: bool) -> ImageSet:
-    source = {"cifar10": torchvision.datasets.CIFAR10, "cifar100": torchvision.datasets.CIFAR100}
-    is_present = (root / source[name].base_folder).is_dir()
-    if not is_present and root.is_dir() and find_images(root):
+    is_present = (root / CIFARS[name].base_folder).is_dir()
+    # Other data sets may lie further down, but a class folder's images do not.
+    near = (path for pattern in ("*", "*/*") for path in root.glob(pattern))
+    if not is_present and any(path.suffix.lower() in SUFFIXES for path in near):
         raise InputError(
             f"data.dataset is {name}, but {root} holds image files. "
             f"Set data.dataset=custom to use those, or name another folder for {name}."
         )
     try:
-        cifar = source[name](root, train=train, download=True)
+        cifar = CIFARS[name](root, train=train, download=True)
     except (OSError, RuntimeError) as error:
         raise InputError(
-            f"Cannot get {name} ({error}). Download {source[name].url} and unpack it in {root}."
+            f"Cannot get {name} ({error}). Download {CIFARS[name].url} and unpack it in {root}."
         ) from error
     return ImageSet(cifar.data, np.array(cifar.targets), cifar.classes)
 

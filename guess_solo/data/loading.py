@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, Dataset, DistributedSampler, Sampler
 
-from guess_solo.data.datasets import ImageSet
+from guess_solo.data.batched import BatchedViews
+from guess_solo.data.image_set import ImageSet
 from guess_solo.data.options import View
 from guess_solo.data.views import AugmentedViews, PlainImages, Streams
 from guess_solo.host.lightning import pl
@@ -39,6 +40,7 @@ class PretrainingData(pl.LightningDataModule):
     seeds: Sequence[int]
     batch_size: int
     num_workers: int
+    is_batched: bool
     first_epoch: int = 0
 
     trainer: pl.Trainer = None  # type: ignore[assignment]  # Lightning sets it.
@@ -50,7 +52,10 @@ class PretrainingData(pl.LightningDataModule):
         rank, world_size = self.trainer.global_rank, self.trainer.world_size
         streams = Streams(len(self.train), self.seeds, self.batch_size, rank, world_size)
         streams.set_epoch(self.first_epoch)
-        return self._loader(AugmentedViews(self.train, self.augmentations), streams)
+        if not self.is_batched:
+            return self._loader(AugmentedViews(self.train, self.augmentations), streams)
+        views = BatchedViews(self.train, self.augmentations, self.trainer.strategy.root_device)
+        return DataLoader(views, self.batch_size, sampler=streams, collate_fn=tuple)
 
     def val_dataloader(self) -> DataLoader | list[DataLoader]:
         if self.held_out is None:

@@ -30,13 +30,17 @@ STATISTICS = {
 
 
 class Data(Options):
-    dataset: Literal["cifar10", "cifar100", "custom", "digits"]
+    dataset: Literal[
+        "cifar10", "cifar100", "custom", "digits", "imagenet", "imagenet100", "tiny_imagenet"
+    ]
     train_path: AbsolutePath | None = None
     val_path: AbsolutePath | None = None
+    val_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
     format: Literal["image_folder"] = "image_folder"
     no_labels: bool = False
     fraction: Share | Literal[-1] = -1
     num_workers: NonNegativeInt = 4
+    pipeline: Literal["auto", "solo"] = "auto"
 
     @model_validator(mode="after")
     def _has_a_source(self) -> Self:
@@ -54,6 +58,11 @@ class ColorJitter(Chance):
     contrast: NonNegativeFloat = 0
     saturation: NonNegativeFloat = 0
     hue: Annotated[float, Field(ge=0, le=0.5)] = 0
+
+
+class RandAugment(Chance):
+    num_ops: PositiveInt = 2
+    magnitude: Annotated[int, Field(ge=0, le=30)] = 9
 
 
 class RandomResizedCrop(Options):
@@ -74,6 +83,7 @@ class View(Options):
     crop_size: Annotated[int, Field(ge=4)]
     num_crops: PositiveInt
     rrc: RandomResizedCrop = RandomResizedCrop()
+    rand_augment: RandAugment = RandAugment()
     color_jitter: ColorJitter = ColorJitter()
     grayscale: Chance = Chance()
     gaussian_blur: Chance = Chance()

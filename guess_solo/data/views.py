@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.utils.data import Dataset, Sampler
 from torchvision import transforms
 
-from guess_solo.data.datasets import ImageSet
+from guess_solo.data.image_set import ImageSet
 from guess_solo.data.options import View
 from guess_solo.host.transforms import view_transform
 
@@ -82,9 +82,10 @@ class PlainImages(Dataset[tuple[Tensor, int]]):
 
     def __init__(self, images: ImageSet, view: View) -> None:
         self.images = images
+        side = round(view.crop_size / images.centre)
         self.transform = transforms.Compose(
             [
-                transforms.Resize(view.crop_size, transforms.InterpolationMode.BICUBIC),
+                transforms.Resize(side, transforms.InterpolationMode.BICUBIC),
                 transforms.CenterCrop(view.crop_size),
                 transforms.ToTensor(),
                 transforms.Normalize(view.mean, view.std),

@@ -8,8 +8,10 @@ import torch
 from omegaconf import DictConfig
 from torch import Tensor, nn
 
-from guess_solo.data.datasets import ImageSet, load_splits
+from guess_solo.data.datasets import load_splits
+from guess_solo.data.image_set import ImageSet
 from guess_solo.data.loading import create_loader
+from guess_solo.data.options import Data
 from guess_solo.data.views import PlainImages
 from guess_solo.errors import InputError, suggest
 from guess_solo.evaluation.features import extract_features
@@ -30,7 +32,8 @@ CLASSIFIERS = ("linear", "knn")
 BATCH_SIZE = 256
 SETTABLE_KEYS = (
     "accelerator", "devices", "data.dataset", "data.num_workers", "data.train_path",
-    "data.val_path", "ensemble.size", "evaluation.knn_k", "evaluation.probe_epochs",
+    "data.val_fraction", "data.val_path", "ensemble.size", "evaluation.knn_k",
+    "evaluation.probe_epochs",
 )  # fmt: skip
 
 
@@ -41,7 +44,7 @@ def evaluate(run: Run, overrides: Sequence[str] = (), untrained: bool = False) -
         if not run.is_finished(block):
             hint = f", or score the blocks before it with ensemble.size={block}" if block else ""
             raise InputError(f"{run.block_path(block)} is not finished. Resume its training{hint}.")
-    train, test = _labelled_splits(cfg)
+    train, test = (images.decoded() for images in labelled_splits(cfg.data))
     labels = torch.from_numpy(test.labels)
 
     def score(logits: list[dict[str, Tensor]]) -> dict[str, Any]:
@@ -51,16 +54,16 @@ def evaluate(run: Run, overrides: Sequence[str] = (), untrained: bool = False) -
     logits = []
     for block in range(cfg.ensemble.size):
         log.info("Scoring block-%d", block)
-        logits.append(_classify(load_backbone(run.checkpoint_path(block)), train, test, cfg))
+        logits.append(classify(load_backbone(run.checkpoint_path(block)), train, test, cfg))
     report = score(logits)
     if untrained:
         log.info("Scoring the untrained backbone")
-        report["untrained"] = score([_classify(untrained_backbone(cfg), train, test, cfg)])
+        report["untrained"] = score([classify(untrained_backbone(cfg), train, test, cfg)])
     return report | {
         "format_version": FORMAT_VERSION,
         "method": cfg.method,
         "settings": cfg.evaluation.model_dump(),
-        "data": cfg.data.model_dump(include={"dataset", "train_path", "val_path"})
+        "data": cfg.data.model_dump(include={"dataset", "train_path", "val_path", "val_fraction"})
         | {"train_images": len(train), "val_images": len(test), "classes": len(train.classes)},
     }
 
@@ -84,21 +87,22 @@ def _evaluation_config(run: Run, overrides: Sequence[str]) -> Config:
     return override(stored, ["accelerator=auto", "devices=1", *overrides])
 
 
-def _labelled_splits(cfg: Config) -> tuple[ImageSet, ImageSet]:
-    train, test = load_splits(cfg.data)
+def labelled_splits(data: Data) -> tuple[ImageSet, ImageSet]:
+    """The labelled images to fit the classifiers on, and those to score them on."""
+    train, test = load_splits(data)
     if len(train.classes) < 2:
         raise InputError(
-            f"Evaluation needs two class folders or more, and {cfg.data.train_path} has "
+            f"Evaluation needs two class folders or more, and {data.train_path} has "
             f"{len(train.classes)}. Add data.train_path=FOLDER data.val_path=FOLDER."
         )
     if test is None:
         raise InputError("The run names no held-out images. Add data.val_path=FOLDER.")
-    if cfg.data.dataset == "custom" and cfg.data.train_path == cfg.data.val_path:
+    if data.dataset == "custom" and data.train_path == data.val_path and not data.val_fraction:
         log.warning("data.val_path is the training folder, so these are not held-out scores.")
     return train.labelled(), test.labelled()
 
 
-def _classify(
+def classify(
     backbone: nn.Module, train: ImageSet, test: ImageSet, cfg: Config
 ) -> dict[str, Tensor]:
     """Each classifier's logits for the test images."""

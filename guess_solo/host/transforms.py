@@ -24,12 +24,13 @@ def view_transform(augmentations: list[DictConfig]) -> Callable[[Image], list[Te
 
 
 def _one_view(view: DictConfig) -> transforms.Compose:
-
     if IS_MAIN:
         steps = pipelines.build_transform_pipeline("custom", view).transforms
         steps[-1] = transforms.Normalize(list(view.mean), list(view.std))  # A ListConfig is slow.
     else:
         steps = _release_steps(view)
+    heavy = transforms.RandAugment(view.rand_augment.num_ops, view.rand_augment.magnitude)
+    steps.insert(1, transforms.RandomApply([heavy], view.rand_augment.prob))
     if not view.rrc.enabled:
         # Main keeps the aspect ratio here, which cannot be batched. The release always crops.
         resize = transforms.Resize(view.crop_size, transforms.InterpolationMode.BICUBIC)

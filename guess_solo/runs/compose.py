@@ -29,18 +29,27 @@ def load_config(name_or_path: str | Path, overrides: Sequence[str] = ()) -> Conf
     """Compose a file, or the shipped recipe of that name, as Hydra does for solo-learn."""
     path = _find(Path(name_or_path).expanduser())
     for_hydra = [item for item in overrides if _needs_hydra(item, path.parent)]
+    return resolve(compose(path, for_hydra), [item for item in overrides if item not in for_hydra])
+
+
+def compose(name_or_path: str | Path, for_hydra: list[str]) -> DictConfig:
+    """A recipe as it is written, with Hydra's own overrides and without any default filled in."""
+    path = _find(Path(name_or_path).expanduser())
     try:
         if path.suffix != ".yaml":  # Hydra would not find the file, so hand it the content.
             ConfigStore.instance().store(path.name, OmegaConf.load(path))
         # Our Hydra plugin adds SHIPPED to the search path, so any file can build on the recipes.
         with hydra.initialize_config_dir(str(path.parent), version_base="1.2"):
-            cfg = hydra.compose(path.name, for_hydra)
+            return hydra.compose(path.name, for_hydra)
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError) as error:
         reason = str(error).split("\n\n")[0] or error.__cause__
         raise InputError(f"Cannot read {path}: {reason}") from error
     except RecursionError:
         raise InputError(f"{path} ends up in its own defaults. Give it another name.") from None
-    config = override(cfg, [item for item in overrides if item not in for_hydra])
+
+
+def resolve(cfg: DictConfig, overrides: Sequence[str]) -> Config:
+    config = override(cfg, overrides)
     # Not part of the schema, because a stored run must open under a solo-learn without its method.
     config.method_kwargs = resolve_method_kwargs(config.method, config.method_kwargs)
     return config

@@ -17,10 +17,10 @@ from guess_solo.runs.schema import Config
 # These may change between two starts of one run: they do not define what is learnt.
 FREE_KEYS = (
     "accelerator", "auto_resume", "benchmark", "check_val_every_n_epoch", "checkpoint",
-    "data.num_workers", "data.val_path", "deterministic", "devices", "enable_progress_bar",
-    "ensemble.size", "evaluation", "format_version", "limit_val_batches", "log_every_n_steps",
-    "name", "num_nodes", "num_sanity_val_steps", "optimizer.batch_size", "performance",
-    "precision", "resume_from_checkpoint", "strategy", "sync_batchnorm", "wandb",
+    "data.num_workers", "data.pipeline", "data.val_path", "deterministic", "devices",
+    "enable_progress_bar", "ensemble.size", "evaluation", "format_version", "limit_val_batches",
+    "log_every_n_steps", "name", "num_nodes", "num_sanity_val_steps", "optimizer.batch_size",
+    "performance", "precision", "resume_from_checkpoint", "strategy", "sync_batchnorm", "wandb",
 )  # fmt: skip
 
 
@@ -79,7 +79,7 @@ class Run:
             return
         if not cfg.auto_resume.enabled:
             raise InputError(f"{self.path} exists and auto_resume is off. Choose another name.")
-        old, new = _defining_values(self.read_config()), _defining_values(cfg)
+        old, new = defining_values(self.read_config()), defining_values(cfg)
         changes = [
             f"{key}: {old.get(key)} -> {new.get(key)}"
             for key in old | new
@@ -92,7 +92,8 @@ class Run:
             )
 
 
-def _defining_values(cfg: Config) -> dict[str, Any]:
+def defining_values(cfg: Config) -> dict[str, Any]:
+    """What decides what a block learns. Runs that agree in it are interchangeable."""
     values = dict(_flatten(cfg.model_dump(mode="json")))
     values["optimizer.batch_size x devices"] = whole_batch(cfg)
     if cfg.ensemble.shared_views:

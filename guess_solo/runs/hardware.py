@@ -35,9 +35,13 @@ def whole_batch(cfg: Config) -> int:
     return cfg.optimizer.batch_size * count_devices(cfg) * cfg.num_nodes
 
 
-def count_workers(cfg: Config) -> int:
+def count_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cfg.data.num_workers, cores or 1)
+    return cores or 1
+
+
+def count_workers(cfg: Config) -> int:
+    return min(cfg.data.num_workers, count_cores())
 
 
 def choose_precision(cfg: Config, device: torch.device) -> str:
@@ -53,6 +57,14 @@ def choose_precision(cfg: Config, device: torch.device) -> str:
     if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
         return "bf16-mixed"
     return "32-true"
+
+
+def describe_hardware(cfg: Config) -> str:
+    device, ranks = choose_device(cfg), count_devices(cfg) * cfg.num_nodes
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type.upper()
+    if device.type == "cpu":
+        name += f" ({torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} thread(s))"
+    return f"{ranks} x {name}, {choose_precision(cfg, device)}"
 
 
 def trainer_hardware(cfg: Config) -> dict[str, Any]:

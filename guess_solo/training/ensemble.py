@@ -1,13 +1,16 @@
 """Trains the blocks of a run that are not finished yet."""
 
 import logging
+import signal
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from guess_solo.data.datasets import UNLABELLED, ImageSet, load_splits
+from guess_solo.data.batched import can_batch
+from guess_solo.data.datasets import load_splits
+from guess_solo.data.image_set import UNLABELLED, ImageSet
 from guess_solo.data.loading import PretrainingData
 from guess_solo.errors import InputError
 from guess_solo.host.lightning import is_rank_zero, pl
@@ -30,7 +33,7 @@ def pretrain(cfg: Config) -> Run:
     hardware = trainer_hardware(cfg)
     if cfg.resume_from_checkpoint and not run.is_started():
         _check_starting_point(cfg, Path(cfg.resume_from_checkpoint))
-    train, held_out = _load_images(cfg)
+    train, held_out = load_images(cfg)
     log.info(
         "%s on %d images in %d classes (%s, %s)",
         *(cfg.method, len(train), len(train.classes)),
@@ -42,7 +45,7 @@ def pretrain(cfg: Config) -> Run:
         run.write_config(cfg)
     for block in range(cfg.ensemble.size):
         if block in unfinished:
-            _train_block(cfg, run, block, train, held_out)
+            train_block(cfg, block, train, held_out)
         else:
             log.info("block-%d is already trained", block)
     return run
@@ -57,7 +60,12 @@ def _check_starting_point(cfg: Config, path: Path) -> None:
         raise InputError(f"{path} has already had {epochs} epochs. Raise max_epochs.")
 
 
-def _load_images(cfg: Config) -> tuple[ImageSet, ImageSet | None]:
+def load_images(cfg: Config) -> tuple[ImageSet, ImageSet | None]:
+    train, held_out = training_splits(cfg)
+    return train.decoded(), held_out and held_out.decoded()
+
+
+def training_splits(cfg: Config) -> tuple[ImageSet, ImageSet | None]:
     train, held_out = load_splits(cfg.data)
     if cfg.data.no_labels:
         train, held_out = replace(train, labels=np.full(len(train), UNLABELLED), classes=[]), None
@@ -73,9 +81,8 @@ def _load_images(cfg: Config) -> tuple[ImageSet, ImageSet | None]:
     return train, held_out and held_out.labelled()
 
 
-def _train_block(
-    cfg: Config, run: Run, block: int, train: ImageSet, held_out: ImageSet | None
-) -> None:
+def train_block(cfg: Config, block: int, train: ImageSet, held_out: ImageSet | None) -> None:
+    run = Run.of(cfg)
     seed, checkpoint = block_seed(cfg.seed, block), run.checkpoint_path(block)
     start = checkpoint if checkpoint.exists() else cfg.resume_from_checkpoint
     log.info("%s block-%d with seed %d", "Resuming" if start else "Training", block, seed)
@@ -91,6 +98,10 @@ def _train_block(
         stream_seeds(cfg, block),
         cfg.optimizer.batch_size,
         count_workers(cfg),
+        is_batched=cfg.data.pipeline == "auto" and can_batch(train, cfg.augmentations),
     )
     with create_trainer(cfg, run, block) as trainer:
-        trainer.fit(model, datamodule=data, ckpt_path=start, weights_only=True)
+        try:
+            trainer.fit(model, datamodule=data, ckpt_path=start, weights_only=True)
+        except pl.utilities.exceptions.SIGTERMException:
+            raise SystemExit(128 + signal.SIGTERM) from None  # Lightning's status would be 0.

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from guess_solo.data.datasets import ImageSet
+from guess_solo.data.image_set import ImageSet
 from guess_solo.data.options import View
 from guess_solo.data.views import AugmentedViews, PlainImages, Streams
 
