@@ -1,7 +1,8 @@
 """The one exception that commands report without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable, Iterable
 
 
 class InputError(ValueError):
@@ -12,3 +13,16 @@ def suggest(name: str, known: Iterable[str]) -> str:
     """Return a sentence naming the nearest known name, or nothing if none is near."""
     nearest = difflib.get_close_matches(name, list(known), n=1)
     return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
+def exit_status(command: Callable[[], int | None]) -> int:
+    """Run a command, and turn a refusal into a line of text."""
+    try:
+        return command() or 0
+    except (InputError, OSError) as error:
+        # A data loader puts its worker's traceback in front of the message.
+        message = str(error).rpartition(f"{InputError.__name__}: ")[2].strip()
+        print(f"guess-solo: {message}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130

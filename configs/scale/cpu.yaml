@@ -15,4 +15,4 @@ optimizer:
   batch_size: 256
   lr: 1.0e-3
   classifier_lr: 1.0e-3
-max_epochs: 2
+max_epochs: 3

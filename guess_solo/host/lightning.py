@@ -11,7 +11,7 @@ if TYPE_CHECKING or not IS_MAIN:
 else:
     import lightning.pytorch as pl
 
-__all__ = ["is_rank_zero", "pl", "quiet_lightning"]
+__all__ = ["is_rank_zero", "pl", "set_up_logging"]
 
 
 def is_rank_zero() -> bool:
@@ -19,12 +19,16 @@ def is_rank_zero() -> bool:
     return pl.utilities.rank_zero_only.rank == 0  # type: ignore[attr-defined]
 
 
-def quiet_lightning() -> None:
-    """Silence Lightning's banners and tips, which would repeat for every block."""
+def set_up_logging() -> None:
+    """Print our own messages on one rank, and none of the tips that Lightning has for each block."""
+    log = logging.getLogger("guess_solo")
+    log.handlers = [logging.StreamHandler()]
+    log.propagate = False
+    log.setLevel(logging.INFO if is_rank_zero() else logging.ERROR)
+
     fabric = "lightning.fabric" if IS_MAIN else "lightning_fabric"
     for name in (pl.__name__, fabric):
         logging.getLogger(name).setLevel(logging.WARNING)
     pl.disable_possible_user_warnings()
-    warnings.filterwarnings(
-        "ignore", ".*LeafSpec"
-    )  # Lightning's own use of a deprecated torch API.
+    # Lightning's and solo-learn's own uses of deprecated torch APIs.
+    warnings.filterwarnings("ignore", ".*(LeafSpec|weight_norm` is deprecated)")

@@ -64,6 +64,11 @@ class Foundation(solo.methods.BaseMethod):
         out["loss"] = torch.where((targets >= 0).any(), out["loss"], 0)
         return out
 
+    def training_step(self, batch: Any, batch_idx: int) -> Any:
+        out = super().training_step(batch, batch_idx)
+        self.probe_loss = out["loss"].detach().clone()
+        return out
+
     def configure_optimizers(self) -> dict[str, Any]:
         optimizer = create_optimizer(
             self.optimizer,

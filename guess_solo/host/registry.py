@@ -13,7 +13,7 @@ from guess_solo.host import release
 from guess_solo.host.backbones import plain
 from guess_solo.host.discovery import IS_MAIN
 from guess_solo.host.method import Foundation
-from guess_solo.host.repairs import REPAIRS
+from guess_solo.host.repairs import REPAIRS, CommonLossName
 
 METHODS: dict[str, Any] = solo.methods.METHODS
 
@@ -46,7 +46,7 @@ def method_class(name: str) -> Any:
     if not IS_MAIN:
         method = _taking_config(method)
     repairs = (REPAIRS[name],) if name in REPAIRS else ()
-    return type(METHODS[name].__name__, (*repairs, method, Foundation), {})
+    return type(METHODS[name].__name__, (CommonLossName, *repairs, method, Foundation), {})
 
 
 def _taking_config(method: Any) -> Any:

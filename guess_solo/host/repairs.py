@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from omegaconf import DictConfig
 from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
 
 from guess_solo.errors import InputError
 from guess_solo.host.discovery import IS_MAIN
@@ -21,6 +22,15 @@ if TYPE_CHECKING:
     Mixin = Any
 else:
     Mixin = object
+
+
+class CommonLossName(Mixin):
+    """Logs a baseline's loss under the name that our methods use, beside its own."""
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        loss = super().training_step(batch, batch_idx)
+        self.log("train_ssl_loss", loss.detach() - self.probe_loss, on_epoch=True, sync_dist=True)
+        return loss
 
 
 class _Repair(Mixin):
@@ -65,7 +75,11 @@ class ReleaseSimCLR(_Repair):
 
 
 class SwAV(_Repair):
-    """Resumes with its queue, which solo-learn saves but creates too late to load."""
+    """Resumes with its queue, keeps one for each rank, and assigns in fp32.
+
+    solo-learn saves the queue but creates it too late to load, and lets DDP overwrite it with the
+    first rank's. Sinkhorn's exponentials of up to e^20 do not suit 16 bits.
+    """
 
     saved_queue: Tensor | None = None
 
@@ -76,6 +90,12 @@ class SwAV(_Repair):
         super().on_train_start()
         if self.saved_queue is not None and self.saved_queue.shape == self.queue.shape:
             self.queue.copy_(self.saved_queue)
+        if isinstance(self.trainer.model, DistributedDataParallel):
+            self.trainer.model.parameters_to_ignore.add("queue")
+
+    def get_assignments(self, preds: list[Tensor]) -> list[Tensor]:
+        with torch.autocast(preds[0].device.type, enabled=False):
+            return super().get_assignments([scores.float() for scores in preds])
 
 
 class ReleaseSwAV(SwAV):

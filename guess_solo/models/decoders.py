@@ -75,7 +75,7 @@ def _general_decoder(features: int, latent: int, image_size: int) -> nn.Module:
     while sizes[0] > SEED_SIZE:
         sizes.insert(0, _halve(sizes[0]))
 
-    channels = min(features, 512)
+    channels = min(max(features // 2, 16), 512)
     layers: list[nn.Module] = [_FirstMap(latent, channels, sizes[0])]
     for size in sizes[1:]:
         narrower = max(channels // 2, 16)

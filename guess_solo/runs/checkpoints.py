@@ -56,6 +56,11 @@ def load_backbone(path: Path) -> nn.Module:
     return backbone
 
 
+def training_seconds(path: Path) -> float:
+    """The wall time that a block has trained for, over all its starts."""
+    return read_checkpoint(path)["callbacks"]["Timer"]["time_elapsed"]["train"]
+
+
 class AtomicWrites(pl.plugins.TorchCheckpointIO):
     """Lightning's own writer goes through the system's temporary folder, so it is not atomic."""
 

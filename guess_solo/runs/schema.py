@@ -75,6 +75,7 @@ class Wandb(Options):
     enabled: bool = False
     project: str = "guess-solo"
     entity: str | None = None
+    group: str | None = None
     offline: bool = False
 
 

@@ -50,6 +50,7 @@ def create_trainer(cfg: Config, run: Run, block: int) -> Iterator[pl.Trainer]:
 
     has_bar = sys.stdout.isatty() if cfg.enable_progress_bar is None else cfg.enable_progress_bar
     callbacks: list[pl.Callback] = [
+        pl.callbacks.Timer(),  # Checkpoints carry its total from one start to the next.
         pl.callbacks.LearningRateMonitor("step"),
         pl.callbacks.TQDMProgressBar() if has_bar else EpochSummary(),
     ]
@@ -79,7 +80,7 @@ def _wandb_logger(cfg: Config, run: Run, block: int) -> pl.loggers.Logger:
         write_text(id_path, secrets.token_hex(8))
     return pl.loggers.WandbLogger(
         name=f"{cfg.name}/block-{block}",
-        group=cfg.name,
+        group=cfg.wandb.group or cfg.name,
         id=id_path.read_text() if is_rank_zero() else None,
         project=cfg.wandb.project,
         entity=cfg.wandb.entity,
