@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow lint
+EXPERIMENTS := $(addprefix reproduce-,table1 table2 table3 barlow-variants ablations rates)
+
+.PHONY: install demo test test-slow lint $(EXPERIMENTS)
 
 install: .venv/installed
 
@@ -13,6 +15,10 @@ install: .venv/installed
 demo: install
 	$(BIN)/guess-solo pretrain --config demo.yaml
 	$(BIN)/guess-solo evaluate trained_models/demo --untrained
+
+# Flags go in ARGS, as in: make reproduce-table1 ARGS="--scale smoke"
+$(EXPERIMENTS): reproduce-%: install
+	$(BIN)/guess-solo reproduce $* $(ARGS)
 
 test: install
 	$(BIN)/pytest -m 'not slow'

@@ -1,9 +1,8 @@
-"""What each command calls and prints."""
+"""What `guess-solo pretrain` and `evaluate` call and print."""
 
 import json
 import logging
 import shlex
-import signal
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,6 @@ from rich import box
 from rich.table import Table
 
 from guess_solo.evaluation import evaluator
-from guess_solo.host.lightning import is_rank_zero, pl, quiet_lightning
 from guess_solo.runs.compose import load_config
 from guess_solo.runs.files import write_text
 from guess_solo.runs.folder import Run
@@ -22,25 +20,15 @@ from guess_solo.training import ensemble
 log = logging.getLogger("guess_solo")
 
 
-def set_up_logging() -> None:
-    quiet_lightning()
-    log.handlers = [logging.StreamHandler()]
-    log.propagate = False
-    log.setLevel(logging.INFO if is_rank_zero() else logging.ERROR)
-
-
 def pretrain(args: Namespace) -> None:
     cfg = load_config(Path(args.config_path, args.config or args.config_name), args.overrides)
-    try:
-        run = ensemble.pretrain(cfg)
-    except pl.utilities.exceptions.SIGTERMException:
-        raise SystemExit(128 + signal.SIGTERM) from None  # Lightning's status would be 0.
+    run = ensemble.pretrain(cfg)
     if cfg.checkpoint.enabled:
         log.info("Done. Score it with: guess-solo evaluate %s", shlex.quote(str(run.path)))
 
 
 def evaluate(args: Namespace) -> None:
-    run = Run(args.run.expanduser())
+    run = Run(args.run)
     report = evaluator.evaluate(run, args.overrides, args.untrained)
     rich.print(_table(report))
     path = args.out or run.evaluation_path

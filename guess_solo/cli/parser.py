@@ -1,0 +1,115 @@
+"""The command line's grammar. It loads no torch, so `--help` is quick."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+
+def create_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="guess-solo", description="GUESS and majority-vote ensembles for solo-learn."
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, summary, add_arguments, example in [
+        (
+            "pretrain",
+            "train a run's blocks, or continue where it stopped",
+            _pretrain,
+            "ensemble.size=3",
+        ),
+        (
+            "evaluate",
+            "score each block by linear probe and kNN, then their vote",
+            _evaluate,
+            "data.val_path=FOLDER",
+        ),
+        (
+            "reproduce",
+            "train, score and report one of the paper's tables",
+            _reproduce,
+            "wandb.enabled=true",
+        ),
+    ]:
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        add_arguments(command)
+        command.add_argument("overrides", nargs="*", metavar="key=value", help=f"such as {example}")
+    return parser
+
+
+def _pretrain(parser: argparse.ArgumentParser) -> None:
+    config = parser.add_mutually_exclusive_group(required=True)
+    config.add_argument(
+        "--config", metavar="NAME_OR_PATH", help="a YAML file, or a shipped one such as guess.yaml"
+    )
+    config.add_argument("--config-name", metavar="NAME", help="the same, as solo-learn spells it")
+    parser.add_argument("--config-path", metavar="DIR", default="", help="the config's folder")
+
+
+def _evaluate(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", type=_path, help="<checkpoint.dir>/<name>")
+    parser.add_argument(
+        "--untrained", action="store_true", help="also score the backbone as it was before training"
+    )
+    parser.add_argument(
+        "--out", metavar="FILE", type=_path, help="where to write (default: RUN/evaluation.json)"
+    )
+
+
+def _reproduce(parser: argparse.ArgumentParser) -> None:
+    def add(flag: str, metavar: str, kind: Callable[[str], Any], help: str, **more: Any) -> None:
+        parser.add_argument(flag, metavar=metavar, type=kind, help=help, **more)
+
+    parser.add_argument(
+        "experiment",
+        metavar="TABLE",
+        help="table1, table2, table3, barlow-variants, ablations, rates, or a YAML file",
+    )
+    parser.add_argument(
+        "--scale",
+        choices=["smoke", "cpu", "gpu", "paper"],
+        help="default: gpu if there is one, else cpu",
+    )
+    add("--out", "DIR", _path, "for the report (default: results/TABLE-SCALE)")
+    add("--runs", "DIR", _path, "for the blocks (default: results/runs, or runs in --out)")
+    only = parser.add_mutually_exclusive_group()
+    only.add_argument("--dry-run", action="store_true", help="print the plan and stop")
+    only.add_argument("--report-only", action="store_true", help="report what has been run so far")
+
+    several: dict[str, Any] = {"action": "extend", "default": []}
+    add("--rows", "A,B", _names, "the rows to run (default: all)", **several)
+    add("--seeds", "N,M", _seeds, "default: 5", **several)
+    add("--datasets", "A,B", _names, "each NAME, NAME=FOLDER or a FOLDER of your own", **several)
+    add("--transfer", "A,B", _names, "score on these data sets instead", **several)
+    add("--data-root", "DIR", _path, "holds the data sets (default: datasets)", default="datasets")
+    add("--image-size", "PIXELS", _count, "default: the data set's, and 32 for your own")
+
+    add("--parallel", "N", _count, "jobs at a time on this machine (default: one a GPU or core)")
+    add("--devices", "N", _count, "GPUs of one job on each node (default: 1)", default=1)
+    add("--nodes", "N", _count, "nodes of one job, with --slurm (default: 1)", default=1)
+    slurm = "submit to SLURM; repeat it to set submitit's parameters, such as partition=gpu"
+    add("--slurm", "KEY=VALUE", str, slurm, action="append", nargs="?", const="")
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def _names(text: str) -> list[str]:
+    if "," in text and _path(text).is_dir():
+        return [text]
+    if names := [name.strip() for name in text.split(",") if name.strip()]:
+        return names
+    raise argparse.ArgumentTypeError("expected at least one name")
+
+
+def _seeds(text: str) -> list[int]:
+    if not all(name.isdecimal() and int(name) < 2**32 for name in _names(text)):
+        raise argparse.ArgumentTypeError(f"{text} is not a list of seeds, such as 1,2,3")
+    return [int(name) for name in _names(text)]
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not a positive whole number")
+    return int(text)

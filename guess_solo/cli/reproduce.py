@@ -1,0 +1,100 @@
+"""What `guess-solo reproduce` calls and prints."""
+
+import logging
+from argparse import Namespace
+from pathlib import Path
+
+import torch
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from guess_solo.errors import InputError
+from guess_solo.experiments import reproduce as steps
+from guess_solo.experiments.plan import Plan
+from guess_solo.experiments.report.writing import write_report
+from guess_solo.experiments.request import Request
+
+log = logging.getLogger("guess_solo")
+
+RESULTS = Path("results")
+
+
+def reproduce(args: Namespace) -> int:
+    plan, failed = Plan(_request(args)), []
+    if not args.report_only:
+        _print_plan(plan)
+        try:
+            steps.check_data(plan, download=not args.dry_run)
+        except InputError as error:
+            if not args.dry_run:
+                raise
+            log.warning("%s", error)
+        if args.dry_run:
+            return 0
+        failed = [job.name for job in steps.run_jobs(plan)]
+
+    for table in write_report(plan, failed):
+        _print(table.title, table.grid(), table.notes)
+    log.info("Wrote results.csv, table.md, table.tex and report.html in %s", plan.request.out)
+    if failed:
+        log.error("Failed: %s. The same command tries again.", ", ".join(failed))
+    return 1 if failed else 0
+
+
+def _request(args: Namespace) -> Request:
+    scale = args.scale or ("gpu" if torch.cuda.is_available() or args.slurm is not None else "cpu")
+    out = args.out or RESULTS / f"{Path(args.experiment).stem}-{scale}"
+    return Request(
+        args.experiment,
+        scale,
+        out,
+        runs=args.runs or (args.out or RESULTS) / "runs",
+        rows=args.rows,
+        datasets=args.datasets,
+        transfer=args.transfer,
+        seeds=args.seeds or Request.seeds,
+        data_root=args.data_root,
+        image_size=args.image_size,
+        overrides=args.overrides,
+        devices=args.devices,
+        nodes=args.nodes,
+        parallel=args.parallel,
+        slurm=None if args.slurm is None else [item for item in args.slurm if item],
+    )
+
+
+def _print_plan(plan: Plan) -> None:
+    rows: dict[tuple[str, ...], None] = {}
+    for entry in plan.entries:
+        if entry.label in plan.chosen:
+            cfg, blocks = entry.jobs[0].cfg, [job for job in entry.jobs if job.block is not None]
+            recipe = (entry.setting.pretrain.name, cfg.backbone.name, cfg.max_epochs * bool(blocks))
+            tflop = f"{sum(job.flops for job in blocks) / 1e12:,.2f}"
+            rows[entry.label, *map(str, recipe), str(len(blocks)), tflop] = None
+    header = ["Row", "Data", "Backbone", "Epochs", "Blocks", "TFLOP a seed"]
+
+    pending = plan.pending()
+    notes = [f"{len(pending)} of {len(plan.jobs)} jobs are left. Rows share their blocks."]
+    if plan.request.slurm is not None:
+        hours = sum(job.flops for job in pending) / 1e14 / 3600
+        notes.append(f"Estimate: {hours:,.1f} GPU hours, if a GPU sustains 100 TFLOP/s.")
+    elif pending:
+        minutes = steps.estimate_seconds(plan) / 60
+        time = f"{max(1, minutes):.0f} min" if minutes < 120 else f"{minutes / 60:,.0f} hours"
+        slots = len(steps.local_slots(plan))
+        notes.append(f"Estimate: roughly {time} on this machine, {slots} at a time.")
+    _print(f"Plan for {plan.request.name}", [header, *map(list, rows)], notes)
+
+
+def _print(title: str, grid: list[list[str]], notes: list[str]) -> None:
+    console = Console(markup=False, emoji=False, highlight=False)
+    table = Table(box=box.SIMPLE_HEAD)
+    for index, heading in enumerate(grid[0]):
+        # Wider than the terminal is better than a figure that is cut short.
+        width = max(*(len(row[index]) for row in grid[1:]), *map(len, heading.split()))
+        table.add_column(heading, justify="right" if index else "left", width=width)
+    for row in grid[1:]:
+        table.add_row(*row)
+    console.width = max(console.width, sum((c.width or 0) + 3 for c in table.columns) + 2)
+    console.print(title, table, *notes, sep="\n")

@@ -1,0 +1,3 @@
+"""The paper's tables as lists of jobs, their launching, and their report."""
+
+__all__: list[str] = []

@@ -1,0 +1,106 @@
+"""The unit of work: train one block, and score it on some data sets.
+
+`python -m guess_solo.experiments.job FILE` runs one.
+"""
+
+import hashlib
+import logging
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock
+from pydantic import BaseModel
+
+from guess_solo.data.options import Data
+from guess_solo.errors import exit_status
+from guess_solo.evaluation.evaluator import classify, labelled_splits, untrained_backbone
+from guess_solo.host.lightning import is_rank_zero, set_up_logging
+from guess_solo.runs.checkpoints import load_backbone, training_seconds
+from guess_solo.runs.files import replacing
+from guess_solo.runs.folder import Run
+from guess_solo.runs.hardware import describe_hardware
+from guess_solo.runs.schema import Config
+from guess_solo.training.ensemble import load_images, train_block
+
+log = logging.getLogger("guess_solo")
+
+
+class Job(BaseModel):
+    cfg: Config
+    block: int | None
+    """None stands for the weights that block 0 starts from."""
+    targets: list[Data] = []
+    flops: float = 0
+
+    @property
+    def folder(self) -> Path:
+        run = Run.of(self.cfg)
+        return run.path / "untrained" if self.block is None else run.block_path(self.block)
+
+    @property
+    def name(self) -> str:
+        return f"{self.cfg.name}/{self.folder.name}"
+
+    @property
+    def file(self) -> Path:
+        return self.folder / "job.json"
+
+    @property
+    def log_path(self) -> Path:
+        return self.folder / "job.log"
+
+    @property
+    def command(self) -> list[str]:
+        return [sys.executable, "-m", "guess_solo.experiments.job", str(self.file)]
+
+    def scores_path(self, target: Data) -> Path:
+        """Named after all that the scores depend on, beside the block."""
+        source = target.model_dump_json(exclude_defaults=True)
+        settings = self.cfg.evaluation.model_dump_json(exclude_defaults=True)
+        digest = hashlib.sha256((source + settings).encode()).hexdigest()[:10]
+        return self.folder / "scores" / f"{target.dataset}-{digest}.pt"
+
+    def read_scores(self, target: Data) -> dict[str, Any]:
+        return torch.load(self.scores_path(target), weights_only=True)
+
+    def unscored(self) -> list[Data]:
+        return [target for target in self.targets if not self.scores_path(target).exists()]
+
+    def needs_training(self) -> bool:
+        return self.block is not None and not Run.of(self.cfg).is_finished(self.block)
+
+    def run(self) -> None:
+        if not is_rank_zero():
+            return self._train()
+        # A launcher that was killed may have left this very job running.
+        with FileLock(self.folder / "job.lock"):
+            self._train()
+            for target in self.unscored():
+                self._score(target)
+
+    def _train(self) -> None:
+        if self.block is not None and self.needs_training():
+            train_block(self.cfg, self.block, *load_images(self.cfg))
+
+    def _score(self, target: Data) -> None:
+        log.info("Scoring on %s", target.val_path or target.train_path or target.dataset)
+        if self.block is None:
+            backbone, seconds = untrained_backbone(self.cfg), 0.0
+        else:
+            checkpoint = Run.of(self.cfg).checkpoint_path(self.block)
+            backbone, seconds = load_backbone(checkpoint), training_seconds(checkpoint)
+        train, test = (images.decoded() for images in labelled_splits(target))
+        scores = classify(backbone, train, test, self.cfg) | {
+            "labels": torch.from_numpy(test.labels),
+            "seconds": seconds,
+            "hardware": describe_hardware(self.cfg),
+        }
+        with replacing(self.scores_path(target)) as draft:
+            torch.save(scores, draft)
+
+
+if __name__ == "__main__":
+    set_up_logging()
+    sys.exit(exit_status(Job.model_validate_json(Path(sys.argv[1]).read_bytes()).run))

@@ -1,0 +1,129 @@
+"""Expands an experiment into the cells of its tables, and the jobs that fill them."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from guess_solo.data.options import Data
+from guess_solo.errors import InputError, suggest
+from guess_solo.experiments.cost import training_flops
+from guess_solo.experiments.job import Job
+from guess_solo.experiments.recipes import check_overrides, row_config
+from guess_solo.experiments.request import Request
+from guess_solo.experiments.sources import Source, find_source
+from guess_solo.experiments.spec import Part, Row, load_experiment, load_scale
+from guess_solo.runs.folder import Run, defining_values
+from guess_solo.runs.schema import Config
+
+
+class Setting(NamedTuple):
+    """What a table's columns differ in, beside the metric."""
+
+    pretrain: Source
+    target: Source
+    epochs: int
+    """The paper's, before a scale shortens them."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One row in one setting with one seed: the vote of `jobs`, scored on `data`."""
+
+    part: Part
+    label: str
+    setting: Setting
+    seed: int
+    jobs: list[Job]
+    data: Data
+
+
+@dataclass
+class Plan:
+    """`entries` cover all rows, so that a report also shows those that were run before."""
+
+    request: Request
+    entries: list[Entry] = field(default_factory=list)
+    jobs: dict[str, Job] = field(default_factory=dict)
+    """Those of the chosen rows, by name."""
+
+    def __post_init__(self) -> None:
+        self.experiment = load_experiment(self.request.experiment)
+        self.scale = load_scale(self.request.scale)
+        self.sources: dict[str, Source] = {}
+        stored = sorted(self.request.runs.resolve().glob("*/config.yaml"))
+        self._runs = {p.parent.name: defining_values(Run(p.parent).read_config()) for p in stored}
+
+        check_overrides(self.request)
+        self.chosen = _choose(self.request.rows, self.experiment.parts)
+        for part in self.experiment.parts:
+            for (label, row), setting in itertools.product(part.rows.items(), self.settings(part)):
+                try:
+                    self._add(part, label, row, setting)
+                except InputError as error:
+                    if label in self.chosen:
+                        raise InputError(f"{label} on {setting.pretrain.name}: {error}") from error
+
+    def settings(self, part: Part) -> list[Setting]:
+        request, scale = self.request, self.scale
+        stand_ins = scale.transfer.datasets if part.transfer else scale.datasets
+        sources = self._find(request.datasets or stand_ins or part.datasets)
+        targets = self._find(request.transfer or (part.transfer and scale.transfer.targets))
+        return [
+            Setting(source, target, epochs)
+            for source in sources
+            for target in targets or self._find(part.transfer) or [source]
+            for epochs in part.epochs
+        ]
+
+    def pending(self) -> list[Job]:
+        """The jobs that are left, longest first, so that no long one ends up running alone."""
+        return sorted((job for job in self.jobs.values() if job.unscored()), key=lambda j: -j.flops)
+
+    def _find(self, texts: Sequence[str]) -> list[Source]:
+        for text in texts:
+            if text not in self.sources:
+                source = find_source(text, self.request.data_root).at_size(self.request.image_size)
+                source.data.val_fraction = source.data.val_fraction or self.experiment.validation
+                if source.name in (other.name for other in self.sources.values()):
+                    raise InputError(f"Two data sets are called {source.name}. Rename one.")
+                self.sources[text] = source
+        return [self.sources[text] for text in dict.fromkeys(texts)]
+
+    def _add(self, part: Part, label: str, row: Row, setting: Setting) -> None:
+        base = row_config(row, setting.pretrain, setting.epochs, self.scale, self.request)
+        flops = 0 if row.untrained else training_flops(base, setting.pretrain.known.images)
+        data = setting.target.data
+
+        for seed in dict.fromkeys(self.request.seeds):
+            cfg = base.model_copy(update={"seed": seed})
+            cfg.name = self._name(cfg, setting.pretrain)
+            blocks = [None] if row.untrained else range(row.blocks)
+            jobs = [Job(cfg=cfg, block=block, flops=flops) for block in blocks]
+            if label in self.chosen:
+                jobs = [self.jobs.setdefault(job.name, job) for job in jobs]
+                for job in jobs:
+                    job.targets += [data] if data not in job.targets else []
+            self.entries.append(Entry(part, label, setting, seed, jobs, data))
+
+    def _name(self, cfg: Config, source: Source) -> str:
+        """The run that learns what `cfg` asks for, whichever row or experiment began it."""
+        values = defining_values(cfg)
+        for name, others in self._runs.items():
+            if others == values:
+                return name
+        stem = re.sub(r"\W+", "_", source.name) + f"-{cfg.method}-seed{cfg.seed}"
+        names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+        name = next(name for name in names if name not in self._runs)
+        self._runs[name] = values
+        return name
+
+
+def _choose(asked: Sequence[str], parts: list[Part]) -> set[str]:
+    labels = {label.casefold(): label for part in parts for label in part.rows}
+    for label in asked:
+        if label.casefold() not in labels:
+            hint = suggest(label, labels.values())
+            raise InputError(f"There is no row {label}.{hint} Rows: {', '.join(labels.values())}.")
+    return {labels[label.casefold()] for label in asked} or set(labels.values())

@@ -1,0 +1,140 @@
+"""The report's charts."""
+
+import csv
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter, MaxNLocator
+
+from guess_solo.experiments.report.results import Result
+from guess_solo.experiments.report.tables import Column, Table
+
+STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+MARKERS = "osD^v"
+CURVES = {"val_acc1": "Online probe, top-1 (%)", "train_ssl_loss_epoch": "Loss / first epoch's"}
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    figure: Figure
+
+
+@dataclass(frozen=True)
+class Point:
+    label: str
+    result: Result
+    mean: float
+    spread: float
+
+
+def draw(table: Table) -> list[Chart]:
+    """For each setting, the charts that its results allow."""
+    charts = []
+    with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
+        for _, columns in itertools.groupby(table.columns, lambda column: column.setting):
+            first, *others = columns
+            if families := _families(table, first):
+                charts += [_comparison(table, column) for column in (first, *others)]
+                charts += [*_ensembles_and_cost(first, families), *_curves(first, families)]
+    return charts
+
+
+def _families(table: Table, column: Column) -> list[list[Point]]:
+    """The measured rows, grouped by the run whose blocks they share, smallest ensemble first."""
+    families: dict[Path, list[Point]] = {}
+    for label, cell in column.cells.items():
+        if cell.mean is not None:
+            point = Point(table.labels[label], cell.results[0], cell.mean, cell.spread or 0)
+            families.setdefault(point.result.entry.jobs[0].folder, []).append(point)
+    return [sorted(points, key=_blocks) for points in families.values()]
+
+
+def _blocks(point: Point) -> int:
+    return len(point.result.entry.jobs)
+
+
+def _axes(x_label: str, y_label: str, height: float = 3.6) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(6.4, height), layout="constrained")
+    return figure, figure.add_subplot(xlabel=x_label, ylabel=y_label)
+
+
+def _style(index: int) -> dict:
+    return {"color": f"C{index % 10}", "marker": MARKERS[index % 7 % len(MARKERS)]}
+
+
+def _legend(axes: Axes, handles: list, labels: list[str]) -> None:
+    axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+
+
+def _comparison(table: Table, column: Column) -> Chart:
+    cells, places = column.cells.values(), np.arange(len(column.cells))
+    figure, axes = _axes("Top-1 (%)", "", height=max(2, 0.9 + 0.2 * len(cells)))
+    means, spreads, figures = np.array([(c.mean, c.spread, c.published) for c in cells], float).T
+    series = {"measured": axes.errorbar(means, places, xerr=spreads, fmt="o", capsize=3)}
+    if column.has_published:
+        series["paper"] = axes.errorbar(figures, places, fmt="D", color="grey", fillstyle="none")
+        _legend(axes, list(series.values()), list(series))
+    axes.set_yticks(places, list(table.labels.values()))
+    axes.set_ylim(len(cells) - 0.5, -0.5)
+    axes.grid(alpha=0.3)
+    return Chart(f"{column.title}: accuracy", figure)
+
+
+def _ensembles_and_cost(column: Column, families: list[list[Point]]) -> Iterator[Chart]:
+    ensembles = {i: points for i, points in enumerate(families) if _blocks(points[-1]) > 1}
+    trained = {i: points for i, points in enumerate(families) if points[0].result.tflop}
+    for name, chosen in {"ensemble size": ensembles, "cost": trained}.items():
+        if not chosen:
+            continue
+        figure, axes = _axes("Training TFLOP" if name == "cost" else "Blocks", "Top-1 (%)")
+        handles = []
+        for index, points in chosen.items():
+            x = [point.result.tflop if name == "cost" else _blocks(point) for point in points]
+            y, spreads = [point.mean for point in points], [point.spread for point in points]
+            handles.append(axes.errorbar(x, y, spreads, **_style(index))[0])
+        _legend(axes, handles, [points[0].label for points in chosen.values()])
+        if name == "cost":
+            axes.set_xscale("log")
+            axes.xaxis.set_major_formatter("{x:g}")
+            axes.xaxis.set_minor_formatter(LogFormatter(minor_thresholds=(1.5, 0.4)))
+        else:
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        yield Chart(f"{column.title}: accuracy against {name}", figure)
+
+
+def _curves(column: Column, families: list[list[Point]]) -> Iterator[Chart]:
+    for metric, y_label in CURVES.items():
+        figure, axes = _axes("Epoch", y_label)
+        handles, labels = [], []
+        for index, (point, *_) in enumerate(families):
+            if curve := read_curve(point.result.entry.jobs[0].folder, metric):
+                values = np.array(list(curve.values()))
+                if "loss" in metric:  # The methods' losses have unlike scales.
+                    values /= abs(values[0]) or 1
+                every = max(1, len(curve) // 10)
+                handles += axes.plot(list(curve), values, markevery=every, **_style(index))
+                labels.append(point.label)
+        if handles:
+            _legend(axes, handles, labels)
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+            name = "loss" if "loss" in metric else "online probe"
+            yield Chart(
+                f"{column.name.rstrip(',')}: learning curve of the first block, {name}", figure
+            )
+
+
+def read_curve(block: Path, metric: str) -> dict[int, float]:
+    """A metric by epoch, counted from 1. Where a resumed block repeats one, the later counts."""
+    curve = {}
+    logs = block.glob("logs/version_*/metrics.csv")
+    for path in sorted(logs, key=lambda path: int(path.parent.name.removeprefix("version_"))):
+        rows = csv.DictReader(path.read_text(encoding="utf-8").splitlines())
+        curve |= {int(row["epoch"]) + 1: float(row[metric]) for row in rows if row.get(metric)}
+    return dict(sorted(curve.items()))

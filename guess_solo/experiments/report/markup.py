@@ -1,0 +1,57 @@
+"""Tables as Markdown and as LaTeX."""
+
+import re
+
+from guess_solo.experiments.report.tables import Table
+
+LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "#$%&_{}"}
+    | {
+        "\\": r"\textbackslash{}",
+        "^": r"\textasciicircum{}",
+        "~": r"\textasciitilde{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "[": "{[}",  # After a line break, these two would be its argument.
+        "*": "{*}",
+        "±": r"$\pm$",
+        "†": r"\dag{}",
+        "“": "``",
+        "”": "''",
+    }
+)
+
+
+def to_markdown(table: Table) -> str:
+    header, *rows = ([_markdown(text) for text in row] for row in table.grid())
+    rule = ["---"] + ["---:"] * (len(header) - 1)
+    grid = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+    notes = "\n".join(f"- {_markdown(note)}" for note in table.notes)
+    return f"## {_markdown(table.title)}\n\n{grid}\n\n{notes}\n"
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", " ".join(text.split()))
+
+
+def to_latex(table: Table) -> str:
+    header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in table.grid())
+    columns = "l" + "r" * (len(table.grid()[0]) - 1)
+    lines = [
+        r"% Needs \usepackage{adjustbox,booktabs}",
+        r"\begin{table*}",
+        rf"\caption{{{_latex(table.title)}}}",
+        r"\begin{adjustbox}{max width=\linewidth}",
+        rf"\begin{{tabular}}{{{columns}}}",
+        *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
+        r"\end{tabular}",
+        r"\end{adjustbox}",
+        rf"\par\smallskip{{\footnotesize {' '.join(map(_latex, table.notes))}}}",
+        r"\end{table*}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _latex(text: str) -> str:
+    return " ".join(text.split()).translate(LATEX)

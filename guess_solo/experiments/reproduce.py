@@ -1,0 +1,89 @@
+"""Runs an experiment from its plan to its report."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+
+from guess_solo.data.datasets import is_download
+from guess_solo.data.options import Data
+from guess_solo.errors import InputError
+from guess_solo.evaluation.evaluator import labelled_splits
+from guess_solo.experiments import slurm
+from guess_solo.experiments.cost import seconds_here
+from guess_solo.experiments.job import Job
+from guess_solo.experiments.local import Slot, divide_machine, run_locally
+from guess_solo.experiments.plan import Plan
+from guess_solo.runs.files import write_text
+from guess_solo.runs.folder import Run
+from guess_solo.training.ensemble import training_splits
+
+log = logging.getLogger(__name__)
+
+JOB_OVERHEAD_SECONDS = 10
+STEP_OVERHEAD = 1.25
+"""Views, losses, the optimiser and scoring, which the counted operations leave out."""
+
+
+def check_data(plan: Plan, download: bool) -> None:
+    """Report all data that is missing or unusable, at once and before any job starts."""
+    jobs, faults = plan.pending(), {}
+    configs = {job.cfg.data.model_dump_json(): job.cfg for job in jobs}
+    targets = {data.model_dump_json(): data for job in jobs for data in job.unscored()}
+    checks: list[tuple[Data, Callable[[], object]]] = [
+        *((cfg.data, partial(training_splits, cfg)) for cfg in configs.values()),
+        *((data, partial(labelled_splits, data)) for data in targets.values()),
+    ]
+    for data, check in checks:
+        if (data.dataset, data.train_path) in faults or (is_download(data) and not download):
+            continue
+        try:
+            check()
+        except InputError as error:
+            faults[data.dataset, data.train_path] = f"{data.dataset}: {error}"
+    if faults:
+        hint = "To name another place, use --data-root DIR or --datasets NAME=FOLDER."
+        raise InputError("\n".join(["No job has started.", *faults.values(), hint]))
+
+
+def local_slots(plan: Plan) -> list[Slot]:
+    jobs = plan.pending()
+    return divide_machine(jobs[0].cfg, plan.request, len(jobs)) if jobs else []
+
+
+def estimate_seconds(plan: Plan) -> float:
+    """How long the pending jobs would take on this machine, each given to the first free slot."""
+    slots = local_slots(plan)
+    ends = [0.0] * len(slots)
+    for job in plan.pending():
+        flops = job.flops / plan.request.devices if job.needs_training() else 0
+        seconds = seconds_here(job.cfg, flops, slots[0].threads)
+        ends[ends.index(min(ends))] += JOB_OVERHEAD_SECONDS + STEP_OVERHEAD * seconds
+    return max(ends, default=0)
+
+
+def run_jobs(plan: Plan) -> list[Job]:
+    """Run what is pending, and return the jobs that failed."""
+    jobs = plan.pending()
+    if plan.request.slurm is None:
+        outcomes = run_locally(jobs, local_slots(plan))
+    else:
+        outcomes = slurm.run_on_cluster(jobs, slurm.create_executor(plan.request))
+    write_jobs(jobs)
+
+    failed = []
+    for count, (job, has_succeeded) in enumerate(outcomes, start=1):
+        if has_succeeded:
+            log.info("[%d/%d] %s is done", count, len(jobs), job.name)
+        else:
+            log.error("[%d/%d] %s FAILED. See %s", count, len(jobs), job.name, job.log_path)
+            failed.append(job)
+    return failed
+
+
+def write_jobs(jobs: list[Job]) -> None:
+    """Lay the runs out, so that jobs of one run never write the same file."""
+    by_size = sorted(jobs, key=lambda job: job.cfg.ensemble.size)
+    for cfg in {job.cfg.name: job.cfg for job in by_size}.values():
+        Run.of(cfg).write_config(cfg)
+    for job in jobs:
+        write_text(job.file, job.model_dump_json(indent=2))

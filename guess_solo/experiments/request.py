@@ -1,0 +1,39 @@
+"""What the user asks of an experiment."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Request:
+    """Empty sequences leave the choice to the experiment and the scale."""
+
+    experiment: str
+    scale: str
+    out: Path
+    runs: Path
+    rows: Sequence[str] = ()
+    datasets: Sequence[str] = ()
+    transfer: Sequence[str] = ()
+    seeds: Sequence[int] = (5,)
+    data_root: Path = Path("datasets")
+    image_size: int | None = None
+    overrides: Sequence[str] = ()
+    devices: int = 1
+    """Of one job, on each of its nodes."""
+    nodes: int = 1
+    parallel: int | None = None
+    slurm: Sequence[str] | None = None
+    """submitit's parameters as key=value. With None, the jobs run on this machine."""
+
+    @property
+    def changes(self) -> list[str]:
+        """The arguments that alter the protocol."""
+        size = [f"--image-size={self.image_size}"] if self.image_size else []
+        idle = ("wandb.", "data.num_workers=", "accelerator=", "enable_progress_bar=")
+        return size + [item for item in self.overrides if not item.lstrip("+").startswith(idle)]
+
+    @property
+    def name(self) -> str:
+        return f"{Path(self.experiment).stem}-{self.scale}"

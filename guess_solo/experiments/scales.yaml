@@ -1,0 +1,38 @@
+# `group` is a file of configs/scale/, and `epochs` the share of the paper's epochs, rounded up.
+# `datasets` stand in for the paper's, and `transfer` for its pretraining and target data.
+# `rates` are effective ones, by method. Without one, a row keeps its recipe's.
+smoke:
+  group: cpu
+  epochs: 0.004
+  datasets: [digits]
+  transfer: {datasets: [digits], targets: [digits]}
+  batch_size: 64
+  projector: 64
+  rates: {default: 3.0e-3}
+  set: [backbone.kwargs.width=8, data.num_workers=0]
+  methods:
+    simclr: [method_kwargs.proj_hidden_dim=64, method_kwargs.proj_output_dim=32]
+    byol: [method_kwargs.proj_hidden_dim=128, method_kwargs.proj_output_dim=32,
+           method_kwargs.pred_hidden_dim=128]
+    swav: [method_kwargs.proj_hidden_dim=64, method_kwargs.proj_output_dim=32,
+           method_kwargs.num_prototypes=30]
+    simsiam: [method_kwargs.proj_hidden_dim=64, method_kwargs.proj_output_dim=64,
+              method_kwargs.pred_hidden_dim=16]
+    wmse: [method_kwargs.proj_hidden_dim=64, method_kwargs.proj_output_dim=8,
+           method_kwargs.whitening_size=32]
+cpu:
+  group: cpu
+  epochs: 0.003
+  datasets: [cifar10]
+  transfer: {datasets: [cifar100], targets: [cifar10]}
+  set: [data.num_workers=0]
+gpu:
+  group: paper
+  epochs: 0.1
+  datasets: [cifar10, cifar100]
+  transfer: {datasets: [cifar100], targets: [cifar10]}
+  set: [check_val_every_n_epoch=5]
+paper:
+  group: paper
+  epochs: 1
+  set: [check_val_every_n_epoch=10]

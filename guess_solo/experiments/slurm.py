@@ -1,0 +1,115 @@
+"""Runs jobs on a SLURM cluster through submitit, one task for each GPU."""
+
+import logging
+import signal
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import submitit
+import yaml
+
+from guess_solo.errors import InputError
+from guess_solo.experiments.job import Job
+from guess_solo.experiments.local import start
+from guess_solo.experiments.request import Request
+from guess_solo.runs.files import write_text
+
+log = logging.getLogger(__name__)
+
+DEFAULTS = {"time": 24 * 60, "cpus_per_task": 8}
+MAX_TIMEOUTS = 1000
+REQUEUE_PATIENCE_SECONDS = 600
+POLL_SECONDS = 5
+
+
+class Task(submitit.helpers.Checkpointable):
+    """Runs a job in a child process, and outlives it on pre-emption.
+
+    SLURM sends SIGTERM first and SIGUSR2 later. Lightning and its data workers exit on the first,
+    but submitit requeues only on the second, so a task that exited with them would be lost.
+    """
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+
+    def __call__(self) -> None:
+        process = start(self.job)
+        is_preempted = False
+
+        def pass_on(*_: Any) -> None:
+            nonlocal is_preempted
+            is_preempted = True
+            process.terminate()
+
+        signal.signal(signal.SIGTERM, pass_on)
+        try:
+            status = process.wait()
+            if status and (is_preempted or status == -signal.SIGUSR2):
+                time.sleep(REQUEUE_PATIENCE_SECONDS)  # submitit's handler ends this.
+        finally:
+            process.kill()
+        if status:
+            raise RuntimeError(f"The job ended with status {status}. See {self.job.log_path}.")
+
+
+def create_executor(request: Request) -> submitit.Executor:
+    settings = {
+        "job_name": request.name,
+        "nodes": request.nodes,
+        "gpus_per_node": request.devices,
+        "ntasks_per_node": request.devices,
+        **DEFAULTS,
+    }
+    for item in request.slurm or ():
+        key, has_value, text = item.partition("=")
+        if not has_value:
+            raise InputError(f"--slurm takes key=value, but got {item}.")
+        settings[key] = _setting(key, text)
+    try:
+        executor = submitit.SlurmExecutor(request.runs.resolve() / ".slurm", MAX_TIMEOUTS)
+        executor.update_parameters(**settings)
+    except (RuntimeError, ValueError) as error:
+        raise InputError(f"Cannot use SLURM: {error}") from error
+    return executor
+
+
+def _setting(key: str, text: str) -> Any:
+    if key == "time" and not text.isdigit():  # submitit computes with it.
+        raise InputError(f"--slurm time is in minutes, so it cannot be {text}.")
+    try:
+        return yaml.safe_load(text) if text.isdigit() or text.startswith(("[", "{")) else text
+    except yaml.YAMLError:
+        return text  # SLURM has brackets of its own, as in constraint=[a100|h100].
+
+
+def run_on_cluster(jobs: Sequence[Job], executor: submitit.Executor) -> Iterator[tuple[Job, bool]]:
+    """Yield each job as it ends, and whether it succeeded. Jobs outlive this process."""
+    submitted = []
+    for job in jobs:
+        try:
+            submitted.append((job, _attach(job, executor) or _submit(job, executor)))
+        except submitit.core.utils.FailedJobError as error:
+            log.error("SLURM refused %s: %s", job.name, error)
+            yield job, False
+    while submitted:
+        time.sleep(POLL_SECONDS)
+        for job, handle in [pair for pair in submitted if pair[1].done()]:
+            submitted.remove((job, handle))
+            yield job, not job.unscored()
+
+
+def _submit(job: Job, executor: submitit.Executor) -> submitit.Job:
+    handle = executor.submit(Task(job))
+    write_text(job.folder / "slurm_id", handle.job_id)
+    log.info("Submitted %s as %s", job.name, handle.job_id)
+    return handle
+
+
+def _attach(job: Job, executor: Any) -> submitit.Job | None:
+    """The submission of an earlier start, if it is still queued or running."""
+    path = job.folder / "slurm_id"
+    if not path.exists():
+        return None
+    handle = executor.job_class(executor.folder, path.read_text())
+    return None if handle.done(force_check=True) or handle.state == "UNKNOWN" else handle

@@ -1,0 +1,96 @@
+"""The data sets that experiments run on: the paper's, and users' own folders."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from guess_solo.data.datasets import CIFARS
+from guess_solo.data.images import find_images
+from guess_solo.data.options import Data
+from guess_solo.errors import InputError, suggest
+
+HELD_OUT_FOLDERS = ("val", "valid", "validation", "test")
+HELD_OUT_SHARE = 0.2
+SMALL_CROP = 18 / 32
+
+
+@dataclass(frozen=True)
+class Known:
+    """What a plan needs of a data set before the data is there."""
+
+    images: int
+    sizes: tuple[int, int] = (32, 18)
+    """Of an ordinary view, and of SwAV's small ones."""
+    folder: str = ""
+    is_large: bool = False
+    """Whether the full protocol trains ResNet-50 on it."""
+    views: tuple[str, ...] = ()
+
+
+KNOWN = {
+    "cifar10": Known(50_000),
+    "cifar100": Known(50_000),
+    "tiny_imagenet": Known(100_000, (64, 36), "tiny-imagenet-200", is_large=True),
+    "imagenet100": Known(126_689, (224, 96), "imagenet100", is_large=True),
+    "imagenet": Known(1_281_167, (224, 96), "imagenet", is_large=True),
+    # A flip or a small crop would change a digit's class.
+    "digits": Known(
+        1200,
+        (16, 10),
+        views=("horizontal_flip.prob=0", "rrc.crop_min_scale=0.6", "rrc.crop_max_scale=1"),
+    ),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    name: str
+    data: Data
+    known: Known
+
+    def at_size(self, size: int | None) -> "Source":
+        sizes = (size, max(4, round(size * SMALL_CROP))) if size else self.known.sizes
+        return replace(self, known=replace(self.known, sizes=sizes))
+
+
+def find_source(text: str, data_root: Path) -> Source:
+    """Read `NAME`, `NAME=FOLDER` or `FOLDER`. The paper's data sets need not be there yet."""
+    name, _, place = text.partition("=")
+    if name in KNOWN:
+        known = KNOWN[name]
+        folder = Path(place).expanduser() if place else data_root / known.folder
+        return Source(name, _known_data(name, folder), known)
+    folder = Path(text).expanduser().resolve()
+    if not folder.is_dir():
+        raise InputError(
+            f"{text} is neither a folder nor a known data set.{suggest(name, KNOWN)} "
+            f"Known: {', '.join(KNOWN)}."
+        )
+    data = _own_data(folder)
+    files = find_images(Path(data.train_path or ""))
+    if len({file.partition("/")[0] for file in files if "/" in file}) < 2:
+        raise InputError(f"To be scored, {data.train_path} needs two class folders or more.")
+    # A folder that is merely called cifar10 must not stand beside the paper's figures.
+    label = f"{folder.name} (folder)" if folder.name in KNOWN else folder.name
+    return Source(label, data, Known(len(files)))
+
+
+def _known_data(name: str, folder: Path) -> Data:
+    if name == "digits":
+        return Data.parse({"dataset": name})
+    if name not in CIFARS:
+        paths = {"train_path": str(folder / "train"), "val_path": str(folder / "val")}
+        return Data.parse({"dataset": name, **paths})
+    if (folder / "train").is_dir():
+        return _own_data(folder)
+    root = folder.parent if folder.name == CIFARS[name].base_folder else folder
+    return Data.parse({"dataset": name, "train_path": str(root)})
+
+
+def _own_data(folder: Path) -> Data:
+    """Class folders, either directly in `folder` or in its train and held-out folders."""
+    inside = {path.name.lower(): str(path) for path in folder.iterdir() if path.is_dir()}
+    held_out = [inside[name] for name in HELD_OUT_FOLDERS if name in inside and "train" in inside]
+    split = {"val_path": held_out[0]} if held_out else {"val_fraction": HELD_OUT_SHARE}
+    return Data.parse(
+        {"dataset": "custom", "train_path": inside.get("train", str(folder)), **split}
+    )

@@ -1,0 +1,18 @@
+title: "Table 1: linear and kNN accuracy"
+parts:
+  - datasets: [cifar10, cifar100, tiny_imagenet, imagenet]
+    rows:
+      Untrained: {recipe: barlow_twins, untrained: true}
+      SimCLR: {recipe: simclr}
+      BYOL: {recipe: byol}
+      SwAV: {recipe: swav}
+      SimSiam: {recipe: simsiam}
+      W-MSE4: {recipe: wmse}
+      B-Twins: {recipe: barlow_twins}
+      B-Twins-3: {recipe: barlow_twins, blocks: 3}
+      B-Twins-5: {recipe: barlow_twins, blocks: 5}
+      GUESS-1: {recipe: guess}
+      GUESS-3: {recipe: guess, blocks: 3}
+      GUESS-5: {recipe: guess, blocks: 5}
+      GUESS-1-E: {recipe: guess_e}
+      GUESS-3-E: {recipe: guess_e, blocks: 3}
