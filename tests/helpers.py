@@ -2,6 +2,7 @@ import csv
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,13 @@ def python(*args, cwd=None, check=True, executable=sys.executable, **environment
     )
     assert not check or result.returncode == 0, result.stdout + result.stderr
     return result
+
+
+def wait_for(condition, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "The wait timed out."
+        time.sleep(0.02)
 
 
 def train(recipe, *overrides):
@@ -91,7 +99,8 @@ BASELINES = {
     "simclr": ["method_kwargs.temperature=0.1"],
     "simsiam": ["method_kwargs.pred_hidden_dim=16"],
     "swav": [
-        "method_kwargs={temperature: 0.1, num_prototypes: 6, queue_size: 32, epoch_queue_starts: 1}",
+        "method_kwargs={temperature: 0.1, num_prototypes: 6}",
+        "method_kwargs={queue_size: 32, epoch_queue_starts: 1}",
         "augmentations=[{crop_size: 12, num_crops: 2}, {crop_size: 8, num_crops: 2}]",
     ],
     "wmse": [
@@ -99,3 +108,19 @@ BASELINES = {
         "augmentations.0.num_crops=4",
     ],
 }
+
+
+def results(out):
+    with (out / "results.csv").open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def plan_of(*args):
+    """The plan of `guess-solo reproduce` with these arguments."""
+    from guess_solo.cli.parser import create_parser
+    from guess_solo.cli.reproduce import create_request
+    from guess_solo.experiments.plan import Plan
+
+    parsed, overrides = create_parser().parse_known_args(["reproduce", *map(str, args)])
+    parsed.overrides += overrides
+    return Plan(create_request(parsed))

@@ -21,7 +21,7 @@ RESULTS = Path("results")
 
 
 def reproduce(args: Namespace) -> int:
-    plan, failed = Plan(_request(args)), []
+    plan, failed = Plan(create_request(args)), []
     if not args.report_only:
         _print_plan(plan)
         try:
@@ -42,7 +42,7 @@ def reproduce(args: Namespace) -> int:
     return 1 if failed else 0
 
 
-def _request(args: Namespace) -> Request:
+def create_request(args: Namespace) -> Request:
     scale = args.scale or ("gpu" if torch.cuda.is_available() or args.slurm is not None else "cpu")
     out = args.out or RESULTS / f"{Path(args.experiment).stem}-{scale}"
     return Request(

@@ -20,7 +20,7 @@ def is_rank_zero() -> bool:
 
 
 def set_up_logging() -> None:
-    """Print our own messages on one rank, and none of the tips that Lightning has for each block."""
+    """Print our own messages on one rank, and none of Lightning's tips for each block."""
     log = logging.getLogger("guess_solo")
     log.handlers = [logging.StreamHandler()]
     log.propagate = False

@@ -4,11 +4,12 @@ import shutil
 import numpy as np
 import pytest
 import torchvision
-from PIL import Image
+from PIL import Image, ImageOps
 
 from guess_solo.data.datasets import load_splits
 from guess_solo.data.images import read_image
-from guess_solo.data.options import Data
+from guess_solo.data.options import Data, View
+from guess_solo.data.views import PlainImages
 from guess_solo.errors import InputError
 from guess_solo.evaluation.evaluator import evaluate
 from tests.helpers import train, write_images
@@ -47,6 +48,49 @@ def test_folder_refusals(tmp_path, images):
 def test_a_fraction_keeps_the_classes_shares(images):
     sample = folders(images / "train")[0].sample(0.25)
     assert np.bincount(sample.labels).tolist() == [4, 4, 4] and len(set(sample.images)) == 12
+
+
+def test_a_validation_split_is_cut_from_every_class_and_replaces_the_test_split(images):
+    paths = {"train_path": str(images / "train"), "val_path": str(images / "val")}
+    rest, cut = load_splits(Data(dataset="custom", val_fraction=0.25, **paths))
+    assert np.bincount(cut.labels).tolist() == [4, 4, 4]
+    assert sorted([*rest.images, *cut.images]) == list(folders(images / "train")[0].images)
+
+
+def test_only_small_images_of_one_size_are_decoded(tmp_path, images):
+    files = folders(images / "train")[0]
+    assert np.array_equal(files.decoded().images[7], files[7][0])
+    write_images(tmp_path / "large", per_class=1, size=(129, 20))
+    write_images(tmp_path / "mixed", per_class=1)
+    Image.new("RGB", (9, 9)).save(tmp_path / "mixed/red/other.png")
+    assert not any(folders(tmp_path / name)[0].decoded().is_decoded for name in ("large", "mixed"))
+
+
+@pytest.mark.parametrize(("start", "newline"), [("", "\n"), ("\ufeff", "\r\n")])
+def test_tiny_imagenet_as_its_archive_unpacks(tmp_path, start, newline):
+    files = ["train/n1/images/a", "train/n2/images/b", "val/images/val_0", "val/images/val_1"]
+    for file in files:
+        (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (64, 64)).save(tmp_path / f"{file}.JPEG")
+    (tmp_path / "train/n1/n1_boxes.txt").touch()
+    lines = ["val_0.JPEG\tn2\t0\t32\t44\t62", "val_1.JPEG\tn1\t5\t5\t57\t59", ""]
+    listing = tmp_path / "val/val_annotations.txt"
+    listing.write_bytes((start + newline.join(lines)).encode())
+
+    paths = {"train_path": str(tmp_path / "train"), "val_path": str(tmp_path / "val")}
+    known, held_out = load_splits(Data(dataset="tiny_imagenet", **paths))
+    assert (known.classes, held_out.labels.tolist()) == (["n1", "n2"], [1, 0])
+    listing.write_text(lines[0])
+    with pytest.raises(InputError, match=r"no class for val_1\.JPEG"):
+        load_splits(Data(dataset="tiny_imagenet", **paths))
+
+
+@pytest.mark.parametrize(("name", "sees_border"), [("imagenet", False), ("custom", True)])
+def test_imagenet_is_scored_on_224_of_256_pixels(tmp_path, name, sees_border):
+    ImageOps.expand(Image.new("RGB", (224, 224)), 16, "white").save(tmp_path / "framed.png")
+    framed, _ = load_splits(Data(dataset=name, train_path=str(tmp_path)))
+    view = View(crop_size=224, num_crops=1, mean=(0, 0, 0), std=(1, 1, 1))
+    assert PlainImages(framed, view)[0][0].any() == sees_border
 
 
 @pytest.mark.parametrize(

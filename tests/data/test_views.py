@@ -68,6 +68,7 @@ def test_a_view_without_augmentation_is_the_evaluation_image():
 @pytest.mark.parametrize(
     "step",
     [
+        "rand_augment",
         "color_jitter",
         "grayscale",
         "gaussian_blur",

@@ -7,7 +7,7 @@ from guess_solo.evaluation.evaluator import evaluate
 from guess_solo.host import repairs
 from guess_solo.host.registry import METHODS, method_class
 from guess_solo.runs.checkpoints import BlockCheckpointer
-from tests.helpers import BASELINES, build, random_batch, same, train, weights
+from tests.helpers import BASELINES, build, logged, random_batch, same, train, weights
 
 
 @pytest.mark.parametrize("name", BASELINES)
@@ -17,11 +17,12 @@ def test_a_baseline_is_solo_learns_class_and_can_be_ensembled(tiny, name):
     options = [f"method={name}", *BASELINES[name], "ensemble.size=2", "precision=bf16-mixed"]
     run = train("barlow_twins_cpu", *tiny, *options)
     assert all(tensor.isfinite().all() for tensor in weights(run.checkpoint_path(1)).values())
+    assert len(logged(run.block_path(1), "train_ssl_loss_epoch")) == 2
     assert evaluate(run)["knn"]["vote"] > 90
 
 
-@pytest.mark.parametrize("name", ["byol", "simsiam", "swav"])
-def test_a_baseline_with_state_of_its_own_resumes(tiny, monkeypatch, name):
+@pytest.mark.parametrize("name", ["barlow_twins", "byol", "simclr", "simsiam", "swav"])
+def test_a_baseline_resumes_to_the_same_weights(tiny, monkeypatch, name):
     options = [*tiny, f"method={name}", *BASELINES[name], "momentum.final_tau=0.99"]
     unbroken = train("barlow_twins_cpu", *options, "name=unbroken")
     save = BlockCheckpointer.save
@@ -43,6 +44,12 @@ def test_barlow_twins_keeps_solo_learns_loss_and_gradient(tiny):
         for value, model in ((loss, ours), (expected, theirs))
     ]
     torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-5)
+
+
+def test_the_common_loss_leaves_the_online_probe_out(tiny):
+    model = build("barlow_twins_cpu", *tiny)
+    model.training_step(random_batch(), 0)
+    torch.testing.assert_close(model.logged["train_ssl_loss"], model.logged["train_barlow_loss"])
 
 
 def test_simclr_is_the_contrastive_loss(tiny):

@@ -2,19 +2,19 @@ import pytest
 import torch
 
 from guess_solo.runs.folder import Run
-from tests.helpers import logged, python, same, weights
+from tests.helpers import BASELINES, logged, python, same, weights
 
 # The command, with each rank's weights written out when a block ends.
 SCRIPT = """
 import sys
 import torch
 from guess_solo.cli import main
-from guess_solo.methods.autoencoding import AutoencoderMethod
+from guess_solo.host.method import Foundation
 
 def write_weights(self):
     torch.save(self.state_dict(), f"seed-{self.cfg.seed}-rank-{self.global_rank}.pt")
 
-AutoencoderMethod.on_train_end = write_weights
+Foundation.on_train_end = write_weights
 sys.exit(main())
 """
 
@@ -35,3 +35,13 @@ def test_both_ranks_end_with_the_same_autoencoder(tiny, tmp_path, method, size):
     assert len(shared) > 20 and all(torch.equal(first[key], second[key]) for key in shared)
     assert torch.equal(first["backbone.layers.0.0.weight"], second["backbone.layers.0.0.weight"])
     assert same(first, weights(run.checkpoint_path(0)))
+
+
+def test_swav_keeps_a_queue_for_each_rank(tiny, tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    options = ["method=swav", *BASELINES["swav"], "devices=2", "optimizer.batch_size=8"]
+    python("script.py", "pretrain", "--config", "barlow_twins_cpu", *tiny, *options, cwd=tmp_path)
+
+    first, second = (torch.load(tmp_path / f"seed-5-rank-{rank}.pt") for rank in range(2))
+    assert torch.equal(first["prototypes.weight_v"], second["prototypes.weight_v"])
+    assert (first["queue"] != second["queue"]).any(dim=2).all()

@@ -8,7 +8,8 @@ from guess_solo.experiments.spec import HERE, PAPER_EPOCHS, Metric
 
 CREDIT = (
     "Columns headed “paper” were published by Mohamadi, Doretto and Adjeroh in “GUESS: Generative "
-    "Uncertainty Ensemble for Self Supervision”, for the full protocol. They were not measured here."
+    "Uncertainty Ensemble for Self Supervision”, for the full protocol. They were not measured "
+    "here."
 )
 
 
