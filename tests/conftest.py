@@ -22,6 +22,15 @@ def pytest_runtest_setup(item):
         pytest.skip("SOLO_LEARN does not name a checkout of solo-learn")
 
 
+@pytest.fixture
+def offline_wandb(tmp_path, monkeypatch):
+    """Overrides that switch W&B on, with a client that reaches neither network nor home folder."""
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    for name in ("CONFIG", "CACHE", "DATA"):
+        monkeypatch.setenv(f"WANDB_{name}_DIR", str(tmp_path / name))
+    return ["wandb.enabled=true", "wandb.offline=true"]
+
+
 @pytest.fixture(scope="session")
 def solo_learn():
     return Path(os.environ["SOLO_LEARN"]).resolve()

@@ -80,11 +80,9 @@ def test_sigterm_stops_the_pretraining_with_a_failing_status(tiny):
             process.kill()
 
 
-def test_wandb_gets_one_run_a_block(tiny, tmp_path):
-    wandb = ["wandb.enabled=true", "wandb.offline=true", "ensemble.size=2"]
-    homes = {f"WANDB_{name}_DIR": tmp_path / name for name in ("CONFIG", "CACHE", "DATA")}
-    command = ["pretrain", "--config", "guess_cpu", *tiny, *wandb]
-    python("-m", "guess_solo", *command, WANDB_ERROR_REPORTING="false", **homes)
+def test_wandb_gets_one_run_a_block(tiny, tmp_path, offline_wandb):
+    command = ["pretrain", "--config", "guess_cpu", *tiny, *offline_wandb, "ensemble.size=2"]
+    python("-m", "guess_solo", *command)
     for block in range(2):
         [log] = (tmp_path / f"run/block-{block}/wandb").glob("offline-run-*/*.wandb")
         written = log.read_bytes()

@@ -85,7 +85,7 @@ class Job(BaseModel):
             train_block(self.cfg, self.block, *load_images(self.cfg))
 
     def _score(self, target: Data) -> None:
-        log.info("Scoring on %s", target.val_path or target.train_path or target.dataset)
+        log.info("Scoring on the %s data", target.dataset)
         if self.block is None:
             backbone, seconds = untrained_backbone(self.cfg), 0.0
         else:

@@ -1,5 +1,6 @@
 """Runs jobs on a SLURM cluster through submitit, one task for each GPU."""
 
+import contextlib
 import logging
 import signal
 import time
@@ -18,6 +19,11 @@ from guess_solo.runs.files import write_text
 log = logging.getLogger(__name__)
 
 DEFAULTS = {"time": 24 * 60, "cpus_per_task": 8}
+COLLECTIONS = {
+    "setup": (list, "[module load cuda]"),
+    "srun_args": (list, "[--cpu-bind=none]"),
+    "additional_parameters": (dict, "{reservation: name}"),
+}
 MAX_TIMEOUTS = 1000
 REQUEUE_PATIENCE_SECONDS = 600
 POLL_SECONDS = 5
@@ -75,12 +81,15 @@ def create_executor(request: Request) -> submitit.Executor:
 
 
 def _setting(key: str, text: str) -> Any:
-    if key == "time" and not text.isdigit():  # submitit computes with it.
+    if key == "time" and not text.isdecimal():  # submitit computes with it.
         raise InputError(f"--slurm time is in minutes, so it cannot be {text}.")
-    try:
-        return yaml.safe_load(text) if text.isdigit() or text.startswith(("[", "{")) else text
-    except yaml.YAMLError:
-        return text  # SLURM has brackets of its own, as in constraint=[a100|h100].
+    if key not in COLLECTIONS:  # SLURM has brackets of its own, as in constraint=[a100|h100].
+        return int(text) if text.isdecimal() else text
+    kind, example = COLLECTIONS[key]
+    with contextlib.suppress(yaml.YAMLError):
+        if isinstance(value := yaml.safe_load(text), kind):
+            return value
+    raise InputError(f"--slurm {key} is written like {example}, so it cannot be {text}.")
 
 
 def run_on_cluster(jobs: Sequence[Job], executor: submitit.Executor) -> Iterator[tuple[Job, bool]]:

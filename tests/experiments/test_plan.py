@@ -1,0 +1,140 @@
+import csv
+from collections import Counter
+
+import pytest
+import torch
+
+from guess_solo.errors import InputError
+from guess_solo.experiments import local
+from guess_solo.experiments.report.published import published
+from guess_solo.experiments.spec import HERE
+from guess_solo.runs.compose import load_config
+from guess_solo.runs.folder import defining_values
+from tests.helpers import plan_of, write_images
+
+PAPERS = ["table1", "table2", "table3", "barlow-variants", "ablations"]
+
+
+@pytest.fixture(scope="module")
+def paper(tmp_path_factory):
+    """Planning builds each row's model, on the meta device, and runs its networks."""
+    out = tmp_path_factory.mktemp("paper")
+    return {name: plan_of(name, "--scale=paper", "--out", out) for name in PAPERS}
+
+
+def entry(plan, label, dataset):
+    return next(e for e in plan.entries if (e.label, e.setting.pretrain.name) == (label, dataset))
+
+
+def test_every_paper_scale_job_is_built_under_the_protocol(paper):
+    for plan in paper.values():
+        assert {entry.label for entry in plan.entries} == plan.chosen
+        for job in plan.jobs.values():
+            cfg = job.cfg
+            assert job.flops > 1e16 or job.block is None
+            assert cfg.backbone.name == ("resnet18" if "cifar" in cfg.data.dataset else "resnet50")
+            assert (cfg.optimizer.name, cfg.optimizer.batch_size) == ("adam", 1024)
+            assert cfg.optimizer.lr * 1024 / 256 == 1e-3
+
+    swav = entry(paper["table1"], "SwAV", "imagenet").jobs[0].cfg
+    assert [(view.crop_size, view.num_crops) for view in swav.augmentations] == [(224, 2), (96, 6)]
+    guess = entry(paper["table1"], "GUESS-1", "tiny_imagenet").jobs[0].cfg
+    assert (guess.max_epochs, guess.method_kwargs["ae_pretrain_epochs"]) == (1000, 250)
+    assert (guess.backbone.stem, guess.method_kwargs["proj_output_dim"]) == ("small", 2048)
+
+
+def test_every_published_accuracy_has_a_cell(paper):
+    shown = {
+        published(e.part.rows[e.label].published or e.label, e.setting, metric)
+        for plan in paper.values()
+        for e in plan.entries
+        for metric in e.part.metrics
+    }
+    rows = list(csv.DictReader((HERE / "published.csv").read_text().splitlines()))
+    figures = {float(row["value"]) for row in rows if row["metric"].startswith(("linear", "knn"))}
+    assert len(figures) > 100 and shown - {None} == figures
+
+
+def test_rows_share_blocks_only_if_they_learn_the_same(paper):
+    cifar = [job for job in paper["table1"].jobs.values() if job.cfg.data.dataset == "cifar10"]
+    blocks = Counter(job.cfg.method for job in cifar if job.block is not None)
+    assert (blocks["guess"], blocks["guess_e"], blocks["barlow_twins"]) == (5, 3, 5)
+    assert all(len(job.targets) == 2 for job in paper["table2"].jobs.values())
+
+    labels = ["GUESS-3", "GUESS-3 shared views", "GUESS-5 shared views", "GUESS-3 RandAugment"]
+    plain, three, five, heavy = (
+        entry(paper["ablations"], label, "tiny_imagenet").jobs[0] for label in labels
+    )
+    assert len({job.name for job in (plain, three, five, heavy)}) == 4
+    assert five.flops == pytest.approx(5 * plain.flops)
+
+
+def test_the_cost_counts_both_views_and_the_autoencoder(paper):
+    twins, guess, efficient = (
+        entry(paper["table1"], label, "cifar10").jobs[0].flops
+        for label in ("B-Twins", "GUESS-1", "GUESS-1-E")
+    )
+    # The CIFAR ResNet-18 takes 0.556 G multiply-adds an image.
+    assert twins == pytest.approx(1000 * 50_000 * 2 * 3 * 2 * 0.556e9, rel=0.01)
+    # An autoencoder is about two backbones, and trains for 1250 epochs or, in GUESS-E, for 250.
+    assert guess / twins == pytest.approx(1 + 2 * 1.25, rel=0.15)
+    assert efficient / twins == pytest.approx(1 + 2 * 0.25 + 1 / 6, rel=0.1)
+
+
+@pytest.mark.parametrize(("row", "recipe"), [("GUESS-1", "guess"), ("B-Twins", "barlow_twins")])
+def test_the_cpu_scale_is_the_cpu_recipes(tmp_path, row, recipe):
+    [job] = plan_of("table1", "--scale=cpu", "--rows", row, "--out", tmp_path).jobs.values()
+    assert defining_values(job.cfg) == defining_values(load_config(f"{recipe}_cpu"))
+
+
+def test_a_rows_rate_is_effective_and_devices_share_the_batch(tmp_path):
+    choice = ["--rows=byol rate=0.003", "--datasets=cifar10", "--devices=2", "--nodes=2"]
+    [job] = plan_of("rates", "--scale=gpu", *choice, "--out", tmp_path).jobs.values()
+    assert job.cfg.optimizer.batch_size == 256 and job.cfg.optimizer.lr * 4 == 0.003
+    assert job.cfg.data.val_fraction == job.targets[0].val_fraction == 0.1
+
+
+def test_a_folder_without_a_held_out_part_is_split(trial, images):
+    plan = plan_of(*trial[:3], "--datasets", images / "train")
+    assert {entry.data.val_fraction for entry in plan.entries} == {0.2}
+
+
+def test_a_folder_is_not_taken_for_the_data_set_of_its_name(trial, tmp_path):
+    write_images(tmp_path / "cifar10", per_class=1)
+    first, *_ = plan_of(*trial[:3], "--datasets", tmp_path / "cifar10").entries
+    assert published("B-Twins", first.setting, "linear") is None
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [
+        ("--rows=B-Twin", "Did you mean B-Twins"),
+        ("--datasets=cifar-10", "Did you mean cifar10"),
+        ("--devices=3", "cannot share a batch of 16"),
+        ("seed=1", "--seeds"),
+        ("optimizer.rl=1", r"Untrained on .*optimizer\.rl"),
+    ],
+)
+def test_refusals(trial, argument, message):
+    with pytest.raises(InputError, match=message):
+        plan_of(*trial, argument)
+
+
+def test_refusals_of_files(trial, tmp_path, images):
+    with pytest.raises(InputError, match="two class folders"):
+        plan_of(*trial, "--datasets", images / "train/red")
+    with pytest.raises(InputError, match="Did you mean table1"):
+        plan_of("tabel1")
+    with (tmp_path / "trial.yaml").open("a") as file:
+        file.write("      B-Twins: {recipe: guess}\n")
+    with pytest.raises(InputError, match="duplicate key B-Twins"):
+        plan_of(*trial)
+
+
+def test_jobs_get_their_own_gpus_from_the_visible_ones(trial, monkeypatch):
+    plan = plan_of(*trial, "--devices=2")
+    monkeypatch.setattr(local, "choose_device", lambda _: torch.device("cuda"))
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 5)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7,3,4,5,1")
+    slots = local.divide_machine(plan.pending()[0].cfg, plan.request, jobs=9)
+    assert [slot.environment()["CUDA_VISIBLE_DEVICES"] for slot in slots] == ["7,3", "4,5"]

@@ -1,0 +1,107 @@
+import json
+import shutil
+import statistics
+
+import pytest
+from markdown_it import MarkdownIt
+from playwright.sync_api import sync_playwright
+
+from guess_solo.experiments.report.results import Result
+from guess_solo.experiments.report.tables import arrange
+from tests.helpers import plan_of, results
+
+ROW = r"=<img src=x onerror=alert(1)> | *b* $\x{_% & [l](u)"
+FOLDER = "@<b>a_$b^"
+
+
+def columns(table):
+    header, *rows = table.grid()
+    return {title: {row[0]: row[i] for row in rows} for i, title in enumerate(header)}
+
+
+@pytest.fixture
+def odd_names(reproduce, trial, tmp_path, images):
+    """The report of an experiment whose title, row and data set have names full of markup."""
+    rows = {ROW: {"recipe": "barlow_twins"}, "Two": {"recipe": "barlow_twins", "blocks": 2}}
+    experiment = {"title": "</title><i>", "parts": [{"datasets": ["cifar10"], "rows": rows}]}
+    (tmp_path / "trial.yaml").write_text(json.dumps(experiment))
+    shutil.copytree(images, tmp_path / FOLDER)
+    assert reproduce(*trial[:3], "--datasets", tmp_path / FOLDER, *trial[4:]) == 0
+    return tmp_path / "out"
+
+
+def test_measured_and_published_figures_have_columns_of_their_own(trial):
+    plan = plan_of(*trial[:3], "--datasets=cifar10", "--seeds=1,2,3")
+    values = {("B-Twins", 1): 50, ("B-Twins", 2): 52, ("B-Twins", 3): 57, ("B-Twins-2", 1): 60}
+    measured = [
+        Result(entry, {"linear": value, "knn": 1}, 2, 3, {"CPU"})
+        for entry in plan.entries
+        if (value := values.get((entry.label, entry.seed)))
+    ]
+    [table] = arrange(plan, measured)
+    assert table.title == "Trial (reduced: smoke scale)"
+    assert columns(table)["cifar10 linear"] == {
+        "Untrained": "not run",
+        "B-Twins": "53.00 ± 3.61",
+        "B-Twins-2": "60.00 (1 of 3 seeds)",
+        "GUESS-1-E †": "not run",
+    }
+    paper = columns(table)["cifar10 linear (paper)"]
+    assert (paper["B-Twins"], paper["B-Twins-2"]) == ("92.33", "n/a")
+    assert "Mohamadi" in table.notes[-2] and table.notes[-1].startswith(
+        "† Measured with our repair"
+    )
+
+
+def test_a_changed_protocol_is_named(trial, tmp_path):
+    arguments = [trial[0], "--scale=paper", "--out", tmp_path, "wandb.enabled=true"]
+    assert arrange(plan_of(*arguments), [])[0].title == "Trial"
+    [table] = arrange(plan_of(*arguments, "max_epochs=1"), [])
+    assert "protocol changed" in table.title and any("max_epochs=1" in n for n in table.notes)
+
+
+def test_seeds_and_costs(reproduce, trial, tmp_path):
+    reproduce(*trial[:3], "--rows=B-Twins-2", "--seeds=1,2", "max_epochs=1", *trial[-1:])
+    rows = [row for row in results(tmp_path / "out") if row["metric"] == "linear"]
+    one, two = ([row for row in rows if row["method"] == m] for m in ("B-Twins", "B-Twins-2"))
+    assert [row["seed"] for row in two] == ["1", "2"]
+    assert float(two[0]["train_tflop"]) == pytest.approx(2 * float(one[0]["train_tflop"]), 1e-4)
+    values = [float(row["value"]) for row in two]
+    cell = f"| B-Twins-2 | {statistics.mean(values):.2f} ± {statistics.stdev(values):.2f} |"
+    assert cell in (tmp_path / "out/table.md").read_text()
+
+
+def test_names_stay_text_in_csv_markdown_and_latex(odd_names):
+    first = results(odd_names)[0]
+    assert (first["method"], first["dataset"]) == (f"'{ROW}", f"'{FOLDER}")
+
+    tokens = MarkdownIt().enable("table").parse((odd_names / "table.md").read_text())
+    inline = [child for token in tokens for child in token.children or []]
+    assert {child.type for child in inline} == {"text"}
+    assert {ROW, f"{FOLDER} kNN"} < {child.content for child in inline}
+
+    escaped = (
+        r"=\textless{}img src=x onerror=alert(1)\textgreater{} \textbar{} {*}b{*} "
+        r"\$\textbackslash{}x\{\_\% \& {[}l](u) & "
+    )
+    assert escaped in (odd_names / "table.tex").read_text()
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
+def test_the_page_in_chromium(odd_names):
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page, requests, messages = browser.new_page(viewport={"width": 400, "height": 800}), [], []
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", lambda message: messages.append(message.text))
+        page.goto((odd_names / "report.html").as_uri())
+
+        assert requests == [page.url] and not messages
+        assert page.locator("tbody th").all_inner_texts() == [ROW, "Two"]
+        assert page.locator("b, i, script").count() == 0
+        captions = " ".join(page.locator("figcaption").all_inner_texts())
+        assert all(name in captions for name in ("ensemble size", "cost", "learning curve"))
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 400
+        page.locator("summary").click()
+        assert "method: barlow_twins" in page.locator("pre").inner_text()
