@@ -1,0 +1,39 @@
+"""A run of each format, as its release wrote it.
+
+It is GUESS on the digits. Block 0 is finished, and block 1 stopped in the autoencoder's phase.
+"""
+
+import json
+import shutil
+
+import pytest
+import torch
+
+from guess_solo.evaluation.evaluator import evaluate
+from guess_solo.host.method import FORMAT_VERSION
+from guess_solo.runs.checkpoints import load_backbone
+from guess_solo.runs.folder import Run
+from tests.helpers import ROOT, logged, train
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def run(request, tmp_path):
+    shutil.copytree(ROOT / f"tests/stored/format-{request.param}", tmp_path, dirs_exist_ok=True)
+    return Run(tmp_path / "run")
+
+
+def test_it_gives_the_same_features_and_scores(run, tmp_path):
+    expected = json.loads((tmp_path / "expected.json").read_text())
+    backbone = load_backbone(run.checkpoint_path(0)).eval()
+    [features] = backbone(torch.linspace(-1, 1, 768).view(1, 3, 16, 16))
+    assert features.tolist() == pytest.approx(expected["features"], abs=1e-4)
+    report = evaluate(run, ["ensemble.size=1"])
+    for name in ("linear", "knn"):
+        assert report[name]["vote"] == pytest.approx(expected[name], abs=0.5)
+
+
+def test_it_continues(run, tmp_path):
+    finished = run.checkpoint_path(0).read_bytes()
+    train(run.config_path, f"checkpoint.dir={tmp_path}")
+    assert run.is_finished(1) and run.checkpoint_path(0).read_bytes() == finished
+    assert logged(run.block_path(1), "ae_pretrain_epoch") == [0, 1]
