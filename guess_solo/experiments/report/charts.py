@@ -17,7 +17,7 @@ from guess_solo.experiments.report.tables import Column, Table
 
 STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
 MARKERS = "osD^v"
-CURVES = {"val_acc1": "Online probe, top-1 (%)", "train_ssl_loss_epoch": "Loss / first epoch's"}
+CURVES = {"val_acc1": "Online probe, top-1 (%)", "train_ssl_loss_epoch": "Loss / its largest size"}
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ def _curves(column: Column, families: list[list[Point]]) -> Iterator[Chart]:
             if curve := read_curve(point.result.entry.jobs[0].folder, metric):
                 values = np.array(list(curve.values()))
                 if "loss" in metric:  # The methods' losses have unlike scales.
-                    values /= abs(values[0]) or 1
+                    values /= abs(values).max() or 1
                 every = max(1, len(curve) // 10)
                 handles += axes.plot(list(curve), values, markevery=every, **_style(index))
                 labels.append(point.label)
