@@ -79,14 +79,16 @@ def _augment(images: Tensor, view: View, dice: Dice) -> Tensor:
     _apply(images, dice.chance(view.solarization.prob), kernels.solarise)
     _apply(images, dice.chance(view.equalization.prob), kernels.equalise)
     _apply(images, dice.chance(view.horizontal_flip.prob), tv.horizontal_flip)
-    mean, std = _send(kernels.WHITE * np.float32([view.mean, view.std]), images)[..., None, None]
+    statistics = kernels.WHITE * np.array([view.mean, view.std], np.float32)
+    mean, std = _send(statistics, images)[..., None, None]
     return images.sub_(mean).div_(std)
 
 
 def crop_boxes(dice: Dice, crop: RandomResizedCrop, height: int, width: int) -> np.ndarray:
     """Top, left, height and width, distributed as torchvision's `RandomResizedCrop` draws them."""
     area = height * width * dice.uniform(crop.crop_min_scale, crop.crop_max_scale, CROP_ATTEMPTS)
-    ratio = np.exp(dice.uniform(*map(math.log, ASPECT_RATIOS), CROP_ATTEMPTS))
+    low, high = map(math.log, ASPECT_RATIOS)
+    ratio = np.exp(dice.uniform(low, high, CROP_ATTEMPTS))
     attempts = np.sqrt(np.stack([area / ratio, area * ratio], axis=2)).round()
     whole = np.array([height, width])
     fits = ((attempts > 0) & (attempts <= whole)).all(axis=2)

@@ -70,7 +70,8 @@ class PretrainingData(pl.LightningDataModule):
 
     # On a resume, Lightning starts the workers before it tells the sampler the epoch.
     def state_dict(self) -> dict[str, Any]:
-        return {"epoch": self.trainer.fit_loop.epoch_progress.current.processed}
+        epochs: Any = self.trainer.fit_loop.epoch_progress.current
+        return {"epoch": epochs.processed}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.first_epoch = state_dict["epoch"]

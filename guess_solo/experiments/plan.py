@@ -55,7 +55,7 @@ class Plan:
         stored = sorted(self.request.runs.resolve().glob("*/config.yaml"))
         self._runs = {p.parent.name: defining_values(Run(p.parent).read_config()) for p in stored}
 
-        check_overrides(self.request)
+        check_overrides(self.request.overrides)
         self.chosen = _choose(self.request.rows, self.experiment.parts)
         for part in self.experiment.parts:
             for (label, row), setting in itertools.product(part.rows.items(), self.settings(part)):

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from collections.abc import Sequence
 
 from omegaconf import DictConfig
 
@@ -33,14 +34,15 @@ FLAGS_FOR_KEYS = {
 }
 
 
-def check_overrides(request: Request) -> None:
-    for item in request.overrides:
+def check_overrides(overrides: Sequence[str]) -> None:
+    for item in overrides:
         if flag := FLAGS_FOR_KEYS.get(item.lstrip("+").partition("=")[0]):
             raise InputError(f"An experiment sets {item.partition('=')[0]} itself. See {flag}.")
 
 
 def row_config(row: Row, source: Source, epochs: int, scale: Scale, request: Request) -> Config:
     """From weakest to strongest: recipe, data set, scale, row, and the user's overrides."""
+    check_overrides(row.set)
     cfg = copy.deepcopy(_recipe(row.recipe, scale.group))
     is_large = source.known.is_large and not scale.is_reduced
     cfg.data = {**cfg.data, **source.data.model_dump(include=WHOLE_SOURCE)}

@@ -81,6 +81,7 @@ class SwAV(_Repair):
     first rank's. Sinkhorn's exponentials of up to e^20 do not suit 16 bits.
     """
 
+    queue: Tensor
     saved_queue: Tensor | None = None
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:

@@ -125,10 +125,14 @@ def test_refusals_of_files(trial, tmp_path, images):
         plan_of(*trial, "--datasets", images / "train/red")
     with pytest.raises(InputError, match="Did you mean table1"):
         plan_of("tabel1")
-    with (tmp_path / "trial.yaml").open("a") as file:
-        file.write("      B-Twins: {recipe: guess}\n")
-    with pytest.raises(InputError, match="duplicate key B-Twins"):
-        plan_of(*trial)
+    for row, message in [
+        ("Other: {recipe: guess, set: [seed=1]}", "Other on .* sets seed itself"),
+        ("B-Twins: {recipe: guess}", "duplicate key B-Twins"),
+    ]:
+        with (tmp_path / "trial.yaml").open("a") as file:
+            file.write(f"      {row}\n")
+        with pytest.raises(InputError, match=message):
+            plan_of(*trial)
 
 
 def test_jobs_get_their_own_gpus_from_the_visible_ones(trial, monkeypatch):

@@ -104,9 +104,7 @@ def test_a_failed_job_stops_no_other(trial, tmp_path, capsys):
 
 
 def test_the_same_command_continues_after_a_kill(reproduce, trial):
-    arguments = [*trial, "--rows=W-MSE4", "max_epochs=40"]
-    arguments[0] = "table1"
-    arguments += ["optimizer.batch_size=32"]
+    arguments = ["table1", *trial[1:], "--rows=W-MSE4", "max_epochs=40", "optimizer.batch_size=32"]
     [job] = plan_of(*arguments).pending()
     command = [sys.executable, "-m", "guess_solo", "reproduce", *arguments]
     with subprocess.Popen(command, start_new_session=True) as launcher:

@@ -132,7 +132,7 @@ def _curves(column: Column, families: list[list[Point]]) -> Iterator[Chart]:
 
 def read_curve(block: Path, metric: str) -> dict[int, float]:
     """A metric by epoch, counted from 1. Where a resumed block repeats one, the later counts."""
-    curve = {}
+    curve: dict[int, float] = {}
     logs = block.glob("logs/version_*/metrics.csv")
     for path in sorted(logs, key=lambda path: int(path.parent.name.removeprefix("version_"))):
         rows = csv.DictReader(path.read_text(encoding="utf-8").splitlines())

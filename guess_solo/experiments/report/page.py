@@ -15,7 +15,7 @@ Section = tuple[Table, list[Chart]]
 
 
 def to_html(title: str, sections: Sequence[Section], results: Sequence[Result]) -> str:
-    configs = {}
+    configs: dict[str, tuple[dict[str, None], str]] = {}
     for entry in sorted((result.entry for result in results), key=lambda entry: len(entry.jobs)):
         cfg = entry.jobs[0].cfg
         labels, _ = configs.get(cfg.name, ({}, ""))

@@ -54,7 +54,7 @@ def _result(entry: Entry) -> Result:
 
 def to_csv(results: list[Result], scale: str) -> str:
     """One measured figure a row. A figure that two tables share stands once."""
-    rows = {}
+    rows: dict[tuple[object, ...], None] = {}
     for result in results:
         entry, job = result.entry, result.entry.jobs[0]
         pretrain, target, _ = entry.setting

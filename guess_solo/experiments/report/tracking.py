@@ -37,7 +37,7 @@ def publish(settings: Wandb, sections: Sequence[Section], out: Path) -> None:
         dir=out,
     ) as run:
         images = [wandb.Image(chart.figure, caption=chart.title) for chart in charts]
-        run.log({"results": wandb.Table(COLUMNS, rows), "charts": images})
+        run.log({"results": wandb.Table([*COLUMNS], rows), "charts": images})
         dashboard = create_dashboard(run.entity or "", settings.project, str(settings.group))
         is_offline = run.offline
 
@@ -51,7 +51,7 @@ def publish(settings: Wandb, sections: Sequence[Section], out: Path) -> None:
 
 def create_dashboard(entity: str, project: str, group: str) -> workspaces.Workspace:
     """The results, and below them every method's curves side by side, averaged over its blocks."""
-    results = [
+    results: list[Any] = [
         panels.WeavePanelSummaryTable(table_name="results"),
         panels.MediaBrowser(media_keys=["charts"]),
     ]
@@ -63,7 +63,7 @@ def create_dashboard(entity: str, project: str, group: str) -> workspaces.Worksp
         name=group,
         sections=[
             workspaces.Section(name="Results", panels=results, is_open=True),
-            workspaces.Section(name="Learning curves", panels=curves, is_open=True),
+            workspaces.Section(name="Learning curves", panels=[*curves], is_open=True),
         ],
         runset_settings=workspaces.RunsetSettings(
             filters=[workspaces.Metric("Group") == group], groupby=[workspaces.Config("name")]
