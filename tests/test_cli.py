@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from guess_solo.cli import main
+from guess_solo.cli.parser import create_parser
 from guess_solo.runs.compose import SHIPPED
 from guess_solo.runs.folder import Run
 from tests.helpers import ROOT, python
@@ -60,6 +61,15 @@ def test_a_workers_refusal_is_one_line_too(tiny, images, tmp_path, capsys):
     assert main(["pretrain", "--config", "guess_cpu", *tiny, *data]) == 2
     errors = capsys.readouterr().err
     assert f"guess-solo: Cannot read the image {broken}" in errors and "Traceback" not in errors
+
+
+def test_lists_of_any_length_and_a_folder_with_a_comma(tmp_path):
+    names, folder = [str(number) for number in range(200)], tmp_path / "cats, dogs"
+    folder.mkdir()
+    flags = [f"--{flag}={','.join(names)}" for flag in ("rows", "seeds", "datasets")]
+    args = create_parser().parse_args(["reproduce", "table1", *flags, f"--transfer={folder}"])
+    assert args.rows == args.datasets == names and args.seeds == list(range(200))
+    assert args.transfer == [str(folder)]
 
 
 def test_help_loads_no_torch():

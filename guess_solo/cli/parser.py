@@ -1,6 +1,7 @@
 """The command line's grammar. It loads no torch, so `--help` is quick."""
 
 import argparse
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -79,8 +80,8 @@ def _reproduce(parser: argparse.ArgumentParser) -> None:
     several: dict[str, Any] = {"action": "extend", "default": []}
     add("--rows", "A,B", _names, "the rows to run (default: all)", **several)
     add("--seeds", "N,M", _seeds, "default: 5", **several)
-    add("--datasets", "A,B", _names, "each NAME, NAME=FOLDER or a FOLDER of your own", **several)
-    add("--transfer", "A,B", _names, "score on these data sets instead", **several)
+    add("--datasets", "A,B", _data_sets, "each NAME, NAME=FOLDER or your own FOLDER", **several)
+    add("--transfer", "A,B", _data_sets, "score on these data sets instead", **several)
     add("--data-root", "DIR", _path, "holds the data sets (default: datasets)", default="datasets")
     add("--image-size", "PIXELS", _count, "default: the data set's, and 32 for your own")
 
@@ -95,9 +96,14 @@ def _path(text: str) -> Path:
     return Path(text).expanduser()
 
 
+def _data_sets(text: str) -> list[str]:
+    """A folder may have a comma in its name."""
+    # Path.is_dir raises on a list that is longer than a file name may be.
+    is_folder = "," in text and os.path.isdir(_path(text))  # noqa: PTH112
+    return [text] if is_folder else _names(text)
+
+
 def _names(text: str) -> list[str]:
-    if "," in text and _path(text).is_dir():
-        return [text]
     if names := [name.strip() for name in text.split(",") if name.strip()]:
         return names
     raise argparse.ArgumentTypeError("expected at least one name")
