@@ -61,7 +61,7 @@ def tiny(images, tmp_path):
         "method_kwargs.proj_hidden_dim=16",
         "method_kwargs.proj_output_dim=8",
         "optimizer.batch_size=16",
-        "optimizer.lr=0.1",
+        "optimizer.lr=0.01",  # At 0.1, training on grey views can unlearn the colours.
         "max_epochs=2",
         "accelerator=cpu",
         "precision=32-true",

@@ -8,6 +8,9 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+import torch
+
 from guess_solo.host.lightning import is_rank_zero, pl
 from guess_solo.runs.checkpoints import AtomicWrites, BlockCheckpointer
 from guess_solo.runs.files import write_text
@@ -40,6 +43,18 @@ class EpochSummary(pl.Callback):
         log.info("%s (%.0f s)", line, time.perf_counter() - self.start)
 
 
+class EpochSeeds(pl.Callback):
+    """Reseeds each epoch, so that W-MSE's groups, dropout and the like repeat after a resume."""
+
+    # Not at the epoch's start: the loader draws a number after that, except on a resume.
+    def on_train_batch_start(
+        self, trainer: pl.Trainer, pl_module: Any, batch: Any, batch_idx: int
+    ) -> None:
+        if batch_idx == 0:
+            place = [pl_module.cfg.seed, trainer.current_epoch, trainer.global_rank]
+            torch.manual_seed(int(np.random.default_rng(place).integers(2**32)))
+
+
 @contextlib.contextmanager
 def create_trainer(cfg: Config, run: Run, block: int) -> Iterator[pl.Trainer]:
     """Yield the trainer, and close the block's W&B run afterwards."""
@@ -50,6 +65,7 @@ def create_trainer(cfg: Config, run: Run, block: int) -> Iterator[pl.Trainer]:
 
     has_bar = sys.stdout.isatty() if cfg.enable_progress_bar is None else cfg.enable_progress_bar
     callbacks: list[pl.Callback] = [
+        EpochSeeds(),
         pl.callbacks.Timer(),  # Checkpoints carry its total from one start to the next.
         pl.callbacks.LearningRateMonitor("step"),
         pl.callbacks.TQDMProgressBar() if has_bar else EpochSummary(),

@@ -21,7 +21,7 @@ def test_a_baseline_is_solo_learns_class_and_can_be_ensembled(tiny, name):
     assert evaluate(run)["knn"]["vote"] > 90
 
 
-@pytest.mark.parametrize("name", ["barlow_twins", "byol", "simclr", "simsiam", "swav"])
+@pytest.mark.parametrize("name", BASELINES)
 def test_a_baseline_resumes_to_the_same_weights(tiny, monkeypatch, name):
     options = [*tiny, f"method={name}", *BASELINES[name], "momentum.final_tau=0.99"]
     unbroken = train("barlow_twins_cpu", *options, "name=unbroken")
