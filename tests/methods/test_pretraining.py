@@ -48,7 +48,7 @@ def test_the_printed_schedule(tiny, steps):
     )
     assert [rate for rate, _ in steps] == [0.1] * 3 + [1e-3] * 3
     rates = logged(run.block_path(0), "lr-Adam/backbone")
-    assert rates == pytest.approx([0.15] * 3 + [0.1 * 16 / 256] * 3)
+    assert rates == pytest.approx([0.15] * 3 + [0.01 * 16 / 256] * 3)
 
 
 def test_no_pretraining(tiny, steps):
