@@ -15,6 +15,7 @@ from guess_solo.evaluation import evaluator
 from guess_solo.runs.compose import load_config
 from guess_solo.runs.files import write_text
 from guess_solo.runs.folder import Run
+from guess_solo.runs.hardware import keep_freed_memory
 from guess_solo.training import ensemble
 
 log = logging.getLogger("guess_solo")
@@ -22,6 +23,7 @@ log = logging.getLogger("guess_solo")
 
 def pretrain(args: Namespace) -> None:
     cfg = load_config(Path(args.config_path, args.config or args.config_name), args.overrides)
+    keep_freed_memory(cfg)
     run = ensemble.pretrain(cfg)
     if cfg.checkpoint.enabled:
         log.info("Done. Score it with: guess-solo evaluate %s", shlex.quote(str(run.path)))

@@ -16,13 +16,12 @@ from torchvision.transforms.v2 import functional as tv
 from guess_solo.data import kernels
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.options import ColorJitter, RandomResizedCrop, View
-from guess_solo.data.views import Draw
+from guess_solo.data.views import ASPECT_RATIOS, Draw
 
 Batch = tuple[Tensor, list[Tensor], Tensor]
 """As solo-learn's methods take it: indices, views, labels."""
 
 # What solo-learn and torchvision fix.
-ASPECT_RATIOS = (3 / 4, 4 / 3)
 CROP_ATTEMPTS = 10
 BLUR_SIGMAS = (0.1, 2.0)
 

@@ -23,14 +23,17 @@ class ImageSet:
     classes: list[str]
     centre: float = 1.0
     """The share of an image's shorter side that evaluation looks at."""
+    draft_side: int | None = None
+    """Files may be decoded smaller than they are, down to this side."""
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, index: int) -> tuple[Image.Image, int]:
-        image = self.images[index]
-        picture = read_image(Path(image)) if isinstance(image, str) else Image.fromarray(image)
-        return picture, int(self.labels[index])
+        image, label = self.images[index], int(self.labels[index])
+        if self.is_decoded:
+            return Image.fromarray(image), label
+        return read_image(Path(image), self.draft_side), label
 
     @property
     def is_decoded(self) -> bool:

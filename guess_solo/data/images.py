@@ -28,10 +28,15 @@ def find_images(root: Path) -> list[str]:
     return sorted(found)
 
 
-def read_image(path: Path) -> Image.Image:
-    """The picture in 8-bit RGB, upright and with any transparency on white."""
+def read_image(path: Path, draft_side: int | None = None) -> Image.Image:
+    """The picture in 8-bit RGB, upright and with any transparency on white.
+
+    A JPEG is decoded at a half, a quarter or an eighth if both sides keep `draft_side` pixels.
+    """
     try:
         with Image.open(path) as file:
+            if draft_side:
+                file.draft(None, (draft_side, draft_side))
             return _to_rgb(ImageOps.exif_transpose(file))
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise InputError(f"Cannot read the image {path}: {error}") from error

@@ -53,7 +53,8 @@ class PretrainingData(pl.LightningDataModule):
         streams = Streams(len(self.train), self.seeds, self.batch_size, rank, world_size)
         streams.set_epoch(self.first_epoch)
         if not self.is_batched:
-            return self._loader(AugmentedViews(self.train, self.augmentations), streams)
+            samples = AugmentedViews(self.train, self.augmentations)
+            return self._loader(samples, streams, self.num_workers)
         views = BatchedViews(self.train, self.augmentations, self.trainer.strategy.root_device)
         return DataLoader(views, self.batch_size, sampler=streams, collate_fn=tuple)
 
@@ -62,11 +63,12 @@ class PretrainingData(pl.LightningDataModule):
             return []
         images = PlainImages(self.held_out, self.augmentations[0])
         rank, world_size = self.trainer.global_rank, self.trainer.world_size
-        return self._loader(images, DistributedSampler(images, world_size, rank, shuffle=False))
+        sampler: Sampler = DistributedSampler(images, world_size, rank, shuffle=False)
+        return self._loader(images, sampler, 0 if images.is_batched else self.num_workers)
 
-    def _loader(self, dataset: Dataset, sampler: Sampler) -> DataLoader:
+    def _loader(self, dataset: Dataset, sampler: Sampler, num_workers: int) -> DataLoader:
         device = self.trainer.strategy.root_device
-        return create_loader(dataset, self.batch_size, self.num_workers, device, sampler)
+        return create_loader(dataset, self.batch_size, num_workers, device, sampler)
 
     # On a resume, Lightning starts the workers before it tells the sampler the epoch.
     def state_dict(self) -> dict[str, Any]:

@@ -4,6 +4,7 @@ A stream is a seed's sequence of batches. It depends on the seed and the epoch a
 same for any number of workers or ranks, after a resume, and in whichever block reads it.
 """
 
+import math
 import random
 from collections.abc import Iterator, Sequence
 
@@ -17,6 +18,9 @@ from torchvision import transforms
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.options import View
 from guess_solo.host.transforms import view_transform
+
+ASPECT_RATIOS = (3 / 4, 4 / 3)
+"""Of a random crop, as solo-learn fixes them."""
 
 Draw = tuple[int, int]
 """An image's index, and the seed of its views."""
@@ -83,18 +87,31 @@ class PlainImages(Dataset[tuple[Tensor, int]]):
     def __init__(self, images: ImageSet, view: View) -> None:
         self.images = images
         side = round(view.crop_size / images.centre)
-        self.transform = transforms.Compose(
+        self.resize = transforms.Compose(
             [
                 transforms.Resize(side, transforms.InterpolationMode.BICUBIC),
                 transforms.CenterCrop(view.crop_size),
-                transforms.ToTensor(),
-                transforms.Normalize(view.mean, view.std),
             ]
         )
+        self.normalise = transforms.Normalize(view.mean, view.std, inplace=True)
+        self.is_batched = images.images.shape[1:3] == (side, side) == (view.crop_size,) * 2
+        """Whether the images are in memory at the right size, which leaves workers idle."""
 
     def __len__(self) -> int:
         return len(self.images)
 
-    def __getitem__(self, index: int) -> tuple[Tensor, int]:
-        image, label = self.images[index]
-        return self.transform(image), label
+    def __getitems__(self, rows: list[int]) -> list[tuple[Tensor, int]]:
+        if self.is_batched:
+            pixels = self.images.images[rows]
+        else:
+            pixels = np.stack([self.resize(self.images[row][0]) for row in rows])
+        batch = self.normalise(torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous() / 255)
+        return list(zip(batch, self.images.labels[rows].tolist(), strict=True))
+
+
+def needed_side(augmentations: Sequence[View]) -> int:
+    """The shortest side of an image from which even the smallest crop is not enlarged."""
+    return max(
+        math.ceil(view.crop_size / math.sqrt(view.rrc.crop_min_scale * ASPECT_RATIOS[0]))
+        for view in augmentations
+    )

@@ -1,7 +1,7 @@
 """Scores every block of a run, and their vote."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -10,26 +10,20 @@ from torch import Tensor, nn
 
 from guess_solo.data.datasets import load_splits
 from guess_solo.data.image_set import ImageSet
-from guess_solo.data.loading import create_loader
 from guess_solo.data.options import Data
-from guess_solo.data.views import PlainImages
 from guess_solo.errors import InputError, suggest
-from guess_solo.evaluation.features import extract_features
-from guess_solo.evaluation.knn import knn_logits
-from guess_solo.evaluation.linear import linear_logits
+from guess_solo.evaluation.classifiers import classify
 from guess_solo.evaluation.scores import score_ensemble
 from guess_solo.host.backbones import build_backbone
 from guess_solo.host.method import FORMAT_VERSION
 from guess_solo.runs.checkpoints import load_backbone
 from guess_solo.runs.compose import override
 from guess_solo.runs.folder import Run
-from guess_solo.runs.hardware import choose_device, count_workers
 from guess_solo.runs.schema import Config
 
 log = logging.getLogger(__name__)
 
 CLASSIFIERS = ("linear", "knn")
-BATCH_SIZE = 256
 SETTABLE_KEYS = (
     "accelerator", "devices", "data.dataset", "data.num_workers", "data.train_path",
     "data.val_fraction", "data.val_path", "ensemble.size", "evaluation.knn_k",
@@ -38,7 +32,7 @@ SETTABLE_KEYS = (
 
 
 def evaluate(run: Run, overrides: Sequence[str] = (), untrained: bool = False) -> dict[str, Any]:
-    """The content of `evaluation.json`. One block is in memory at a time."""
+    """The content of `evaluation.json`. One backbone is in memory at a time."""
     cfg = _evaluation_config(run, overrides)
     for block in range(cfg.ensemble.size):
         if not run.is_finished(block):
@@ -51,14 +45,18 @@ def evaluate(run: Run, overrides: Sequence[str] = (), untrained: bool = False) -
         stacked = {name: torch.stack([block[name] for block in logits]) for name in CLASSIFIERS}
         return {name: score_ensemble(stacked[name], labels) for name in CLASSIFIERS}
 
-    logits = []
-    for block in range(cfg.ensemble.size):
-        log.info("Scoring block-%d", block)
-        logits.append(classify(load_backbone(run.checkpoint_path(block)), train, test, cfg))
-    report = score(logits)
+    def backbones() -> Iterator[nn.Module]:
+        for block in range(cfg.ensemble.size):
+            log.info("Scoring block-%d", block)
+            yield load_backbone(run.checkpoint_path(block))
+        if untrained:
+            log.info("Scoring the untrained backbone")
+            yield untrained_backbone(cfg)
+
+    logits = classify(backbones(), train, test, cfg)
+    report = score(logits[: cfg.ensemble.size])
     if untrained:
-        log.info("Scoring the untrained backbone")
-        report["untrained"] = score([classify(untrained_backbone(cfg), train, test, cfg)])
+        report["untrained"] = score(logits[-1:])
     return report | {
         "format_version": FORMAT_VERSION,
         "method": cfg.method,
@@ -100,25 +98,3 @@ def labelled_splits(data: Data) -> tuple[ImageSet, ImageSet]:
     if data.dataset == "custom" and data.train_path == data.val_path and not data.val_fraction:
         log.warning("data.val_path is the training folder, so these are not held-out scores.")
     return train.labelled(), test.labelled()
-
-
-def classify(
-    backbone: nn.Module, train: ImageSet, test: ImageSet, cfg: Config
-) -> dict[str, Tensor]:
-    """Each classifier's logits for the test images."""
-    device, view = choose_device(cfg), cfg.augmentations[0]
-    known, queries = (
-        extract_features(
-            backbone,
-            create_loader(PlainImages(images, view), BATCH_SIZE, count_workers(cfg), device),
-            device,
-        )
-        for images in (train, test)
-    )
-    if not (known.vectors.isfinite().all() and queries.vectors.isfinite().all()):
-        raise InputError("The block's features are not finite: its training diverged.")
-    classes, settings = len(train.classes), cfg.evaluation
-    return {
-        "linear": linear_logits(known, queries.vectors, classes, settings.probe_epochs),
-        "knn": knn_logits(known, queries.vectors, classes, settings.knn_k),
-    }

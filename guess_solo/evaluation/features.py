@@ -14,11 +14,8 @@ class Features(NamedTuple):
 
 
 @torch.no_grad()
-def extract_features(backbone: nn.Module, loader: DataLoader, device: torch.device) -> Features:
+def extract_features(backbone: nn.Module, loader: DataLoader, device: torch.device) -> Tensor:
     """One pass in fp32, so that a score does not depend on the precision that a machine has."""
     backbone.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    vectors, labels = [], []
-    for images, targets in tqdm(loader, desc="Features", disable=None, leave=False):
-        vectors.append(backbone(images.to(device, non_blocking=True)))
-        labels.append(targets)
-    return Features(torch.cat(vectors), torch.cat(labels).to(device))
+    batches = tqdm(loader, desc="Features", disable=None, leave=False)
+    return torch.cat([backbone(images.to(device, non_blocking=True)) for images, _ in batches])

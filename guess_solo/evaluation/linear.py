@@ -18,26 +18,31 @@ MIN_STEPS_PER_EPOCH = 10
 
 @torch.enable_grad()
 def linear_logits(train: Features, queries: Tensor, num_classes: int, epochs: int) -> Tensor:
-    """Fit a classifier on `train`, standardised by its own statistics, and apply it."""
-    deviation, mean = torch.std_mean(train.vectors, dim=0, correction=0)
-    deviation = torch.where(deviation > 1e-6 * deviation.max(), deviation, math.inf)
-    inputs = (train.vectors - mean) / deviation
+    """Fit a classifier on each block's standardised features, all in one loop, and apply them.
+
+    Features are blocks x N x D, and logits blocks x N x classes.
+    """
+    deviation, mean = torch.std_mean(train.vectors, dim=1, correction=0, keepdim=True)
+    is_varying = deviation > 1e-6 * deviation.amax(dim=2, keepdim=True)
+    deviation = torch.where(is_varying, deviation, math.inf)
+    inputs = (train.vectors - mean).div_(deviation)
+    blocks, size, width = inputs.shape
 
     # The problem is convex, so zeros are as good a start as any.
-    weight = inputs.new_zeros(num_classes, inputs.shape[1], requires_grad=True)
-    bias = inputs.new_zeros(num_classes, requires_grad=True)
+    weight = inputs.new_zeros(blocks, num_classes, width, requires_grad=True)
+    bias = inputs.new_zeros(blocks, num_classes, 1, requires_grad=True)
     optimizer = torch.optim.Adam([weight, bias], FIRST_RATE, weight_decay=WEIGHT_DECAY, fused=True)
     decay = (LAST_RATE / FIRST_RATE) ** (1 / max(1, epochs - 1))
     scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, decay)
 
-    batch_size = min(BATCH_SIZE, math.ceil(len(inputs) / MIN_STEPS_PER_EPOCH))
+    batch_size = min(BATCH_SIZE, math.ceil(size / MIN_STEPS_PER_EPOCH))
     generator = torch.Generator().manual_seed(0)
     for _ in trange(epochs, desc="Linear probe", disable=None, leave=False):
-        order = torch.randperm(len(inputs), generator=generator).to(inputs.device)
-        for rows in order.split(batch_size):
-            logits = F.linear(inputs.index_select(0, rows), weight, bias)
+        for rows in torch.randperm(size, generator=generator).to(inputs.device).split(batch_size):
+            logits = torch.baddbmm(bias, weight, inputs.index_select(1, rows).mT)
+            labels = train.labels[rows].expand(blocks, -1)
             optimizer.zero_grad()
-            F.cross_entropy(logits, train.labels[rows]).backward()
+            (F.cross_entropy(logits, labels, reduction="sum") / len(rows)).backward()
             optimizer.step()
         scheduler.step()
-    return F.linear((queries - mean) / deviation, weight, bias).detach().cpu()
+    return torch.baddbmm(bias.mT, (queries - mean) / deviation, weight.mT).detach().cpu()

@@ -15,14 +15,16 @@ from pydantic import BaseModel
 
 from guess_solo.data.options import Data
 from guess_solo.errors import exit_status
-from guess_solo.evaluation.evaluator import classify, labelled_splits, untrained_backbone
+from guess_solo.evaluation.classifiers import classify
+from guess_solo.evaluation.evaluator import labelled_splits, untrained_backbone
 from guess_solo.host.lightning import is_rank_zero, set_up_logging
 from guess_solo.runs.checkpoints import load_backbone, training_seconds
 from guess_solo.runs.files import replacing
 from guess_solo.runs.folder import Run
-from guess_solo.runs.hardware import describe_hardware
+from guess_solo.runs.hardware import describe_hardware, keep_freed_memory
 from guess_solo.runs.schema import Config
-from guess_solo.training.ensemble import load_images, train_block
+from guess_solo.training.block import train_block
+from guess_solo.training.ensemble import load_images
 
 log = logging.getLogger("guess_solo")
 
@@ -82,7 +84,8 @@ class Job(BaseModel):
 
     def _train(self) -> None:
         if self.block is not None and self.needs_training():
-            train_block(self.cfg, self.block, *load_images(self.cfg))
+            store = Path(self.cfg.checkpoint.dir, "autoencoders")
+            train_block(self.cfg, self.block, *load_images(self.cfg), autoencoder_store=store)
 
     def _score(self, target: Data) -> None:
         log.info("Scoring on the %s data", target.dataset)
@@ -92,7 +95,8 @@ class Job(BaseModel):
             checkpoint = Run.of(self.cfg).checkpoint_path(self.block)
             backbone, seconds = load_backbone(checkpoint), training_seconds(checkpoint)
         train, test = (images.decoded() for images in labelled_splits(target))
-        scores = classify(backbone, train, test, self.cfg) | {
+        [logits] = classify([backbone], train, test, self.cfg)
+        scores = logits | {
             "labels": torch.from_numpy(test.labels),
             "seconds": seconds,
             "hardware": describe_hardware(self.cfg),
@@ -103,4 +107,6 @@ class Job(BaseModel):
 
 if __name__ == "__main__":
     set_up_logging()
-    sys.exit(exit_status(Job.model_validate_json(Path(sys.argv[1]).read_bytes()).run))
+    job = Job.model_validate_json(Path(sys.argv[1]).read_bytes())
+    keep_freed_memory(job.cfg)
+    sys.exit(exit_status(job.run))

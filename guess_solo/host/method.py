@@ -74,6 +74,7 @@ class Foundation(solo.methods.BaseMethod):
             self.optimizer,
             self.learnable_params,
             self.cfg.optimizer.get("exclude_bias_n_norm_wd", False),
+            may_fuse=not self.trainer.gradient_clip_val,  # Lightning cannot clip for a fused one.
             lr=self.lr,
             weight_decay=self.weight_decay,
             **plain(self.cfg, "optimizer.kwargs"),

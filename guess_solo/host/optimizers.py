@@ -12,7 +12,11 @@ Group = dict[str, Any]
 
 
 def create_optimizer(
-    name: str, groups: list[Group], exclude_bias_n_norm_wd: bool, **settings: Any
+    name: str,
+    groups: list[Group],
+    exclude_bias_n_norm_wd: bool,
+    may_fuse: bool = False,
+    **settings: Any,
 ) -> Optimizer:
     """Build `optimizer.name` over a method's `learnable_params`."""
     groups = [{**group, "params": list(group["params"])} for group in groups]
@@ -20,6 +24,8 @@ def create_optimizer(
         groups = _set_for_bias_and_norm(groups, weight_decay=0)
     if name in ("sgd", "lars"):
         settings.setdefault("momentum", 0.9)
+    if may_fuse and name in ("adam", "adamw") and "foreach" not in settings:
+        settings.setdefault("fused", True)
     create: Any = {
         "adam": torch.optim.Adam,
         "adamw": torch.optim.AdamW,
@@ -27,9 +33,29 @@ def create_optimizer(
         "lars": _lars,
     }[name]
     try:
-        return create(groups, **settings)
+        optimizer = create(groups, **settings)
     except (TypeError, ValueError) as error:
         raise InputError(f"optimizer.kwargs do not suit {name}: {error}") from error
+    _stay_as_built(optimizer)
+    return optimizer
+
+
+def _stay_as_built(optimizer: Optimizer) -> None:
+    """Keep this start's kernel and memory layout when an earlier start's state is loaded."""
+    kernel = {key: optimizer.defaults.get(key) for key in ("fused", "foreach")}
+
+    def keep_kernel(_: Optimizer, state: dict[str, Any]) -> dict[str, Any]:
+        return state | {"param_groups": [group | kernel for group in state["param_groups"]]}
+
+    def keep_layout(optimizer: Optimizer) -> None:
+        # A fused kernel pairs up values by their place in memory, whatever the strides say.
+        for parameter, state in optimizer.state.items():
+            for key, value in state.items():
+                if isinstance(value, torch.Tensor) and value.ndim > 1:
+                    state[key] = torch.empty_like(parameter).copy_(value)
+
+    optimizer.register_load_state_dict_pre_hook(keep_kernel)
+    optimizer.register_load_state_dict_post_hook(keep_layout)
 
 
 def _lars(

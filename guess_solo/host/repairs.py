@@ -143,7 +143,8 @@ class WMSE(_Repair):
         losses = []
         with torch.autocast(views.device.type, enabled=False):
             for _ in range(self.whitening_iters):
-                groups = torch.randperm(self.batch_size).view(-1, self.whitening_size)
+                groups = torch.randperm(self.batch_size, device=views.device)
+                groups = groups.view(-1, self.whitening_size)
                 z = _whiten(views[:, groups], self.whitening.eps).flatten(1, 2)
                 pairs = itertools.combinations(z, 2)
                 losses += [solo.losses.wmse_loss_func(*pair, simplified=False) for pair in pairs]

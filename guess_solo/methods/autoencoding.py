@@ -64,8 +64,13 @@ class AutoencoderMethod(CorrelationMethod):
             other.load_state_dict(self.autoencoders[0].state_dict())
 
     def on_train_start(self) -> None:
+        """Runs after the callback's pretraining."""
         if self.is_ae_frozen:
             self.autoencoders.eval()
+            # Checkpoints keep the decoder. Its few buffers stay, because DDP broadcasts them.
+            for autoencoder in self.autoencoders:
+                for parameter in autoencoder.decoder.parameters():
+                    parameter.data = parameter.data.cpu()
 
     def autoencode(self, view: Tensor, which: int = 0) -> tuple[Tensor, Tensor]:
         """The latents of view a (0) or b (1), and their L_r, which is 0 if nothing can learn."""

@@ -11,6 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 from tqdm.auto import tqdm
 
 from guess_solo.host.lightning import pl
+from guess_solo.host.optimizers import create_optimizer
 from guess_solo.host.schedules import Schedule
 from guess_solo.losses.reconstruction import reconstruction_error
 
@@ -68,7 +69,10 @@ class AutoencoderPretraining(pl.Callback):
         model = autoencoder
         if trainer.world_size > 1:
             model = DistributedDataParallel(model, [device] if device.type == "cuda" else None)
-        optimizer = torch.optim.Adam(model.parameters(), self.lr, weight_decay=WEIGHT_DECAY)
+        groups = [{"params": model.parameters()}]
+        optimizer = create_optimizer(
+            "adam", groups, False, may_fuse=True, lr=self.lr, weight_decay=WEIGHT_DECAY
+        )
         needs_scaling = getattr(trainer.precision_plugin, "scaler", None) is not None
         scaler = torch.amp.GradScaler(device.type, enabled=needs_scaling)
         if "optimizer" in self.state:

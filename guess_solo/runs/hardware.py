@@ -1,12 +1,16 @@
 """Chooses the accelerator, the precision and the number of workers for this machine."""
 
+import ctypes
 import os
+import platform
 from typing import Any
 
 import torch
 
 from guess_solo.errors import InputError
 from guess_solo.runs.schema import Config
+
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # From glibc's malloc.h
 
 
 def choose_device(cfg: Config) -> torch.device:
@@ -57,6 +61,18 @@ def choose_precision(cfg: Config, device: torch.device) -> str:
     if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
         return "bf16-mixed"
     return "32-true"
+
+
+def keep_freed_memory(cfg: Config) -> None:
+    """For a whole process that trains on the CPU: have glibc reuse large blocks.
+
+    It would return each activation to the kernel, and fault its pages in again at the next step.
+    """
+    is_wanted = choose_device(cfg).type == "cpu" and cfg.performance.keep_freed_memory
+    if is_wanted and platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_MAX, 0)
+        mallopt(M_TRIM_THRESHOLD, -1)
 
 
 def describe_hardware(cfg: Config) -> str:

@@ -81,6 +81,8 @@ class Wandb(Options):
 
 class Performance(Options):
     disable_channel_last: bool = False
+    compile: bool = False
+    keep_freed_memory: bool = True
 
 
 class Unavailable(Options):

@@ -1,27 +1,21 @@
 """Trains the blocks of a run that are not finished yet."""
 
 import logging
-import signal
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
 
-from guess_solo.data.batched import can_batch
 from guess_solo.data.datasets import load_splits
 from guess_solo.data.image_set import UNLABELLED, ImageSet
-from guess_solo.data.loading import PretrainingData
 from guess_solo.errors import InputError
-from guess_solo.host.lightning import is_rank_zero, pl
+from guess_solo.host.lightning import is_rank_zero
 from guess_solo.host.method import CHECKPOINT_KEY
-from guess_solo.host.registry import method_class
-from guess_solo.runs.blocks import block_config, block_seed, stream_seeds
 from guess_solo.runs.checkpoints import read_checkpoint
 from guess_solo.runs.folder import Run
-from guess_solo.runs.hardware import count_workers, trainer_hardware, whole_batch
+from guess_solo.runs.hardware import trainer_hardware, whole_batch
 from guess_solo.runs.schema import Config
-from guess_solo.training.trainer import create_trainer
+from guess_solo.training.block import train_block
 
 log = logging.getLogger(__name__)
 
@@ -79,29 +73,3 @@ def training_splits(cfg: Config) -> tuple[ImageSet, ImageSet | None]:
             "Lower optimizer.batch_size."
         )
     return train, held_out and held_out.labelled()
-
-
-def train_block(cfg: Config, block: int, train: ImageSet, held_out: ImageSet | None) -> None:
-    run = Run.of(cfg)
-    seed, checkpoint = block_seed(cfg.seed, block), run.checkpoint_path(block)
-    start = checkpoint if checkpoint.exists() else cfg.resume_from_checkpoint
-    log.info("%s block-%d with seed %d", "Resuming" if start else "Training", block, seed)
-
-    pl.seed_everything(seed, verbose=False)
-    model = method_class(cfg.method)(block_config(cfg, block, len(train.classes), whole_batch(cfg)))
-    if not cfg.performance.disable_channel_last:
-        model.to(memory_format=torch.channels_last)
-    data = PretrainingData(
-        train,
-        held_out,
-        cfg.augmentations,
-        stream_seeds(cfg, block),
-        cfg.optimizer.batch_size,
-        count_workers(cfg),
-        is_batched=cfg.data.pipeline == "auto" and can_batch(train, cfg.augmentations),
-    )
-    with create_trainer(cfg, run, block) as trainer:
-        try:
-            trainer.fit(model, datamodule=data, ckpt_path=start, weights_only=True)
-        except pl.utilities.exceptions.SIGTERMException:
-            raise SystemExit(128 + signal.SIGTERM) from None  # Lightning's status would be 0.

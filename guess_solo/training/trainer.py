@@ -5,7 +5,7 @@ import logging
 import secrets
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -56,7 +56,9 @@ class EpochSeeds(pl.Callback):
 
 
 @contextlib.contextmanager
-def create_trainer(cfg: Config, run: Run, block: int) -> Iterator[pl.Trainer]:
+def create_trainer(
+    cfg: Config, run: Run, block: int, extra: Sequence[pl.Callback] = ()
+) -> Iterator[pl.Trainer]:
     """Yield the trainer, and close the block's W&B run afterwards."""
     # Each start writes a new version_<n>: Lightning empties a metrics.csv that it finds.
     loggers: list[Any] = [pl.loggers.CSVLogger(run.block_path(block), name="logs")]
@@ -69,6 +71,7 @@ def create_trainer(cfg: Config, run: Run, block: int) -> Iterator[pl.Trainer]:
         pl.callbacks.Timer(),  # Checkpoints carry its total from one start to the next.
         pl.callbacks.LearningRateMonitor("step"),
         pl.callbacks.TQDMProgressBar() if has_bar else EpochSummary(),
+        *extra,
     ]
     if cfg.checkpoint.enabled:
         frequency, keep_previous = cfg.checkpoint.frequency, cfg.checkpoint.keep_prev

@@ -90,7 +90,7 @@ def test_imagenet_is_scored_on_224_of_256_pixels(tmp_path, name, sees_border):
     ImageOps.expand(Image.new("RGB", (224, 224)), 16, "white").save(tmp_path / "framed.png")
     framed, _ = load_splits(Data(dataset=name, train_path=str(tmp_path)))
     view = View(crop_size=224, num_crops=1, mean=(0, 0, 0), std=(1, 1, 1))
-    assert PlainImages(framed, view)[0][0].any() == sees_border
+    assert PlainImages(framed, view).__getitems__([0])[0][0].any() == sees_border
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,15 @@
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from PIL import ExifTags, Image
 from torch.utils.data import DataLoader
 
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.options import View
-from guess_solo.data.views import AugmentedViews, PlainImages, Streams
+from guess_solo.data.views import AugmentedViews, PlainImages, Streams, needed_side
 
 
 def pictures():
@@ -15,8 +17,8 @@ def pictures():
     return ImageSet(pixels, np.arange(8), [])
 
 
-def view(**settings):
-    return View(crop_size=24, num_crops=2, mean=(0, 0, 0), std=(1, 1, 1), **settings)
+def view(crop_size=24, **settings):
+    return View(crop_size=crop_size, num_crops=2, mean=(0, 0, 0), std=(1, 1, 1), **settings)
 
 
 def batches(streams, size):
@@ -62,7 +64,29 @@ def test_views_are_the_same_in_spawned_workers_and_leave_the_generators_alone():
 def test_a_view_without_augmentation_is_the_evaluation_image():
     plain = view(rrc={"enabled": False})
     [(_, views, _)] = AugmentedViews(pictures(), [plain]).__getitems__([(3, 0)])
-    assert torch.equal(views[0], PlainImages(pictures(), plain)[3][0])
+    assert torch.equal(views[0], PlainImages(pictures(), plain).__getitems__([3])[0][0])
+
+
+def test_plain_images_of_the_right_size_skip_pillow_and_come_out_alike():
+    square = ImageSet(pictures().images[:, :, :12], np.arange(8), [])
+    plain = view(rrc={"enabled": False}, crop_size=12)
+    images = PlainImages(square, plain)
+    [(_, views, _)] = AugmentedViews(square, [plain]).__getitems__([(3, 0)])
+    (_, _), (image, label) = images.__getitems__([5, 3])
+    assert images.is_batched and label == 3 and torch.equal(image, views[0])
+
+
+def test_a_draft_is_smaller_but_enlarges_no_crop(tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.radial_gradient("L").resize((800, 400)).save(tmp_path / "photo.jpg", exif=exif)
+    side = needed_side([view(crop_size=32), view(crop_size=8)])
+    assert side == 83  # The narrowest crop of 83 x 83 is sqrt(0.2 x 3/4) of it wide: 32.1.
+
+    images = ImageSet(np.array([str(tmp_path / "photo.jpg")]), np.arange(1), [])
+    (whole, _), (draft, _) = images[0], replace(images, draft_side=side)[0]
+    assert (whole.size, draft.size) == ((400, 800), (100, 200))
+    assert np.abs(np.asarray(draft, int) - np.asarray(whole.reduce(4))).max() <= 3
 
 
 @pytest.mark.parametrize(

@@ -19,18 +19,31 @@ def digits():
     )
 
 
+def probe(train, queries, epochs):
+    return linear_logits(Features(train.vectors[None], train.labels), queries[None], 10, epochs)[0]
+
+
+def test_probes_trained_together_equal_those_trained_alone(digits):
+    train, test = digits
+    blocks = [lambda x: x, lambda x: x.sqrt() / 2**30, lambda x: x.flip(1).square()]
+    known, queries = (torch.stack([f(split.vectors) for f in blocks]) for split in digits)
+    together = linear_logits(Features(known, train.labels), queries, 10, epochs=5)
+    alone = [probe(Features(f(train.vectors), train.labels), f(test.vectors), 5) for f in blocks]
+    torch.testing.assert_close(together, torch.stack(alone), rtol=0, atol=1e-4)
+
+
 def test_the_probe_fits_a_small_set_as_well_as_scikit_learn(digits):
     train, test = digits
     theirs = make_pipeline(StandardScaler(), LogisticRegression()).fit(*train).score(*test)
-    ours = linear_logits(train, test.vectors, 10, epochs=500).argmax(dim=1) == test.labels
+    ours = probe(train, test.vectors, epochs=500).argmax(dim=1) == test.labels
     assert ours.float().mean() == pytest.approx(theirs, abs=0.02)
 
 
 def test_the_probe_ignores_scale_and_other_queries(digits):
     train, test = digits
-    logits = linear_logits(train, test.vectors, 10, epochs=5)
+    logits = probe(train, test.vectors, epochs=5)
     scaled = Features(train.vectors / 2**20, train.labels)
-    torch.testing.assert_close(linear_logits(scaled, test.vectors[:3] / 2**20, 10, 5), logits[:3])
+    torch.testing.assert_close(probe(scaled, test.vectors[:3] / 2**20, 5), logits[:3])
 
 
 def test_knn_counts_match_scikit_learn_in_any_chunks(monkeypatch):

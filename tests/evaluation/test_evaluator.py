@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from guess_solo.errors import InputError
-from guess_solo.evaluation import evaluator
+from guess_solo.evaluation import classifiers, evaluator
 from guess_solo.runs.compose import load_config
 from tests.helpers import build, same, train
 
@@ -18,6 +18,17 @@ def test_every_block_and_the_vote_are_scored(tiny):
         assert report[name]["vote"] == report[name]["top5"]["vote"] == 100
         assert len(report["untrained"][name]["blocks"]) == 1
     assert len(evaluator.evaluate(run, ["ensemble.size=1"])["knn"]["blocks"]) == 1
+
+
+def test_blocks_are_scored_alike_in_groups_of_any_size(tiny, monkeypatch):
+    cfg = load_config("guess_cpu", tiny)
+    splits = evaluator.labelled_splits(cfg.data)
+    backbones = [evaluator.untrained_backbone(cfg.model_copy(update={"seed": s})) for s in range(3)]
+    alone = [classifiers.classify([backbone], *splits, cfg)[0] for backbone in backbones]
+    for features in (1, 2 * 48 * 32, 10**9):
+        monkeypatch.setattr(classifiers, "FEATURES_AT_ONCE", features)
+        grouped = classifiers.classify(backbones, *splits, cfg)
+        torch.testing.assert_close(grouped, alone, rtol=0, atol=1e-2)
 
 
 def test_scores_come_from_the_held_out_labels_matched_by_name(tiny, images, tmp_path):

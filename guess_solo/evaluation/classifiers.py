@@ -1,0 +1,58 @@
+"""From backbones to the logits of their linear probes and kNN."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+import torch
+from torch import Tensor, nn
+
+from guess_solo.data.image_set import ImageSet
+from guess_solo.data.loading import create_loader
+from guess_solo.data.views import PlainImages
+from guess_solo.errors import InputError
+from guess_solo.evaluation.features import Features, extract_features
+from guess_solo.evaluation.knn import knn_logits
+from guess_solo.evaluation.linear import linear_logits
+from guess_solo.runs.hardware import choose_device, count_workers
+from guess_solo.runs.schema import Config
+
+BATCH_SIZE = 256
+FEATURES_AT_ONCE = 2**28
+"""Blocks share a pass of the probe as long as their training features fit in 1 GiB."""
+
+
+def classify(
+    backbones: Iterable[nn.Module], train: ImageSet, test: ImageSet, cfg: Config
+) -> list[dict[str, Tensor]]:
+    """For each backbone, each classifier's logits for the test images."""
+    labels = torch.from_numpy(train.labels).to(choose_device(cfg))
+    classes, settings = len(train.classes), cfg.evaluation
+    features = (
+        (_features(backbone, train, cfg), _features(backbone, test, cfg)) for backbone in backbones
+    )
+    logits = []
+    while group := _stack_some(features):
+        known, queries = group
+        linear = linear_logits(Features(known, labels), queries, classes, settings.probe_epochs)
+        for block in range(len(known)):
+            bank = Features(known[block], labels)
+            knn = knn_logits(bank, queries[block], classes, settings.knn_k)
+            logits.append({"linear": linear[block], "knn": knn})
+    return logits
+
+
+def _features(backbone: nn.Module, images: ImageSet, cfg: Config) -> Tensor:
+    device, plain = choose_device(cfg), PlainImages(images, cfg.augmentations[0])
+    workers = 0 if plain.is_batched else count_workers(cfg)
+    vectors = extract_features(backbone, create_loader(plain, BATCH_SIZE, workers, device), device)
+    if not vectors.isfinite().all():
+        raise InputError("The block's features are not finite: its training diverged.")
+    return vectors
+
+
+def _stack_some(features: Iterator[tuple[Tensor, Tensor]]) -> list[Tensor]:
+    """The next blocks' training and test features, or nothing once all are taken."""
+    group = list(itertools.islice(features, 1))
+    if group:
+        group += itertools.islice(features, max(0, FEATURES_AT_ONCE // group[0][0].numel() - 1))
+    return [torch.stack(split) for split in zip(*group, strict=True)]

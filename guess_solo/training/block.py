@@ -1,0 +1,77 @@
+"""Trains one block, or continues it."""
+
+import logging
+import signal
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from guess_solo.data.batched import can_batch
+from guess_solo.data.image_set import ImageSet
+from guess_solo.data.loading import PretrainingData
+from guess_solo.data.views import needed_side
+from guess_solo.host.lightning import pl
+from guess_solo.host.registry import method_class
+from guess_solo.runs.blocks import block_config, block_seed, stream_seeds
+from guess_solo.runs.folder import Run
+from guess_solo.runs.hardware import count_workers, whole_batch
+from guess_solo.runs.schema import Config
+from guess_solo.training.sharing import share_autoencoder
+from guess_solo.training.trainer import create_trainer
+
+log = logging.getLogger(__name__)
+
+COMPILED_PARTS = ("backbone", "momentum_backbone", "encoder", "decoder")
+
+
+def train_block(
+    cfg: Config,
+    block: int,
+    train: ImageSet,
+    held_out: ImageSet | None,
+    autoencoder_store: Path | None = None,
+) -> None:
+    """With a store, an autoencoder that another run has pretrained alike is taken from there."""
+    run = Run.of(cfg)
+    seed, checkpoint = block_seed(cfg.seed, block), run.checkpoint_path(block)
+    start = checkpoint if checkpoint.exists() else cfg.resume_from_checkpoint
+    log.info("%s block-%d with seed %d", "Resuming" if start else "Training", block, seed)
+
+    model = create_method(cfg, block, len(train.classes))
+    data = create_data(cfg, block, train, held_out)
+    sharing = share_autoencoder(model, cfg, block, autoencoder_store) if autoencoder_store else []
+    with create_trainer(cfg, run, block, sharing) as trainer:
+        try:
+            trainer.fit(model, datamodule=data, ckpt_path=start, weights_only=True)
+        except pl.utilities.exceptions.SIGTERMException:
+            raise SystemExit(128 + signal.SIGTERM) from None  # Lightning's status would be 0.
+
+
+def create_method(cfg: Config, block: int, num_classes: int) -> Any:
+    pl.seed_everything(block_seed(cfg.seed, block), verbose=False)
+    model = method_class(cfg.method)(block_config(cfg, block, num_classes, whole_batch(cfg)))
+    if not cfg.performance.disable_channel_last:
+        model.to(memory_format=torch.channels_last)
+    if cfg.performance.compile:
+        for name, module in model.named_modules():
+            if name.rpartition(".")[2] in COMPILED_PARTS:
+                module.compile(dynamic=False)  # In place, so the checkpoint's keys stay.
+    return model
+
+
+def create_data(
+    cfg: Config, block: int, train: ImageSet, held_out: ImageSet | None
+) -> PretrainingData:
+    is_tuned = cfg.data.pipeline == "auto"
+    side = needed_side(cfg.augmentations) if is_tuned else None
+    return PretrainingData(
+        replace(train, draft_side=side),
+        held_out and replace(held_out, draft_side=side),
+        cfg.augmentations,
+        stream_seeds(cfg, block),
+        cfg.optimizer.batch_size,
+        count_workers(cfg),
+        is_batched=is_tuned and can_batch(train, cfg.augmentations),
+    )

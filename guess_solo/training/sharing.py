@@ -1,0 +1,77 @@
+"""Lets runs share a pretraining that would give each of them the same autoencoder."""
+
+import hashlib
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock
+
+from guess_solo.host.lightning import pl
+from guess_solo.methods.pretraining import AutoencoderPretraining
+from guess_solo.runs.blocks import stream_seeds
+from guess_solo.runs.files import replacing
+from guess_solo.runs.folder import defining_values
+from guess_solo.runs.schema import Config
+
+log = logging.getLogger(__name__)
+
+DECIDING_KEYS = (
+    "augmentations.", "backbone.", "data.", "limit_train_batches", "method_kwargs.ae_lr",
+    "method_kwargs.ae_pretrain_epochs", "method_kwargs.vae_kl_weight", "optimizer.batch_size",
+    "scheduler.",
+)  # fmt: skip
+
+
+def share_autoencoder(model: Any, cfg: Config, block: int, store: Path) -> list[pl.Callback]:
+    """The callback for a new `model`, if it pretrains an autoencoder.
+
+    Its file is named after the initial weights too, so blocks of an ensemble never share one.
+    """
+    if not getattr(model, "autoencoders", None) or not model.options.ae_pretrain_epochs:
+        return []
+    values = {k: v for k, v in defining_values(cfg).items() if k.startswith(DECIDING_KEYS)}
+    digest = hashlib.sha256(json.dumps([values, stream_seeds(cfg, block)], sort_keys=True).encode())
+    for parameter in model.autoencoders[0].parameters():
+        digest.update(parameter.detach().numpy().tobytes())
+    return [SharedAutoencoder(store / f"{digest.hexdigest()[:20]}.pt")]
+
+
+class SharedAutoencoder(pl.Callback):
+    """Takes the pretrained autoencoder from `path`, or else leaves this block's there.
+
+    It never waits for another job's pretraining, which would take as long as its own.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    # Lightning calls this before the method's own callbacks.
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        pretraining = _find(trainer, AutoencoderPretraining)
+        if pretraining.state["finished"] or not trainer.strategy.broadcast(self.path.exists()):
+            return
+        log.info("Taking the pretrained autoencoder from %s", self.path)
+        stored = torch.load(self.path, map_location="cpu", weights_only=True)
+        pl_module.autoencoders[0].load_state_dict(stored["weights"])
+        pretraining.state = {"epochs_done": pretraining.epochs, "finished": False}
+        # The block is charged the time all the same.
+        timer = _find(trainer, pl.callbacks.Timer)
+        timer.load_state_dict({"time_elapsed": {"train": stored["seconds"]}})
+
+    def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
+        if trainer.global_step > 0 or not trainer.is_global_zero:
+            return
+        seconds = _find(trainer, pl.callbacks.Timer).time_elapsed("train")
+        stored = {"weights": pl_module.autoencoders[0].state_dict(), "seconds": seconds}
+        self.path.parent.mkdir(exist_ok=True)
+        with FileLock(self.path.with_name("store.lock")):
+            if not self.path.exists():
+                with replacing(self.path) as draft:
+                    torch.save(stored, draft)
+
+
+def _find(trainer: Any, kind: type) -> Any:
+    return next(callback for callback in trainer.callbacks if isinstance(callback, kind))
