@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 EXPERIMENTS := $(addprefix reproduce-,table1 table2 table3 barlow-variants ablations rates)
 
-.PHONY: install demo test test-slow lint $(EXPERIMENTS)
+.PHONY: install demo test test-slow lint bench $(EXPERIMENTS)
 
 install: .venv/installed
 
@@ -19,6 +19,9 @@ demo: install
 # Flags go in ARGS, as in: make reproduce-table1 ARGS="--scale smoke"
 $(EXPERIMENTS): reproduce-%: install
 	$(BIN)/guess-solo reproduce $* $(ARGS)
+
+bench: install
+	$(BIN)/python -m benchmarks $(ARGS)
 
 test: install
 	$(BIN)/pytest -m 'not slow'

@@ -1,0 +1,54 @@
+"""That the races are fair and their verdicts right. Nothing here depends on a time."""
+
+from functools import partial
+
+import pytest
+import torch
+
+from benchmarks import fitting, loss, peers, views, workload
+from benchmarks.race import Race, Ratio, Timing, run
+from benchmarks.report import verdict
+from guess_solo.training.block import create_method
+
+SMALL = ("scale=cpu", "backbone.kwargs.width=4", "optimizer.batch_size=8", "accelerator=cpu")
+
+
+def test_the_peers_compute_our_barlow_loss():
+    z = torch.randn(2, 16, 8, generator=torch.Generator().manual_seed(0))
+    for peer in ("solo-learn", "lightly"):
+        torch.testing.assert_close(loss.LOSSES[peer](*z), loss.LOSSES["our Barlow Twins"](*z))
+
+
+def test_the_peers_train_the_same_network_on_the_same_shapes():
+    cfg, images = workload.config(*SMALL), workload.small_images(20)
+
+    def matrices(model):
+        network = torch.nn.Sequential(model.backbone, model.projector)
+        return [p.shape for p in network.parameters() if p.ndim > 1]
+
+    def shapes(loader):
+        return [[view.shape for view in batch[1]] for batch in loader]
+
+    for method, loader in fitting.PEERS.values():
+        assert matrices(method(cfg, 10)) == matrices(create_method(cfg, 0, 10))
+        assert shapes(loader(cfg, images)) == shapes(views.our_loader(cfg, images))
+    assert peers.solo_method(cfg, 10).training_step.__module__.startswith("solo.")
+
+
+@pytest.mark.slow
+def test_every_contender_takes_its_turns():
+    cfg, images = workload.config(*SMALL, "precision=32"), workload.small_images(16)
+    contenders = {who: partial(fitting.fit, who, cfg, images) for who in ("ours", *fitting.PEERS)}
+    contenders["limit"] = partial(fitting.limit, cfg, images)
+    timings = run(Race("", contenders, []), rounds=2)
+    assert timings.keys() == contenders.keys()
+    assert all(len(timing.seconds) == 2 and timing.peak_bytes for timing in timings.values())
+
+
+def test_a_ratio_is_of_medians_and_of_the_fastest_rival():
+    seconds = {"ours": [1, 2, 9], "peer, 0 workers": [8, 8, 1], "peer, 2 workers": [6, 6, 6]}
+    timings = {name: Timing(values, 0) for name, values in seconds.items()}
+    line = "- peer, 2 workers / ours: 3.00 (target: "
+    assert verdict(Ratio(("peer",), "ours", at_least=3), timings) == f"{line}at least 3, met)"
+    assert "missed" in verdict(Ratio(("peer",), "ours", at_least=3.1), timings)
+    assert "missed" in verdict(Ratio(("peer",), "ours", at_most=2.9), timings)
