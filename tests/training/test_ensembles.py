@@ -14,7 +14,8 @@ from tests.helpers import logged, same, train, weights
     ["guess", "guess_e", "barlow_twins", "barlow_twins_gaussian", "barlow_twins_autoencoder"],
 )
 def test_each_recipe_learns_and_leaves_a_whole_run(tiny, recipe):
-    run = train(recipe, *tiny, "method_kwargs.ae_pretrain_epochs=1", "max_epochs=8")
+    longer = ["max_epochs=8", "optimizer.lr=0.1"]
+    run = train(recipe, *tiny, "method_kwargs.ae_pretrain_epochs=1", *longer)
     name = "train_barlow_loss_epoch" if recipe == "barlow_twins" else "train_ssl_loss_epoch"
     losses = logged(run.block_path(0), name)
     assert len(losses) == 8 and losses[-1] < 0.7 * losses[0]
