@@ -1,12 +1,25 @@
-"""The one exception that commands report without a traceback."""
+"""The exceptions that commands report without a traceback."""
 
 import difflib
 import sys
 from collections.abc import Callable, Iterable
 
+__all__ = ["InputError"]
+
 
 class InputError(ValueError):
     """A config, data set, run or tensor that cannot be used. The message says why."""
+
+
+class NoLabels(InputError):
+    """The images have too few classes to fit a classifier."""
+
+
+class Diverged(InputError):
+    """Training has reached values that are not finite."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} Nothing was saved after that. Try a lower rate under another name."
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -5,7 +6,7 @@ import hypothesis
 import pytest
 import torch
 
-from tests.helpers import write_images
+from tests.helpers import shrunk, write_images
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, max_examples=40, deadline=None, database=None
@@ -20,6 +21,14 @@ os.environ["OMP_NUM_THREADS"] = "1"
 def pytest_runtest_setup(item):
     if item.get_closest_marker("upstream") and not os.environ.get("SOLO_LEARN"):
         pytest.skip("SOLO_LEARN does not name a checkout of solo-learn")
+
+
+@pytest.fixture(autouse=True)
+def restore_logging(monkeypatch):
+    """The commands take over our logger, which would hide later tests' records from `caplog`."""
+    log = logging.getLogger("guess_solo")
+    monkeypatch.setattr(log, "handlers", [])
+    monkeypatch.setattr(log, "propagate", True)
 
 
 @pytest.fixture
@@ -47,23 +56,4 @@ def images(tmp_path_factory):
 
 @pytest.fixture
 def tiny(images, tmp_path):
-    """Overrides that shrink any recipe to 3 steps an epoch, with the run in tmp_path/run."""
-    return [
-        "name=run",
-        f"checkpoint.dir={tmp_path}",
-        "data.dataset=custom",
-        f"data.train_path={images / 'train'}",
-        f"data.val_path={images / 'val'}",
-        "data.num_workers=0",
-        "augmentations.0.crop_size=12",
-        "backbone.name=narrow",
-        "backbone.kwargs.width=4",
-        "method_kwargs.proj_hidden_dim=16",
-        "method_kwargs.proj_output_dim=8",
-        "optimizer.batch_size=16",
-        "optimizer.lr=0.01",  # At 0.1, training on grey views can unlearn the colours.
-        "max_epochs=2",
-        "accelerator=cpu",
-        "precision=32-true",
-        "evaluation.probe_epochs=30",
-    ]
+    return shrunk(images, tmp_path)

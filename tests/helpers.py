@@ -1,11 +1,14 @@
+import contextlib
 import csv
 import os
+import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 
@@ -20,6 +23,55 @@ def write_images(root, per_class, seed=0, size=(16, 20)):
         for index in range(per_class):
             pixels = np.array(colour) + rng.integers(-30, 50, (*size, 3))
             Image.fromarray(pixels.astype(np.uint8)).save(root / name / f"{index}.png")
+
+
+def shrunk(images, folder):
+    """Overrides that shrink any recipe to 3 steps an epoch, with the run in folder/run."""
+    return [
+        "name=run",
+        f"checkpoint.dir={folder}",
+        "data.dataset=custom",
+        f"data.train_path={images / 'train'}",
+        f"data.val_path={images / 'val'}",
+        "data.num_workers=0",
+        "augmentations.0.crop_size=12",
+        "backbone.name=narrow",
+        "backbone.kwargs.width=4",
+        "method_kwargs.proj_hidden_dim=16",
+        "method_kwargs.proj_output_dim=8",
+        "optimizer.batch_size=16",
+        "optimizer.lr=0.01",  # At 0.1, training on grey views can unlearn the colours.
+        "max_epochs=2",
+        "accelerator=cpu",
+        "precision=32-true",
+        "evaluation.probe_epochs=30",
+    ]
+
+
+def with_backbone(options, name):
+    return [
+        *(item for item in options if not item.startswith("backbone.")),
+        f"backbone.name={name}",
+    ]
+
+
+@contextlib.contextmanager
+def in_chromium(file):
+    """The page at a phone's width. It must load nothing else, and show all its images."""
+    from playwright.sync_api import sync_playwright
+
+    if not shutil.which("chromium"):
+        pytest.skip("chromium is not on PATH")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page, requests, messages = browser.new_page(viewport={"width": 400, "height": 800}), [], []
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", lambda message: messages.append(message.text))
+        page.goto(file.as_uri())
+        assert requests == [page.url] and not messages
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 400
+        yield page
 
 
 def python(*args, cwd=None, check=True, executable=sys.executable, **environment):

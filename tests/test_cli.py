@@ -1,24 +1,16 @@
 import json
-import logging
 import shutil
 import signal
 import subprocess
 import sys
 
-import pytest
+from PIL import Image
 
 from guess_solo.cli import main
 from guess_solo.cli.parser import create_parser
 from guess_solo.runs.compose import SHIPPED
 from guess_solo.runs.folder import Run
 from tests.helpers import ROOT, python
-
-
-@pytest.fixture(autouse=True)
-def restore_logging(monkeypatch):
-    log = logging.getLogger("guess_solo")
-    monkeypatch.setattr(log, "handlers", [])
-    monkeypatch.setattr(log, "propagate", True)
 
 
 def test_main_pretrain_then_evaluate_from_elsewhere(tiny, images, tmp_path, capsys):
@@ -36,7 +28,7 @@ def test_main_pretrain_then_evaluate_from_elsewhere(tiny, images, tmp_path, caps
         for line in capsys.readouterr().out.splitlines()
         if line.strip()
     }
-    assert rows["vote"][::2] == [f"{report[name]['vote']:.2f}" for name in ("linear", "knn")]
+    assert rows["vote"][:4:2] == [f"{report[name]['vote']:.2f}" for name in ("linear", "knn")]
     assert {"untrained", "block-0", "block-1", "mean"} <= rows.keys()
 
 
@@ -57,7 +49,8 @@ def test_a_refusal_is_one_line(tmp_path, capsys):
 def test_a_workers_refusal_is_one_line_too(tiny, images, tmp_path, capsys):
     broken = shutil.copytree(images / "train", tmp_path / "train") / "red/3.png"
     broken.write_text("not a picture")
-    data = [f"data.train_path={tmp_path / 'train'}", "data.num_workers=1"]
+    data = [f"data.train_path={tmp_path / 'train'}", "data.num_workers=1", "data.dataset=imagenet"]
+    Image.new("RGB", (200, 200)).save(tmp_path / "train/blue/0.png")  # So the files are streamed.
     assert main(["pretrain", "--config", "guess_cpu", *tiny, *data]) == 2
     errors = capsys.readouterr().err
     assert f"guess-solo: Cannot read the image {broken}" in errors and "Traceback" not in errors

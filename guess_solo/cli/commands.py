@@ -13,7 +13,7 @@ from rich.table import Table
 
 from guess_solo.evaluation import evaluator
 from guess_solo.runs.compose import load_config
-from guess_solo.runs.files import write_text
+from guess_solo.runs.files import check_writable, write_text
 from guess_solo.runs.folder import Run
 from guess_solo.runs.hardware import keep_freed_memory
 from guess_solo.training import ensemble
@@ -31,23 +31,36 @@ def pretrain(args: Namespace) -> None:
 
 def evaluate(args: Namespace) -> None:
     run = Run(args.run)
-    report = evaluator.evaluate(run, args.overrides, args.untrained)
+    other = args.data and run.evaluation_path.with_stem(f"evaluation-{args.data.resolve().stem}")
+    path = args.out or other or run.evaluation_path
+    check_writable(path)
+    report = evaluator.evaluate(run, args.overrides, args.untrained, args.data)
     rich.print(_table(report))
-    path = args.out or run.evaluation_path
     write_text(path, json.dumps(report, indent=2) + "\n")
     log.info("Wrote %s", path)
 
 
 def _table(report: dict[str, Any]) -> Table:
-    caption = f"Accuracy in percent on {report['data']['val_images']} held-out images"
+    caption = (
+        f"In percent, on {report['data']['val_images']} held-out images. ECE is the linear probe's "
+        "calibration error, and AUROC how well its entropy finds its mistakes."
+    )
     table = Table("", caption=caption, box=box.SIMPLE_HEAD)
-    for title in ("linear top-1", "linear top-5", "kNN top-1", "kNN top-5"):
+    for title in ("linear\ntop-1", "linear\ntop-5", "kNN\ntop-1", "kNN\ntop-5", "ECE", "AUROC"):
         table.add_column(title, justify="right")
 
     def add_row(label: str, source: dict[str, Any], key: str, block: int | None = None) -> None:
         linear, knn = source["linear"], source["knn"]
-        values = [scores[key] for scores in (linear, linear["top5"], knn, knn["top5"])]
-        table.add_row(label, *(f"{v if block is None else v[block]:.2f}" for v in values))
+        columns = (
+            linear,
+            linear["top5"],
+            knn,
+            knn["top5"],
+            linear["calibration_error"],
+            linear["auroc"],
+        )
+        values = [scores.get(key) if block is None else scores[key][block] for scores in columns]
+        table.add_row(label, *("" if value is None else f"{value:.2f}" for value in values))
 
     if "untrained" in report:
         add_row("untrained", report["untrained"], "blocks", 0)

@@ -1,9 +1,12 @@
 """Parses the arguments and runs the command. torch loads only after the first."""
 
+import importlib
 from collections.abc import Sequence
 
 from guess_solo.cli.parser import create_parser
 from guess_solo.errors import exit_status
+
+MODULES = {"pretrain": "commands", "evaluate": "commands", "reproduce": "reproduce"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,12 +21,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     from guess_solo.host.lightning import set_up_logging
 
     set_up_logging()
-    if args.command == "reproduce":
-        from guess_solo.cli.reproduce import reproduce
-
-        return exit_status(lambda: reproduce(args))
-
-    from guess_solo.cli import commands
-
-    command = {"pretrain": commands.pretrain, "evaluate": commands.evaluate}[args.command]
-    return exit_status(lambda: command(args))
+    module = importlib.import_module(f"guess_solo.cli.{MODULES.get(args.command, 'use')}")
+    return exit_status(lambda: getattr(module, args.command)(args))

@@ -12,26 +12,16 @@ def create_parser() -> argparse.ArgumentParser:
         prog="guess-solo", description="GUESS and majority-vote ensembles for solo-learn."
     )
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, summary, add_arguments, example in [
-        (
-            "pretrain",
-            "train a run's blocks, or continue where it stopped",
-            _pretrain,
-            "ensemble.size=3",
-        ),
-        (
-            "evaluate",
-            "score each block by linear probe and kNN, then their vote",
-            _evaluate,
-            "data.val_path=FOLDER",
-        ),
-        (
-            "reproduce",
-            "train, score and report one of the paper's tables",
-            _reproduce,
-            "wandb.enabled=true",
-        ),
+    for add_arguments, example in [
+        (_pretrain, "ensemble.size=3"),
+        (_evaluate, "data.val_path=FOLDER"),
+        (_embed, "data.unreadable=error"),
+        (_predict, "data.unreadable=error"),
+        (_export, "ensemble.size=3"),
+        (_report, "data.train_path=FOLDER"),
+        (_reproduce, "wandb.enabled=true"),
     ]:
+        name, summary = add_arguments.__name__.lstrip("_"), add_arguments.__doc__
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         add_arguments(command)
         command.add_argument("overrides", nargs="*", metavar="key=value", help=f"such as {example}")
@@ -39,6 +29,7 @@ def create_parser() -> argparse.ArgumentParser:
 
 
 def _pretrain(parser: argparse.ArgumentParser) -> None:
+    """Train a run's blocks, or continue where it stopped."""
     config = parser.add_mutually_exclusive_group(required=True)
     config.add_argument(
         "--config", metavar="NAME_OR_PATH", help="a YAML file, or a shipped one such as guess.yaml"
@@ -48,16 +39,59 @@ def _pretrain(parser: argparse.ArgumentParser) -> None:
 
 
 def _evaluate(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", type=_path, help="<checkpoint.dir>/<name>")
+    """Score each block by linear probe and kNN, then their vote."""
+    _run(parser)
+    _data(parser, "score on these labelled images, and write RUN/evaluation-NAME.json")
     parser.add_argument(
         "--untrained", action="store_true", help="also score the backbone as it was before training"
     )
+    parser.add_argument("--out", metavar="FILE", type=_path, help="default: RUN/evaluation.json")
+
+
+def _embed(parser: argparse.ArgumentParser) -> None:
+    """Write the features of images."""
+    _run(parser, with_images=True)
+    parser.add_argument("--out", metavar="FILE.npz", type=_path, required=True)
+
+
+def _predict(parser: argparse.ArgumentParser) -> None:
+    """Classify images by the blocks' vote, the least certain first."""
+    _run(parser, with_images=True)
+    parser.add_argument("--out", metavar="FILE.csv", type=_path, required=True)
+    _data(parser, "fit the run's classifier on these labelled images")
+
+
+def _export(parser: argparse.ArgumentParser) -> None:
+    """Write a model that loads without this package."""
+    _run(parser)
+    parser.add_argument("--format", required=True, help="torchvision, timm, safetensors or onnx")
+    parser.add_argument("--out", metavar="FILE", type=_path, required=True)
     parser.add_argument(
-        "--out", metavar="FILE", type=_path, help="where to write (default: RUN/evaluation.json)"
+        "--block", metavar="K", type=int, help="default: the voting ensemble for onnx, else 0"
     )
+    _data(parser, "for an ONNX ensemble: fit the run's classifier on these labelled images")
+
+
+def _report(parser: argparse.ArgumentParser) -> None:
+    """Write a page that shows whether a run is learning."""
+    _run(parser)
+    parser.add_argument("--block", metavar="K", type=int, default=0, help="to look into (0)")
+    parser.add_argument("--out", metavar="FILE", type=_path, help="default: RUN/report.html")
+
+
+def _run(parser: argparse.ArgumentParser, with_images: bool = False) -> None:
+    parser.add_argument("run", metavar="RUN", type=_path, help="<checkpoint.dir>/<name>")
+    if with_images:
+        parser.add_argument("images", metavar="IMAGES", type=_path, help="a folder, CSV or picture")
+
+
+def _data(parser: argparse.ArgumentParser, help: str) -> None:
+    parser.add_argument("--data", metavar="FOLDER_OR_CSV", type=_path, help=help)
 
 
 def _reproduce(parser: argparse.ArgumentParser) -> None:
+    """Train, score and report one of the paper's tables."""
+
     def add(flag: str, metavar: str, kind: Callable[[str], Any], help: str, **more: Any) -> None:
         parser.add_argument(flag, metavar=metavar, type=kind, help=help, **more)
 

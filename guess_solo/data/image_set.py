@@ -10,8 +10,6 @@ from PIL import Image
 from guess_solo.data.images import read_image
 
 UNLABELLED = -1
-MAX_DECODED_SIDE = 128
-MAX_DECODED_BYTES = 2**31
 
 
 @dataclass(frozen=True)
@@ -39,21 +37,6 @@ class ImageSet:
     def is_decoded(self) -> bool:
         return self.images.dtype == np.uint8
 
-    def decoded(self) -> Self:
-        """The set as bytes in memory if its images are small and of one size, or else as it is."""
-        if self.is_decoded or not len(self):
-            return self
-        first = np.asarray(self[0][0])
-        if max(first.shape) > MAX_DECODED_SIDE or first.nbytes * len(self) > MAX_DECODED_BYTES:
-            return self
-        pixels = np.empty((len(self), *first.shape), np.uint8)
-        for index in range(len(self)):
-            image = np.asarray(self[index][0])
-            if image.shape != first.shape:
-                return self
-            pixels[index] = image
-        return replace(self, images=pixels)
-
     def select(self, rows: np.ndarray | slice) -> Self:
         return replace(self, images=self.images[rows], labels=self.labels[rows])
 
@@ -62,16 +45,17 @@ class ImageSet:
 
     def sample(self, fraction: float) -> Self:
         """The same random share of every class, on every call."""
-        return self.select(self._share_of_each_class(fraction))
+        return self.select(self._share_of_each_class(fraction, spare=0))
 
     def split(self, fraction: float) -> tuple[Self, Self]:
-        """Cut a `sample` of the labelled images off, and return the rest and the sample."""
-        is_cut = self._share_of_each_class(fraction) & (self.labels != UNLABELLED)
+        """The rest, which keeps an image of every class, and a `sample` of the labelled images."""
+        is_cut = self._share_of_each_class(fraction, spare=1) & (self.labels != UNLABELLED)
         return self.select(~is_cut), self.select(is_cut)
 
-    def _share_of_each_class(self, fraction: float) -> np.ndarray:
+    def _share_of_each_class(self, fraction: float, spare: int) -> np.ndarray:
         rng, is_chosen = np.random.default_rng(0), np.zeros(len(self), bool)
         for label in np.unique(self.labels):
             members = rng.permutation(np.flatnonzero(self.labels == label))
-            is_chosen[members[: max(1, round(fraction * len(members)))]] = True
+            count = min(max(1, round(fraction * len(members))), len(members) - spare)
+            is_chosen[members[:count]] = True
         return is_chosen

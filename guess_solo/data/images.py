@@ -1,18 +1,26 @@
 """Finds and reads image files."""
 
+import contextlib
+import functools
+import io
 import os
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageCms, ImageOps
 
 from guess_solo.errors import InputError
 
+# HEIC is listed so that such photos are named as unreadable, where other files are ignored.
 SUFFIXES = (
-    ".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff",
-    ".webp",
+    ".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpeg", ".jpg", ".pgm", ".png",
+    ".ppm", ".tif", ".tiff", ".webp",
 )  # fmt: skip
-SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN"})
+SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"})
+MAX_PIXELS = 500_000_000
+
+# Pillow's own limit, which can only be set for the process, is below a phone's 200 megapixels.
+Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 
 def find_images(root: Path) -> list[str]:
@@ -20,31 +28,68 @@ def find_images(root: Path) -> list[str]:
     if not root.is_dir():
         raise InputError(f"There is no folder {root}.")
     found = []
-    for folder, folders, files in os.walk(root, followlinks=True):
-        folders[:] = [f for f in folders if not f.startswith(".") and f not in SYSTEM_FOLDERS]
-        relative = Path(folder).relative_to(root)
-        paths = (relative / name for name in files if not name.startswith("."))
+    for name, folders, files in os.walk(root, onerror=_refuse, followlinks=True):
+        folder = Path(name)
+        folders[:] = [f for f in folders if not _is_clutter(f) and not _is_loop(folder / f)]
+        paths = (folder.relative_to(root) / file for file in files if not _is_clutter(file))
         found += [path.as_posix() for path in paths if path.suffix.lower() in SUFFIXES]
+    if not found:
+        raise InputError(f"There are no images in {root}.")
     return sorted(found)
 
 
+def _refuse(error: OSError) -> None:
+    raise InputError(f"Cannot list {error.filename}: {error.strerror}.")
+
+
+def _is_clutter(name: str) -> bool:
+    return name.startswith(".") or name in SYSTEM_FOLDERS
+
+
+def _is_loop(folder: Path) -> bool:
+    return folder.is_symlink() and any(map(folder.samefile, folder.absolute().parents))
+
+
 def read_image(path: Path, draft_side: int | None = None) -> Image.Image:
-    """The picture in 8-bit RGB, upright and with any transparency on white.
+    """The picture as a viewer shows it: see `as_shown`.
 
     A JPEG is decoded at a half, a quarter or an eighth if both sides keep `draft_side` pixels.
     """
     try:
         with Image.open(path) as file:
+            if file.width * file.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
             if draft_side:
                 file.draft(None, (draft_side, draft_side))
-            return _to_rgb(ImageOps.exif_transpose(file))
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise InputError(f"Cannot read the image {path}: {error}") from error
+            return as_shown(file)
+    except Image.DecompressionBombError:
+        reason = f"it is over the limit of {MAX_PIXELS:,} pixels"
+    except Image.UnidentifiedImageError:
+        reason = "it is damaged, or in a format that Pillow does not read"
+    except Exception as error:  # Pillow's decoders raise all kinds on a damaged file.
+        reason = getattr(error, "strerror", None) or str(error)
+    raise InputError(f"Cannot read the image {path}: {reason}.")
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
-        image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
+def as_shown(image: Image.Image) -> Image.Image:
+    """In 8-bit sRGB, upright and with any transparency on white."""
+    profile, image = image.info.get("icc_profile"), ImageOps.exif_transpose(image)
+    if image.mode.startswith(("I", "F")):  # Grey of more than 8 bits, which `convert` would clip.
+        levels = np.nan_to_num(np.asarray(image)) * (255 if image.mode == "F" else 1 / 257)
+        image = Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+    if image.mode != "CMYK":
+        image = image.convert("RGB")
+    transform = _to_srgb(profile, image.mode) if profile else None
+    return transform.apply(image) if transform else image.convert("RGB")
+
+
+@functools.lru_cache(maxsize=16)
+def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """Like a viewer, ignore a profile that is damaged or meant for another mode."""
+    with contextlib.suppress(ImageCms.PyCMSError):
+        source, target = io.BytesIO(profile), ImageCms.createProfile("sRGB")
+        flags = ImageCms.Flags.NOCACHE  # Threads share the transform.
+        return ImageCms.buildTransform(source, target, mode, "RGB", flags=flags)
+    return None

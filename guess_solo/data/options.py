@@ -20,6 +20,7 @@ AbsolutePath = Annotated[
 ]
 Probability = Annotated[float, Field(ge=0, le=1)]
 Share = Annotated[float, Field(gt=0, le=1)]
+Unreadable = Literal["skip", "error"]
 
 # Channel means and standard deviations, as in solo-learn's pretraining.
 IMAGENET_STATISTICS = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
@@ -27,6 +28,10 @@ STATISTICS = {
     "cifar10": ((0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2616)),
     "cifar100": ((0.5071, 0.4865, 0.4409), (0.2673, 0.2564, 0.2762)),
 }
+
+
+SOURCE_KEYS = {"dataset", "train_path", "val_path", "val_fraction"}
+"""Those of `data` that say which images it is."""
 
 
 class Data(Options):
@@ -41,6 +46,12 @@ class Data(Options):
     fraction: Share | Literal[-1] = -1
     num_workers: NonNegativeInt = 4
     pipeline: Literal["auto", "solo"] = "auto"
+    unreadable: Unreadable = "skip"
+
+    @property
+    def centre(self) -> float:
+        """The share of an image's shorter side that evaluation looks at."""
+        return 224 / 256 if self.dataset.startswith("imagenet") else 1.0
 
     @model_validator(mode="after")
     def _has_a_source(self) -> Self:

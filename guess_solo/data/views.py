@@ -13,10 +13,10 @@ import torch
 from omegaconf import DictConfig
 from torch import Tensor
 from torch.utils.data import Dataset, Sampler
-from torchvision import transforms
 
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.options import View
+from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.host.transforms import view_transform
 
 ASPECT_RATIOS = (3 / 4, 4 / 3)
@@ -85,16 +85,9 @@ class PlainImages(Dataset[tuple[Tensor, int]]):
     """The central square of each image, at a view's size and with its normalisation."""
 
     def __init__(self, images: ImageSet, view: View) -> None:
-        self.images = images
-        side = round(view.crop_size / images.centre)
-        self.resize = transforms.Compose(
-            [
-                transforms.Resize(side, transforms.InterpolationMode.BICUBIC),
-                transforms.CenterCrop(view.crop_size),
-            ]
-        )
-        self.normalise = transforms.Normalize(view.mean, view.std, inplace=True)
-        self.is_batched = images.images.shape[1:3] == (side, side) == (view.crop_size,) * 2
+        self.images, self.steps = images, Preprocessing.of(view, images.centre)
+        sides = (self.steps.resize, self.steps.resize), (self.steps.crop, self.steps.crop)
+        self.is_batched = images.images.shape[1:3] == sides[0] == sides[1]
         """Whether the images are in memory at the right size, which leaves workers idle."""
 
     def __len__(self) -> int:
@@ -104,8 +97,8 @@ class PlainImages(Dataset[tuple[Tensor, int]]):
         if self.is_batched:
             pixels = self.images.images[rows]
         else:
-            pixels = np.stack([self.resize(self.images[row][0]) for row in rows])
-        batch = self.normalise(torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous() / 255)
+            pixels = np.stack([self.steps.square(self.images[row][0]) for row in rows])
+        batch = self.steps.normalise(pixels)
         return list(zip(batch, self.images.labels[rows].tolist(), strict=True))
 
 

@@ -12,7 +12,7 @@ from guess_solo.data.views import PlainImages
 from guess_solo.errors import InputError
 from guess_solo.evaluation.features import Features, extract_features
 from guess_solo.evaluation.knn import knn_logits
-from guess_solo.evaluation.linear import linear_logits
+from guess_solo.evaluation.linear import fit_probes
 from guess_solo.runs.hardware import choose_device, count_workers
 from guess_solo.runs.schema import Config
 
@@ -28,12 +28,13 @@ def classify(
     labels = torch.from_numpy(train.labels).to(choose_device(cfg))
     classes, settings = len(train.classes), cfg.evaluation
     features = (
-        (_features(backbone, train, cfg), _features(backbone, test, cfg)) for backbone in backbones
+        (features_of(backbone, train, cfg), features_of(backbone, test, cfg))
+        for backbone in backbones
     )
     logits = []
     while group := _stack_some(features):
         known, queries = group
-        linear = linear_logits(Features(known, labels), queries, classes, settings.probe_epochs)
+        linear = fit_probes(Features(known, labels), classes, settings.probe_epochs)(queries).cpu()
         for block in range(len(known)):
             bank = Features(known[block], labels)
             knn = knn_logits(bank, queries[block], classes, settings.knn_k)
@@ -41,7 +42,7 @@ def classify(
     return logits
 
 
-def _features(backbone: nn.Module, images: ImageSet, cfg: Config) -> Tensor:
+def features_of(backbone: nn.Module, images: ImageSet, cfg: Config) -> Tensor:
     device, plain = choose_device(cfg), PlainImages(images, cfg.augmentations[0])
     workers = 0 if plain.is_batched else count_workers(cfg)
     vectors = extract_features(backbone, create_loader(plain, BATCH_SIZE, workers, device), device)

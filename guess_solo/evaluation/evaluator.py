@@ -2,23 +2,28 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 from omegaconf import DictConfig
 from torch import Tensor, nn
 
-from guess_solo.data.datasets import load_splits
+from guess_solo.data.datasets import HELD_OUT_SHARE, load_splits, own_data
 from guess_solo.data.image_set import ImageSet
-from guess_solo.data.options import Data
-from guess_solo.errors import InputError, suggest
+from guess_solo.data.intake import take_in
+from guess_solo.data.options import SOURCE_KEYS, Data
+from guess_solo.errors import InputError, NoLabels, suggest
 from guess_solo.evaluation.classifiers import classify
 from guess_solo.evaluation.scores import score_ensemble
+from guess_solo.evaluation.uncertainty import score_uncertainty
 from guess_solo.host.backbones import build_backbone
 from guess_solo.host.method import FORMAT_VERSION
 from guess_solo.runs.checkpoints import load_backbone
 from guess_solo.runs.compose import override
 from guess_solo.runs.folder import Run
+from guess_solo.runs.hardware import count_workers
+from guess_solo.runs.pretrained import start_from_pretrained
 from guess_solo.runs.schema import Config
 
 log = logging.getLogger(__name__)
@@ -26,24 +31,28 @@ log = logging.getLogger(__name__)
 CLASSIFIERS = ("linear", "knn")
 SETTABLE_KEYS = (
     "accelerator", "devices", "data.dataset", "data.num_workers", "data.train_path",
-    "data.val_fraction", "data.val_path", "ensemble.size", "evaluation.knn_k",
+    "data.unreadable", "data.val_fraction", "data.val_path", "ensemble.size", "evaluation.knn_k",
     "evaluation.probe_epochs",
 )  # fmt: skip
 
 
-def evaluate(run: Run, overrides: Sequence[str] = (), untrained: bool = False) -> dict[str, Any]:
+def evaluate(
+    run: Run, overrides: Sequence[str] = (), untrained: bool = False, data: Path | None = None
+) -> dict[str, Any]:
     """The content of `evaluation.json`. One backbone is in memory at a time."""
-    cfg = _evaluation_config(run, overrides)
-    for block in range(cfg.ensemble.size):
-        if not run.is_finished(block):
-            hint = f", or score the blocks before it with ensemble.size={block}" if block else ""
-            raise InputError(f"{run.block_path(block)} is not finished. Resume its training{hint}.")
-    train, test = (images.decoded() for images in labelled_splits(cfg.data))
+    cfg = evaluation_config(run, overrides, data)
+    run.check_finished(cfg.ensemble.size)
+    train, test = (
+        take_in(part, cfg.data, count_workers(cfg)) for part in labelled_splits(cfg.data)
+    )
     labels = torch.from_numpy(test.labels)
 
     def score(logits: list[dict[str, Tensor]]) -> dict[str, Any]:
         stacked = {name: torch.stack([block[name] for block in logits]) for name in CLASSIFIERS}
-        return {name: score_ensemble(stacked[name], labels) for name in CLASSIFIERS}
+        return {
+            name: score_ensemble(stacked[name], labels) | score_uncertainty(stacked[name], labels)
+            for name in CLASSIFIERS
+        }
 
     def backbones() -> Iterator[nn.Module]:
         for block in range(cfg.ensemble.size):
@@ -61,26 +70,32 @@ def evaluate(run: Run, overrides: Sequence[str] = (), untrained: bool = False) -
         "format_version": FORMAT_VERSION,
         "method": cfg.method,
         "settings": cfg.evaluation.model_dump(),
-        "data": cfg.data.model_dump(include={"dataset", "train_path", "val_path", "val_fraction"})
+        "data": cfg.data.model_dump(include=SOURCE_KEYS)
         | {"train_images": len(train), "val_images": len(test), "classes": len(train.classes)},
     }
 
 
 def untrained_backbone(cfg: Config) -> nn.Module:
     """The weights that block 0 started from."""
+    settings = DictConfig(cfg.model_dump(mode="json"))
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(cfg.seed)
-        return build_backbone(DictConfig(cfg.model_dump(mode="json")))
+        backbone = build_backbone(settings)
+    start_from_pretrained(settings, backbone)
+    return backbone
 
 
-def _evaluation_config(run: Run, overrides: Sequence[str]) -> Config:
+def evaluation_config(run: Run, overrides: Sequence[str], data: Path | None = None) -> Config:
+    """The run's config for this machine, with the labelled images of `data` in place of its own."""
     for item in overrides:
         if (key := item.lstrip("+").partition("=")[0]) not in SETTABLE_KEYS:
             raise InputError(
-                f"Evaluation cannot set {key}.{suggest(key, SETTABLE_KEYS)} "
+                f"A trained run cannot set {key}.{suggest(key, SETTABLE_KEYS)} "
                 f"It takes {', '.join(SETTABLE_KEYS)}."
             )
     stored = DictConfig(run.read_config().model_dump(mode="json"))
+    if data:
+        stored.data = {**stored.data, **own_data(data).model_dump(include=SOURCE_KEYS)}
     # The machine that trained the run says nothing about this one.
     return override(stored, ["accelerator=auto", "devices=1", *overrides])
 
@@ -88,13 +103,23 @@ def _evaluation_config(run: Run, overrides: Sequence[str]) -> Config:
 def labelled_splits(data: Data) -> tuple[ImageSet, ImageSet]:
     """The labelled images to fit the classifiers on, and those to score them on."""
     train, test = load_splits(data)
-    if len(train.classes) < 2:
-        raise InputError(
-            f"Evaluation needs two class folders or more, and {data.train_path} has "
-            f"{len(train.classes)}. Add data.train_path=FOLDER data.val_path=FOLDER."
-        )
+    train = labelled_only(train, data)
     if test is None:
-        raise InputError("The run names no held-out images. Add data.val_path=FOLDER.")
-    if data.dataset == "custom" and data.train_path == data.val_path and not data.val_fraction:
-        log.warning("data.val_path is the training folder, so these are not held-out scores.")
-    return train.labelled(), test.labelled()
+        log.info("No held-out images are named, so %.0f%% of each class is.", 100 * HELD_OUT_SHARE)
+        train, test = train.split(HELD_OUT_SHARE)
+    elif not train.is_decoded and (shared := len(set(train.images) & set(test.images))):
+        log.warning(
+            "%d held-out images are training images too, which flatters the scores.", shared
+        )
+    if not len(test.labelled()):
+        raise InputError(f"No class in {data.train_path} has a second image to hold out.")
+    return train, test.labelled()
+
+
+def labelled_only(images: ImageSet, data: Data) -> ImageSet:
+    if len(images.classes) < 2:
+        raise NoLabels(
+            f"A classifier needs two classes or more, and {data.train_path} has "
+            f"{len(images.classes)}. Name labelled images with --data FOLDER_OR_CSV."
+        )
+    return images.labelled()

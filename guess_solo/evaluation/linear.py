@@ -1,6 +1,7 @@
 """The protocol's linear probe, on features that were computed once."""
 
 import math
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -16,12 +17,21 @@ MIN_STEPS_PER_EPOCH = 10
 """A small training set takes smaller batches, or the rate would decay before the probe fits."""
 
 
-@torch.enable_grad()
-def linear_logits(train: Features, queries: Tensor, num_classes: int, epochs: int) -> Tensor:
-    """Fit a classifier on each block's standardised features, all in one loop, and apply them.
+class Probes(NamedTuple):
+    """A linear classifier for each block. Features are blocks x N x D."""
 
-    Features are blocks x N x D, and logits blocks x N x classes.
-    """
+    mean: Tensor
+    deviation: Tensor
+    weight: Tensor
+    bias: Tensor
+
+    def __call__(self, features: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias.mT, (features - self.mean) / self.deviation, self.weight.mT)
+
+
+@torch.enable_grad()
+def fit_probes(train: Features, num_classes: int, epochs: int) -> Probes:
+    """Fit a classifier on each block's standardised features, all in one loop."""
     deviation, mean = torch.std_mean(train.vectors, dim=1, correction=0, keepdim=True)
     is_varying = deviation > 1e-6 * deviation.amax(dim=2, keepdim=True)
     deviation = torch.where(is_varying, deviation, math.inf)
@@ -45,4 +55,4 @@ def linear_logits(train: Features, queries: Tensor, num_classes: int, epochs: in
             (F.cross_entropy(logits, labels, reduction="sum") / len(rows)).backward()
             optimizer.step()
         scheduler.step()
-    return torch.baddbmm(bias.mT, (queries - mean) / deviation, weight.mT).detach().cpu()
+    return Probes(mean, deviation, weight.detach(), bias.detach())

@@ -13,14 +13,14 @@ import torch
 from filelock import FileLock
 from pydantic import BaseModel
 
+from guess_solo.data.intake import take_in
 from guess_solo.data.options import Data
 from guess_solo.errors import exit_status
 from guess_solo.evaluation.classifiers import classify
 from guess_solo.evaluation.evaluator import labelled_splits, untrained_backbone
 from guess_solo.host.lightning import is_rank_zero, set_up_logging
-from guess_solo.runs.checkpoints import load_backbone, training_seconds
-from guess_solo.runs.files import replacing
-from guess_solo.runs.folder import Run
+from guess_solo.runs.checkpoints import load_backbone, training_seconds, write_plain
+from guess_solo.runs.folder import LOCK_NAME, Run
 from guess_solo.runs.hardware import describe_hardware, keep_freed_memory
 from guess_solo.runs.schema import Config
 from guess_solo.training.block import train_block
@@ -77,7 +77,7 @@ class Job(BaseModel):
         if not is_rank_zero():
             return self._train()
         # A launcher that was killed may have left this very job running.
-        with FileLock(self.folder / "job.lock"):
+        with FileLock(self.folder / LOCK_NAME):
             self._train()
             for target in self.unscored():
                 self._score(target)
@@ -94,15 +94,14 @@ class Job(BaseModel):
         else:
             checkpoint = Run.of(self.cfg).checkpoint_path(self.block)
             backbone, seconds = load_backbone(checkpoint), training_seconds(checkpoint)
-        train, test = (images.decoded() for images in labelled_splits(target))
+        train, test = (take_in(images, target) for images in labelled_splits(target))
         [logits] = classify([backbone], train, test, self.cfg)
         scores = logits | {
             "labels": torch.from_numpy(test.labels),
             "seconds": seconds,
             "hardware": describe_hardware(self.cfg),
         }
-        with replacing(self.scores_path(target)) as draft:
-            torch.save(scores, draft)
+        write_plain(scores, self.scores_path(target))
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from omegaconf import DictConfig
 
+from guess_solo.data.options import SOURCE_KEYS
 from guess_solo.errors import InputError
 from guess_solo.experiments.request import Request
 from guess_solo.experiments.sources import Source
@@ -14,7 +15,6 @@ from guess_solo.runs.compose import compose, resolve
 from guess_solo.runs.schema import Config
 
 LARGE_BACKBONE, LARGE_PROJECTOR = "resnet50", 2048
-WHOLE_SOURCE = {"dataset", "train_path", "val_path", "val_fraction"}
 
 FLAGS_FOR_KEYS = {
     "name": "--out",
@@ -45,7 +45,7 @@ def row_config(row: Row, source: Source, epochs: int, scale: Scale, request: Req
     check_overrides(row.set)
     cfg = copy.deepcopy(_recipe(row.recipe, scale.group))
     is_large = source.known.is_large and not scale.is_reduced
-    cfg.data = {**cfg.data, **source.data.model_dump(include=WHOLE_SOURCE)}
+    cfg.data = {**cfg.data, **source.data.model_dump(include=SOURCE_KEYS)}
     cfg.max_epochs = scale.shorten(epochs)
     if is_large:
         cfg.backbone.name = LARGE_BACKBONE

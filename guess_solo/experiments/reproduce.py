@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from guess_solo.data.datasets import is_download
+from guess_solo.data.inventory import Inventory, take_inventory
 from guess_solo.data.options import Data
 from guess_solo.errors import InputError
 from guess_solo.evaluation.evaluator import labelled_splits
@@ -63,6 +64,7 @@ def estimate_seconds(plan: Plan) -> float:
 
 def run_jobs(plan: Plan) -> list[Job]:
     """Run what is pending, and return the jobs that failed."""
+    _record_images(plan)
     jobs = plan.pending()
     if plan.request.slurm is None:
         outcomes = run_locally(jobs, local_slots(plan))
@@ -78,6 +80,16 @@ def run_jobs(plan: Plan) -> list[Job]:
             log.error("[%d/%d] %s FAILED. See %s", count, len(jobs), job.name, job.log_path)
             failed.append(job)
     return failed
+
+
+def _record_images(plan: Plan) -> None:
+    """Refuse to report blocks that were trained on an earlier state of a user's folder."""
+    inventories: dict[str | None, Inventory] = {}
+    for cfg in {job.cfg.name: job.cfg for job in plan.jobs.values()}.values():
+        if cfg.data.train_path not in inventories:
+            inventories[cfg.data.train_path] = take_inventory(cfg.data)
+        Run.of(cfg).check_images(inventories[cfg.data.train_path])
+        Run.of(cfg).write_inventory(inventories[cfg.data.train_path])
 
 
 def write_jobs(jobs: list[Job]) -> None:

@@ -3,13 +3,10 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from guess_solo.data.datasets import CIFARS
-from guess_solo.data.images import find_images
+from guess_solo.data.datasets import CIFARS, HELD_OUT_SHARE, load_images_at, own_data
 from guess_solo.data.options import Data
 from guess_solo.errors import InputError, suggest
 
-HELD_OUT_FOLDERS = ("val", "valid", "validation", "test")
-HELD_OUT_SHARE = 0.2
 SMALL_CROP = 18 / 32
 
 
@@ -60,18 +57,18 @@ def find_source(text: str, data_root: Path) -> Source:
         folder = Path(place).expanduser() if place else data_root / known.folder
         return Source(name, _known_data(name, folder), known)
     folder = Path(text).expanduser().resolve()
-    if not folder.is_dir():
+    if not folder.exists():
         raise InputError(
             f"{text} is neither a folder nor a known data set.{suggest(name, KNOWN)} "
             f"Known: {', '.join(KNOWN)}."
         )
     data = _own_data(folder)
-    files = find_images(Path(data.train_path or ""))
-    if len({file.partition("/")[0] for file in files if "/" in file}) < 2:
+    images = load_images_at(Path(data.train_path or ""))
+    if len(images.classes) < 2:
         raise InputError(f"To be scored, {data.train_path} needs two class folders or more.")
     # A folder that is merely called cifar10 must not stand beside the paper's figures.
     label = f"{folder.name} (folder)" if folder.name in KNOWN else folder.name
-    return Source(label, data, Known(len(files)))
+    return Source(label, data, Known(len(images)))
 
 
 def _known_data(name: str, folder: Path) -> Data:
@@ -86,11 +83,6 @@ def _known_data(name: str, folder: Path) -> Data:
     return Data.parse({"dataset": name, "train_path": str(root)})
 
 
-def _own_data(folder: Path) -> Data:
-    """Class folders, either directly in `folder` or in its train and held-out folders."""
-    inside = {path.name.lower(): str(path) for path in folder.iterdir() if path.is_dir()}
-    held_out = [inside[name] for name in HELD_OUT_FOLDERS if name in inside and "train" in inside]
-    split = {"val_path": held_out[0]} if held_out else {"val_fraction": HELD_OUT_SHARE}
-    return Data.parse(
-        {"dataset": "custom", "train_path": inside.get("train", str(folder)), **split}
-    )
+def _own_data(source: Path) -> Data:
+    data = own_data(source)
+    return data if data.val_path else data.model_copy(update={"val_fraction": HELD_OUT_SHARE})

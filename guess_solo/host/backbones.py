@@ -10,7 +10,14 @@ from torch import nn
 
 from guess_solo.errors import InputError
 from guess_solo.host.discovery import IS_MAIN
-from guess_solo.models.backbones import RESNETS, Stem, count_features, create_backbone, stem_for
+from guess_solo.models.backbones import (
+    RESNETS,
+    SIZED_FAMILIES,
+    Stem,
+    count_features,
+    create_backbone,
+    stem_for,
+)
 
 
 def plain(cfg: DictConfig, key: str) -> dict[str, Any]:
@@ -23,14 +30,14 @@ def image_size(cfg: DictConfig) -> int:
     return cfg.augmentations[0].crop_size
 
 
-def build_backbone(cfg: DictConfig) -> nn.Module:
+def build_backbone(cfg: DictConfig, **more: Any) -> nn.Module:
     """A freshly initialised backbone whose `num_features` is the width of its output."""
     name, size, kwargs = cfg.backbone.name, image_size(cfg), plain(cfg, "backbone.kwargs")
     create = _solo_constructor(cfg) or partial(create_backbone, name, size, _stem(cfg))
-    if name.startswith(("vit", "swin")):
+    if name.startswith(SIZED_FAMILIES):
         kwargs.setdefault("img_size", size)
     try:
-        backbone = create(**kwargs)
+        backbone = create(**kwargs, **more)
         backbone.num_features = count_features(backbone, size)  # type: ignore[assignment]
     except (TypeError, RuntimeError, AssertionError) as error:
         raise InputError(

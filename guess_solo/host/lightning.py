@@ -2,7 +2,10 @@
 
 import logging
 import warnings
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
 
 from guess_solo.host.discovery import IS_MAIN
 
@@ -11,12 +14,18 @@ if TYPE_CHECKING or not IS_MAIN:
 else:
     import lightning.pytorch as pl
 
-__all__ = ["is_rank_zero", "pl", "set_up_logging"]
+__all__ = ["is_rank_zero", "pl", "seed_epoch", "set_up_logging"]
 
 
 def is_rank_zero() -> bool:
     """Known before a trainer exists, from the launcher's environment."""
     return pl.utilities.rank_zero_only.rank == 0  # type: ignore[attr-defined]
+
+
+def seed_epoch(trainer: Any, epoch: int) -> None:
+    """Make dropout, W-MSE's groups and the VAE's noise repeat after a resume."""
+    place = [trainer.lightning_module.cfg.seed, epoch, trainer.global_rank]
+    torch.manual_seed(int(np.random.default_rng(place).integers(2**32)))
 
 
 def set_up_logging() -> None:
@@ -32,3 +41,4 @@ def set_up_logging() -> None:
     pl.disable_possible_user_warnings()
     # Lightning's and solo-learn's own uses of deprecated torch APIs.
     warnings.filterwarnings("ignore", ".*(LeafSpec|weight_norm` is deprecated)")
+    warnings.filterwarnings("ignore", ".*decompression bomb")  # We refuse the image ourselves.

@@ -67,7 +67,12 @@ class Foundation(solo.methods.BaseMethod):
     def training_step(self, batch: Any, batch_idx: int) -> Any:
         out = super().training_step(batch, batch_idx)
         self.probe_loss = out["loss"].detach().clone()
+        self.last_features = out["feats"][0].detach()
         return out
+
+    def log_terms(self, **terms: Tensor) -> None:
+        metrics = {f"train_{name}": value for name, value in terms.items()}
+        self.log_dict(metrics, on_epoch=True, sync_dist=True)
 
     def configure_optimizers(self) -> dict[str, Any]:
         optimizer = create_optimizer(

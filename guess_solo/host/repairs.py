@@ -15,8 +15,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 from guess_solo.errors import InputError
 from guess_solo.host.discovery import IS_MAIN
-from guess_solo.losses import barlow_twins_loss
 from guess_solo.losses.batch import gather
+from guess_solo.losses.whitening import barlow_terms
 
 if TYPE_CHECKING:
     Mixin = Any
@@ -56,8 +56,9 @@ class BarlowTwins(_Repair):
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         out = super(solo.methods.BarlowTwins, self).training_step(batch, batch_idx)
         z_a, z_b = self._project(out)
-        loss = self.scale_loss * barlow_twins_loss(z_a, z_b, self.lamb)
-        return self._finish_step("barlow", loss, out)
+        terms = barlow_terms(z_a, z_b, self.lamb)
+        self.log_terms(invariance=terms.invariance, redundancy=terms.redundancy)
+        return self._finish_step("barlow", self.scale_loss * terms.total(), out)
 
 
 class ReleaseSimCLR(_Repair):

@@ -20,6 +20,9 @@ class Correlation(NamedTuple):
     def diagonal(self) -> Tensor:
         return (self.left * self.right).mean(dim=0)
 
+    def detach(self) -> "Correlation":
+        return Correlation(self.left.detach(), self.right.detach())
+
     def inner(self, other: "Correlation | Tensor") -> Tensor:
         """The Frobenius inner product with another matrix, by `⟨aᵀb, pᵀq⟩ = ⟨apᵀ, bqᵀ⟩`."""
         n = len(self.left)
@@ -66,6 +69,13 @@ def _through_nxn(c: Correlation, target: Target) -> Tensor:
         total = total - 2 * c.inner(target) + norm
         diagonal = diagonal - target.diagonal()
     return total - diagonal.square().sum()
+
+
+def off_diagonal_rms(target: Correlation | Tensor) -> Tensor:
+    norm = target.square().sum() if isinstance(target, Tensor) else target.inner(target)
+    diagonal = target.diagonal()
+    entries = max(1, len(diagonal) * (len(diagonal) - 1))
+    return ((norm - diagonal.square().sum()).clamp(min=0) / entries).sqrt()
 
 
 def invariance_error(c: Correlation) -> Tensor:

@@ -14,17 +14,25 @@ from torch import Tensor
 
 from guess_solo.errors import InputError
 from guess_solo.losses.batch import standardise
-from guess_solo.losses.correlation import Correlation, Form, invariance_error, off_diagonal_error
+from guess_solo.losses.correlation import (
+    Correlation,
+    Form,
+    Target,
+    invariance_error,
+    off_diagonal_error,
+)
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
 class Terms(NamedTuple):
-    """The two sums of a correlation loss, the second already weighted."""
+    """The two sums of a correlation loss, the second already weighted, and what it compares."""
 
     invariance: Tensor
     redundancy: Tensor
+    c: Correlation
+    target: Target
 
     def total(self) -> Tensor:
         return self.invariance + self.redundancy
@@ -82,7 +90,7 @@ def guess_terms(
     """Eq. 1: β weights the off-diagonal error."""
     a, b, p, q = _standardise_all(z_a, z_b, h_a, h_b)
     c, t = Correlation(a, b), Correlation(p, q)
-    return Terms(invariance_error(c), beta * off_diagonal_error(c, t, form))
+    return Terms(invariance_error(c), beta * off_diagonal_error(c, t, form), c, t)
 
 
 @_outside_autocast
@@ -92,15 +100,16 @@ def algorithm_1_terms(
     """Algorithm 1: β shrinks the target, and the off-diagonal error has weight 1."""
     a, b, p, q = _standardise_all(z_a, z_b, h_a, h_b)
     c, t = Correlation(a, b), Correlation(beta * p, q)
-    return Terms(invariance_error(c), off_diagonal_error(c, t, form))
+    return Terms(invariance_error(c), off_diagonal_error(c, t, form), c, t)
 
 
 @_outside_autocast
 def guess_e_terms(z_a: Tensor, z_b: Tensor, h_a: Tensor, beta: float, form: Form = "auto") -> Terms:
     """Eq. 2 with a diagonal from two views. With `z_b = z_a` it is Eq. 2 to the letter."""
     a, b, p = _standardise_all(z_a, z_b, h_a)
-    redundancy = off_diagonal_error(Correlation(a, a), Correlation(p, p), form)
-    return Terms(invariance_error(Correlation(a, b)), beta * redundancy)
+    c, t = Correlation(a, a), Correlation(p, p)
+    redundancy = off_diagonal_error(c, t, form)
+    return Terms(invariance_error(Correlation(a, b)), beta * redundancy, c, t)
 
 
 @_outside_autocast
@@ -115,4 +124,4 @@ def barlow_terms(
             raise InputError(f"Expected a {d} x {d} target, but got {tuple(target.shape)}.")
         target = target.to(a.dtype)
     c = Correlation(a, b)
-    return Terms(invariance_error(c), lamb * off_diagonal_error(c, target, form))
+    return Terms(invariance_error(c), lamb * off_diagonal_error(c, target, form), c, target)

@@ -9,6 +9,7 @@ from torch import Tensor
 from guess_solo.losses.batch import correlation_over_batches
 from guess_solo.losses.whitening import barlow_terms
 from guess_solo.methods.autoencoding import AutoencoderMethod
+from guess_solo.methods.base import Loss
 from guess_solo.methods.options import AutoencoderTargetOptions
 
 
@@ -29,7 +30,6 @@ class BarlowTwinsAutoencoder(AutoencoderMethod):
         latents = ((self.autoencode(x_a)[0], self.autoencode(x_b)[0]) for x_a, x_b in batches)
         self.target.copy_(correlation_over_batches(latents))
 
-    def self_supervised_loss(self, x_a: Tensor, x_b: Tensor, z_a: Tensor, z_b: Tensor) -> Tensor:
+    def self_supervised_loss(self, x_a: Tensor, x_b: Tensor, z_a: Tensor, z_b: Tensor) -> Loss:
         terms = barlow_terms(z_a, z_b, self.options.lamb, self.target)
-        self.log_terms(terms)
-        return terms.total()
+        return Loss(terms.total(), terms)

@@ -5,7 +5,7 @@ from omegaconf import DictConfig
 from torch import Tensor
 
 from guess_solo.losses.whitening import barlow_terms
-from guess_solo.methods.base import CorrelationMethod
+from guess_solo.methods.base import CorrelationMethod, Loss
 from guess_solo.methods.options import GaussianTargetOptions
 
 
@@ -20,7 +20,6 @@ class BarlowTwinsGaussian(CorrelationMethod):
         noise = torch.randn(self.options.proj_output_dim, self.options.proj_output_dim)
         self.register_buffer("target", noise.triu() + noise.triu(1).T)
 
-    def self_supervised_loss(self, x_a: Tensor, x_b: Tensor, z_a: Tensor, z_b: Tensor) -> Tensor:
+    def self_supervised_loss(self, x_a: Tensor, x_b: Tensor, z_a: Tensor, z_b: Tensor) -> Loss:
         terms = barlow_terms(z_a, z_b, self.options.lamb, self.target)
-        self.log_terms(terms)
-        return terms.total()
+        return Loss(terms.total(), terms)

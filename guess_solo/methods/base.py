@@ -1,6 +1,6 @@
 """What our methods share: a projector on solo-learn's backbone, and two views."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from omegaconf import DictConfig
 from torch import Tensor
@@ -10,6 +10,12 @@ from guess_solo.host.method import BaseMethod
 from guess_solo.losses.whitening import Terms
 from guess_solo.methods.options import ProjectorOptions, without_other_methods_keys
 from guess_solo.models.projector import create_projector
+
+
+class Loss(NamedTuple):
+    total: Tensor
+    terms: Terms
+    reconstruction: Tensor | None = None
 
 
 class CorrelationMethod(BaseMethod):
@@ -44,14 +50,14 @@ class CorrelationMethod(BaseMethod):
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         out = super().training_step(batch, batch_idx)
         _, views, _ = batch
-        loss = self.options.scale_loss * self.self_supervised_loss(*views, *out["z"])
-        self.log_terms(ssl_loss=loss)
+        total, terms, reconstruction = self.self_supervised_loss(*views, *out["z"])
+        loss = self.options.scale_loss * total
+
+        self.last_target = None if terms.target is None else terms.target.detach()
+        self.log_terms(ssl_loss=loss, invariance=terms.invariance, redundancy=terms.redundancy)
+        if reconstruction is not None:
+            self.log_terms(reconstruction=reconstruction)
         return loss + out["loss"]  # The online probe's loss, which does not reach the backbone.
 
-    def self_supervised_loss(self, x_a: Tensor, x_b: Tensor, z_a: Tensor, z_b: Tensor) -> Tensor:
+    def self_supervised_loss(self, x_a: Tensor, x_b: Tensor, z_a: Tensor, z_b: Tensor) -> Loss:
         raise NotImplementedError
-
-    def log_terms(self, terms: Terms | None = None, **others: Tensor) -> None:
-        values = (terms._asdict() if terms else {}) | others
-        metrics = {f"train_{name}": value for name, value in values.items()}
-        self.log_dict(metrics, on_epoch=True, sync_dist=True)

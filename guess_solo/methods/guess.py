@@ -6,6 +6,7 @@ from guess_solo.losses.batch import world_size
 from guess_solo.losses.reconstruction import algorithm_1_reconstruction_error
 from guess_solo.losses.whitening import algorithm_1_terms, guess_terms
 from guess_solo.methods.autoencoding import AutoencoderMethod
+from guess_solo.methods.base import Loss
 from guess_solo.methods.options import GuessOptions
 
 
@@ -23,7 +24,7 @@ class Guess(AutoencoderMethod):
     def ae_copies(self) -> int:
         return self.options.ae_copies
 
-    def self_supervised_loss(self, x_a: Tensor, x_b: Tensor, z_a: Tensor, z_b: Tensor) -> Tensor:
+    def self_supervised_loss(self, x_a: Tensor, x_b: Tensor, z_a: Tensor, z_b: Tensor) -> Loss:
         h_a, reconstruction_a = self.autoencode(x_a, 0)
         h_b, reconstruction_b = self.autoencode(x_b, 1)
         if not self.options.coupled:
@@ -37,9 +38,7 @@ class Guess(AutoencoderMethod):
                 self.options.alpha,
             )
         reconstruction = reconstruction_a + reconstruction_b
-
-        self.log_terms(whitening, reconstruction=reconstruction)
-        return whitening.total() + alpha * reconstruction
+        return Loss(whitening.total() + alpha * reconstruction, whitening, reconstruction)
 
     def reconstruction_loss(self, output: Tensor, view: Tensor, penalty: Tensor | float) -> Tensor:
         if self.options.loss != "algorithm_1":

@@ -4,6 +4,7 @@ from torch import Tensor
 
 from guess_solo.losses.whitening import guess_e_terms
 from guess_solo.methods.autoencoding import AutoencoderMethod
+from guess_solo.methods.base import Loss
 from guess_solo.methods.options import GuessEOptions
 
 
@@ -21,7 +22,7 @@ class GuessE(AutoencoderMethod):
     def is_ae_frozen(self) -> bool:
         return bool(self.options.ae_frozen)
 
-    def self_supervised_loss(self, x_a: Tensor, x_b: Tensor, z_a: Tensor, z_b: Tensor) -> Tensor:
+    def self_supervised_loss(self, x_a: Tensor, x_b: Tensor, z_a: Tensor, z_b: Tensor) -> Loss:
         h_a, reconstruction = self.autoencode(x_a)
         if not self.is_ae_frozen:
             reconstruction = reconstruction + self.autoencode(x_b)[1]
@@ -30,6 +31,5 @@ class GuessE(AutoencoderMethod):
 
         partner = z_a if self.options.loss == "equation_2" else z_b
         whitening = guess_e_terms(z_a, partner, h_a, self.options.beta)
-
-        self.log_terms(whitening, reconstruction=reconstruction)
-        return whitening.total() + self.options.alpha * reconstruction
+        total = whitening.total() + self.options.alpha * reconstruction
+        return Loss(total, whitening, reconstruction)

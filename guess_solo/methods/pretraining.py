@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 from collections.abc import Iterator
 from typing import Any, Protocol, runtime_checkable
 
@@ -10,7 +11,8 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from tqdm.auto import tqdm
 
-from guess_solo.host.lightning import pl
+from guess_solo.errors import Diverged
+from guess_solo.host.lightning import pl, seed_epoch
 from guess_solo.host.optimizers import create_optimizer
 from guess_solo.host.schedules import Schedule
 from guess_solo.losses.reconstruction import reconstruction_error
@@ -100,6 +102,8 @@ class AutoencoderPretraining(pl.Callback):
 
     def _end_epoch(self, trainer: pl.Trainer, loss: float) -> None:
         done = self.state["epochs_done"]
+        if not math.isfinite(loss):
+            raise Diverged(f"The autoencoder's loss is not finite in epoch {done}.")
         if trainer.is_global_zero:
             log.info("Autoencoder epoch %d/%d: loss %.4f", done, self.epochs, loss)
         for logger in trainer.loggers:
@@ -133,6 +137,7 @@ def _views(trainer: pl.Trainer, epoch: int) -> Iterator[list[Tensor]]:
     loader: Any = trainer.train_dataloader
     if hasattr(getattr(loader, "sampler", None), "set_epoch"):
         loader.sampler.set_epoch(EPOCH_OFFSET + epoch)
+    seed_epoch(trainer, EPOCH_OFFSET + epoch)
     for _, views, _ in itertools.islice(loader, int(trainer.num_training_batches)):
         if trainer.received_sigterm:  # Lightning only notes the signal, for its own loop to act on.
             raise pl.utilities.exceptions.SIGTERMException

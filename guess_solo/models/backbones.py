@@ -13,6 +13,8 @@ Stem = Literal["standard", "small", "solo"]
 
 RESNETS = ("resnet18", "resnet34", "resnet50", "resnet101", "resnet152")
 LARGEST_SMALL_IMAGE = 64
+SIZED_FAMILIES = ("vit", "swin")
+"""Their constructors take `img_size`."""
 
 
 def conv_block(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
@@ -52,9 +54,21 @@ def create_backbone(name: str, image_size: int, stem: Stem, **kwargs: Any) -> nn
     if not timm.is_model(name):
         hint = suggest(name, ["narrow", *timm.list_models()])
         raise InputError(f"backbone.name={name} is not narrow, a ResNet or a timm model.{hint}")
-    if timm.models.get_pretrained_cfg_value(name, "fixed_input_size"):
-        kwargs.setdefault("img_size", image_size)
-    return timm.create_model(name, num_classes=0, **kwargs)
+    return timm.create_model(name, **timm_arguments(name, image_size) | kwargs)
+
+
+def timm_arguments(name: str, image_size: int) -> dict[str, Any]:
+    is_fixed = timm.models.get_pretrained_cfg_value(name, "fixed_input_size")
+    is_sized = is_fixed or name.startswith(SIZED_FAMILIES)
+    return {"num_classes": 0} | ({"img_size": image_size} if is_sized else {})
+
+
+def pretrained_settings(name: str) -> Any:
+    """What timm knows of its weights of this name, such as their `mean` and `std`."""
+    if not timm.is_model_pretrained(name):
+        hint = suggest(name, timm.list_pretrained())
+        raise InputError(f"timm has no weights for backbone.name={name}.{hint}")
+    return timm.get_pretrained_cfg(name)
 
 
 def _resnet(name: str, stem: Stem, **kwargs: Any) -> nn.Module:

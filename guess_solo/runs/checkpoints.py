@@ -1,19 +1,26 @@
 """Reads and writes a block's checkpoint."""
 
+import contextlib
+import io
 import pickle
-import shutil
+import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 from omegaconf import DictConfig
-from torch import nn
+from torch import Tensor, nn
 
 from guess_solo.errors import InputError
 from guess_solo.host.backbones import build_backbone
-from guess_solo.host.lightning import pl
 from guess_solo.host.method import CHECKPOINT_KEY, FORMAT_VERSION
 from guess_solo.runs.files import replacing
+
+READING_FAULTS = (
+    EOFError, LookupError, OSError, RuntimeError, ValueError, pickle.PickleError,
+    zipfile.BadZipFile,
+)  # fmt: skip
 
 
 def check_format(version: int, path: Path) -> None:
@@ -24,66 +31,88 @@ def check_format(version: int, path: Path) -> None:
         )
 
 
-def read_checkpoint(path: Path) -> dict[str, Any]:
-    """Load a checkpoint of ours without running any code from it."""
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
     try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        yield
     except FileNotFoundError:
         raise InputError(f"There is no checkpoint {path}.") from None
-    except (OSError, RuntimeError, EOFError, LookupError, ValueError, pickle.PickleError) as error:
+    except READING_FAULTS as error:
         raise InputError(
             f"{path} is damaged, or holds more than tensors and plain data."
         ) from error
+
+
+def read_plain(path: Path) -> Any:
+    """Load tensors and plain data without running any code from the file."""
+    with reading(path):
+        # torch.load does not look at the checksums, so it would take a flipped bit for a weight.
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip():
+                raise zipfile.BadZipFile
+        return torch.load(path, map_location="cpu", weights_only=True)
+
+
+def write_plain(values: Any, path: Path) -> None:
+    content = io.BytesIO()  # Writing for itself, torch reports a full disk as a failed assertion.
+    torch.save(values, content)
+    with replacing(path) as draft:
+        draft.write_bytes(content.getbuffer())
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    checkpoint = read_plain(path)
     if not isinstance(checkpoint, dict) or CHECKPOINT_KEY not in checkpoint:
         raise InputError(f"{path} was not written by guess-solo.")
     check_format(checkpoint[CHECKPOINT_KEY]["format_version"], path)
     return checkpoint
 
 
+class _Inert:
+    """Stands in for whatever class or function a foreign checkpoint names."""
+
+    def __init__(self, *_: Any) -> None: ...
+
+    def __setstate__(self, _: Any) -> None: ...
+
+
+def read_foreign_checkpoint(path: Path) -> dict[str, Any]:
+    """solo-learn's may hold objects beside the weights, such as SimSiam's schedule."""
+    with reading(path):
+        names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+    # torch keeps its list by object, so each name needs a class of its own.
+    with torch.serialization.safe_globals([(type("Inert", (_Inert,), {}), n) for n in names]):
+        checkpoint = read_plain(path)
+    return checkpoint if isinstance(checkpoint, dict) else {}
+
+
+def weights_under(prefix: str, checkpoint: dict[str, Any]) -> dict[str, Tensor]:
+    weights = checkpoint.get("state_dict", {})
+    return {key.removeprefix(prefix): weights[key] for key in weights if key.startswith(prefix)}
+
+
+def load_exactly(network: nn.Module, weights: dict[str, Tensor], complaint: str) -> None:
+    own = network.state_dict()
+    faults = {
+        "missing": [key for key in own if key not in weights],
+        "unexpected": [key for key in weights if key not in own],
+        "of another shape": [k for k in own if k in weights and own[k].shape != weights[k].shape],
+    }
+    if found := [f"{len(keys)} {kind}, such as {keys[0]}" for kind, keys in faults.items() if keys]:
+        raise InputError(f"{complaint}: {'; '.join(found)}.")
+    network.load_state_dict(weights)
+
+
 def load_backbone(path: Path) -> nn.Module:
     """A block's backbone. Every key must match."""
     checkpoint = read_checkpoint(path)
-    backbone = build_backbone(DictConfig(checkpoint[CHECKPOINT_KEY]["config"]))
-    weights = {
-        key.removeprefix("backbone."): value
-        for key, value in checkpoint["state_dict"].items()
-        if key.startswith("backbone.")
-    }
-    try:
-        backbone.load_state_dict(weights)
-    except RuntimeError as error:
-        raise InputError(f"{path} does not fit the backbone that it names: {error}") from error
+    with torch.random.fork_rng(devices=[]):
+        backbone = build_backbone(DictConfig(checkpoint[CHECKPOINT_KEY]["config"]))
+    weights = weights_under("backbone.", checkpoint)
+    load_exactly(backbone, weights, f"{path} does not fit the backbone that it names")
     return backbone
 
 
 def training_seconds(path: Path) -> float:
     """The wall time that a block has trained for, over all its starts."""
     return read_checkpoint(path)["callbacks"]["Timer"]["time_elapsed"]["train"]
-
-
-class AtomicWrites(pl.plugins.TorchCheckpointIO):
-    """Lightning's own writer goes through the system's temporary folder, so it is not atomic."""
-
-    def save_checkpoint(
-        self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
-    ) -> None:
-        with replacing(Path(path)) as draft:
-            torch.save(checkpoint, draft)
-
-
-class BlockCheckpointer(pl.Callback):
-    """Saves to one path every `frequency` epochs, and after the last."""
-
-    def __init__(self, path: Path, frequency: int, keep_previous: bool) -> None:
-        self.path, self.frequency, self.keep_previous = path, frequency, keep_previous
-
-    def save(self, trainer: pl.Trainer) -> None:
-        trainer.save_checkpoint(self.path, weights_only=False)
-
-    def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        is_last = trainer.global_step >= trainer.estimated_stepping_batches
-        if is_last or (trainer.current_epoch + 1) % self.frequency == 0:
-            self.save(trainer)
-            if self.keep_previous and trainer.is_global_zero:
-                with replacing(self.path.with_stem(f"epoch-{trainer.current_epoch}")) as draft:
-                    shutil.copyfile(self.path, draft)

@@ -20,9 +20,10 @@ SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 """Inside the package in a wheel, and beside it in a checkout."""
 
 # YAML would read name=007 as the number 7, and a folder called "a: b" as a mapping.
-TEXT_KEYS = frozenset(
-    {"name", "checkpoint.dir", "data.train_path", "data.val_path", "resume_from_checkpoint"}
-)
+TEXT_KEYS = (
+    "name", "backbone.checkpoint", "checkpoint.dir", "data.train_path", "data.val_path",
+    "resume_from_checkpoint",
+)  # fmt: skip
 
 
 def load_config(name_or_path: str | Path, overrides: Sequence[str] = ()) -> Config:
@@ -41,11 +42,20 @@ def compose(name_or_path: str | Path, for_hydra: list[str]) -> DictConfig:
         # Our Hydra plugin adds SHIPPED to the search path, so any file can build on the recipes.
         with hydra.initialize_config_dir(str(path.parent), version_base="1.2"):
             return hydra.compose(path.name, for_hydra)
+    except yaml.MarkedYAMLError as error:
+        raise InputError(_describe(error)) from error
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError) as error:
         reason = str(error).split("\n\n")[0] or error.__cause__
         raise InputError(f"Cannot read {path}: {reason}") from error
     except RecursionError:
         raise InputError(f"{path} ends up in its own defaults. Give it another name.") from None
+
+
+def _describe(error: yaml.MarkedYAMLError) -> str:
+    """With the line's `repr`, in which tabs and no-break spaces show."""
+    mark: Any = error.context_mark if "expected ':'" in str(error) else error.problem_mark
+    line = [*Path(mark.name).read_text(encoding="utf-8").splitlines(), ""][mark.line]
+    return f"Cannot read {mark.name}, line {mark.line + 1}, {line!r}: {error.problem}."
 
 
 def resolve(cfg: DictConfig, overrides: Sequence[str]) -> Config:

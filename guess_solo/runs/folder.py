@@ -1,12 +1,16 @@
 """A run folder: its config, and one folder a block."""
 
-from collections.abc import Iterator
+import contextlib
+import json
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import yaml
+from filelock import FileLock, Timeout
 
+from guess_solo.data.inventory import Inventory, differences
 from guess_solo.errors import InputError
 from guess_solo.host.method import CHECKPOINT_KEY
 from guess_solo.runs.checkpoints import check_format, read_checkpoint
@@ -17,11 +21,16 @@ from guess_solo.runs.schema import Config
 # These may change between two starts of one run: they do not define what is learnt.
 FREE_KEYS = (
     "accelerator", "auto_resume", "benchmark", "check_val_every_n_epoch", "checkpoint",
-    "data.num_workers", "data.pipeline", "data.val_path", "deterministic", "devices",
-    "enable_progress_bar", "ensemble.size", "evaluation", "format_version", "limit_val_batches",
-    "log_every_n_steps", "name", "num_nodes", "num_sanity_val_steps", "optimizer.batch_size",
-    "performance", "precision", "resume_from_checkpoint", "strategy", "sync_batchnorm", "wandb",
+    "data.num_workers", "data.pipeline", "data.unreadable", "data.val_path", "deterministic",
+    "devices", "enable_progress_bar", "ensemble.size", "evaluation", "format_version",
+    "limit_val_batches", "log_every_n_steps", "name", "num_nodes", "num_sanity_val_steps",
+    "optimizer.batch_size", "performance", "precision", "resume_from_checkpoint", "strategy",
+    "sync_batchnorm", "wandb",
 )  # fmt: skip
+
+LOCK_NAME = "block.lock"
+LOCK_SECONDS = 8
+"""The workers of a killed process can hold its lock for 5 seconds more."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +49,14 @@ class Run:
     def evaluation_path(self) -> Path:
         return self.path / "evaluation.json"
 
+    @property
+    def inventory_path(self) -> Path:
+        return self.path / "images.json"
+
+    @property
+    def classifier_path(self) -> Path:
+        return self.path / "classifier.pt"
+
     def block_path(self, block: int) -> Path:
         return self.path / f"block-{block}"
 
@@ -52,6 +69,26 @@ class Run:
     def is_finished(self, block: int) -> bool:
         path = self.checkpoint_path(block)
         return path.exists() and read_checkpoint(path)[CHECKPOINT_KEY]["finished"]
+
+    def check_finished(self, blocks: int) -> None:
+        for block in range(blocks):
+            if not self.is_finished(block):
+                hint = f", or use the blocks before it with ensemble.size={block}" if block else ""
+                raise InputError(
+                    f"{self.block_path(block)} is not finished. Resume its training{hint}."
+                )
+
+    @contextlib.contextmanager
+    def locked(self, blocks: Iterable[int]) -> Iterator[None]:
+        """Keep other processes from writing these blocks. The system frees a dead one's locks."""
+        with contextlib.ExitStack() as locks:
+            for path in map(self.block_path, blocks):
+                path.mkdir(parents=True, exist_ok=True)
+                try:
+                    locks.enter_context(FileLock(path / LOCK_NAME, LOCK_SECONDS))
+                except Timeout:
+                    raise InputError(f"Another process is training {path}.") from None
+            yield
 
     def read_config(self) -> Config:
         if not self.config_path.is_file():
@@ -90,6 +127,23 @@ class Run:
                 f"{self.path} was trained with another config ({'; '.join(changes)}). "
                 "Choose another name, or undo the change."
             )
+
+    def check_images(self, inventory: Inventory) -> None:
+        if not self.is_started() or not self.inventory_path.exists():
+            return
+        try:
+            old = json.loads(self.inventory_path.read_bytes())
+        except ValueError as error:
+            raise InputError(f"{self.inventory_path} is damaged.") from error
+        if changes := differences(old, inventory):
+            raise InputError(
+                f"{self.path} was trained on other images ({'; '.join(changes)}). "
+                "Start another run, or undo the change."
+            )
+
+    def write_inventory(self, inventory: Inventory) -> None:
+        if inventory:
+            write_text(self.inventory_path, json.dumps(inventory))
 
 
 def defining_values(cfg: Config) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Every config key, with its default and range. The names are those of solo-learn's main branch."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -21,14 +22,29 @@ from guess_solo.data.options import (
 )
 from guess_solo.host.method import FORMAT_VERSION
 from guess_solo.host.schedules import Schedule
-from guess_solo.models.backbones import Stem, stem_for
+from guess_solo.models.backbones import Stem, pretrained_settings, stem_for
 from guess_solo.options import Options
+from guess_solo.runs.pretrained import stem_of
 
 
 class Backbone(Options):
     name: str
     stem: Stem | None = None
     kwargs: dict[str, Any] = Field(default_factory=dict)
+    pretrained: bool = False
+    checkpoint: AbsolutePath | None = None
+
+    @model_validator(mode="after")
+    def _follow_the_weights(self) -> Self:
+        if self.pretrained and self.checkpoint:
+            raise ValueError("Set either backbone.pretrained or backbone.checkpoint.")
+        if "pretrained" in self.kwargs:
+            raise ValueError("Set backbone.pretrained in place of backbone.kwargs.pretrained.")
+        if self.stem is None and self.checkpoint:
+            self.stem = stem_of(Path(self.checkpoint))
+        elif self.stem is None and self.pretrained:
+            self.stem = "standard"
+        return self
 
 
 class Optimizer(Options):
@@ -148,6 +164,9 @@ class Config(TrainerFlags):
         """Write out whatever follows from other keys, so that a stored run never depends on it."""
         first = self.augmentations[0]
         mean, std = STATISTICS.get(self.data.dataset, IMAGENET_STATISTICS)
+        if self.backbone.pretrained and not (first.mean and first.std):
+            settings = pretrained_settings(self.backbone.name)
+            mean, std = settings.mean, settings.std
         for view in self.augmentations:
             view.mean, view.std = view.mean or first.mean or mean, view.std or first.std or std
         self.backbone.stem = self.backbone.stem or stem_for(first.crop_size)

@@ -12,18 +12,20 @@ from guess_solo.data.batched import can_batch
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.loading import PretrainingData
 from guess_solo.data.views import needed_side
+from guess_solo.errors import Diverged
 from guess_solo.host.lightning import pl
 from guess_solo.host.registry import method_class
 from guess_solo.runs.blocks import block_config, block_seed, stream_seeds
 from guess_solo.runs.folder import Run
 from guess_solo.runs.hardware import count_workers, whole_batch
+from guess_solo.runs.pretrained import start_from_pretrained
 from guess_solo.runs.schema import Config
 from guess_solo.training.sharing import share_autoencoder
 from guess_solo.training.trainer import create_trainer
 
 log = logging.getLogger(__name__)
 
-COMPILED_PARTS = ("backbone", "momentum_backbone", "encoder", "decoder")
+BACKBONES = ("backbone", "momentum_backbone", "encoder")
 
 
 def train_block(
@@ -40,6 +42,8 @@ def train_block(
     log.info("%s block-%d with seed %d", "Resuming" if start else "Training", block, seed)
 
     model = create_method(cfg, block, len(train.classes))
+    if not start:
+        start_from_pretrained(model.cfg, *_parts(model, BACKBONES))
     data = create_data(cfg, block, train, held_out)
     sharing = share_autoencoder(model, cfg, block, autoencoder_store) if autoencoder_store else []
     with create_trainer(cfg, run, block, sharing) as trainer:
@@ -47,6 +51,10 @@ def train_block(
             trainer.fit(model, datamodule=data, ckpt_path=start, weights_only=True)
         except pl.utilities.exceptions.SIGTERMException:
             raise SystemExit(128 + signal.SIGTERM) from None  # Lightning's status would be 0.
+        except torch.linalg.LinAlgError as error:
+            raise Diverged(
+                f"A matrix cannot be factorised in epoch {trainer.current_epoch + 1}."
+            ) from error
 
 
 def create_method(cfg: Config, block: int, num_classes: int) -> Any:
@@ -55,10 +63,15 @@ def create_method(cfg: Config, block: int, num_classes: int) -> Any:
     if not cfg.performance.disable_channel_last:
         model.to(memory_format=torch.channels_last)
     if cfg.performance.compile:
-        for name, module in model.named_modules():
-            if name.rpartition(".")[2] in COMPILED_PARTS:
-                module.compile(dynamic=False)  # In place, so the checkpoint's keys stay.
+        for part in _parts(model, (*BACKBONES, "decoder")):
+            part.compile(dynamic=False)  # In place, so the checkpoint's keys stay.
     return model
+
+
+def _parts(model: torch.nn.Module, names: tuple[str, ...]) -> list[torch.nn.Module]:
+    """The method's and its autoencoders' own networks of these names."""
+    owners = (model, *getattr(model, "autoencoders", ()))
+    return [part for owner in owners for name, part in owner.named_children() if name in names]
 
 
 def create_data(

@@ -8,12 +8,14 @@ import numpy as np
 
 from guess_solo.data.datasets import load_splits
 from guess_solo.data.image_set import UNLABELLED, ImageSet
+from guess_solo.data.intake import take_in
+from guess_solo.data.inventory import take_inventory
 from guess_solo.errors import InputError
 from guess_solo.host.lightning import is_rank_zero
 from guess_solo.host.method import CHECKPOINT_KEY
 from guess_solo.runs.checkpoints import read_checkpoint
 from guess_solo.runs.folder import Run
-from guess_solo.runs.hardware import trainer_hardware, whole_batch
+from guess_solo.runs.hardware import count_workers, trainer_hardware, whole_batch
 from guess_solo.runs.schema import Config
 from guess_solo.training.block import train_block
 
@@ -27,21 +29,26 @@ def pretrain(cfg: Config) -> Run:
     hardware = trainer_hardware(cfg)
     if cfg.resume_from_checkpoint and not run.is_started():
         _check_starting_point(cfg, Path(cfg.resume_from_checkpoint))
+    inventory, blocks = take_inventory(cfg.data), range(cfg.ensemble.size)
+    run.check_images(inventory)
     train, held_out = load_images(cfg)
-    log.info(
-        "%s on %d images in %d classes (%s, %s)",
-        *(cfg.method, len(train), len(train.classes)),
-        *(hardware["accelerator"], hardware["precision"]),
-    )
 
-    unfinished = [block for block in range(cfg.ensemble.size) if not run.is_finished(block)]
-    if is_rank_zero():
-        run.write_config(cfg)
-    for block in range(cfg.ensemble.size):
-        if block in unfinished:
-            train_block(cfg, block, train, held_out)
-        else:
-            log.info("block-%d is already trained", block)
+    with run.locked(blocks if is_rank_zero() else []):
+        run.check_continuable(cfg)  # Another process may have started the run meanwhile.
+        unfinished = [block for block in blocks if not run.is_finished(block)]
+        log.info(
+            "%s on %d images in %d classes (%s, %s)",
+            *(cfg.method, len(train), len(train.classes)),
+            *(hardware["accelerator"], hardware["precision"]),
+        )
+        if is_rank_zero():
+            run.write_config(cfg)
+            run.write_inventory(inventory)
+        for block in blocks:
+            if block in unfinished:
+                train_block(cfg, block, train, held_out)
+            else:
+                log.info("block-%d is already trained", block)
     return run
 
 
@@ -56,7 +63,9 @@ def _check_starting_point(cfg: Config, path: Path) -> None:
 
 def load_images(cfg: Config) -> tuple[ImageSet, ImageSet | None]:
     train, held_out = training_splits(cfg)
-    return train.decoded(), held_out and held_out.decoded()
+    train = take_in(train, cfg.data, count_workers(cfg))
+    _check_batch(cfg, train)
+    return train, take_in(held_out, cfg.data, count_workers(cfg)) if held_out else None
 
 
 def training_splits(cfg: Config) -> tuple[ImageSet, ImageSet | None]:
@@ -65,6 +74,11 @@ def training_splits(cfg: Config) -> tuple[ImageSet, ImageSet | None]:
         train, held_out = replace(train, labels=np.full(len(train), UNLABELLED), classes=[]), None
     if cfg.data.fraction > 0:
         train = train.sample(cfg.data.fraction)
+    _check_batch(cfg, train)
+    return train, held_out and held_out.labelled()
+
+
+def _check_batch(cfg: Config, train: ImageSet) -> None:
     if cfg.optimizer.batch_size < 2:
         raise InputError("optimizer.batch_size must be at least 2, for the batch's statistics.")
     if len(train) < whole_batch(cfg):
@@ -72,4 +86,3 @@ def training_splits(cfg: Config) -> tuple[ImageSet, ImageSet | None]:
             f"There are {len(train)} training images, fewer than a batch of {whole_batch(cfg)}. "
             "Lower optimizer.batch_size."
         )
-    return train, held_out and held_out.labelled()

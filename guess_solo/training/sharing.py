@@ -6,13 +6,12 @@ import logging
 from pathlib import Path
 from typing import Any
 
-import torch
 from filelock import FileLock
 
 from guess_solo.host.lightning import pl
 from guess_solo.methods.pretraining import AutoencoderPretraining
 from guess_solo.runs.blocks import stream_seeds
-from guess_solo.runs.files import replacing
+from guess_solo.runs.checkpoints import read_plain, write_plain
 from guess_solo.runs.folder import defining_values
 from guess_solo.runs.schema import Config
 
@@ -54,7 +53,7 @@ class SharedAutoencoder(pl.Callback):
         if pretraining.state["finished"] or not trainer.strategy.broadcast(self.path.exists()):
             return
         log.info("Taking the pretrained autoencoder from %s", self.path)
-        stored = torch.load(self.path, map_location="cpu", weights_only=True)
+        stored = read_plain(self.path)
         pl_module.autoencoders[0].load_state_dict(stored["weights"])
         pretraining.state = {"epochs_done": pretraining.epochs, "finished": False}
         # The block is charged the time all the same.
@@ -69,8 +68,7 @@ class SharedAutoencoder(pl.Callback):
         self.path.parent.mkdir(exist_ok=True)
         with FileLock(self.path.with_name("store.lock")):
             if not self.path.exists():
-                with replacing(self.path) as draft:
-                    torch.save(stored, draft)
+                write_plain(stored, self.path)
 
 
 def _find(trainer: Any, kind: type) -> Any:

@@ -8,15 +8,13 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-import torch
-
-from guess_solo.host.lightning import is_rank_zero, pl
-from guess_solo.runs.checkpoints import AtomicWrites, BlockCheckpointer
+from guess_solo.host.lightning import is_rank_zero, pl, seed_epoch
 from guess_solo.runs.files import write_text
 from guess_solo.runs.folder import Run
 from guess_solo.runs.hardware import trainer_hardware
 from guess_solo.runs.schema import Config, TrainerFlags
+from guess_solo.training.monitors import DataWait, FiniteLoss, Geometry
+from guess_solo.training.saving import AtomicWrites, BlockCheckpointer
 
 log = logging.getLogger(__name__)
 
@@ -44,15 +42,12 @@ class EpochSummary(pl.Callback):
 
 
 class EpochSeeds(pl.Callback):
-    """Reseeds each epoch, so that W-MSE's groups, dropout and the like repeat after a resume."""
-
     # Not at the epoch's start: the loader draws a number after that, except on a resume.
     def on_train_batch_start(
         self, trainer: pl.Trainer, pl_module: Any, batch: Any, batch_idx: int
     ) -> None:
         if batch_idx == 0:
-            place = [pl_module.cfg.seed, trainer.current_epoch, trainer.global_rank]
-            torch.manual_seed(int(np.random.default_rng(place).integers(2**32)))
+            seed_epoch(trainer, trainer.current_epoch)
 
 
 @contextlib.contextmanager
@@ -68,6 +63,9 @@ def create_trainer(
     has_bar = sys.stdout.isatty() if cfg.enable_progress_bar is None else cfg.enable_progress_bar
     callbacks: list[pl.Callback] = [
         EpochSeeds(),
+        FiniteLoss(),
+        DataWait(),
+        Geometry(),
         pl.callbacks.Timer(),  # Checkpoints carry its total from one start to the next.
         pl.callbacks.LearningRateMonitor("step"),
         pl.callbacks.TQDMProgressBar() if has_bar else EpochSummary(),

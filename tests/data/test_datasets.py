@@ -7,7 +7,6 @@ import torchvision
 from PIL import Image, ImageOps
 
 from guess_solo.data.datasets import load_splits
-from guess_solo.data.images import read_image
 from guess_solo.data.options import Data, View
 from guess_solo.data.views import PlainImages
 from guess_solo.errors import InputError
@@ -34,6 +33,29 @@ def test_clutter_is_ignored_and_loose_images_are_unlabelled(tmp_path):
     assert len(images.labelled()) == 4
 
 
+def test_a_folder_called_unlabelled_is_no_class_and_a_link_to_a_parent_is_not_followed(tmp_path):
+    write_images(tmp_path, per_class=1)
+    (tmp_path / "green").rename(tmp_path / "Unlabeled")
+    (tmp_path / "red/all").symlink_to(tmp_path)
+    images, _ = folders(tmp_path)
+    assert (images.classes, images.labels.tolist()) == (["blue", "red"], [-1, 0, 1])
+
+
+def test_classes_match_however_their_accents_are_stored(tmp_path):
+    for split, name in (("train", "ros\u00e9"), ("val", "rose\u0301")):
+        write_images(tmp_path / split, per_class=1)
+        (tmp_path / split / "red").rename(tmp_path / split / name)
+    assert folders(tmp_path / "train", tmp_path / "val")[1].labels.tolist() == [0, 1, 2]
+
+
+def test_a_split_leaves_every_class_a_training_image(tmp_path, images):
+    shutil.copytree(images / "val", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "rare").mkdir()
+    (tmp_path / "red/0.png").rename(tmp_path / "rare/0.png")
+    rest, cut = folders(tmp_path)[0].split(0.2)
+    assert np.bincount(rest.labels).tolist() == [5, 5, 1, 4] and cut.labels.tolist() == [0, 1, 3]
+
+
 def test_folder_refusals(tmp_path, images):
     with pytest.raises(InputError, match="no folder"):
         folders(tmp_path / "missing")
@@ -55,15 +77,6 @@ def test_a_validation_split_is_cut_from_every_class_and_replaces_the_test_split(
     rest, cut = load_splits(Data(dataset="custom", val_fraction=0.25, **paths))
     assert np.bincount(cut.labels).tolist() == [4, 4, 4]
     assert sorted([*rest.images, *cut.images]) == list(folders(images / "train")[0].images)
-
-
-def test_only_small_images_of_one_size_are_decoded(tmp_path, images):
-    files = folders(images / "train")[0]
-    assert np.array_equal(files.decoded().images[7], files[7][0])
-    write_images(tmp_path / "large", per_class=1, size=(129, 20))
-    write_images(tmp_path / "mixed", per_class=1)
-    Image.new("RGB", (9, 9)).save(tmp_path / "mixed/red/other.png")
-    assert not any(folders(tmp_path / name)[0].decoded().is_decoded for name in ("large", "mixed"))
 
 
 @pytest.mark.parametrize(("start", "newline"), [("", "\n"), ("\ufeff", "\r\n")])
@@ -91,33 +104,6 @@ def test_imagenet_is_scored_on_224_of_256_pixels(tmp_path, name, sees_border):
     framed, _ = load_splits(Data(dataset=name, train_path=str(tmp_path)))
     view = View(crop_size=224, num_crops=1, mean=(0, 0, 0), std=(1, 1, 1))
     assert PlainImages(framed, view).__getitems__([0])[0][0].any() == sees_border
-
-
-@pytest.mark.parametrize(
-    ("image", "colour"),
-    [
-        (Image.new("L", (2, 2), 100), (100, 100, 100)),
-        (Image.fromarray(np.full((2, 2), 100 * 257, np.uint16)), (100, 100, 100)),
-        (Image.new("RGBA", (2, 2), (9, 9, 9, 0)), (255, 255, 255)),
-        (Image.new("RGB", (2, 2), (255, 0, 0)).convert("P"), (255, 0, 0)),
-    ],
-)
-def test_colour_modes(tmp_path, image, colour):
-    image.save(tmp_path / "a.png")
-    assert read_image(tmp_path / "a.png").getpixel((0, 0)) == colour
-
-
-def test_a_photo_is_turned_upright(tmp_path):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    Image.new("RGB", (8, 4)).save(tmp_path / "a.jpg", exif=exif)
-    assert read_image(tmp_path / "a.jpg").size == (4, 8)
-
-
-def test_a_truncated_file_is_named(tmp_path, images):
-    (tmp_path / "cut.png").write_bytes((images / "train/red/0.png").read_bytes()[:200])
-    with pytest.raises(InputError, match=r"cut\.png"):
-        read_image(tmp_path / "cut.png")
 
 
 @pytest.mark.parametrize(

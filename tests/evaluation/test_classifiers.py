@@ -8,7 +8,7 @@ from sklearn.preprocessing import StandardScaler
 
 from guess_solo.evaluation import knn
 from guess_solo.evaluation.features import Features
-from guess_solo.evaluation.linear import linear_logits
+from guess_solo.evaluation.linear import fit_probes
 
 
 @pytest.fixture(scope="module")
@@ -20,14 +20,14 @@ def digits():
 
 
 def probe(train, queries, epochs):
-    return linear_logits(Features(train.vectors[None], train.labels), queries[None], 10, epochs)[0]
+    return fit_probes(Features(train.vectors[None], train.labels), 10, epochs)(queries[None])[0]
 
 
 def test_probes_trained_together_equal_those_trained_alone(digits):
     train, test = digits
     blocks = [lambda x: x, lambda x: x.sqrt() / 2**30, lambda x: x.flip(1).square()]
     known, queries = (torch.stack([f(split.vectors) for f in blocks]) for split in digits)
-    together = linear_logits(Features(known, train.labels), queries, 10, epochs=5)
+    together = fit_probes(Features(known, train.labels), 10, epochs=5)(queries)
     alone = [probe(Features(f(train.vectors), train.labels), f(test.vectors), 5) for f in blocks]
     torch.testing.assert_close(together, torch.stack(alone), rtol=0, atol=1e-4)
 

@@ -40,6 +40,13 @@ def test_scores_come_from_the_held_out_labels_matched_by_name(tiny, images, tmp_
     assert report["linear"]["vote"] == report["knn"]["vote"] == 50
 
 
+def test_without_held_out_images_a_fifth_of_each_class_is_always_the_same(tiny):
+    data = load_config("guess_cpu", [*tiny, "data.val_path=null"]).data
+    (known, held_out), (_, again) = (evaluator.labelled_splits(data) for _ in range(2))
+    assert held_out.labels.tolist() == [0, 0, 0, 1, 1, 1, 2, 2, 2] and len(known) == 39
+    assert list(held_out.images) == list(again.images) and not {*known.images} & {*again.images}
+
+
 def test_images_have_the_runs_size_and_normalisation(tiny, monkeypatch):
     statistics = ["augmentations.0.mean=[5,5,5]", "augmentations.0.std=[0.5,0.5,0.5]"]
     run = train("barlow_twins_cpu", *tiny, *statistics)
@@ -66,7 +73,6 @@ def test_the_untrained_backbone_is_where_block_0_started(tiny):
     ("overrides", "message"),
     [
         (["ensemble.size=2"], "block-1 is not finished.*ensemble.size=1"),
-        (["data.val_path=null"], "no held-out images"),
         (["augmentations.0.crop_size=32"], "cannot set augmentations.0.crop_size"),
     ],
 )

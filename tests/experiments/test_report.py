@@ -4,11 +4,10 @@ import statistics
 
 import pytest
 from markdown_it import MarkdownIt
-from playwright.sync_api import sync_playwright
 
 from guess_solo.experiments.report.results import Result
 from guess_solo.experiments.report.tables import arrange
-from tests.helpers import plan_of, results
+from tests.helpers import in_chromium, plan_of, results
 
 ROW = r"=<img src=x onerror=alert(1)> | *b* $\x{_% & [l](u)"
 FOLDER = "@<b>a_$b^"
@@ -71,6 +70,14 @@ def test_seeds_and_costs(reproduce, trial, tmp_path):
     assert cell in (tmp_path / "out/table.md").read_text()
 
 
+def test_blocks_of_a_changed_folder_are_not_reported(reproduce, trial, images, tmp_path, capsys):
+    folder = shutil.copytree(images, tmp_path / "own")
+    command = [*trial[:3], f"--datasets={folder}", *trial[4:], "--rows=B-Twins"]
+    assert reproduce(*command) == 0
+    (folder / "train/red/0.png").unlink()
+    assert reproduce(*command) == 2 and "1 removed: red/0.png" in capsys.readouterr().err
+
+
 def test_names_stay_text_in_csv_markdown_and_latex(odd_names):
     first = results(odd_names)[0]
     assert (first["method"], first["dataset"]) == (f"'{ROW}", f"'{FOLDER}")
@@ -87,21 +94,11 @@ def test_names_stay_text_in_csv_markdown_and_latex(odd_names):
     assert escaped in (odd_names / "table.tex").read_text()
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
 def test_the_page_in_chromium(odd_names):
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page, requests, messages = browser.new_page(viewport={"width": 400, "height": 800}), [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("console", lambda message: messages.append(message.text))
-        page.goto((odd_names / "report.html").as_uri())
-
-        assert requests == [page.url] and not messages
+    with in_chromium(odd_names / "report.html") as page:
         assert page.locator("tbody th").all_inner_texts() == [ROW, "Two"]
         assert page.locator("b, i, script").count() == 0
         captions = " ".join(page.locator("figcaption").all_inner_texts())
         assert all(name in captions for name in ("ensemble size", "cost", "learning curve"))
-        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-        assert page.evaluate("document.documentElement.scrollWidth") <= 400
         page.locator("summary").click()
         assert "method: barlow_twins" in page.locator("pre").inner_text()

@@ -6,7 +6,7 @@ from guess_solo.errors import InputError
 from guess_solo.evaluation.evaluator import evaluate
 from guess_solo.host import repairs
 from guess_solo.host.registry import METHODS, method_class
-from guess_solo.runs.checkpoints import BlockCheckpointer
+from guess_solo.training.saving import BlockCheckpointer
 from tests.helpers import BASELINES, build, logged, random_batch, same, train, weights
 
 

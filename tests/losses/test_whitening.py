@@ -145,3 +145,20 @@ def test_the_losses_and_the_vote_import_no_other_dependency():
         "print({'solo', 'pytorch_lightning', 'timm', 'pydantic'} & set(sys.modules))"
     )
     assert python("-c", script).stdout.strip() == "set()"
+
+
+def test_a_plain_loop_learns_with_nothing_but_torch():
+    script = """
+import sys, torch
+from guess_solo.losses import pseudo_whitening_loss
+torch.manual_seed(0)
+network, encoder, losses = torch.nn.Linear(8, 4), torch.nn.Linear(8, 4), []
+optimizer, x = torch.optim.Adam(network.parameters(), 0.05), torch.randn(64, 8)
+for _ in range(50):
+    views = [x + torch.randn(64, 8) * (torch.arange(8) > 3) * 3 for _ in range(2)]
+    loss = pseudo_whitening_loss(*map(network, views), *map(encoder, views))
+    optimizer.zero_grad(), loss.backward(), optimizer.step(), losses.append(loss.item())
+print(losses[-1] / losses[0], encoder.weight.grad, "solo" in sys.modules)
+"""
+    ratio, *rest = python("-c", script).stdout.split()
+    assert float(ratio) < 0.1 and rest == ["None", "False"]

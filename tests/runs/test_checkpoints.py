@@ -33,6 +33,15 @@ def test_a_truncated_checkpoint_is_refused_and_kept(run, tiny, kept):
     assert path.stat().st_size == kept
 
 
+def test_a_flipped_bit_in_a_weight_is_refused(run):
+    path = run.checkpoint_path(0)
+    content, values = bytearray(path.read_bytes()), weights(path)["projector.0.weight"]
+    content[content.index(values.numpy().tobytes())] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(InputError, match="damaged"):
+        load_backbone(path)
+
+
 def test_a_checkpoint_runs_no_code(tmp_path):
     class MakesAFolder:
         def __reduce__(self):

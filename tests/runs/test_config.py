@@ -110,3 +110,17 @@ def test_bad_files(tmp_path, content, message):
 def test_a_missing_recipe_names_the_nearest():
     with pytest.raises(InputError, match=r"Did you mean guess_cpu\.yaml"):
         load_config("guess-cpu.yaml")
+
+
+@pytest.mark.parametrize(
+    ("line", "shown"),
+    [
+        ("seed:\u00a01", r"line 2, 'seed:\\xa01'"),
+        ("\tseed: 1", r"line 2, '\\tseed: 1'"),
+        ("a: [", "line 4"),
+    ],
+)
+def test_a_yaml_fault_is_one_line_that_shows_it(tmp_path, line, shown):
+    (tmp_path / "mine.yaml").write_text(f"defaults: [guess]\n{line}\nname: mine\n", "utf-8")
+    with pytest.raises(InputError, match=f"^.*{shown}.*$"):
+        load_config(tmp_path / "mine.yaml")

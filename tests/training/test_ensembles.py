@@ -5,7 +5,8 @@ import torch
 
 from guess_solo.errors import InputError
 from guess_solo.runs.blocks import block_seed
-from guess_solo.runs.checkpoints import BlockCheckpointer, read_checkpoint
+from guess_solo.runs.checkpoints import read_checkpoint
+from guess_solo.training.saving import BlockCheckpointer
 from tests.helpers import logged, same, train, weights
 
 
@@ -107,22 +108,6 @@ def test_a_resumed_run_ends_like_an_unbroken_one(tiny, monkeypatch, method, stop
 )
 def test_the_last_step_is_always_saved(tiny, limit):
     assert train("guess_cpu", *tiny, limit).is_finished(0)
-
-
-def test_a_failed_write_keeps_the_last_checkpoint(tiny, monkeypatch):
-    save, calls = torch.save, []
-
-    def fill_the_disk(checkpoint, path):
-        calls.append(save(checkpoint, path))
-        if len(calls) == 2:
-            path.write_bytes(b"half")
-            raise OSError("No space left on device")
-
-    monkeypatch.setattr(torch, "save", fill_the_disk)
-    with pytest.raises(OSError, match="No space"):
-        train("barlow_twins_cpu", *tiny)
-    run = train("barlow_twins_cpu", *tiny)
-    assert run.is_finished(0) and len(calls) == 3
 
 
 @pytest.mark.parametrize(

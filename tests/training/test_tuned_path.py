@@ -4,11 +4,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from guess_solo.data.batched import BatchedViews
 from guess_solo.host.lightning import pl
-from guess_solo.runs.checkpoints import BlockCheckpointer, read_checkpoint
+from guess_solo.runs.checkpoints import read_checkpoint
 from guess_solo.runs.compose import load_config
 from guess_solo.runs.folder import Run
 from guess_solo.training.block import create_data, create_method
 from guess_solo.training.ensemble import load_images
+from guess_solo.training.saving import BlockCheckpointer
 from guess_solo.training.trainer import create_trainer
 from tests.helpers import BASELINES, build, random_batch, train, weights
 

@@ -1,12 +1,10 @@
 """The report's charts."""
 
-import csv
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -14,16 +12,11 @@ from matplotlib.ticker import LogFormatter, MaxNLocator
 
 from guess_solo.experiments.report.results import Result
 from guess_solo.experiments.report.tables import Column, Table
+from guess_solo.presentation.pages import Chart, chart_style
+from guess_solo.runs.metrics import read_curve
 
-STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
 MARKERS = "osD^v"
 CURVES = {"val_acc1": "Online probe, top-1 (%)", "train_ssl_loss_epoch": "Loss / its largest size"}
-
-
-@dataclass(frozen=True)
-class Chart:
-    title: str
-    figure: Figure
 
 
 @dataclass(frozen=True)
@@ -37,7 +30,7 @@ class Point:
 def draw(table: Table) -> list[Chart]:
     """For each setting, the charts that its results allow."""
     charts = []
-    with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
+    with chart_style():
         for _, columns in itertools.groupby(table.columns, lambda column: column.setting):
             first, *others = columns
             if families := _families(table, first):
@@ -128,13 +121,3 @@ def _curves(column: Column, families: list[list[Point]]) -> Iterator[Chart]:
             yield Chart(
                 f"{column.name.rstrip(',')}: learning curve of the first block, {name}", figure
             )
-
-
-def read_curve(block: Path, metric: str) -> dict[int, float]:
-    """A metric by epoch, counted from 1. Where a resumed block repeats one, the later counts."""
-    curve: dict[int, float] = {}
-    logs = block.glob("logs/version_*/metrics.csv")
-    for path in sorted(logs, key=lambda path: int(path.parent.name.removeprefix("version_"))):
-        rows = csv.DictReader(path.read_text(encoding="utf-8").splitlines())
-        curve |= {int(row["epoch"]) + 1: float(row[metric]) for row in rows if row.get(metric)}
-    return dict(sorted(curve.items()))

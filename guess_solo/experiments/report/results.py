@@ -1,7 +1,5 @@
 """The measured figures of a plan, from the scores that its jobs have stored."""
 
-import csv
-import io
 from dataclasses import dataclass
 
 import torch
@@ -10,6 +8,7 @@ from guess_solo.evaluation.scores import top_k
 from guess_solo.evaluation.vote import rank_by_vote
 from guess_solo.experiments.plan import Entry, Plan
 from guess_solo.experiments.spec import Metric
+from guess_solo.presentation import spreadsheet
 
 CSV_COLUMNS = (
     "method", "dataset", "metric", "value", "seed", "pretrain", "epochs", "blocks", "train_tflop",
@@ -63,14 +62,4 @@ def to_csv(results: list[Result], scale: str) -> str:
             figure = (entry.label, target.name, metric, round(value, 4), entry.seed)
             cost = (len(entry.jobs), f"{result.tflop:.6g}", round(result.minutes, 2))
             rows[*figure, pretrain.name, epochs, *cost, scale, job.cfg.name] = None
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([CSV_COLUMNS, *map(_as_text, rows)])
-    return text.getvalue()
-
-
-def _as_text(row: tuple[object, ...]) -> list[object]:
-    """Keep a spreadsheet from running a name as a formula."""
-    risky = ("=", "+", "-", "@", "\t", "\r")
-    return [
-        f"'{cell}" if isinstance(cell, str) and cell.startswith(risky) else cell for cell in row
-    ]
+    return spreadsheet.to_csv([CSV_COLUMNS, *rows])

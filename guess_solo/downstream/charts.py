@@ -1,0 +1,91 @@
+"""The charts of a run's report."""
+
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from sklearn.manifold import TSNE
+
+from guess_solo.data.image_set import UNLABELLED
+from guess_solo.presentation.pages import Chart
+from guess_solo.runs.metrics import read_curve
+
+CURVES = {
+    "train_ssl_loss_epoch": ("Loss", "Without the online probe's."),
+    "val_acc1": ("Online probe, top-1 (%)", "On the held-out images."),
+    "train_invariance_epoch": ("Invariance term", "Falls as the two views come to agree."),
+    "train_redundancy_epoch": ("Redundancy term", "The weighted distance of C from its target."),
+    "ae_pretrain_loss": ("Autoencoder's pretraining", "Its reconstruction error."),
+    "train_reconstruction_epoch": ("Reconstruction term", "Zero for a frozen autoencoder."),
+    "train_target_rms": ("Size of T", "The RMS off its diagonal. Barlow Twins' target has 0."),
+    "train_effective_rank": ("Effective rank", "The directions in use. Near 1 is a collapse."),
+    "train_feature_spread": ("Spread of the features", "From 0 to 1. Near 0 is a collapse."),
+    "train_data_wait": ("Share of time spent waiting for data", "From 0 to 1."),
+}
+LEGEND_CLASSES = 10
+
+
+def _figure(height: float) -> Figure:
+    return Figure(figsize=(6.4, height), layout="constrained")
+
+
+def curves(blocks: Sequence[Path]) -> list[Chart]:
+    charts = []
+    for metric, (title, note) in CURVES.items():
+        clock = "ae_pretrain_epoch" if metric == "ae_pretrain_loss" else "epoch"
+        lines = {block.name: line for block in blocks if (line := read_curve(block, metric, clock))}
+        if not lines:
+            continue
+        axes = (figure := _figure(2.4)).add_subplot(xlabel="Epoch")
+        for name, line in lines.items():
+            axes.plot(
+                list(line), list(line.values()), "o-", markevery=1 + len(line) // 20, label=name
+            )
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+        charts.append(Chart(title, figure, note))
+    return charts
+
+
+def gallery(rows: dict[str, np.ndarray]) -> Figure:
+    """Rows of N x H x W x 3 pictures."""
+    figure = _figure(0.76 * len(rows))
+    for axes, (name, pictures) in zip(figure.subplots(len(rows)), rows.items(), strict=True):
+        gaps = [(0, 0), (0, 0), (0, 1 + pictures.shape[2] // 32), (0, 0)]
+        axes.imshow(np.hstack(list(np.pad(pictures, gaps, constant_values=1))))
+        axes.set(xticks=[], yticks=[], frame_on=False)
+        axes.set_ylabel(name, rotation=0, ha="right", va="center")
+    return figure
+
+
+def correlations(matrices: dict[str, np.ndarray], images: int) -> Chart:
+    figure = _figure(3)
+    panels = figure.subplots(1, len(matrices), squeeze=False)[0]
+    for axes, (name, matrix) in zip(panels, matrices.items(), strict=True):
+        shown = axes.imshow(matrix, cmap="RdBu_r", vmin=-1, vmax=1, interpolation="none")
+        axes.set(title=name, xticks=[], yticks=[])
+    figure.colorbar(shown, ax=panels, shrink=0.8)
+    title = "C beside its target T" if "T" in matrices else "The projections' correlation C"
+    return Chart(title, figure, f"The first {len(matrix)} dimensions, over {images} images.")
+
+
+def feature_map(features: np.ndarray, labels: np.ndarray, classes: list[str]) -> Chart:
+    """Coloured by the largest classes."""
+    perplexity = min(30, len(features) / 3)
+    x, y = TSNE(perplexity=perplexity, init="random", random_state=0).fit_transform(features).T
+    axes = (figure := _figure(4)).add_subplot(xticks=[], yticks=[], frame_on=False)
+
+    present, counts = np.unique(labels[labels != UNLABELLED], return_counts=True)
+    largest = np.sort(present[np.argsort(-counts, kind="stable")[:LEGEND_CLASSES]])
+    others = ~np.isin(labels, largest)
+    axes.scatter(x[others], y[others], 10, "lightgrey")
+    dots = [
+        axes.scatter(x[labels == k], y[labels == k], 10, f"C{i}") for i, k in enumerate(largest)
+    ]
+    if dots:
+        names = [textwrap.fill(classes[label], 24, max_lines=2) for label in largest]
+        axes.legend(dots, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    return Chart("Map of the features", figure, f"t-SNE of {len(features):,} training images.")

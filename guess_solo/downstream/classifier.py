@@ -1,0 +1,83 @@
+"""The linear probes that a run predicts with. They are fitted once, and kept in its folder."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from guess_solo.data.datasets import load_splits, own_data
+from guess_solo.data.intake import take_in
+from guess_solo.data.options import SOURCE_KEYS, Data
+from guess_solo.evaluation.classifiers import features_of
+from guess_solo.evaluation.evaluator import labelled_only
+from guess_solo.evaluation.features import Features
+from guess_solo.evaluation.linear import Probes, fit_probes
+from guess_solo.host.method import FORMAT_VERSION
+from guess_solo.runs.checkpoints import check_format, read_plain, write_plain
+from guess_solo.runs.folder import Run
+from guess_solo.runs.hardware import count_workers
+from guess_solo.runs.schema import Config
+
+log = logging.getLogger(__name__)
+
+
+class Classifier(NamedTuple):
+    classes: list[str]
+    probes: Probes
+
+
+def classifier_of(
+    run: Run, cfg: Config, backbones: Sequence[nn.Module], labels: Path | None
+) -> Classifier:
+    """The stored one, unless other labels are named, or the blocks or the epochs have changed."""
+    stored: dict[str, Any] = {}
+    source, own = own_data(labels) if labels else cfg.data, run.read_config().data
+    is_named = labels or _source(cfg.data) != _source(own)
+    if not is_named and run.classifier_path.exists():
+        stored = read_plain(run.classifier_path)
+        check_format(stored["format_version"], run.classifier_path)
+        source = Data.parse(stored["data"])
+
+    key = [cfg.evaluation.probe_epochs, *map(_digest, backbones)]
+    if stored.get("key") != key:
+        stored = _fit(backbones, source, own.centre, cfg)
+        stored |= {"key": key, "format_version": FORMAT_VERSION}
+        write_plain(stored, run.classifier_path)
+    log.info(
+        "Classifier: %d classes, fitted on %d images of %s. --data fits it anew.",
+        *(len(stored["classes"]), stored["images"], source.train_path or source.dataset),
+    )
+    return Classifier(stored["classes"], Probes(*stored["probes"]))
+
+
+def _source(data: Data) -> dict[str, Any]:
+    return data.model_dump(include=SOURCE_KEYS - {"val_path"})
+
+
+def _fit(
+    backbones: Sequence[nn.Module], source: Data, centre: float, cfg: Config
+) -> dict[str, Any]:
+    source = Data.parse(_source(source) | {"unreadable": cfg.data.unreadable})
+    images = labelled_only(load_splits(source)[0], source)
+    images = take_in(replace(images, centre=centre), source, count_workers(cfg))
+    vectors = torch.stack([features_of(backbone, images, cfg) for backbone in backbones])
+    known = Features(vectors, torch.from_numpy(images.labels).to(vectors.device))
+    probes = fit_probes(known, len(images.classes), cfg.evaluation.probe_epochs)
+    return {
+        "classes": images.classes,
+        "probes": [tensor.cpu() for tensor in probes],
+        "data": _source(source),
+        "images": len(images),
+    }
+
+
+def _digest(backbone: nn.Module) -> str:
+    digest = hashlib.sha256()
+    for parameter in backbone.parameters():
+        digest.update(parameter.detach().cpu().numpy().tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,76 @@
+"""Writes backbones in forms that load without this package."""
+
+import copy
+import json
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import safetensors.torch
+from torch import nn
+
+from guess_solo.data.preprocessing import Preprocessing
+from guess_solo.downstream import card, graph
+from guess_solo.downstream.classifier import Classifier
+from guess_solo.errors import InputError, NoLabels, suggest
+from guess_solo.runs.checkpoints import write_plain
+from guess_solo.runs.files import check_writable, replacing, write_text
+from guess_solo.runs.schema import Config
+
+log = logging.getLogger(__name__)
+
+FORMATS = ("torchvision", "timm", "safetensors", "onnx")
+
+
+class Source(NamedTuple):
+    cfg: Config
+    backbones: Sequence[nn.Module]
+    preprocessing: Preprocessing
+
+
+def export(
+    source: Source, kind: str, out: Path, block: int | None, classifier: Callable[[], Classifier]
+) -> list[Path]:
+    """Without a `block`, ONNX takes the whole ensemble, and the other formats block 0."""
+    if kind not in FORMATS:
+        raise InputError(f"The formats are {', '.join(FORMATS)}.{suggest(kind, FORMATS)}")
+    if block is not None and block not in range(len(source.backbones)):
+        raise InputError(f"There is no block {block}: the last is {len(source.backbones) - 1}.")
+    check_writable(out)
+    if kind != "onnx":
+        return _write_weights(source, kind, out, block or 0)
+
+    graph.check_installed()
+    chosen = source.backbones if block is None else [source.backbones[block]]
+    backbones, voters = [copy.deepcopy(backbone).cpu() for backbone in chosen], None
+    try:
+        voters = classifier() if block is None else None
+    except NoLabels as error:
+        log.warning("The model will give features only. %s", error)
+    graph.write_onnx(backbones, voters, source.preprocessing, out)
+    return [out]
+
+
+def _write_weights(source: Source, kind: str, out: Path, block: int) -> list[Path]:
+    cfg, backbone = source.cfg, source.backbones[block]
+    text = card.model_card(cfg, backbone, block, source.preprocessing, kind, out.name)
+    weights = {key: value.cpu().contiguous() for key, value in backbone.state_dict().items()}
+    settings = {
+        "backbone": cfg.backbone.model_dump(include={"name", "stem", "kwargs"}),
+        "preprocessing": source.preprocessing.described(),
+    }
+    if kind == "safetensors":
+        metadata = {"format": "pt"} | {key: json.dumps(value) for key, value in settings.items()}
+        with replacing(out) as draft:
+            draft.write_bytes(safetensors.torch.save(weights, metadata))
+    else:
+        write_plain(weights, out)
+
+    beside = {"md": text, "json": json.dumps(settings, indent=2) + "\n"}
+    files = {out.with_name(f"{out.name}.{suffix}"): text for suffix, text in beside.items()}
+    for path, text in files.items():
+        write_text(path, text)
+    if len(source.backbones) > 1:
+        log.info("This is block-%d of %d. --block chooses another.", block, len(source.backbones))
+    return [out, *files]

@@ -1,0 +1,3 @@
+"""Pages and spreadsheets, in which users' text stays text."""
+
+__all__: list[str] = []
