@@ -4,7 +4,7 @@ import argparse
 import platform
 from importlib.metadata import version
 
-from benchmarks import evaluator, loss, training, views
+from benchmarks import embedding, evaluator, loss, training, views
 from benchmarks.race import run
 from benchmarks.report import markdown
 from benchmarks.workload import config
@@ -19,6 +19,7 @@ SECTIONS = {
     "options": training.option_races,
     "scaling": training.scaling_races,
     "evaluator": evaluator.races,
+    "embed": embedding.races,
 }
 
 

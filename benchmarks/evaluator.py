@@ -12,7 +12,7 @@ from benchmarks.race import Race, Ratio, Trial, timed
 from benchmarks.workload import device
 from guess_solo.evaluation.features import Features
 from guess_solo.evaluation.knn import knn_logits
-from guess_solo.evaluation.linear import linear_logits
+from guess_solo.evaluation.linear import fit_probes
 
 IMAGES, QUERIES, WIDTH, CLASSES, K = 50_000, 10_000, 256, 10, 5
 BLOCKS, EPOCHS = 5, 20
@@ -58,6 +58,4 @@ def knn(who: str, count: int) -> Trial:
 def probes(at_once: int) -> Trial:
     vectors, labels = _features(BLOCKS, IMAGES)
     groups = [Features(group, labels) for group in vectors.split(at_once)]
-    return timed(
-        lambda: [linear_logits(g, g.vectors[:, :QUERIES], CLASSES, EPOCHS) for g in groups]
-    )
+    return timed(lambda: [fit_probes(g, CLASSES, EPOCHS)(g.vectors[:, :QUERIES]) for g in groups])

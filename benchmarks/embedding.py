@@ -1,0 +1,41 @@
+"""`embed` on a folder, and on one with ten times the files."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import guess_solo
+from benchmarks.race import Race, Ratio, Trial, timed
+from benchmarks.workload import config, photos
+from guess_solo.host.lightning import set_up_logging
+from guess_solo.training.ensemble import pretrain
+
+COUNTS = (5_000, 50_000)
+
+
+def races() -> Iterator[Race]:
+    with tempfile.TemporaryDirectory() as name:
+        contenders = {f"{n:,} images": partial(embed, Path(name, str(n)), n) for n in COUNTS}
+        few, many = contenders
+        yield Race(
+            "Embedding CIFAR-sized JPEGs, narrow backbone, 1 kB of output an image",
+            dict(contenders),
+            [Ratio((many,), few, at_most=11)],
+        )
+
+
+def embed(folder: Path, count: int) -> Trial:
+    (pictures := folder / "pictures").mkdir(parents=True)
+    [original] = photos(folder, 1, (32, 32)).images
+    for index in range(count):
+        shutil.copyfile(original, pictures / f"{index}.jpg")
+
+    set_up_logging()
+    brief = ("scale=cpu", "data.dataset=digits", "optimizer.batch_size=2", "max_steps=1")
+    run = pretrain(
+        config(*brief, "limit_val_batches=0", "checkpoint.enabled=true", f"checkpoint.dir={folder}")
+    )
+    model = guess_solo.load(run.path)
+    return timed(lambda: model.embed(pictures))
