@@ -33,7 +33,7 @@ def evaluate(args: Namespace) -> None:
     run = Run(args.run)
     other = args.data and run.evaluation_path.with_stem(f"evaluation-{args.data.resolve().stem}")
     path = args.out or other or run.evaluation_path
-    check_writable(path)
+    check_writable(path, args.data)
     report = evaluator.evaluate(run, args.overrides, args.untrained, args.data)
     rich.print(_table(report))
     write_text(path, json.dumps(report, indent=2) + "\n")

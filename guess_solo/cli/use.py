@@ -2,10 +2,8 @@
 
 import logging
 from argparse import Namespace
-from pathlib import Path
 
 from guess_solo.downstream.model import load
-from guess_solo.errors import InputError
 from guess_solo.evaluation.evaluator import evaluation_config
 from guess_solo.runs.files import check_writable
 from guess_solo.runs.folder import Run
@@ -14,21 +12,21 @@ log = logging.getLogger("guess_solo")
 
 
 def embed(args: Namespace) -> None:
-    _check_out(args.out, args.images)
+    check_writable(args.out, args.images)
     result = load(args.run, args.overrides).embed(args.images)
     result.save(args.out)
     log.info("Wrote %d x %d features to %s", *result.embeddings.shape, args.out)
 
 
 def predict(args: Namespace) -> None:
-    _check_out(args.out, args.images, args.data)
+    check_writable(args.out, args.images, args.data)
     result = load(args.run, args.overrides).predict(args.images, args.data)
     result.save(args.out)
     log.info("Wrote %d predictions to %s, the least certain first", len(result.paths), args.out)
 
 
 def export(args: Namespace) -> None:
-    _check_out(args.out, args.data)
+    check_writable(args.out, args.data)
     files = load(args.run, args.overrides).export(args.format, args.out, args.block, args.data)
     log.info("Wrote %s", ", ".join(map(str, files)))
 
@@ -40,9 +38,3 @@ def report(args: Namespace) -> None:
     out = args.out or run.path / "report.html"
     write_report(run, evaluation_config(run, args.overrides), args.block, out)
     log.info("Wrote %s", out)
-
-
-def _check_out(out: Path, *inputs: Path | None) -> None:
-    check_writable(out)
-    if out.resolve() in (path.resolve() for path in inputs if path):
-        raise InputError(f"{out} is an input. Name another --out.")

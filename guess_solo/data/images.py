@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib.util
 import io
 import os
 from pathlib import Path
@@ -11,16 +12,19 @@ from PIL import Image, ImageCms, ImageOps
 
 from guess_solo.errors import InputError
 
-# HEIC is listed so that such photos are named as unreadable, where other files are ignored.
+HEIF_SUFFIXES = (".heic", ".heif", ".hif")
 SUFFIXES = (
-    ".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpeg", ".jpg", ".pgm", ".png",
-    ".ppm", ".tif", ".tiff", ".webp",
+    ".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif",
+    ".tiff", ".webp", *HEIF_SUFFIXES,
 )  # fmt: skip
 SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"})
 MAX_PIXELS = 500_000_000
 
 # Pillow's own limit, which can only be set for the process, is below a phone's 200 megapixels.
 Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+
+if HAS_HEIF := bool(importlib.util.find_spec("pillow_heif")):  # An extra: its wheels are GPL.
+    importlib.import_module("pillow_heif").register_heif_opener()
 
 
 def find_images(root: Path) -> list[str]:
@@ -66,6 +70,8 @@ def read_image(path: Path, draft_side: int | None = None) -> Image.Image:
         reason = f"it is over the limit of {MAX_PIXELS:,} pixels"
     except Image.UnidentifiedImageError:
         reason = "it is damaged, or in a format that Pillow does not read"
+        if path.suffix.lower() in HEIF_SUFFIXES and not HAS_HEIF:
+            reason = "it needs the heic extra. In a clone, run: pip install '.[heic]'"
     except Exception as error:  # Pillow's decoders raise all kinds on a damaged file.
         reason = getattr(error, "strerror", None) or str(error)
     raise InputError(f"Cannot read the image {path}: {reason}.")

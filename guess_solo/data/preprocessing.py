@@ -12,6 +12,9 @@ from torchvision.transforms import functional as tv
 from guess_solo.data.images import as_shown
 from guess_solo.data.options import IMAGENET_STATISTICS, View
 
+MAX_ASPECT_RATIO = 32
+"""Beyond it only the middle is resized, or a strip one pixel wide would grow to gigabytes."""
+
 
 @dataclass(frozen=True)
 class Preprocessing:
@@ -32,6 +35,8 @@ class Preprocessing:
         return self.normalise(np.stack([self.square(as_shown(image))]))[0]
 
     def square(self, image: Image.Image) -> np.ndarray:
+        if max(image.size) > (longest := MAX_ASPECT_RATIO * min(image.size)):
+            image = tv.center_crop(image, [min(image.height, longest), min(image.width, longest)])
         resized = tv.resize(image, self.resize, tv.InterpolationMode.BICUBIC)
         return np.asarray(tv.center_crop(resized, self.crop))
 

@@ -1,6 +1,7 @@
-"""The linear probes that a run predicts with. They are fitted once, and kept in its folder."""
+"""The linear probes that a run predicts with. They are kept in its folder."""
 
 import hashlib
+import json
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from guess_solo.data.datasets import load_splits, own_data
+from guess_solo.data.datasets import load_images_at, load_splits, own_data
 from guess_solo.data.intake import take_in
 from guess_solo.data.options import SOURCE_KEYS, Data
 from guess_solo.evaluation.classifiers import features_of
@@ -34,7 +35,7 @@ class Classifier(NamedTuple):
 def classifier_of(
     run: Run, cfg: Config, backbones: Sequence[nn.Module], labels: Path | None
 ) -> Classifier:
-    """The stored one, unless other labels are named, or the blocks or the epochs have changed."""
+    """The stored one, unless other data is named, or its labels, blocks or epochs have changed."""
     stored: dict[str, Any] = {}
     source, own = own_data(labels) if labels else cfg.data, run.read_config().data
     is_named = labels or _source(cfg.data) != _source(own)
@@ -44,12 +45,13 @@ def classifier_of(
         source = Data.parse(stored["data"])
 
     key = [cfg.evaluation.probe_epochs, *map(_digest, backbones)]
-    if stored.get("key") != key:
+    names = _labels_digest(source)
+    if stored.get("key") != key or names not in (None, stored["labels"]):
         stored = _fit(backbones, source, own.centre, cfg)
-        stored |= {"key": key, "format_version": FORMAT_VERSION}
+        stored |= {"key": key, "labels": names, "format_version": FORMAT_VERSION}
         write_plain(stored, run.classifier_path)
     log.info(
-        "Classifier: %d classes, fitted on %d images of %s. --data fits it anew.",
+        "Classifier: %d classes, fitted on %d images of %s",
         *(len(stored["classes"]), stored["images"], source.train_path or source.dataset),
     )
     return Classifier(stored["classes"], Probes(*stored["probes"]))
@@ -74,6 +76,15 @@ def _fit(
         "data": _source(source),
         "images": len(images),
     }
+
+
+def _labels_digest(data: Data) -> str | None:
+    """Of a user's labelled files and their classes, if their folder or CSV is still there."""
+    if data.dataset != "custom" or not (source := Path(data.train_path or "")).exists():
+        return None
+    images = load_images_at(source).labelled()
+    listing = [images.classes, images.images.tolist(), images.labels.tolist()]
+    return hashlib.sha256(json.dumps(listing).encode()).hexdigest()
 
 
 def _digest(backbone: nn.Module) -> str:

@@ -10,6 +10,7 @@ from guess_solo.data.datasets import load_images_at
 from guess_solo.data.images import read_image
 from guess_solo.data.intake import take_in
 from guess_solo.data.options import Data
+from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.errors import InputError
 from tests.helpers import write_images
 
@@ -49,12 +50,27 @@ def test_a_colour_profile_is_applied_unless_it_is_damaged(tmp_path):
         assert read_image(tmp_path / "a.png").getpixel((0, 0)) == pytest.approx(colour, abs=1)
 
 
-@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp"])
+@pytest.mark.parametrize("suffix", ["heic", "jpg", "png", "tif", "webp"])
 def test_a_photo_is_turned_upright(tmp_path, suffix):
     exif = Image.Exif()
     exif[0x0112] = 6
-    Image.new("RGB", (8, 4)).save(tmp_path / f"a.{suffix}", exif=exif)
+    Image.new("RGB", (8, 4)).save(tmp_path / f"a.{suffix}", exif=exif.tobytes())
     assert read_image(tmp_path / f"a.{suffix}").size == (4, 8)
+
+
+def test_heic_without_its_extra_names_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("guess_solo.data.images.HAS_HEIF", False)
+    (tmp_path / "a.HEIC").touch()
+    with pytest.raises(InputError, match="heic extra"):
+        read_image(tmp_path / "a.HEIC")
+
+
+@pytest.mark.parametrize("size", [(1, 10**7), (10**7, 1)])
+def test_a_long_strip_gives_its_middle(size):
+    strip, (x, y) = Image.new("RGB", size), (side // 2 for side in size)
+    strip.paste("red", (x - 4, y - 4, x + 4, y + 4))
+    square = Preprocessing(224, 224, (0, 0, 0), (1, 1, 1)).square(strip)
+    assert square.shape == (224, 224, 3) and (square == (255, 0, 0)).all()
 
 
 @pytest.mark.filterwarnings("ignore:.*decompression bomb")

@@ -74,8 +74,11 @@ def test_the_classifier_is_kept_until_labels_or_blocks_change(run, images, tmp_p
     assert (vote(), vote(), len(fits)) == ("red", "red", 1)
     assert (vote("--data", tmp_path / "few.csv"), len(fits)) == ("'=warm", 2)
     assert (vote("ensemble.size=2"), len(fits)) == ("'=warm", 3)
-    shutil.rmtree(tmp_path / "few")
-    assert (vote("ensemble.size=2"), len(fits)) == ("'=warm", 3)
+    (tmp_path / "few.csv").write_text("path,label\nfew/red/0.png,hot\nfew/blue/0.png,cold\n")
+    assert (vote("ensemble.size=2"), len(fits)) == ("hot", 4)
+    for remove in (lambda: shutil.rmtree(tmp_path / "few"), (tmp_path / "few.csv").unlink):
+        remove()
+        assert (vote("ensemble.size=2"), len(fits)) == ("hot", 4)
 
 
 def test_a_run_without_labels_is_used_with_a_few(tiny, images, tmp_path, capsys):
@@ -103,6 +106,7 @@ def test_a_run_without_labels_is_used_with_a_few(tiny, images, tmp_path, capsys)
         ("embed {run} {images} --out a.npz ensemble.size=4", "block-3 is not finished"),
         ("embed {run} {images} --out a.npz data.unreadble=error", "mean data.unreadable?"),
         ("predict {run} list.csv --out list.csv", "is an input"),
+        ("evaluate {run} --data list.csv --out list.csv", "is an input"),
         ("export {run} --format onyx --out a.pt", "Did you mean onnx?"),
         ("export {run} --format timm --out a.pt", "timm has no narrow"),
         ("export {run} --format onnx --block 3 --out a.pt", "the last is 2"),

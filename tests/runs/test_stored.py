@@ -8,7 +8,10 @@ import shutil
 
 import pytest
 import torch
+from PIL import Image
 
+import guess_solo
+from guess_solo.errors import InputError
 from guess_solo.evaluation.evaluator import evaluate
 from guess_solo.host.method import FORMAT_VERSION
 from guess_solo.runs.checkpoints import load_backbone
@@ -30,6 +33,22 @@ def test_it_gives_the_same_features_and_scores(run, tmp_path):
     report = evaluate(run, ["ensemble.size=1"])
     for name in ("linear", "knn"):
         assert report[name]["vote"] == pytest.approx(expected[name], abs=0.5)
+
+
+def test_its_classifier_is_used_as_it_is(run, tmp_path):
+    expected, stored = json.loads((tmp_path / "expected.json").read_text()), run.classifier_path
+    before = stored.read_bytes()
+    Image.linear_gradient("L").save(tmp_path / "ramp.png")
+    result = guess_solo.load(run.path, ["ensemble.size=1"]).predict(tmp_path / "ramp.png")
+    assert result.probabilities[0] == pytest.approx(expected["probabilities"], abs=1e-4)
+    assert stored.read_bytes() == before
+
+
+def test_its_list_of_images_is_read(run):
+    run.inventory_path.write_text('{"oak/1.jpg": ["oak", 7], "2.jpg": [null, null]}')
+    run.check_images({"oak/1.jpg": ("oak", 7), "2.jpg": (None, None)})
+    with pytest.raises(InputError, match=r"1 edited: oak/1\.jpg"):
+        run.check_images({"oak/1.jpg": ("oak", 8), "2.jpg": (None, None)})
 
 
 def test_it_continues(run, tmp_path):
