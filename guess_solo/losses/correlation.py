@@ -1,11 +1,29 @@
 """Correlation matrices kept as two factors, so that D x D need not be built."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 Form = Literal["auto", "nxn", "dxd"]
+
+
+class _Gram(torch.autograd.Function):
+    """`x xᵀ`, with one product in the backward pass where autograd would take two."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        ctx.save_for_backward(x)
+        return x @ x.T
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        [x] = ctx.saved_tensors
+        return (grad + grad.T) @ x
+
+
+def _row_products(x: Tensor, y: Tensor) -> Tensor:
+    return _Gram.apply(x) if x is y else x @ y.T
 
 
 class Correlation(NamedTuple):
@@ -28,9 +46,9 @@ class Correlation(NamedTuple):
         n = len(self.left)
         if isinstance(other, Tensor):
             return ((self.left @ other) * self.right).sum() / n
-        left = self.left @ other.left.T
+        left = _row_products(self.left, other.left)
         is_symmetric = self.left is self.right and other.left is other.right
-        right = left if is_symmetric else self.right @ other.right.T
+        right = left if is_symmetric else _row_products(self.right, other.right)
         return (left * right).sum() / n**2
 
 
@@ -40,11 +58,11 @@ Target = Correlation | Tensor | None
 def cheaper_form(n: int, d: int, target: Target) -> Form:
     """Pick the form with fewer multiplications in a forward and backward pass."""
     if target is None:
-        nxn, dxd = 6 * n, 3 * d
+        nxn, dxd = 4 * n, 3 * d
     elif isinstance(target, Correlation):
-        nxn, dxd = (6 if target.left is target.right else 12) * n, 4 * d
+        nxn, dxd = (5 if target.left is target.right else 10) * n, 4 * d
     else:
-        nxn, dxd = 6 * n + 2 * d, 3 * d
+        nxn, dxd = 4 * n + 2 * d, 3 * d
     return "nxn" if nxn <= dxd else "dxd"
 
 

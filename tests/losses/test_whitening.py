@@ -105,7 +105,7 @@ def test_autocast_changes_nothing():
 
 
 @each_loss
-@pytest.mark.parametrize(("n", "d"), [(8, 256), (256, 8), (32, 56), (32, 80)])
+@pytest.mark.parametrize(("n", "d"), [(8, 256), (256, 8), (32, 36), (32, 48), (32, 72), (32, 88)])
 def test_the_chosen_form_multiplies_least(case, n, d):
     count, terms, _ = CASES[case]
 
