@@ -36,5 +36,5 @@ def races() -> Iterator[Race]:
 def passes(name: str, n: int, d: int) -> Trial:
     z_a, z_b, h_a, h_b = (torch.randn(n, d, device=device()) for _ in range(4))
     z = (z_a.requires_grad_(), z_b.requires_grad_())
-    repeats = 100 if z_a.is_cuda else 1 if d > 2048 else 5
+    repeats = 100 if z_a.is_cuda else 1 if d > 2048 else 10
     return timed(lambda: torch.autograd.grad(LOSSES[name](*z, h_a, h_b), z), repeats)

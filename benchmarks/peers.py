@@ -100,7 +100,9 @@ class LightlyMethod(pl.LightningModule):
         self.to(memory_format=torch.channels_last)
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        return self.loss(*(self.projector(self.backbone(view)) for view in batch[1]))
+        features = [self.backbone(view) for view in batch[1]]
+        self.last_features = features[0].detach()  # For the monitors of the trainer that all share.
+        return self.loss(*map(self.projector, features))
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         settings = self.cfg.optimizer

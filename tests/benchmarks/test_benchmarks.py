@@ -35,6 +35,12 @@ def test_the_peers_train_the_same_network_on_the_same_shapes():
     assert peers.solo_method(cfg, 10).training_step.__module__.startswith("solo.")
 
 
+@pytest.mark.parametrize("who", fitting.PEERS)
+def test_the_peers_run_under_our_trainer(who):
+    cfg, images = workload.config(*SMALL, "precision=32"), workload.small_images(16)
+    assert fitting.fit(who, cfg, images)() > 0
+
+
 @pytest.mark.slow
 def test_every_contender_takes_its_turns():
     cfg, images = workload.config(*SMALL, "precision=32"), workload.small_images(16)
