@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 EXPERIMENTS := $(addprefix reproduce-,table1 table2 table3 barlow-variants ablations rates)
 
@@ -24,10 +25,10 @@ bench: install
 	$(BIN)/python -m benchmarks $(ARGS)
 
 test: install
-	$(BIN)/pytest -m 'not slow'
+	$(PYTEST) -m 'not slow'
 
 test-slow: install
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m slow
 
 lint: install
 	$(BIN)/ruff check .
