@@ -32,6 +32,11 @@ def test_main_pretrain_then_evaluate_from_elsewhere(tiny, images, tmp_path, caps
     assert {"untrained", "block-0", "block-1", "mean"} <= rows.keys()
 
 
+def test_no_held_out_images_is_no_cause_for_a_warning(tiny, recwarn):
+    assert main(["pretrain", "--config", "barlow_twins_cpu", *tiny, "data.val_path=null"]) == 0
+    assert not [warning for warning in recwarn if "Total length" in str(warning.message)]
+
+
 def test_solo_learns_flags(tiny, tmp_path):
     flags = ["--config-path", str(SHIPPED), "--config-name", "barlow_twins_cpu"]
     assert main(["pretrain", *tiny[:3], *flags, *tiny[3:]]) == 0

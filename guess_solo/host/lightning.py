@@ -41,4 +41,5 @@ def set_up_logging() -> None:
     pl.disable_possible_user_warnings()
     # Lightning's and solo-learn's own uses of deprecated torch APIs.
     warnings.filterwarnings("ignore", ".*(LeafSpec|weight_norm` is deprecated)")
+    warnings.filterwarnings("ignore", "Total length of `list`")  # A run may hold out no images.
     warnings.filterwarnings("ignore", ".*decompression bomb")  # We refuse the image ourselves.

@@ -37,7 +37,7 @@ def pretrain(cfg: Config) -> Run:
         run.check_continuable(cfg)  # Another process may have started the run meanwhile.
         unfinished = [block for block in blocks if not run.is_finished(block)]
         log.info(
-            "%s on %d images in %d classes (%s, %s)",
+            "%s on %d images (classes: %d; %s, %s)",
             *(cfg.method, len(train), len(train.classes)),
             *(hardware["accelerator"], hardware["precision"]),
         )

@@ -5,12 +5,13 @@ import runpy
 import pytest
 import torch
 
-from guess_solo.evaluation.evaluator import evaluate
+from guess_solo.evaluation.evaluator import evaluate, untrained_backbone
 from guess_solo.host.optimizers import create_optimizer
 from guess_solo.host.schedules import Schedule
 from guess_solo.runs.checkpoints import load_backbone, read_checkpoint
+from guess_solo.runs.compose import load_config
 from guess_solo.runs.folder import Run
-from tests.helpers import BASELINES, ROOT, python, weights
+from tests.helpers import BASELINES, ROOT, python, same, weights, with_backbone
 
 pytestmark = pytest.mark.upstream
 
@@ -52,6 +53,20 @@ def test_their_script_and_recipe_train_guess_on_two_ranks(their_script):
     assert checkpoint["guess_solo"]["solo_learn"] == "main" and checkpoint["global_step"] == 3
     assert checkpoint["callbacks"]["AutoencoderPretraining"] == {"epochs_done": 2, "finished": True}
     assert "Autoencoder" in output and load_backbone(path).num_features == 512
+
+
+def test_their_own_methods_checkpoint_starts_our_run(their_script, tiny):
+    path, _ = their_script(
+        *("--config-path", "scripts/pretrain/cifar", "--config-name", "barlow.yaml"),
+        *("augmentations=symmetric", "wandb.enabled=false", "max_epochs=1"),
+        *("devices='1'", "sync_batchnorm=false", "precision=32"),
+    )
+    cfg = load_config(
+        "guess_cpu", [*with_backbone(tiny, "resnet18"), f"backbone.checkpoint='{path}'"]
+    )
+    theirs = torch.load(path, weights_only=False)["state_dict"]
+    ours = untrained_backbone(cfg).state_dict()
+    assert same(ours, {key: theirs[f"backbone.{key}"] for key in ours})
 
 
 def test_their_script_takes_our_recipe_and_resumes_without_pretraining(their_script):
