@@ -1,6 +1,5 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 EXPERIMENTS := $(addprefix reproduce-,table1 table2 table3 barlow-variants ablations rates)
 
@@ -25,10 +24,10 @@ bench: install
 	$(BIN)/python -m benchmarks $(ARGS)
 
 test: install
-	$(PYTEST) -m 'not slow'
+	$(BIN)/pytest -m 'not slow' --numprocesses auto --maxprocesses 4 --dist worksteal
 
 test-slow: install
-	$(PYTEST) -m slow
+	$(BIN)/pytest -m slow
 
 lint: install
 	$(BIN)/ruff check .
