@@ -38,7 +38,10 @@ class Line(NamedTuple):
 
 
 def read_paths(listing: Path) -> list[str]:
-    header, lines = _read_table(listing)
+    return _paths(*_read_table(listing))
+
+
+def _paths(header: Line, lines: list[Line]) -> list[str]:
     column = _column(header, PATH_TITLES)
     return sorted({_locate(line, column) for line in lines})
 
@@ -47,7 +50,7 @@ def read_labels(listing: Path) -> dict[str, str | None]:
     """Each file's class, or None if its cell is empty, in the order of the paths."""
     header, lines = _read_table(listing)
     if sum(map(bool, header.cells)) == 1:
-        return dict.fromkeys(read_paths(listing))
+        return dict.fromkeys(_paths(header, lines))
     paths, names = _column(header, PATH_TITLES), _column(header, LABEL_TITLES)
     labels: dict[str, str | None] = {}
     spellings: dict[str, str] = {}

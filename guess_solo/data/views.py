@@ -86,8 +86,8 @@ class PlainImages(Dataset[tuple[Tensor, int]]):
 
     def __init__(self, images: ImageSet, view: View) -> None:
         self.images, self.steps = images, Preprocessing.of(view, images.centre)
-        sides = (self.steps.resize, self.steps.resize), (self.steps.crop, self.steps.crop)
-        self.is_batched = images.images.shape[1:3] == sides[0] == sides[1]
+        side = self.steps.crop
+        self.is_batched = self.steps.resize == side and images.images.shape[1:3] == (side, side)
         """Whether the images are in memory at the right size, which leaves workers idle."""
 
     def __len__(self) -> int:

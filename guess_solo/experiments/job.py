@@ -19,7 +19,7 @@ from guess_solo.errors import exit_status
 from guess_solo.evaluation.classifiers import classify
 from guess_solo.evaluation.evaluator import labelled_splits, untrained_backbone
 from guess_solo.host.lightning import is_rank_zero, set_up_logging
-from guess_solo.runs.checkpoints import load_backbone, training_seconds, write_plain
+from guess_solo.runs.checkpoints import load_backbone, read_plain, training_seconds, write_plain
 from guess_solo.runs.folder import LOCK_NAME, Run
 from guess_solo.runs.hardware import describe_hardware, keep_freed_memory
 from guess_solo.runs.schema import Config
@@ -65,7 +65,7 @@ class Job(BaseModel):
         return self.folder / "scores" / f"{target.dataset}-{digest}.pt"
 
     def read_scores(self, target: Data) -> dict[str, Any]:
-        return torch.load(self.scores_path(target), weights_only=True)
+        return read_plain(self.scores_path(target))
 
     def unscored(self) -> list[Data]:
         return [target for target in self.targets if not self.scores_path(target).exists()]

@@ -83,15 +83,17 @@ def _through_dxd(c: Correlation, target: Target) -> Tensor:
 def _through_nxn(c: Correlation, target: Target) -> Tensor:
     total, diagonal = c.inner(c), c.diagonal()
     if target is not None:
-        norm = target.square().sum() if isinstance(target, Tensor) else target.inner(target)
-        total = total - 2 * c.inner(target) + norm
+        total = total - 2 * c.inner(target) + _squared_norm(target)
         diagonal = diagonal - target.diagonal()
     return total - diagonal.square().sum()
 
 
+def _squared_norm(matrix: Correlation | Tensor) -> Tensor:
+    return matrix.square().sum() if isinstance(matrix, Tensor) else matrix.inner(matrix)
+
+
 def off_diagonal_rms(target: Correlation | Tensor) -> Tensor:
-    norm = target.square().sum() if isinstance(target, Tensor) else target.inner(target)
-    diagonal = target.diagonal()
+    norm, diagonal = _squared_norm(target), target.diagonal()
     entries = max(1, len(diagonal) * (len(diagonal) - 1))
     return ((norm - diagonal.square().sum()).clamp(min=0) / entries).sqrt()
 
