@@ -1,7 +1,8 @@
 """Statistics over the whole batch, wherever its rows are."""
 
-from collections.abc import Iterable
-from typing import Any
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -11,6 +12,9 @@ from torch import Tensor
 from guess_solo.errors import InputError
 
 EPS = 1e-5
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 def world_size() -> int:
@@ -41,6 +45,16 @@ def gather(rows: Tensor) -> Tensor:
 
 def at_least_fp32(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def outside_autocast(loss: Callable[P, R]) -> Callable[P, R]:
+    @functools.wraps(loss)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> R:
+        device = next(arg.device for arg in args if isinstance(arg, Tensor))
+        with torch.autocast(device.type, enabled=False):
+            return loss(*args, **kwargs)
+
+    return wrapped
 
 
 def standardise(x: Tensor) -> Tensor:

@@ -6,14 +6,13 @@ with equally many rows.
 """
 
 import functools
-from collections.abc import Callable
-from typing import NamedTuple, ParamSpec, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from guess_solo.errors import InputError
-from guess_solo.losses.batch import standardise
+from guess_solo.losses.batch import outside_autocast, standardise
 from guess_solo.losses.correlation import (
     Correlation,
     Form,
@@ -21,9 +20,6 @@ from guess_solo.losses.correlation import (
     invariance_error,
     off_diagonal_error,
 )
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 
 class Terms(NamedTuple):
@@ -65,16 +61,6 @@ def barlow_twins_loss(
     return barlow_terms(z_a, z_b, lamb, target).total()
 
 
-def _outside_autocast(loss: Callable[P, R]) -> Callable[P, R]:
-    @functools.wraps(loss)
-    def wrapped(*args: P.args, **kwargs: P.kwargs) -> R:
-        device = next(arg.device for arg in args if isinstance(arg, Tensor))
-        with torch.autocast(device.type, enabled=False):
-            return loss(*args, **kwargs)
-
-    return wrapped
-
-
 def _standardise_all(*inputs: Tensor) -> list[Tensor]:
     shapes = [tuple(x.shape) for x in inputs]
     if len(set(shapes)) > 1 or len(shapes[0]) != 2:
@@ -83,7 +69,7 @@ def _standardise_all(*inputs: Tensor) -> list[Tensor]:
     return [standardise(x.to(dtype)) for x in inputs]
 
 
-@_outside_autocast
+@outside_autocast
 def guess_terms(
     z_a: Tensor, z_b: Tensor, h_a: Tensor, h_b: Tensor, beta: float, form: Form = "auto"
 ) -> Terms:
@@ -93,7 +79,7 @@ def guess_terms(
     return Terms(invariance_error(c), beta * off_diagonal_error(c, t, form), c, t)
 
 
-@_outside_autocast
+@outside_autocast
 def algorithm_1_terms(
     z_a: Tensor, z_b: Tensor, h_a: Tensor, h_b: Tensor, beta: float, form: Form = "auto"
 ) -> Terms:
@@ -103,7 +89,7 @@ def algorithm_1_terms(
     return Terms(invariance_error(c), off_diagonal_error(c, t, form), c, t)
 
 
-@_outside_autocast
+@outside_autocast
 def guess_e_terms(z_a: Tensor, z_b: Tensor, h_a: Tensor, beta: float, form: Form = "auto") -> Terms:
     """Eq. 2 with a diagonal from two views. With `z_b = z_a` it is Eq. 2 to the letter."""
     a, b, p = _standardise_all(z_a, z_b, h_a)
@@ -112,7 +98,7 @@ def guess_e_terms(z_a: Tensor, z_b: Tensor, h_a: Tensor, beta: float, form: Form
     return Terms(invariance_error(Correlation(a, b)), beta * redundancy, c, t)
 
 
-@_outside_autocast
+@outside_autocast
 def barlow_terms(
     z_a: Tensor, z_b: Tensor, lamb: float, target: Tensor | None = None, form: Form = "auto"
 ) -> Terms:
