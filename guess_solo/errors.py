@@ -1,6 +1,7 @@
 """The exceptions that commands report without a traceback."""
 
 import difflib
+import importlib.util
 import sys
 from collections.abc import Callable, Iterable
 
@@ -39,3 +40,8 @@ def exit_status(command: Callable[[], int | None]) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    if not all(map(importlib.util.find_spec, modules)):
+        raise InputError(f"This needs the {extra} extra. In a clone, run: pip install '.[{extra}]'")

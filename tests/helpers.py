@@ -25,6 +25,18 @@ def write_images(root, per_class, seed=0, size=(16, 20)):
             Image.fromarray(pixels.astype(np.uint8)).save(root / name / f"{index}.png")
 
 
+def write_orbits(root, per_class, first=0):
+    """CLASS/ORBIT/IMAGE: three noisy pictures of one pattern, of which the last is canonical."""
+    for label, (name, colour) in enumerate(COLOURS.items()):
+        for orbit in range(first, first + per_class):
+            rng = np.random.default_rng([label, orbit])
+            pattern = np.array(colour) + rng.integers(-20, 40, (4, 4, 3)).repeat(4, 0).repeat(4, 1)
+            (root / name / str(orbit)).mkdir(parents=True)
+            for stem in ("0", "1", "2-canonical"):
+                pixels = (pattern + rng.integers(-9, 9, pattern.shape)).astype(np.uint8)
+                Image.fromarray(pixels).save(root / name / str(orbit) / f"{stem}.png")
+
+
 def shrunk(images, folder):
     """Overrides that shrink any recipe to 3 steps an epoch, with the run in folder/run."""
     return [

@@ -12,6 +12,7 @@ from rich import box
 from rich.table import Table
 
 from guess_solo.evaluation import evaluator
+from guess_solo.evaluation.episodes import RESAMPLES
 from guess_solo.runs.compose import load_config
 from guess_solo.runs.files import check_writable, write_text
 from guess_solo.runs.folder import Run
@@ -34,8 +35,10 @@ def evaluate(args: Namespace) -> None:
     other = args.data and run.evaluation_path.with_stem(f"evaluation-{args.data.resolve().stem}")
     path = args.out or other or run.evaluation_path
     check_writable(path, args.data)
-    report = evaluator.evaluate(run, args.overrides, args.untrained, args.data)
+    report = evaluator.evaluate(run, args.overrides, args.untrained, args.data, args.shots)
     rich.print(_table(report))
+    if "few_shot" in report:
+        rich.print(_few_shot_table(report))
     write_text(path, json.dumps(report, indent=2) + "\n")
     log.info("Wrote %s", path)
 
@@ -68,4 +71,22 @@ def _table(report: dict[str, Any]) -> Table:
         add_row(f"block-{block}", report, "blocks", block)
     add_row("vote", report, "vote")
     add_row("mean probability", report, "mean_probability")
+    return table
+
+
+def _few_shot_table(report: dict[str, Any]) -> Table:
+    caption = f"Top-1 in percent: mean ± standard deviation over {RESAMPLES} resamples."
+    table = Table("labels\na class", "", "linear SVM", "nearest\nneighbour", box=box.SIMPLE_HEAD)
+    table.caption = caption
+    for shots in report["few_shot"]["svm"]:
+        columns = []
+        for name, scores in report["few_shot"].items():
+            rows = {f"block-{k}": block for k, block in enumerate(scores[shots]["blocks"])}
+            if len(rows) > 1:
+                rows["vote"] = scores[shots]["vote"]
+            if "untrained" in report:
+                rows = {"untrained": report["untrained"]["few_shot"][name][shots]["vote"]} | rows
+            columns.append([f"{row['mean']:.2f} ± {row['std']:.2f}" for row in rows.values()])
+        for cells in zip(rows, *columns, strict=True):
+            table.add_row(shots, *cells)
     return table

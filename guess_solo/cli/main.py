@@ -6,7 +6,12 @@ from collections.abc import Sequence
 from guess_solo.cli.parser import create_parser
 from guess_solo.errors import exit_status
 
-MODULES = {"pretrain": "commands", "evaluate": "commands", "reproduce": "reproduce"}
+MODULES = {
+    "pretrain": "commands",
+    "evaluate": "commands",
+    "reproduce": "reproduce",
+    "orbits": "orbits",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -14,9 +19,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = create_parser()
     # argparse takes positionals in one stretch, but overrides may stand on both sides of a flag.
     args, rest = parser.parse_known_args(argv)
-    if flags := [item for item in rest if item.startswith("-")]:
-        parser.error(f"unrecognized arguments: {' '.join(flags)}")
-    args.overrides += rest
+    if stray := [item for item in rest if item.startswith("-") or "overrides" not in args]:
+        parser.error(f"unrecognized arguments: {' '.join(stray)}")
+    if rest:
+        args.overrides += rest
 
     from guess_solo.host.lightning import set_up_logging
 

@@ -1,6 +1,7 @@
 """The command line's grammar. It loads no torch, so `--help` is quick."""
 
 import argparse
+import contextlib
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -20,11 +21,14 @@ def create_parser() -> argparse.ArgumentParser:
         (_export, "ensemble.size=3"),
         (_report, "data.train_path=FOLDER"),
         (_reproduce, "wandb.enabled=true"),
+        (_orbits, None),
     ]:
         name, summary = add_arguments.__name__.lstrip("_"), add_arguments.__doc__
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         add_arguments(command)
-        command.add_argument("overrides", nargs="*", metavar="key=value", help=f"such as {example}")
+        if example:
+            hint = f"such as {example}"
+            command.add_argument("overrides", nargs="*", metavar="key=value", help=hint)
     return parser
 
 
@@ -44,6 +48,9 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
     _data(parser, "score on these labelled images, and write RUN/evaluation-NAME.json")
     parser.add_argument(
         "--untrained", action="store_true", help="also score the backbone as it was before training"
+    )
+    parser.add_argument(
+        "--shots", metavar="N,M", type=_counts, default=[], help="also with so few labels a class"
     )
     parser.add_argument("--out", metavar="FILE", type=_path, help="default: RUN/evaluation.json")
 
@@ -79,6 +86,17 @@ def _report(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="FILE", type=_path, help="default: RUN/report.html")
 
 
+def _orbits(parser: argparse.ArgumentParser) -> None:
+    """Cut videos into orbits, by shot or by face."""
+    add = parser.add_argument
+    add("videos", metavar="VIDEOS", type=_path, nargs="+", help="files, or folders of them")
+    add("--out", metavar="DIR", type=_path, required=True, help="a new or empty folder")
+    add("--by", choices=["shot", "face"], default="shot", help="what an orbit follows (shot)")
+    add("--fps", metavar="RATE", type=_rate, default=4, help="frames to keep each second (4)")
+    add("--size", metavar="PIXELS", type=_count, default=256, help="largest shorter side (256)")
+    add("--min-length", metavar="N", type=_count, default=3, help="fewest images an orbit (3)")
+
+
 def _run(parser: argparse.ArgumentParser, with_images: bool = False) -> None:
     parser.add_argument("run", metavar="RUN", type=_path, help="<checkpoint.dir>/<name>")
     if with_images:
@@ -98,7 +116,8 @@ def _reproduce(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "experiment",
         metavar="TABLE",
-        help="table1, table2, table3, barlow-variants, ablations, rates, or a YAML file",
+        help="table1, table2, table3, barlow-variants, ablations, rates, readings, orbits, "
+        "or a YAML file",
     )
     parser.add_argument(
         "--scale",
@@ -147,6 +166,17 @@ def _seeds(text: str) -> list[int]:
     if not all(name.isdecimal() and int(name) < 2**32 for name in _names(text)):
         raise argparse.ArgumentTypeError(f"{text} is not a list of seeds, such as 1,2,3")
     return [int(name) for name in _names(text)]
+
+
+def _rate(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) <= 1000:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text} is not a number above 0, up to 1000")
+
+
+def _counts(text: str) -> list[int]:
+    return [_count(name) for name in _names(text)]
 
 
 def _count(text: str) -> int:

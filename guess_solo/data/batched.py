@@ -15,6 +15,7 @@ from torchvision.transforms.v2 import functional as tv
 
 from guess_solo.data import kernels
 from guess_solo.data.image_set import ImageSet
+from guess_solo.data.members import Members
 from guess_solo.data.options import ColorJitter, RandomResizedCrop, View
 from guess_solo.data.views import ASPECT_RATIOS, Draw
 
@@ -27,8 +28,7 @@ BLUR_SIGMAS = (0.1, 2.0)
 
 
 def can_batch(images: ImageSet, augmentations: Sequence[View]) -> bool:
-    is_known = all(view.rrc.enabled and not view.rand_augment.prob for view in augmentations)
-    return images.is_decoded and is_known
+    return images.is_decoded and not any(view.rand_augment.prob for view in augmentations)
 
 
 class Dice:
@@ -52,21 +52,31 @@ class BatchedViews(Dataset[Batch]):
     """Keeps decoded images of one size on `device`, and gives whole batches."""
 
     def __init__(
-        self, images: ImageSet, augmentations: Sequence[View], device: torch.device
+        self,
+        images: ImageSet,
+        augmentations: Sequence[View],
+        device: torch.device,
+        with_canonical: bool = False,
     ) -> None:
         self.pixels = torch.from_numpy(images.images).to(device)
         self.labels = torch.from_numpy(images.labels).to(device)
-        self.views = [view for view in augmentations for _ in range(view.num_crops)]
+        self.members = Members(images, augmentations, with_canonical)
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitems__(self, draws: Sequence[Draw]) -> Batch:
-        indices, seeds = zip(*draws, strict=True)
-        rows, dice = _send(np.array(indices), self.pixels), Dice(seeds, len(self.views))
+        views = self.members.views
+        dice = Dice([seed for _, seed in draws], len(views))
+        chosen = np.array([self.members.rows(*draw) for draw in draws]).T.copy()
+        rows, orbits = (
+            _send(chosen, self.pixels),
+            _send(self.members.orbits[chosen[0]], self.pixels),
+        )
         with torch.autocast(rows.device.type, enabled=False):
-            images = self.pixels[rows].permute(0, 3, 1, 2).contiguous().float()
-            return rows, [_augment(images, view, dice) for view in self.views], self.labels[rows]
+            images = (self.pixels[own].permute(0, 3, 1, 2).contiguous().float() for own in rows)
+            made = [_augment(own, view, dice) for own, view in zip(images, views, strict=True)]
+        return orbits, made, self.labels[rows[0]]
 
 
 def _augment(images: Tensor, view: View, dice: Dice) -> Tensor:
@@ -90,12 +100,12 @@ def crop_boxes(dice: Dice, crop: RandomResizedCrop, height: int, width: int) -> 
     ratio = np.exp(dice.uniform(low, high, CROP_ATTEMPTS))
     attempts = np.sqrt(np.stack([area / ratio, area * ratio], axis=2)).round()
     whole = np.array([height, width])
-    fits = ((attempts > 0) & (attempts <= whole)).all(axis=2)
+    fits = ((attempts > 0) & (attempts <= whole)).all(axis=2) & crop.enabled
     sides = attempts[np.arange(len(fits)), fits.argmax(axis=1)]
     corner = np.floor(dice.uniform(count=2) * (whole - sides + 1))
 
-    # If no attempt fits, the largest central box of an allowed ratio.
-    central = np.minimum(whole, np.round(whole[::-1] * ASPECT_RATIOS[1]))
+    # If no attempt fits, the largest central box of an allowed ratio. Without cropping, a square.
+    central = np.minimum(whole, np.round(whole[::-1] * (ASPECT_RATIOS[1] if crop.enabled else 1)))
     fallback = np.concatenate([(whole - central) // 2, central])
     boxes = np.where(fits.any(axis=1, keepdims=True), np.hstack([corner, sides]), fallback)
     return boxes.astype(np.float32)

@@ -2,20 +2,41 @@
 
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
 
 import numpy as np
-import torchvision
+from torchvision.datasets import CIFAR10, CIFAR100, FashionMNIST
 
 from guess_solo.data.image_set import UNLABELLED, ImageSet
 from guess_solo.data.images import SUFFIXES, find_images
-from guess_solo.data.listing import class_name, read_labels, read_paths
+from guess_solo.data.listing import LABEL_TITLES, Listing, class_name
 from guess_solo.data.options import Data
+from guess_solo.data.orbits import (
+    ORBIT_TITLES,
+    Member,
+    classes_by_orbit,
+    members_in_folders,
+    members_in_listing,
+)
+from guess_solo.data.overlap import shared_orbits
 from guess_solo.errors import InputError
+
+
+class Download(NamedTuple):
+    reader: Any
+    folder: str
+    """Where its files lie, below `data.train_path`."""
+    url: str
+
 
 HELD_OUT_FOLDERS = ("val", "valid", "validation", "test")
 HELD_OUT_SHARE = 0.2
 UNLABELLED_FOLDERS = ("unlabelled", "unlabeled")
-CIFARS = {"cifar10": torchvision.datasets.CIFAR10, "cifar100": torchvision.datasets.CIFAR100}
+DOWNLOADS = {
+    "cifar10": Download(CIFAR10, CIFAR10.base_folder, CIFAR10.url),
+    "cifar100": Download(CIFAR100, CIFAR100.base_folder, CIFAR100.url),
+    "fashion_mnist": Download(FashionMNIST, "FashionMNIST/raw", FashionMNIST.mirrors[0]),
+}
 SOURCES = {
     "tiny_imagenet": "Download http://cs231n.stanford.edu/tiny-imagenet-200.zip and unpack it. "
     "Its train and val folders are read as they are.",
@@ -39,21 +60,28 @@ def load_splits(data: Data) -> tuple[ImageSet, ImageSet | None]:
 
 def is_download(data: Data) -> bool:
     """Whether `load_splits` would have to download the data first."""
-    cifar = CIFARS.get(data.dataset)
-    return cifar is not None and not Path(data.train_path or "", cifar.base_folder).is_dir()
+    download = DOWNLOADS.get(data.dataset)
+    return download is not None and not Path(data.train_path or "", download.folder).is_dir()
 
 
 def _own_splits(data: Data) -> tuple[ImageSet, ImageSet | None]:
     if data.dataset == "digits":
         return _digits()
     root = Path(data.train_path or "")
-    if data.dataset in CIFARS:
+    if data.dataset in DOWNLOADS:
         val_root = Path(data.val_path or root)
-        return _cifar(data.dataset, root, train=True), _cifar(data.dataset, val_root, train=False)
-    train = replace(load_images_at(root), centre=data.centre)
+        return _download(data.dataset, root, True), _download(data.dataset, val_root, False)
+    has_orbits = data.orbits == "files"
+    train = replace(load_images_at(root, None, has_orbits), centre=data.centre)
     if not data.val_path:
         return train, None
-    return train, replace(load_images_at(Path(data.val_path), train.classes), centre=data.centre)
+    held_out = load_images_at(Path(data.val_path), train.classes, has_orbits)
+    if shared := shared_orbits(train, held_out):
+        raise InputError(
+            f"{root} and {data.val_path} share {shared}. Keep each orbit in one split, or rename "
+            "those that only share a name."
+        )
+    return train, replace(held_out, centre=data.centre)
 
 
 def own_data(source: Path) -> Data:
@@ -68,12 +96,16 @@ def list_images(source: Path) -> list[str]:
     """The absolute paths in a folder or a CSV, or that of one picture."""
     if source.is_dir():
         return [f"{source.absolute()}/{file}" for file in find_images(source)]
-    return [str(source.absolute())] if _is_picture(source) else read_paths(source)
+    return [str(source.absolute())] if _is_picture(source) else Listing(source).paths()
 
 
-def load_images_at(source: Path, classes: list[str] | None = None) -> ImageSet:
+def load_images_at(
+    source: Path, classes: list[str] | None = None, has_orbits: bool = False
+) -> ImageSet:
     """The images of a folder or a CSV, whose classes are matched by name to any given `classes`."""
-    names = _labels_in(source)
+    names, members = (_in_folder if source.is_dir() else _in_listing)(source, has_orbits)
+    if members:
+        names = classes_by_orbit(members, names, source)
     found = sorted({name for name in names.values() if name})
     if classes is None:
         classes = found
@@ -84,7 +116,18 @@ def load_images_at(source: Path, classes: list[str] | None = None) -> ImageSet:
 
     index = {name: label for label, name in enumerate(classes)}
     labels = np.array([index[name] if name else UNLABELLED for name in names.values()])
-    return ImageSet(np.array(list(names), dtype=object), labels, classes)
+    images = ImageSet(np.array(list(names), dtype=object), labels, classes)
+    if not members:
+        return images
+    orbits, is_canonical = map(np.array, zip(*members.values(), strict=True))
+    return replace(images, orbits=orbits, is_canonical=is_canonical)
+
+
+def names_labelled_orbits(source: Path) -> bool:
+    """Whether a CSV has a column of orbits, or a folder is laid out as CLASS/ORBIT/IMAGE."""
+    if source.is_dir():
+        return any(file.count("/") > 1 for file in find_images(source))
+    return not _is_picture(source) and Listing(source).has(ORBIT_TITLES)
 
 
 def _is_picture(file: Path) -> bool:
@@ -93,14 +136,24 @@ def _is_picture(file: Path) -> bool:
     return file.suffix.lower() in SUFFIXES
 
 
-def _labels_in(source: Path) -> dict[str, str | None]:
-    if source.is_dir():
-        files = find_images(source)
-        paths = (f"{source}/{file}" for file in files)
-        return dict(zip(paths, _class_names(source, files), strict=True))
-    if _is_picture(source):
-        raise InputError(f"{source} is one picture. Name a folder or a CSV.")
-    return read_labels(source)
+def _in_folder(root: Path, has_orbits: bool) -> tuple[dict[str, str | None], dict[str, Member]]:
+    files = find_images(root)
+    paths = (f"{root}/{file}" for file in files)
+    if not has_orbits:
+        return dict(zip(paths, _class_names(root, files), strict=True)), {}
+    # An image's own folder is its orbit, so only one above that is a class.
+    folders = [file.rpartition("/")[0] for file in files]
+    names = dict(zip(paths, _class_names(root, folders), strict=True))
+    return names, members_in_folders(root, files)
+
+
+def _in_listing(file: Path, has_orbits: bool) -> tuple[dict[str, str | None], dict[str, Member]]:
+    if _is_picture(file):
+        raise InputError(f"{file} is one picture. Name a folder or a CSV.")
+    listing = Listing(file)
+    if not has_orbits:
+        return listing.labels(), {}
+    return listing.labels() if listing.has(LABEL_TITLES) else {}, members_in_listing(listing)
 
 
 def _class_names(root: Path, files: list[str]) -> list[str | None]:
@@ -117,22 +170,28 @@ def _class_names(root: Path, files: list[str]) -> list[str | None]:
         raise InputError(f"{listing} gives no class for {error.args[0]}.") from None
 
 
-def _cifar(name: str, root: Path, train: bool) -> ImageSet:
-    is_present = (root / CIFARS[name].base_folder).is_dir()
+def _download(name: str, root: Path, train: bool) -> ImageSet:
+    reader, folder, url = DOWNLOADS[name]
     # Other data sets may lie further down, but a class folder's images do not.
     near = (path for pattern in ("*", "*/*") for path in root.glob(pattern))
+    is_present = (root / folder).is_dir()
     if root.is_file() or (not is_present and any(p.suffix.lower() in SUFFIXES for p in near)):
         raise InputError(
             f"data.dataset is {name}, but {root} holds or lists image files. "
             f"Set data.dataset=custom to use those, or name another folder for {name}."
         )
     try:
-        cifar = CIFARS[name](root, train=train, download=True)
+        read = reader(root, train=train, download=True)
     except (OSError, RuntimeError) as error:
         raise InputError(
-            f"Cannot get {name} ({error}). Download {CIFARS[name].url} and unpack it in {root}."
+            f"Cannot get {name} ({error}). Download it from {url} and unpack it, so that its "
+            f"files lie in {root / folder}."
         ) from error
-    return ImageSet(cifar.data, np.array(cifar.targets), cifar.classes)
+    return ImageSet(_in_colour(np.asarray(read.data)), np.asarray(read.targets), read.classes)
+
+
+def _in_colour(pixels: np.ndarray) -> np.ndarray:
+    return pixels if pixels.ndim == 4 else np.stack([pixels] * 3, axis=-1)
 
 
 def _digits() -> tuple[ImageSet, ImageSet]:
@@ -141,5 +200,5 @@ def _digits() -> tuple[ImageSet, ImageSet]:
 
     digits = load_digits()
     grey = (digits.images * 255 / 16).round().astype(np.uint8)
-    images = ImageSet(np.stack([grey] * 3, axis=-1), digits.target, list("0123456789"))
+    images = ImageSet(_in_colour(grey), digits.target, list("0123456789"))
     return images.select(slice(1200)), images.select(slice(1200, None))

@@ -28,7 +28,13 @@ if HAS_HEIF := bool(importlib.util.find_spec("pillow_heif")):  # An extra: its w
 
 
 def find_images(root: Path) -> list[str]:
-    """The images at any depth below `root`, relative to it and sorted. Hidden ones are left out."""
+    if not (found := find_files(root, SUFFIXES)):
+        raise InputError(f"There are no images in {root}.")
+    return found
+
+
+def find_files(root: Path, suffixes: tuple[str, ...]) -> list[str]:
+    """Those at any depth below `root`, relative to it and sorted. Hidden ones are left out."""
     if not root.is_dir():
         raise InputError(f"There is no folder {root}.")
     found = []
@@ -36,9 +42,7 @@ def find_images(root: Path) -> list[str]:
         folder = Path(name)
         folders[:] = [f for f in folders if not _is_clutter(f) and not _is_loop(folder / f)]
         paths = (folder.relative_to(root) / file for file in files if not _is_clutter(file))
-        found += [path.as_posix() for path in paths if path.suffix.lower() in SUFFIXES]
-    if not found:
-        raise InputError(f"There are no images in {root}.")
+        found += [path.as_posix() for path in paths if path.suffix.lower() in suffixes]
     return sorted(found)
 
 

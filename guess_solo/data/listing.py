@@ -36,34 +36,62 @@ class Line(NamedTuple):
             )
         return cell
 
-
-def read_paths(listing: Path) -> list[str]:
-    return _paths(*_read_table(listing))
-
-
-def _paths(header: Line, lines: list[Line]) -> list[str]:
-    column = _column(header, PATH_TITLES)
-    return sorted({_locate(line, column) for line in lines})
+    def path(self, column: int) -> str:
+        """Paths are relative to the listing, with either kind of slash."""
+        if not (path := self.text(column).replace("\\", "/")):
+            raise InputError(f"{self.place} has no path.")
+        return os.path.abspath(self.listing.parent / path)  # noqa: PTH100
 
 
-def read_labels(listing: Path) -> dict[str, str | None]:
-    """Each file's class, or None if its cell is empty, in the order of the paths."""
-    header, lines = _read_table(listing)
-    if sum(map(bool, header.cells)) == 1:
-        return dict.fromkeys(_paths(header, lines))
-    paths, names = _column(header, PATH_TITLES), _column(header, LABEL_TITLES)
-    labels: dict[str, str | None] = {}
-    spellings: dict[str, str] = {}
-    for line in lines:
-        path, name = _locate(line, paths), class_name(line.text(names))
-        if name.casefold() in PLACEHOLDERS:
-            raise InputError(f"{line.place}: is {name} a class? Rename it, or empty the cell.")
-        if (first := spellings.setdefault(_sound(name), name)) != name:
-            raise InputError(f"{line.place}: is {name} the class {first}? Spell the two alike.")
-        if name and labels.get(path) not in (None, name):
-            raise InputError(f"{line.place}: {path} is both {labels[path]} and {name}.")
-        labels[path] = name or labels.get(path)
-    return dict(sorted(labels.items()))
+class Spellings:
+    """Refuses names that may or may not mean the same class or orbit."""
+
+    def __init__(self, kind: str) -> None:
+        self.kind, self.seen = kind, dict[str, str]()
+
+    def check(self, text: str, place: object) -> str:
+        name = class_name(text)
+        if (first := self.seen.setdefault(_sound(name), name)) != name:
+            raise InputError(f"{place}: is {name} the {self.kind} {first}? Spell the two alike.")
+        return name
+
+
+class Listing:
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        self.header, self.lines = _read_table(file)
+        self.path_column = self.column(PATH_TITLES)
+
+    def has(self, known: tuple[str, ...]) -> bool:
+        return bool(set(_titles(self.header)) & set(known))
+
+    def column(self, known: tuple[str, ...]) -> int:
+        """The one whose title is the first of `known`, or else any of them."""
+        titles = _titles(self.header)
+        wanted = known[:1] if known[0] in titles else known
+        columns = [index for index, title in enumerate(titles) if title in wanted]
+        if len(columns) != 1:
+            place, found = self.header.place, ", ".join(filter(None, self.header.cells))
+            raise InputError(f"{place} needs one column called {known[0]}, and has: {found}.")
+        return columns[0]
+
+    def paths(self) -> list[str]:
+        return sorted({line.path(self.path_column) for line in self.lines})
+
+    def labels(self) -> dict[str, str | None]:
+        """Each file's class, or None if its cell is empty, in the order of the paths."""
+        if sum(map(bool, self.header.cells)) == 1:
+            return dict.fromkeys(self.paths())
+        names, spellings = self.column(LABEL_TITLES), Spellings("class")
+        labels: dict[str, str | None] = {}
+        for line in self.lines:
+            path, name = line.path(self.path_column), spellings.check(line.text(names), line.place)
+            if name.casefold() in PLACEHOLDERS:
+                raise InputError(f"{line.place}: is {name} a class? Rename it, or empty the cell.")
+            if name and labels.get(path) not in (None, name):
+                raise InputError(f"{line.place}: {path} is both {labels[path]} and {name}.")
+            labels[path] = name or labels.get(path)
+        return dict(sorted(labels.items()))
 
 
 def class_name(text: str) -> str:
@@ -118,20 +146,3 @@ def _header(lines: Iterator[Line]) -> Line | None:
 
 def _titles(line: Line) -> list[str]:
     return [re.sub(r"[\s_*:-]", "", cell).casefold() for cell in line.cells]
-
-
-def _column(header: Line, known: tuple[str, ...]) -> int:
-    titles = _titles(header)
-    wanted = known[:1] if known[0] in titles else known
-    columns = [index for index, title in enumerate(titles) if title in wanted]
-    if len(columns) != 1:
-        found = ", ".join(filter(None, header.cells))
-        raise InputError(f"{header.place} needs one column called {known[0]}, and has: {found}.")
-    return columns[0]
-
-
-def _locate(line: Line, column: int) -> str:
-    """Paths are relative to the listing, with either kind of slash."""
-    if not (path := line.text(column).replace("\\", "/")):
-        raise InputError(f"{line.place} has no path.")
-    return os.path.abspath(line.listing.parent / path)  # noqa: PTH100

@@ -30,8 +30,30 @@ def create_loader(
     )
 
 
+class StreamedData(pl.LightningDataModule):
+    """On a resume, Lightning starts the workers before it tells the sampler the epoch."""
+
+    trainer: pl.Trainer
+    first_epoch = 0
+
+    def streams(
+        self, size: int, seeds: Sequence[int], batch_size: int, epoch_size: int | None
+    ) -> Streams:
+        rank, world_size = self.trainer.global_rank, self.trainer.world_size
+        streams = Streams(size, seeds, batch_size, rank, world_size, epoch_size)
+        streams.set_epoch(self.first_epoch)
+        return streams
+
+    def state_dict(self) -> dict[str, Any]:
+        epochs: Any = self.trainer.fit_loop.epoch_progress.current
+        return {"epoch": epochs.processed}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.first_epoch = state_dict["epoch"]
+
+
 @dataclass(eq=False)
-class PretrainingData(pl.LightningDataModule):
+class PretrainingData(StreamedData):
     """Views from the streams of `seeds`, and held-out images for solo-learn's online probe."""
 
     train: ImageSet
@@ -41,21 +63,19 @@ class PretrainingData(pl.LightningDataModule):
     batch_size: int
     num_workers: int
     is_batched: bool
-    first_epoch: int = 0
-
-    trainer: pl.Trainer = None  # type: ignore[assignment]  # Lightning sets it.
+    with_canonical: bool = False
+    epoch_size: int | None = None
 
     def __post_init__(self) -> None:
         super().__init__()
 
     def train_dataloader(self) -> DataLoader:
-        rank, world_size = self.trainer.global_rank, self.trainer.world_size
-        streams = Streams(len(self.train), self.seeds, self.batch_size, rank, world_size)
-        streams.set_epoch(self.first_epoch)
+        streams = self.streams(len(self.train), self.seeds, self.batch_size, self.epoch_size)
         if not self.is_batched:
-            samples = AugmentedViews(self.train, self.augmentations)
+            samples = AugmentedViews(self.train, self.augmentations, self.with_canonical)
             return self._loader(samples, streams, self.num_workers)
-        views = BatchedViews(self.train, self.augmentations, self.trainer.strategy.root_device)
+        device = self.trainer.strategy.root_device
+        views = BatchedViews(self.train, self.augmentations, device, self.with_canonical)
         return DataLoader(views, self.batch_size, sampler=streams, collate_fn=tuple)
 
     def val_dataloader(self) -> DataLoader | list[DataLoader]:
@@ -69,11 +89,3 @@ class PretrainingData(pl.LightningDataModule):
     def _loader(self, dataset: Dataset, sampler: Sampler, num_workers: int) -> DataLoader:
         device = self.trainer.strategy.root_device
         return create_loader(dataset, self.batch_size, num_workers, device, sampler)
-
-    # On a resume, Lightning starts the workers before it tells the sampler the epoch.
-    def state_dict(self) -> dict[str, Any]:
-        epochs: Any = self.trainer.fit_loop.epoch_progress.current
-        return {"epoch": epochs.processed}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.first_epoch = state_dict["epoch"]

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.utils.data import Dataset, Sampler
 
 from guess_solo.data.image_set import ImageSet
+from guess_solo.data.members import Members
 from guess_solo.data.options import View
 from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.host.transforms import view_transform
@@ -26,17 +27,27 @@ Draw = tuple[int, int]
 """An image's index, and the seed of its views."""
 
 Sample = tuple[int, list[Tensor], int]
-"""As solo-learn's methods take it: index, views, label."""
+"""As solo-learn's methods take it: index, views, label. With orbits, the index is the orbit's."""
 
 
 class Streams(Sampler[Draw]):
-    """One rank's share of the streams of `seeds`, which take turns batch by batch."""
+    """One rank's share of the streams of `seeds`, which take turns batch by batch.
+
+    A stream passes over the `size` images again and again. An epoch is one pass, or `epoch_size`
+    draws, less any incomplete last batch.
+    """
 
     def __init__(
-        self, size: int, seeds: Sequence[int], batch_size: int, rank: int = 0, world_size: int = 1
+        self,
+        size: int,
+        seeds: Sequence[int],
+        batch_size: int,
+        rank: int = 0,
+        world_size: int = 1,
+        epoch_size: int | None = None,
     ) -> None:
-        self.size, self.seeds, self.rank = size, seeds, rank
-        self.shape = (size // (batch_size * world_size), world_size, batch_size)
+        self.size, self.seeds, self.rank, self.epoch_size = size, seeds, rank, epoch_size or size
+        self.shape = (self.epoch_size // (batch_size * world_size), world_size, batch_size)
         self.epoch = 0
 
     def set_epoch(self, epoch: int) -> None:
@@ -51,17 +62,24 @@ class Streams(Sampler[Draw]):
         return ((int(index), int(seed)) for index, seed in draws)
 
     def _stream(self, seed: int) -> np.ndarray:
-        rng = np.random.default_rng([seed, self.epoch])
-        draws = np.stack([rng.permutation(self.size), rng.integers(2**32, size=self.size)], axis=1)
-        return draws[: np.prod(self.shape)].reshape(*self.shape, 2)[:, self.rank]
+        first, skipped = divmod(self.epoch * self.epoch_size, self.size)
+        count = math.ceil((skipped + self.epoch_size) / self.size)
+        draws = np.concatenate([self._pass(seed, first + later) for later in range(count)])
+        return draws[skipped:][: np.prod(self.shape)].reshape(*self.shape, 2)[:, self.rank]
+
+    def _pass(self, seed: int, number: int) -> np.ndarray:
+        rng = np.random.default_rng([seed, number])
+        return np.stack([rng.permutation(self.size), rng.integers(2**32, size=self.size)], axis=1)
 
 
 class AugmentedViews(Dataset[Sample]):
-    """solo-learn's views of each drawn image."""
+    """solo-learn's views of each drawn image, or of members of its orbit."""
 
-    def __init__(self, images: ImageSet, augmentations: Sequence[View]) -> None:
-        self.images = images
-        self.transform = view_transform([DictConfig(view.model_dump()) for view in augmentations])
+    def __init__(
+        self, images: ImageSet, augmentations: Sequence[View], with_canonical: bool = False
+    ) -> None:
+        self.images, self.members = images, Members(images, augmentations, with_canonical)
+        self.transforms = [view_transform([DictConfig(v.model_dump())]) for v in self.members.views]
 
     def __len__(self) -> int:
         return len(self.images)
@@ -77,8 +95,10 @@ class AugmentedViews(Dataset[Sample]):
     def _sample(self, index: int, seed: int) -> Sample:
         random.seed(seed)
         torch.default_generator.manual_seed(seed)
-        image, label = self.images[index]
-        return index, self.transform(image), label
+        rows = self.members.rows(index, seed)
+        pictures = {row: self.images[row][0] for row in set(rows)}
+        views = [make(pictures[row])[0] for make, row in zip(self.transforms, rows, strict=True)]
+        return int(self.members.orbits[index]), views, int(self.images.labels[index])
 
 
 class PlainImages(Dataset[tuple[Tensor, int]]):
@@ -94,12 +114,12 @@ class PlainImages(Dataset[tuple[Tensor, int]]):
         return len(self.images)
 
     def __getitems__(self, rows: list[int]) -> list[tuple[Tensor, int]]:
+        return list(zip(self.batch(rows), self.images.labels[rows].tolist(), strict=True))
+
+    def batch(self, rows: list[int]) -> Tensor:
         if self.is_batched:
-            pixels = self.images.images[rows]
-        else:
-            pixels = np.stack([self.steps.square(self.images[row][0]) for row in rows])
-        batch = self.steps.normalise(pixels)
-        return list(zip(batch, self.images.labels[rows].tolist(), strict=True))
+            return self.steps.normalise(self.images.images[rows])
+        return self.steps.normalise(np.stack([self.steps.square(self.images[r][0]) for r in rows]))
 
 
 def needed_side(augmentations: Sequence[View]) -> int:

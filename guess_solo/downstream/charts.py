@@ -18,6 +18,7 @@ CURVES = {
     "val_acc1": ("Online probe, top-1 (%)", "On the held-out images."),
     "train_invariance_epoch": ("Invariance term", "Falls as the two views come to agree."),
     "train_redundancy_epoch": ("Redundancy term", "The weighted distance of C from its target."),
+    "train_triplet_epoch": ("Triplet term", "Zero once orbits are a margin apart."),
     "ae_pretrain_loss": ("Autoencoder's pretraining", "Its reconstruction error."),
     "train_reconstruction_epoch": ("Reconstruction term", "Zero for a frozen autoencoder."),
     "train_target_rms": ("Size of T", "The RMS off its diagonal. Barlow Twins' target has 0."),
@@ -72,10 +73,15 @@ def correlations(matrices: dict[str, np.ndarray], images: int) -> Chart:
     return Chart(title, figure, f"The first {len(matrix)} dimensions, over {images} images.")
 
 
+def tsne(features: np.ndarray) -> np.ndarray:
+    """The two coordinates of each row."""
+    perplexity = min(30, len(features) / 3)
+    return TSNE(perplexity=perplexity, init="random", random_state=0).fit_transform(features).T
+
+
 def feature_map(features: np.ndarray, labels: np.ndarray, classes: list[str]) -> Chart:
     """Coloured by the largest classes."""
-    perplexity = min(30, len(features) / 3)
-    x, y = TSNE(perplexity=perplexity, init="random", random_state=0).fit_transform(features).T
+    x, y = tsne(features)
     axes = (figure := _figure(4)).add_subplot(xticks=[], yticks=[], frame_on=False)
 
     present, counts = np.unique(labels[labels != UNLABELLED], return_counts=True)

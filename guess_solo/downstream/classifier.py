@@ -15,9 +15,9 @@ from guess_solo.data.datasets import load_images_at, load_splits, own_data
 from guess_solo.data.intake import take_in
 from guess_solo.data.options import SOURCE_KEYS, Data
 from guess_solo.evaluation.classifiers import features_of
-from guess_solo.evaluation.evaluator import labelled_only
 from guess_solo.evaluation.features import Features
 from guess_solo.evaluation.linear import Probes, fit_probes
+from guess_solo.evaluation.splits import labelled_only
 from guess_solo.host.method import FORMAT_VERSION
 from guess_solo.runs.checkpoints import check_format, read_plain, write_plain
 from guess_solo.runs.folder import Run
@@ -82,7 +82,7 @@ def _labels_digest(data: Data) -> str | None:
     """Of a user's labelled files and their classes, if their folder or CSV is still there."""
     if data.dataset != "custom" or not (source := Path(data.train_path or "")).exists():
         return None
-    images = load_images_at(source).labelled()
+    images = load_images_at(source, has_orbits=data.orbits == "files").labelled()
     listing = [images.classes, images.images.tolist(), images.labels.tolist()]
     return hashlib.sha256(json.dumps(listing).encode()).hexdigest()
 

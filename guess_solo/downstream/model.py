@@ -90,9 +90,11 @@ class Model:
             skipped=np.delete(paths, rows),
         )
 
-    def evaluate(self, data: Place | None = None, untrained: bool = False) -> dict[str, Any]:
+    def evaluate(
+        self, data: Place | None = None, untrained: bool = False, shots: Sequence[int] = ()
+    ) -> dict[str, Any]:
         """The content of `evaluation.json`, for the run's labelled images or those of `data`."""
-        return evaluator.evaluate(self._run, self._overrides, untrained, _optional(data))
+        return evaluator.evaluate(self._run, self._overrides, untrained, _optional(data), shots)
 
     def export(
         self, format: str, out: Place, block: int | None = None, data: Place | None = None

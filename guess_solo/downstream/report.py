@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from guess_solo.data.affine import with_orbits
 from guess_solo.data.datasets import load_splits
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.intake import take_in
@@ -19,13 +20,14 @@ from guess_solo.host.method import CHECKPOINT_KEY
 from guess_solo.losses.batch import standardise
 from guess_solo.losses.correlation import Correlation, Target
 from guess_solo.methods.base import CorrelationMethod
+from guess_solo.methods.orbit_joint import OrbitJoint
 from guess_solo.presentation.pages import Chart, chart_style, render
 from guess_solo.runs.checkpoints import read_checkpoint
 from guess_solo.runs.files import check_writable, write_text
 from guess_solo.runs.folder import Run
 from guess_solo.runs.hardware import count_workers
 from guess_solo.runs.schema import Config
-from guess_solo.training.block import create_method
+from guess_solo.training.block import restore_method
 
 MAPPED_IMAGES = 1000
 CORRELATED_IMAGES = 256
@@ -37,8 +39,7 @@ def write_report(run: Run, cfg: Config, block: int, out: Path) -> None:
     check_writable(out)
     checkpoint = read_checkpoint(run.checkpoint_path(block))
     stored = checkpoint[CHECKPOINT_KEY]
-    with torch.random.fork_rng(devices=[]):
-        model = _restore(run.read_config(), block, checkpoint)
+    model = restore_method(run.read_config(), block, checkpoint)
 
     images = _sample(cfg)
     with chart_style():
@@ -56,27 +57,19 @@ def write_report(run: Run, cfg: Config, block: int, out: Path) -> None:
     write_text(out, page)
 
 
-def _restore(cfg: Config, block: int, checkpoint: dict[str, Any]) -> Any:
-    cfg.accelerator, cfg.performance.compile = "cpu", False
-    model = create_method(cfg, block, checkpoint[CHECKPOINT_KEY]["config"]["data"]["num_classes"])
-    model.on_load_checkpoint(checkpoint)
-    model.load_state_dict(checkpoint["state_dict"])
-    return model.eval()
-
-
 def _sample(cfg: Config) -> ImageSet:
+    """Whole orbits, so that views can be drawn from them."""
     images, _ = load_splits(cfg.data.model_copy(update={"val_path": None}))
-    rows = np.random.default_rng(0).permutation(len(images))[:MAPPED_IMAGES]
-    images = replace(images.select(rows), draft_side=needed_side(cfg.augmentations))
-    return take_in(images, cfg.data, count_workers(cfg))
+    images = images.some_orbits(cfg.data.max_orbits or len(images))
+    count = MAPPED_IMAGES * images.count_orbits() // (len(images) * cfg.data.members)
+    images = replace(images.some_orbits(max(2, count)), draft_side=needed_side(cfg.augmentations))
+    images = with_orbits(take_in(images, cfg.data, count_workers(cfg)), cfg.data)
+    return images.select(np.random.default_rng(0).permutation(len(images))[: 2 * MAPPED_IMAGES])
 
 
 @torch.no_grad()
 def _inspect(model: Any, images: ImageSet, cfg: Config) -> Iterator[Chart]:
     plain = PlainImages(images, cfg.augmentations[0])
-
-    def pictures(rows: Any) -> Tensor:
-        return torch.stack([picture for picture, _ in plain.__getitems__(list(rows))])
 
     def gallery(title: str, rows: dict[str, Tensor], note: str) -> Chart:
         shown = {name: plain.steps.restore(row[:SHOWN_IMAGES]) for name, row in rows.items()}
@@ -85,7 +78,7 @@ def _inspect(model: Any, images: ImageSet, cfg: Config) -> Iterator[Chart]:
     draws = [(row, row) for row in range(min(CORRELATED_IMAGES, len(images)))]
     samples = AugmentedViews(images, cfg.augmentations).__getitems__(draws)
     x_a, x_b = (torch.stack([views[k] for _, views, _ in samples]) for k in range(2))
-    originals = pictures(range(min(SHOWN_IMAGES, len(images))))
+    originals = plain.batch(list(range(min(SHOWN_IMAGES, len(images)))))
     yield gallery(
         "Views",
         {"Image": originals, "View a": x_a, "View b": x_b},
@@ -97,14 +90,23 @@ def _inspect(model: Any, images: ImageSet, cfg: Config) -> Iterator[Chart]:
             {"View a": x_a, "Output": model.autoencoders[0](x_a[:SHOWN_IMAGES])[1]},
             "The autoencoder's. They are blurred even when all is well.",
         )
-    yield charts.correlations(_matrices(model, x_a, x_b), len(x_a))
+    if isinstance(model, OrbitJoint) and model.decoder is not None:
+        outputs = model.decoder(model.backbone(originals))
+        canonicals = plain.batch(images.canonical_rows()[:SHOWN_IMAGES].tolist())
+        yield gallery(
+            "Rectified images",
+            {"Image": originals, "Output": outputs, "Canonical": canonicals},
+            "The decoder's output should come to look like the orbit's canonical image.",
+        )
+    if hasattr(model, "projector"):
+        yield charts.correlations(_matrices(model, x_a, x_b), len(x_a))
 
     features = torch.nn.functional.normalize(features_of(model.backbone, images, cfg)).cpu()
     similarities = (features[: len(originals)] @ features.T).fill_diagonal_(-2)
     nearest = similarities.topk(min(3, len(images) - 1)).indices.T.tolist()
     yield gallery(
         "Nearest neighbours",
-        {"Image": originals} | {f"No. {k}": pictures(rows) for k, rows in enumerate(nearest, 1)},
+        {"Image": originals} | {f"No. {k}": plain.batch(rows) for k, rows in enumerate(nearest, 1)},
         f"By the cosine of their features, among {len(images):,} training images.",
     )
     yield charts.feature_map(features.numpy(), images.labels, images.classes)

@@ -7,22 +7,22 @@ from typing import Any
 
 import torch
 from omegaconf import DictConfig
-from torch import Tensor, nn
+from torch import nn
 
-from guess_solo.data.datasets import HELD_OUT_SHARE, load_splits, own_data
-from guess_solo.data.image_set import ImageSet
-from guess_solo.data.intake import take_in
+from guess_solo.data.datasets import names_labelled_orbits, own_data
 from guess_solo.data.options import SOURCE_KEYS, Data
-from guess_solo.errors import InputError, NoLabels, suggest
+from guess_solo.errors import InputError, suggest
 from guess_solo.evaluation.classifiers import classify
+from guess_solo.evaluation.episodes import check_unseen, few_shot_splits
+from guess_solo.evaluation.few_shot import FewShot
 from guess_solo.evaluation.scores import score_ensemble
+from guess_solo.evaluation.splits import KNOWN_SEED, QUERY_SEED, labelled_splits, read_split
 from guess_solo.evaluation.uncertainty import score_uncertainty
 from guess_solo.host.backbones import build_backbone
 from guess_solo.host.method import FORMAT_VERSION
 from guess_solo.runs.checkpoints import load_backbone
 from guess_solo.runs.compose import override
 from guess_solo.runs.folder import Run
-from guess_solo.runs.hardware import count_workers
 from guess_solo.runs.pretrained import start_from_pretrained
 from guess_solo.runs.schema import Config
 
@@ -30,39 +30,46 @@ log = logging.getLogger(__name__)
 
 CLASSIFIERS = ("linear", "knn")
 SETTABLE_KEYS = (
-    "accelerator", "devices", "data.dataset", "data.num_workers", "data.train_path",
-    "data.unreadable", "data.val_fraction", "data.val_path", "ensemble.size", "evaluation.knn_k",
-    "evaluation.probe_epochs",
+    "accelerator", "devices", "data.dataset", "data.num_workers", "data.orbits", "data.train_path",
+    "data.unreadable", "data.val_fraction", "data.val_path", "ensemble.size", "evaluation.affine",
+    "evaluation.knn_k", "evaluation.probe_epochs", "evaluation.shots",
 )  # fmt: skip
 
 
 def evaluate(
-    run: Run, overrides: Sequence[str] = (), untrained: bool = False, data: Path | None = None
+    run: Run,
+    overrides: Sequence[str] = (),
+    untrained: bool = False,
+    data: Path | None = None,
+    shots: Sequence[int] = (),
 ) -> dict[str, Any]:
     """The content of `evaluation.json`. One backbone is in memory at a time."""
-    cfg = evaluation_config(run, overrides, data)
+    asked = [f"evaluation.shots=[{','.join(map(str, shots))}]"] if len(shots) else []
+    cfg = evaluation_config(run, [*overrides, *asked], data)
     run.check_finished(cfg.ensemble.size)
-    train, test = (
-        take_in(part, cfg.data, count_workers(cfg)) for part in labelled_splits(cfg.data)
-    )
+    few_shot = _few_shot(cfg, run.read_config().data, bool(data)) if cfg.evaluation.shots else None
+    train, test = labelled_splits(cfg.data)
+    train, test = read_split(train, cfg, KNOWN_SEED), read_split(test, cfg, QUERY_SEED)
     labels = torch.from_numpy(test.labels)
 
-    def score(logits: list[dict[str, Tensor]]) -> dict[str, Any]:
+    def score(logits: list[dict[str, Any]]) -> dict[str, Any]:
         stacked = {name: torch.stack([block[name] for block in logits]) for name in CLASSIFIERS}
         return {
             name: score_ensemble(stacked[name], labels) | score_uncertainty(stacked[name], labels)
             for name in CLASSIFIERS
-        }
+        } | ({"few_shot": few_shot.report(logits)} if few_shot else {})
 
     def backbones() -> Iterator[nn.Module]:
         for block in range(cfg.ensemble.size):
-            log.info("Scoring block-%d", block)
             yield load_backbone(run.checkpoint_path(block))
         if untrained:
-            log.info("Scoring the untrained backbone")
             yield untrained_backbone(cfg)
 
-    logits = classify(backbones(), train, test, cfg)
+    log.info("Scoring %d block(s)", cfg.ensemble.size)
+    logits: list[dict[str, Any]] = classify(backbones(), train, test, cfg)
+    if few_shot:
+        for block, backbone in zip(logits, backbones(), strict=True):
+            block |= few_shot.classify(backbone)
     report = score(logits[: cfg.ensemble.size])
     if untrained:
         report["untrained"] = score(logits[-1:])
@@ -93,33 +100,27 @@ def evaluation_config(run: Run, overrides: Sequence[str], data: Path | None = No
                 f"A trained run cannot set {key}.{suggest(key, SETTABLE_KEYS)} "
                 f"It takes {', '.join(SETTABLE_KEYS)}."
             )
-    stored = DictConfig(run.read_config().model_dump(mode="json"))
+    own = run.read_config()
+    stored = DictConfig(own.model_dump(mode="json"))
     if data:
         stored.data = {**stored.data, **own_data(data).model_dump(include=SOURCE_KEYS)}
     # The machine that trained the run says nothing about this one.
-    return override(stored, ["accelerator=auto", "devices=1", *overrides])
+    cfg = override(stored, ["accelerator=auto", "devices=1", *overrides])
+    is_open = not cfg.data.orbits and not any("data.orbits=" in item for item in overrides)
+    if is_open and (data or cfg.evaluation.shots) and _reads_orbits(cfg, own.data):
+        cfg.data.orbits = "files"
+    return cfg
 
 
-def labelled_splits(data: Data) -> tuple[ImageSet, ImageSet]:
-    """The labelled images to fit the classifiers on, and those to score them on."""
-    train, test = load_splits(data)
-    train = labelled_only(train, data)
-    if test is None:
-        log.info("No held-out images are named, so %.0f%% of each class is.", 100 * HELD_OUT_SHARE)
-        train, test = train.split(HELD_OUT_SHARE)
-    elif not train.is_decoded and (shared := len(set(train.images) & set(test.images))):
-        log.warning(
-            "%d held-out images are training images too, which flatters the scores.", shared
-        )
-    if not len(test.labelled()):
-        raise InputError(f"No class in {data.train_path} has a second image to hold out.")
-    return train, test.labelled()
+def _reads_orbits(cfg: Config, own: Data) -> bool:
+    """Folders within a class need not be orbits, so only a run on such folders takes them so."""
+    source = Path(cfg.data.train_path or "")
+    is_wanted = own.orbits == "files" or (cfg.evaluation.shots and source.is_file())
+    return bool(is_wanted) and cfg.data.dataset == "custom" and names_labelled_orbits(source)
 
 
-def labelled_only(images: ImageSet, data: Data) -> ImageSet:
-    if len(images.classes) < 2:
-        raise NoLabels(
-            f"A classifier needs two classes or more, and {data.train_path} has "
-            f"{len(images.classes)}. Name labelled images with --data FOLDER_OR_CSV."
-        )
-    return images.labelled()
+def _few_shot(cfg: Config, own: Data, is_other_data: bool) -> FewShot:
+    known, queries = few_shot_splits(cfg.data, bool(own.orbits) and not is_other_data)
+    if own.orbits and cfg.data != own:
+        check_unseen([known] if queries is None else [known, queries], cfg.data, own)
+    return FewShot(known, queries, cfg)

@@ -37,11 +37,18 @@ def training_flops(cfg: Config, images: int) -> float:
         if hasattr(model, "momentum_projector"):
             teacher = torch.nn.Sequential(model.momentum_backbone, model.momentum_projector)
             step += view.num_crops * _forward_flops(teacher, view.crop_size)
-    in_step, before = _autoencoder_flops(model, cfg.augmentations[0].crop_size)
+    size = cfg.augmentations[0].crop_size
+    if getattr(model, "decoder", None):
+        whole = _forward_flops(torch.nn.Sequential(model.backbone, model.decoder), size)
+        step += 2 * TRAINED * (whole - _forward_flops(model.backbone, size))
+    in_step, before = _autoencoder_flops(model, size)
 
     streams = cfg.ensemble.size if cfg.ensemble.shared_views else 1
     share = (1 - (cfg.data.val_fraction or 0)) * abs(cfg.data.fraction)
-    return streams * share * images * (cfg.max_epochs * (step + in_step) + before)
+    draws = cfg.data.epoch_size or share * images
+    if cfg.data.max_orbits and not cfg.data.epoch_size and cfg.data.orbits != "files":
+        draws = min(draws, cfg.data.max_orbits)
+    return streams * draws * (cfg.max_epochs * (step + in_step) + before)
 
 
 def _autoencoder_flops(model: Any, size: int) -> tuple[float, float]:

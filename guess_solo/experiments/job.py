@@ -9,15 +9,14 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import torch
 from filelock import FileLock
 from pydantic import BaseModel
+from torch import nn
 
-from guess_solo.data.intake import take_in
-from guess_solo.data.options import Data
+from guess_solo.data.options import SOURCE_KEYS, Data
 from guess_solo.errors import exit_status
-from guess_solo.evaluation.classifiers import classify
-from guess_solo.evaluation.evaluator import labelled_splits, untrained_backbone
+from guess_solo.evaluation.evaluator import untrained_backbone
+from guess_solo.experiments.scoring import few_shot_scores, probe_scores
 from guess_solo.host.lightning import is_rank_zero, set_up_logging
 from guess_solo.runs.checkpoints import load_backbone, read_plain, training_seconds, write_plain
 from guess_solo.runs.folder import LOCK_NAME, Run
@@ -33,13 +32,17 @@ class Job(BaseModel):
     cfg: Config
     block: int | None
     """None stands for the weights that block 0 starts from."""
+    is_pixels: bool = False
+    """Whether the images stand in for their features."""
     targets: list[Data] = []
     flops: float = 0
 
     @property
     def folder(self) -> Path:
         run = Run.of(self.cfg)
-        return run.path / "untrained" if self.block is None else run.block_path(self.block)
+        if self.block is None:
+            return run.path / ("pixels" if self.is_pixels else "untrained")
+        return run.block_path(self.block)
 
     @property
     def name(self) -> str:
@@ -89,19 +92,19 @@ class Job(BaseModel):
 
     def _score(self, target: Data) -> None:
         log.info("Scoring on the %s data", target.dataset)
-        if self.block is None:
-            backbone, seconds = untrained_backbone(self.cfg), 0.0
+        checkpoint = None if self.block is None else self.folder / "last.ckpt"
+        if checkpoint:
+            backbone = load_backbone(checkpoint)
         else:
-            checkpoint = Run.of(self.cfg).checkpoint_path(self.block)
-            backbone, seconds = load_backbone(checkpoint), training_seconds(checkpoint)
-        train, test = (take_in(images, target) for images in labelled_splits(target))
-        [logits] = classify([backbone], train, test, self.cfg)
-        scores = logits | {
-            "labels": torch.from_numpy(test.labels),
-            "seconds": seconds,
-            "hardware": describe_hardware(self.cfg),
-        }
-        write_plain(scores, self.scores_path(target))
+            backbone = nn.Flatten() if self.is_pixels else untrained_backbone(self.cfg)
+        source = target.model_dump(include=SOURCE_KEYS)
+        cfg = self.cfg.model_copy(update={"data": self.cfg.data.model_copy(update=source)})
+        if cfg.evaluation.shots:
+            scores = few_shot_scores(cfg, backbone, checkpoint)
+        else:
+            scores = probe_scores(cfg, backbone)
+        scores["seconds"] = training_seconds(checkpoint) if checkpoint else 0.0
+        write_plain(scores | {"hardware": describe_hardware(cfg)}, self.scores_path(target))
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ class Plan:
 
     def __post_init__(self) -> None:
         self.experiment = load_experiment(self.request.experiment)
-        self.scale = load_scale(self.request.scale)
+        self.scale = load_scale(self.request.scale, self.experiment)
         self.sources: dict[str, Source] = {}
         stored = sorted(self.request.runs.resolve().glob("*/config.yaml"))
         self._runs = {p.parent.name: defining_values(Run(p.parent).read_config()) for p in stored}
@@ -86,6 +86,7 @@ class Plan:
             if text not in self.sources:
                 source = find_source(text, self.request.data_root).at_size(self.request.image_size)
                 source.data.val_fraction = source.data.val_fraction or self.experiment.validation
+                source = source.in_orbits() if self.experiment.orbits else source
                 if source.name in (other.name for other in self.sources.values()):
                     raise InputError(f"Two data sets are called {source.name}. Rename one.")
                 self.sources[text] = source
@@ -93,14 +94,16 @@ class Plan:
 
     def _add(self, part: Part, label: str, row: Row, setting: Setting) -> None:
         base = row_config(row, setting.pretrain, setting.epochs, self.scale, self.request)
-        flops = 0 if row.untrained else training_flops(base, setting.pretrain.known.images)
+        base.evaluation.shots = self.experiment.shots
+        is_trained = not (row.untrained or row.pixels)
+        flops = training_flops(base, setting.pretrain.known.images) if is_trained else 0
         data = setting.target.data
 
         for seed in dict.fromkeys(self.request.seeds):
             cfg = base.model_copy(update={"seed": seed})
             cfg.name = self._name(cfg, setting.pretrain)
-            blocks = [None] if row.untrained else range(row.blocks)
-            jobs = [Job(cfg=cfg, block=block, flops=flops) for block in blocks]
+            blocks = range(row.blocks) if is_trained else [None]
+            jobs = [Job(cfg=cfg, block=k, is_pixels=row.pixels, flops=flops) for k in blocks]
             if label in self.chosen:
                 jobs = [self.jobs.setdefault(job.name, job) for job in jobs]
                 for job in jobs:

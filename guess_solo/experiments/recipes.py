@@ -31,6 +31,7 @@ FLAGS_FOR_KEYS = {
     "data.train_path": "--datasets",
     "data.val_path": "--datasets",
     "data.val_fraction": "--datasets",
+    "evaluation.shots": "the key shots of its file",
 }
 
 
@@ -45,7 +46,8 @@ def row_config(row: Row, source: Source, epochs: int, scale: Scale, request: Req
     check_overrides(row.set)
     cfg = copy.deepcopy(_recipe(row.recipe, scale.group))
     is_large = source.known.is_large and not scale.is_reduced
-    cfg.data = {**cfg.data, **source.data.model_dump(include=SOURCE_KEYS)}
+    keys = SOURCE_KEYS if source.data.orbits else SOURCE_KEYS - {"orbits"}
+    cfg.data = {**cfg.data, **source.data.model_dump(include=keys)}
     cfg.max_epochs = scale.shorten(epochs)
     if is_large:
         cfg.backbone.name = LARGE_BACKBONE
@@ -68,7 +70,8 @@ def row_config(row: Row, source: Source, epochs: int, scale: Scale, request: Req
         views += [f"augmentations.{index}.{setting}" for setting in settings]
 
     own = scale.methods.get(cfg.method, [])
-    config = resolve(cfg, [*views, *scale.set, *own, *row.set, *request.overrides])
+    scoring = ["evaluation.affine=true"] if source.data.orbits == "affine" else []
+    config = resolve(cfg, [*views, *scoring, *scale.set, *own, *row.set, *request.overrides])
     config.ensemble.size = row.blocks
     config.checkpoint.dir = str(request.runs.resolve())
     config.wandb.group = config.wandb.group or request.name

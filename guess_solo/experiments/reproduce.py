@@ -8,7 +8,8 @@ from guess_solo.data.datasets import is_download
 from guess_solo.data.inventory import Inventory, take_inventory
 from guess_solo.data.options import Data
 from guess_solo.errors import InputError
-from guess_solo.evaluation.evaluator import labelled_splits
+from guess_solo.evaluation.episodes import draw_episodes, few_shot_splits
+from guess_solo.evaluation.splits import labelled_splits
 from guess_solo.experiments import slurm
 from guess_solo.experiments.cost import seconds_here
 from guess_solo.experiments.job import Job
@@ -32,7 +33,7 @@ def check_data(plan: Plan, download: bool) -> None:
     targets = {data.model_dump_json(): data for job in jobs for data in job.unscored()}
     checks: list[tuple[Data, Callable[[], object]]] = [
         *((cfg.data, partial(training_splits, cfg)) for cfg in configs.values()),
-        *((data, partial(labelled_splits, data)) for data in targets.values()),
+        *((data, partial(_check_target, data, plan.experiment.shots)) for data in targets.values()),
     ]
     for data, check in checks:
         if (data.dataset, data.train_path) in faults or (is_download(data) and not download):
@@ -44,6 +45,13 @@ def check_data(plan: Plan, download: bool) -> None:
     if faults:
         hint = "To name another place, use --data-root DIR or --datasets NAME=FOLDER."
         raise InputError("\n".join(["No job has started.", *faults.values(), hint]))
+
+
+def _check_target(data: Data, shots: list[int]) -> None:
+    if shots:
+        list(draw_episodes(*few_shot_splits(data, bool(data.orbits)), max(shots)))
+    else:
+        labelled_splits(data)
 
 
 def local_slots(plan: Plan) -> list[Slot]:

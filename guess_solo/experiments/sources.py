@@ -3,7 +3,13 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from guess_solo.data.datasets import CIFARS, HELD_OUT_SHARE, load_images_at, own_data
+from guess_solo.data.datasets import (
+    DOWNLOADS,
+    HELD_OUT_SHARE,
+    load_images_at,
+    names_labelled_orbits,
+    own_data,
+)
 from guess_solo.data.options import Data
 from guess_solo.errors import InputError, suggest
 
@@ -26,6 +32,7 @@ class Known:
 KNOWN = {
     "cifar10": Known(50_000),
     "cifar100": Known(50_000),
+    "fashion_mnist": Known(60_000, (28, 16)),
     "tiny_imagenet": Known(100_000, (64, 36), "tiny-imagenet-200", is_large=True),
     "imagenet100": Known(126_689, (224, 96), "imagenet100", is_large=True),
     "imagenet": Known(1_281_167, (224, 96), "imagenet", is_large=True),
@@ -47,6 +54,12 @@ class Source:
     def at_size(self, size: int | None) -> "Source":
         sizes = (size, max(4, round(size * SMALL_CROP))) if size else self.known.sizes
         return replace(self, known=replace(self.known, sizes=sizes))
+
+    def in_orbits(self) -> "Source":
+        is_own = self.data.dataset == "custom"
+        has_some = is_own and names_labelled_orbits(Path(self.data.train_path or ""))
+        orbits = "files" if has_some else "affine"
+        return replace(self, data=self.data.model_copy(update={"orbits": orbits}))
 
 
 def find_source(text: str, data_root: Path) -> Source:
@@ -74,12 +87,12 @@ def find_source(text: str, data_root: Path) -> Source:
 def _known_data(name: str, folder: Path) -> Data:
     if name == "digits":
         return Data.parse({"dataset": name})
-    if name not in CIFARS:
+    if name not in DOWNLOADS:
         paths = {"train_path": str(folder / "train"), "val_path": str(folder / "val")}
         return Data.parse({"dataset": name, **paths})
     if (folder / "train").is_dir():
         return _own_data(folder)
-    root = folder.parent if folder.name == CIFARS[name].base_folder else folder
+    root = folder.parent if folder.name == Path(DOWNLOADS[name].folder).parts[0] else folder
     return Data.parse({"dataset": name, "train_path": str(root)})
 
 

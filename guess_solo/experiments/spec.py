@@ -2,12 +2,12 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from guess_solo.errors import InputError, suggest
 from guess_solo.options import Options
@@ -15,13 +15,18 @@ from guess_solo.options import Options
 HERE = Path(__file__).parent
 PAPER_EPOCHS = 1000
 
-Metric = Literal["linear", "knn"]
+Metric = str
+"""`linear`, `knn`, or a few-shot one such as `svm_5`."""
+
+Figure = Literal["labels", "one_shot", "map", "distances", "tsne", "rectified"]
 
 
 class Row(Options):
     recipe: str
     blocks: PositiveInt = 1
     untrained: bool = False
+    pixels: bool = False
+    """Score the images themselves, as the recipe would feed them to a backbone."""
     set: list[str] = Field(default_factory=list)
     views: list[str] = Field(default_factory=list)
     """Overrides for every entry of `augmentations`."""
@@ -41,6 +46,8 @@ class Part(Options):
     transfer: list[str] = Field(default_factory=list)
     epochs: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (PAPER_EPOCHS,)
     metrics: Annotated[tuple[Metric, ...], Field(min_length=1)] = ("linear", "knn")
+    figures: list[Figure] = Field(default_factory=list)
+    """Few-shot figures, which take the place of the usual charts."""
     rows: Annotated[dict[str, Row], Field(min_length=1)]
 
 
@@ -48,7 +55,29 @@ class Experiment(Options):
     title: str
     validation: Annotated[float, Field(gt=0, lt=1)] | None = None
     """Score on this share of the training images, and leave the test split alone."""
+    orbits: bool = False
+    """Train every row on the data's own orbits, or else on generated ones."""
+    shots: list[PositiveInt] = Field(default_factory=list)
+    """Score with so few labels a class, in place of the linear probe and kNN."""
+    scales: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """What it changes in scales.yaml. Its `set` is added to the scale's."""
     parts: Annotated[list[Part], Field(min_length=1)]
+
+    @property
+    def metrics(self) -> list[Metric]:
+        few_shot = [f"{name}_{count}" for name in ("svm", "nearest") for count in self.shots]
+        return few_shot or ["linear", "knn"]
+
+    @model_validator(mode="after")
+    def _can_be_scored(self) -> Self:
+        for part in self.parts:
+            if "metrics" not in part.model_fields_set:
+                part.metrics = tuple(self.metrics)
+            if unknown := [metric for metric in part.metrics if metric not in self.metrics]:
+                raise ValueError(f"The metrics are {', '.join(self.metrics)}, not {unknown[0]}.")
+            if part.figures and not self.shots:
+                raise ValueError("A part's figures need the experiment's shots.")
+        return self
 
 
 class Transfer(Options):
@@ -84,8 +113,9 @@ def load_experiment(name_or_path: str) -> Experiment:
     return Experiment.parse(_read(path))
 
 
-def load_scale(name: str) -> Scale:
-    return Scale.parse(_read(HERE / "scales.yaml")[name])
+def load_scale(name: str, experiment: Experiment) -> Scale:
+    shipped, own = _read(HERE / "scales.yaml")[name], experiment.scales.get(name, {})
+    return Scale.parse(shipped | own | {"set": [*shipped["set"], *own.get("set", [])]})
 
 
 def _read(path: Path) -> Any:

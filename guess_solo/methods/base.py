@@ -1,4 +1,4 @@
-"""What our methods share: a projector on solo-learn's backbone, and two views."""
+"""What our methods share: checked options and two views, and for most of them a projector."""
 
 from typing import Any, ClassVar, NamedTuple
 
@@ -8,8 +8,9 @@ from torch import Tensor
 from guess_solo.host.backbones import plain
 from guess_solo.host.method import BaseMethod
 from guess_solo.losses.whitening import Terms
-from guess_solo.methods.options import ProjectorOptions, without_other_methods_keys
+from guess_solo.methods.options import without_other_methods_keys
 from guess_solo.models.projector import create_projector
+from guess_solo.options import Options
 
 
 class Loss(NamedTuple):
@@ -18,10 +19,8 @@ class Loss(NamedTuple):
     reconstruction: Tensor | None = None
 
 
-class CorrelationMethod(BaseMethod):
-    """A method whose loss is a function of two views and of their projections."""
-
-    options_class: ClassVar[type[ProjectorOptions]]
+class TwoViewMethod(BaseMethod):
+    options_class: ClassVar[type[Options]]
     options: Any
 
     def __init__(self, cfg: DictConfig) -> None:
@@ -29,14 +28,21 @@ class CorrelationMethod(BaseMethod):
         self.require_two_views()
         self.options = self.read_options(cfg.method, plain(cfg, "method_kwargs"))
         cfg.method_kwargs = self.options.model_dump()
+
+    @classmethod
+    def read_options(cls, name: str, values: dict[str, Any]) -> Options:
+        values = without_other_methods_keys(name, values, cls.options_class.model_fields)
+        return cls.options_class.parse(values, "method_kwargs")
+
+
+class CorrelationMethod(TwoViewMethod):
+    """A method whose loss is a function of two views and of their projections."""
+
+    def __init__(self, cfg: DictConfig) -> None:
+        super().__init__(cfg)
         self.projector = create_projector(
             self.features_dim, self.options.proj_hidden_dim, self.options.proj_output_dim
         )
-
-    @classmethod
-    def read_options(cls, name: str, values: dict[str, Any]) -> ProjectorOptions:
-        values = without_other_methods_keys(name, values, cls.options_class.model_fields)
-        return cls.options_class.parse(values, "method_kwargs")
 
     @property
     def learnable_params(self) -> list[dict[str, Any]]:

@@ -62,12 +62,29 @@ class AutoencoderTargetOptions(AutoencoderOptions, GaussianTargetOptions):
     ae_pretrain_epochs: NonNegativeInt = 500
 
 
+class OrbitTripletOptions(Options):
+    margin: NonNegativeFloat = 0.25
+    """For each of the backbone's features."""
+    triplet_weight: PositiveFloat = 1.0
+
+
+class OrbitEncoderOptions(Options):
+    reconstruction_weight: PositiveFloat = 1.0
+    rectify: bool = True
+
+
+class OrbitJointOptions(OrbitEncoderOptions, OrbitTripletOptions):
+    pass
+
+
 def without_other_methods_keys(
     method: str, values: Mapping[str, Any], own_keys: Collection[str]
 ) -> dict[str, Any]:
     """Let `method=...` switch a recipe's method: warn of the keys that it leaves without effect."""
-    ours = {*GuessOptions.model_fields, *AutoencoderTargetOptions.model_fields}
+    families = (GuessOptions, AutoencoderTargetOptions, OrbitJointOptions)
+    ours = {key for options in families for key in options.model_fields}
     idle = [key for key in values if key in ours and key not in own_keys]
-    if idle:
-        log.warning("%s ignores method_kwargs.%s.", method, ", method_kwargs.".join(idle))
+    # Every scale sets the projector's widths, whether or not the method has one.
+    if named := [key for key in idle if not key.startswith("proj_")]:
+        log.warning("%s ignores method_kwargs.%s.", method, ", method_kwargs.".join(named))
     return {key: value for key, value in values.items() if key not in idle}

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import jinja2
 import matplotlib
 from matplotlib.figure import Figure
+from PIL import Image
 
 STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
 
@@ -29,6 +30,11 @@ def render(package: str, template: str, **values: object) -> str:
     environment = jinja2.Environment(loader=jinja2.ChoiceLoader(loaders), autoescape=True)
     environment.filters["data_uri"] = _data_uri
     return environment.get_template(template).render(values)
+
+
+def picture_uri(picture: Image.Image) -> str:
+    picture.save(jpeg := io.BytesIO(), "JPEG", quality=85)
+    return "data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode()
 
 
 def _data_uri(chart: Chart) -> str:

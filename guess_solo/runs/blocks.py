@@ -17,7 +17,9 @@ def stream_seeds(cfg: Config, block: int) -> list[int]:
     return [block_seed(cfg.seed, owner) for owner in owners]
 
 
-def block_config(cfg: Config, block: int, num_classes: int, whole_batch: int) -> DictConfig:
+def block_config(
+    cfg: Config, block: int, num_classes: int, whole_batch: int, num_orbits: int = 1
+) -> DictConfig:
     """The config as solo-learn's `parse_cfg` would hand it to a method's constructor."""
     solo = DictConfig(cfg.model_dump(mode="json"))
     solo.seed = block_seed(cfg.seed, block)
@@ -26,6 +28,7 @@ def block_config(cfg: Config, block: int, num_classes: int, whole_batch: int) ->
 
     size = cfg.augmentations[0].crop_size
     solo.data.num_classes = max(1, num_classes)
+    solo.data.num_orbits = num_orbits
     solo.data.num_large_crops = sum(v.num_crops for v in cfg.augmentations if v.crop_size == size)
     solo.data.num_small_crops = sum(v.num_crops for v in cfg.augmentations if v.crop_size != size)
     return solo

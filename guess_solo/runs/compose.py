@@ -62,6 +62,8 @@ def resolve(cfg: DictConfig, overrides: Sequence[str]) -> Config:
     config = override(cfg, overrides)
     # Not part of the schema, because a stored run must open under a solo-learn without its method.
     config.method_kwargs = resolve_method_kwargs(config.method, config.method_kwargs)
+    if config.method.startswith("orbit_") and not config.data.class_orbits:
+        config.data.orbits = config.data.orbits or "affine"
     return config
 
 

@@ -73,6 +73,8 @@ class Ensemble(Options):
 class Evaluation(Options):
     probe_epochs: PositiveInt = 500
     knn_k: PositiveInt = 5
+    shots: list[PositiveInt] = Field(default_factory=list)
+    affine: bool = False
 
 
 class Checkpoint(Options):

@@ -14,6 +14,7 @@ from guess_solo.data.loading import PretrainingData
 from guess_solo.data.views import needed_side
 from guess_solo.errors import Diverged
 from guess_solo.host.lightning import pl
+from guess_solo.host.method import CHECKPOINT_KEY
 from guess_solo.host.registry import method_class
 from guess_solo.runs.blocks import block_config, block_seed, stream_seeds
 from guess_solo.runs.folder import Run
@@ -41,7 +42,7 @@ def train_block(
     start = checkpoint if checkpoint.exists() else cfg.resume_from_checkpoint
     log.info("%s block-%d with seed %d", "Resuming" if start else "Training", block, seed)
 
-    model = create_method(cfg, block, len(train.classes))
+    model = create_method(cfg, block, len(train.classes), train.count_orbits())
     if not start:
         start_from_pretrained(model.cfg, *_parts(model, BACKBONES))
     data = create_data(cfg, block, train, held_out)
@@ -57,15 +58,27 @@ def train_block(
             ) from error
 
 
-def create_method(cfg: Config, block: int, num_classes: int) -> Any:
+def create_method(cfg: Config, block: int, num_classes: int, num_orbits: int = 1) -> Any:
     pl.seed_everything(block_seed(cfg.seed, block), verbose=False)
-    model = method_class(cfg.method)(block_config(cfg, block, num_classes, whole_batch(cfg)))
+    settings = block_config(cfg, block, num_classes, whole_batch(cfg), num_orbits)
+    model = method_class(cfg.method)(settings)
     if not cfg.performance.disable_channel_last:
         model.to(memory_format=torch.channels_last)
     if cfg.performance.compile:
         for part in _parts(model, (*BACKBONES, "decoder")):
             part.compile(dynamic=False)  # In place, so the checkpoint's keys stay.
     return model
+
+
+def restore_method(cfg: Config, block: int, checkpoint: dict[str, Any]) -> Any:
+    """A block with all its heads, on the CPU and in evaluation mode."""
+    cfg, data = cfg.model_copy(deep=True), checkpoint[CHECKPOINT_KEY]["config"]["data"]
+    cfg.accelerator, cfg.performance.compile = "cpu", False
+    with torch.random.fork_rng(devices=[]):
+        model = create_method(cfg, block, data["num_classes"], data.get("num_orbits", 1))
+    model.on_load_checkpoint(checkpoint)
+    model.load_state_dict(checkpoint["state_dict"])
+    return model.eval()
 
 
 def _parts(model: torch.nn.Module, names: tuple[str, ...]) -> list[torch.nn.Module]:
@@ -87,4 +100,6 @@ def create_data(
         cfg.optimizer.batch_size,
         count_workers(cfg),
         is_batched=is_tuned and can_batch(train, cfg.augmentations),
+        with_canonical=bool(cfg.method_kwargs.get("rectify")),
+        epoch_size=cfg.data.epoch_size or len(train) // cfg.data.members,
     )

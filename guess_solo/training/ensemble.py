@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from guess_solo.data.affine import with_orbits
 from guess_solo.data.datasets import load_splits
 from guess_solo.data.image_set import UNLABELLED, ImageSet
 from guess_solo.data.intake import take_in
@@ -37,8 +38,8 @@ def pretrain(cfg: Config) -> Run:
         run.check_continuable(cfg)  # Another process may have started the run meanwhile.
         unfinished = [block for block in blocks if not run.is_finished(block)]
         log.info(
-            "%s on %d images (classes: %d; %s, %s)",
-            *(cfg.method, len(train), len(train.classes)),
+            "%s on %d images%s (classes: %d; %s, %s)",
+            *(cfg.method, len(train), _describe_orbits(train, cfg), len(train.classes)),
             *(hardware["accelerator"], hardware["precision"]),
         )
         if is_rank_zero():
@@ -50,6 +51,11 @@ def pretrain(cfg: Config) -> Run:
             else:
                 log.info("block-%d is already trained", block)
     return run
+
+
+def _describe_orbits(images: ImageSet, cfg: Config) -> str:
+    kind = "generated " if cfg.data.orbits == "affine" else ""
+    return "" if images.orbits is None else f" in {images.count_orbits()} {kind}orbits"
 
 
 def _check_starting_point(cfg: Config, path: Path) -> None:
@@ -64,7 +70,12 @@ def _check_starting_point(cfg: Config, path: Path) -> None:
 def load_images(cfg: Config) -> tuple[ImageSet, ImageSet | None]:
     train, held_out = training_splits(cfg)
     train = take_in(train, cfg.data, count_workers(cfg))
-    _check_batch(cfg, train)
+    _check_batch(cfg, len(train))
+    train = with_orbits(train, cfg.data)
+    if train.orbits is not None and train.count_orbits() < 2:
+        raise InputError(f"{cfg.data.train_path} gives one orbit, and training needs two or more.")
+    if cfg.data.orbits == "files" and cfg.method_kwargs.get("rectify"):
+        _note_missing_canonicals(train)
     return train, take_in(held_out, cfg.data, count_workers(cfg)) if held_out else None
 
 
@@ -74,15 +85,24 @@ def training_splits(cfg: Config) -> tuple[ImageSet, ImageSet | None]:
         train, held_out = replace(train, labels=np.full(len(train), UNLABELLED), classes=[]), None
     if cfg.data.fraction > 0:
         train = train.sample(cfg.data.fraction)
-    _check_batch(cfg, train)
+    if cfg.data.max_orbits:
+        train = train.some_orbits(cfg.data.max_orbits)
+    if cfg.data.class_orbits and (train.labels == UNLABELLED).any():
+        raise InputError("data.class_orbits needs a label on every training image.")
+    _check_batch(cfg, len(train))
     return train, held_out and held_out.labelled()
 
 
-def _check_batch(cfg: Config, train: ImageSet) -> None:
+def _note_missing_canonicals(images: ImageSet) -> None:
+    if missing := images.count_orbits() - np.count_nonzero(images.is_canonical):
+        log.warning("%d orbit(s) have no canonical image, so their first stands in.", missing)
+
+
+def _check_batch(cfg: Config, images: int) -> None:
     if cfg.optimizer.batch_size < 2:
         raise InputError("optimizer.batch_size must be at least 2, for the batch's statistics.")
-    if len(train) < whole_batch(cfg):
+    if (size := cfg.data.epoch_size or images) < whole_batch(cfg):
         raise InputError(
-            f"There are {len(train)} training images, fewer than a batch of {whole_batch(cfg)}. "
+            f"There are {size} training images, fewer than a batch of {whole_batch(cfg)}. "
             "Lower optimizer.batch_size."
         )

@@ -85,7 +85,6 @@ def test_an_images_views_depend_on_its_seed_alone():
 def test_what_cannot_be_batched_goes_through_solo_learn():
     assert can_batch(pictures(), [view(**STEPS)])
     assert not can_batch(pictures(), [view(), view(rand_augment={"prob": 0.1})])
-    assert not can_batch(pictures(), [view(rrc={"enabled": False})])
     assert not can_batch(ImageSet(np.array(["a.png"], object), np.array([0]), []), [view()])
 
 

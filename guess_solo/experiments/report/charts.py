@@ -6,16 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator
 
+from guess_solo.experiments.report.axes import add_legend, line_style, new_axes
+from guess_solo.experiments.report.few_shot import draw_few_shot
 from guess_solo.experiments.report.results import Result
 from guess_solo.experiments.report.tables import Column, Table
 from guess_solo.presentation.pages import Chart, chart_style
 from guess_solo.runs.metrics import read_curve
 
-MARKERS = "osD^v"
 CURVES = {"val_acc1": "Online probe, top-1 (%)", "train_ssl_loss_epoch": "Loss / its largest size"}
 
 
@@ -33,7 +32,9 @@ def draw(table: Table) -> list[Chart]:
     with chart_style():
         for _, columns in itertools.groupby(table.columns, lambda column: column.setting):
             first, *others = columns
-            if families := _families(table, first):
+            if table.figures:
+                charts += draw_few_shot(first, table.figures)
+            elif families := _families(table, first):
                 charts += [_comparison(table, column) for column in (first, *others)]
                 charts += [*_ensembles_and_cost(first, families), *_curves(first, families)]
     return charts
@@ -53,27 +54,14 @@ def _blocks(point: Point) -> int:
     return len(point.result.entry.jobs)
 
 
-def _axes(x_label: str, y_label: str, height: float = 3.6) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(6.4, height), layout="constrained")
-    return figure, figure.add_subplot(xlabel=x_label, ylabel=y_label)
-
-
-def _style(index: int) -> dict:
-    return {"color": f"C{index % 10}", "marker": MARKERS[index % 7 % len(MARKERS)]}
-
-
-def _legend(axes: Axes, handles: list, labels: list[str]) -> None:
-    axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
-
-
 def _comparison(table: Table, column: Column) -> Chart:
     cells, places = column.cells.values(), np.arange(len(column.cells))
-    figure, axes = _axes("Top-1 (%)", "", height=max(2, 0.9 + 0.2 * len(cells)))
+    figure, axes = new_axes("Top-1 (%)", "", height=max(2, 0.9 + 0.2 * len(cells)))
     means, spreads, figures = np.array([(c.mean, c.spread, c.published) for c in cells], float).T
     series = {"measured": axes.errorbar(means, places, xerr=spreads, fmt="o", capsize=3)}
     if column.has_published:
         series["paper"] = axes.errorbar(figures, places, fmt="D", color="grey", fillstyle="none")
-        _legend(axes, list(series.values()), list(series))
+        add_legend(axes, list(series.values()), list(series))
     axes.set_yticks(places, list(table.labels.values()))
     axes.set_ylim(len(cells) - 0.5, -0.5)
     axes.grid(alpha=0.3)
@@ -86,13 +74,13 @@ def _ensembles_and_cost(column: Column, families: list[list[Point]]) -> Iterator
     for name, chosen in {"ensemble size": ensembles, "cost": trained}.items():
         if not chosen:
             continue
-        figure, axes = _axes("Training TFLOP" if name == "cost" else "Blocks", "Top-1 (%)")
+        figure, axes = new_axes("Training TFLOP" if name == "cost" else "Blocks", "Top-1 (%)")
         handles = []
         for index, points in chosen.items():
             x = [point.result.tflop if name == "cost" else _blocks(point) for point in points]
             y, spreads = [point.mean for point in points], [point.spread for point in points]
-            handles.append(axes.errorbar(x, y, spreads, **_style(index))[0])
-        _legend(axes, handles, [points[0].label for points in chosen.values()])
+            handles.append(axes.errorbar(x, y, spreads, **line_style(index))[0])
+        add_legend(axes, handles, [points[0].label for points in chosen.values()])
         if name == "cost":
             axes.set_xscale("log")
             axes.xaxis.set_major_formatter("{x:g}")
@@ -104,7 +92,7 @@ def _ensembles_and_cost(column: Column, families: list[list[Point]]) -> Iterator
 
 def _curves(column: Column, families: list[list[Point]]) -> Iterator[Chart]:
     for metric, y_label in CURVES.items():
-        figure, axes = _axes("Epoch", y_label)
+        figure, axes = new_axes("Epoch", y_label)
         handles, labels = [], []
         for index, (point, *_) in enumerate(families):
             if curve := read_curve(point.result.entry.jobs[0].folder, metric):
@@ -112,10 +100,10 @@ def _curves(column: Column, families: list[list[Point]]) -> Iterator[Chart]:
                 if "loss" in metric:  # The methods' losses have unlike scales.
                     values /= abs(values).max() or 1
                 every = max(1, len(curve) // 10)
-                handles += axes.plot(list(curve), values, markevery=every, **_style(index))
+                handles += axes.plot(list(curve), values, markevery=every, **line_style(index))
                 labels.append(point.label)
         if handles:
-            _legend(axes, handles, labels)
+            add_legend(axes, handles, labels)
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))
             name = "loss" if "loss" in metric else "online probe"
             yield Chart(

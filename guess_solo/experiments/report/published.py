@@ -14,7 +14,7 @@ CREDIT = (
 
 
 def published(label: str, setting: Setting, metric: Metric) -> float | None:
-    name = {"linear": "linear", "knn": "knn5"}[metric]
+    name = "knn5" if metric == "knn" else metric
     if setting.epochs != PAPER_EPOCHS:
         name += f"_{setting.epochs}_epochs"
     return _figures().get((label, setting.pretrain.name, setting.target.name, name))

@@ -1,11 +1,12 @@
 """The measured figures of a plan, from the scores that its jobs have stored."""
 
+import statistics
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
-from guess_solo.evaluation.scores import top_k
-from guess_solo.evaluation.vote import rank_by_vote
+from guess_solo.evaluation.few_shot import vote_accuracies
 from guess_solo.experiments.plan import Entry, Plan
 from guess_solo.experiments.spec import Metric
 from guess_solo.presentation import spreadsheet
@@ -19,35 +20,39 @@ CSV_COLUMNS = (
 @dataclass(frozen=True)
 class Result:
     entry: Entry
-    accuracy: dict[Metric, float]
-    """Top-1 of the vote, in percent."""
+    values: dict[Metric, list[float]]
+    """Top-1 of the vote in percent: one figure, or one for each resample."""
     tflop: float
     minutes: float
     """Like `tflop`, for all of the row's blocks and their autoencoders."""
     hardware: set[str]
+    sample: dict[str, torch.Tensor]
+    """What the first block makes of some held-out orbits, in a few-shot experiment."""
 
 
 def collect(plan: Plan) -> list[Result]:
     """A result for each entry whose blocks are all scored."""
     return [
-        _result(entry)
+        _result(entry, plan.experiment.metrics)
         for entry in plan.entries
         if all(job.scores_path(entry.data).exists() for job in entry.jobs)
     ]
 
 
-def _result(entry: Entry) -> Result:
+def _result(entry: Entry, metrics: list[Metric]) -> Result:
     scores = [job.read_scores(entry.data) for job in entry.jobs]
-    accuracy = {}
-    for metric in entry.part.metrics:
-        ranking = rank_by_vote(torch.stack([block[metric] for block in scores]))
-        accuracy[metric] = top_k(ranking, scores[0]["labels"], 1)
+
+    def resamples(block: dict[str, Any], key: str) -> list[torch.Tensor]:
+        return block[key] if isinstance(block[key], list) else [block[key]]
+
+    labels = resamples(scores[0], "labels")
     return Result(
         entry,
-        accuracy,
+        {m: vote_accuracies([resamples(block, m) for block in scores], labels) for m in metrics},
         tflop=sum(job.flops for job in entry.jobs) / 1e12,
         minutes=sum(block["seconds"] for block in scores) / 60,
         hardware={block["hardware"] for block in scores},
+        sample=scores[0].get("sample", {}),
     )
 
 
@@ -58,7 +63,8 @@ def to_csv(results: list[Result], scale: str) -> str:
         entry, job = result.entry, result.entry.jobs[0]
         pretrain, target, _ = entry.setting
         epochs = 0 if job.block is None else job.cfg.max_epochs
-        for metric, value in result.accuracy.items():
+        for metric in entry.part.metrics:
+            value = statistics.mean(result.values[metric])
             figure = (entry.label, target.name, metric, round(value, 4), entry.seed)
             cost = (len(entry.jobs), f"{result.tflop:.6g}", round(result.minutes, 2))
             rows[*figure, pretrain.name, epochs, *cost, scale, job.cfg.name] = None

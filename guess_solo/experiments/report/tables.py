@@ -4,12 +4,13 @@ import statistics
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+from guess_solo.evaluation.episodes import RESAMPLES
 from guess_solo.experiments.plan import Plan, Setting
 from guess_solo.experiments.report.published import CREDIT, published
 from guess_solo.experiments.report.results import Result
 from guess_solo.experiments.spec import Metric, Part
 
-METRIC_NAMES = {"linear": "linear", "knn": "kNN"}
+METRIC_NAMES = {"linear": "linear", "knn": "kNN", "svm": "SVM", "nearest": "NN"}
 NOT_RUN, FAILED, NOT_PUBLISHED = "not run", "failed", "n/a"
 REPAIR_MARK = "†"
 REPAIR_NOTE = (
@@ -38,7 +39,7 @@ class Cell:
         if not self.values:
             return FAILED if self.has_failed else NOT_RUN
         spread = f" ± {self.spread:.2f}" if len(self.values) > 1 else ""
-        short = f" ({len(self.values)} of {seeds} seeds)" if len(self.values) < seeds else ""
+        short = f" ({len(self.results)} of {seeds} seeds)" if len(self.results) < seeds else ""
         return f"{self.mean:.2f}{spread}{short}"
 
 
@@ -52,6 +53,9 @@ class Column:
 
     @property
     def title(self) -> str:
+        kind, _, shots = self.metric.rpartition("_")
+        if shots.isdecimal():
+            return f"{self.name} {shots}-shot {METRIC_NAMES[kind]}"
         return f"{self.name} {METRIC_NAMES[self.metric]}"
 
     @property
@@ -67,6 +71,7 @@ class Table:
     columns: list[Column]
     seeds: int
     notes: list[str]
+    figures: Sequence[str] = ()
 
     def grid(self) -> list[list[str]]:
         """The header and the rows, as text."""
@@ -111,7 +116,8 @@ def _table(plan: Plan, part: Part, results: list[Result], failed: Collection[str
         figure = published(part.rows[label].published or label, setting, metric)
         if plan.experiment.validation:  # The paper's figures are of test splits.
             figure = None
-        return Cell(own, [r.accuracy[metric] for r in own], figure, (label, setting) in broken)
+        values = [value for result in own for value in result.values[metric]]
+        return Cell(own, values, figure, (label, setting) in broken)
 
     columns = [
         Column(s, _name(plan, part, s), metric, {row: cell(row, s, metric) for row in part.rows})
@@ -126,7 +132,7 @@ def _table(plan: Plan, part: Part, results: list[Result], failed: Collection[str
     notes = _notes(plan, seeds, results)
     notes += [CREDIT] if any(column.has_published for column in columns) else []
     notes += [REPAIR_NOTE] if repaired else []
-    return Table(_title(plan, part), labels, columns, len(seeds), notes)
+    return Table(_title(plan, part), labels, columns, len(seeds), notes, part.figures)
 
 
 def _name(plan: Plan, part: Part, setting: Setting) -> str:
@@ -154,6 +160,9 @@ def _notes(plan: Plan, seeds: list[int], results: list[Result]) -> list[str]:
     runs = f"seed {seeds[0]}"
     if len(seeds) > 1:
         runs = f"mean ± standard deviation over seeds {', '.join(map(str, seeds))}"
+    if plan.experiment.shots:
+        runs = f"mean ± standard deviation over {RESAMPLES} resamples of the labels, with each of "
+        runs += f"the seeds {', '.join(map(str, seeds))}"
     notes = [
         f"Top-1 accuracy in percent on {split}; {runs}. Ensembles are scored by majority vote.",
         "Training cost covers all of a row's blocks and their autoencoders, for one seed. "

@@ -1,0 +1,48 @@
+"""The labelled images that a run is scored on."""
+
+import logging
+
+from guess_solo.data.affine import transformed
+from guess_solo.data.datasets import HELD_OUT_SHARE, load_splits
+from guess_solo.data.image_set import ImageSet
+from guess_solo.data.intake import take_in
+from guess_solo.data.options import Data
+from guess_solo.errors import InputError, NoLabels
+from guess_solo.runs.hardware import count_workers
+from guess_solo.runs.schema import Config
+
+log = logging.getLogger(__name__)
+
+KNOWN_SEED, QUERY_SEED = 1, 2
+"""Of the transforms of `evaluation.affine`. Training's have 0."""
+
+
+def labelled_splits(data: Data) -> tuple[ImageSet, ImageSet]:
+    """The labelled images to fit the classifiers on, and those to score them on."""
+    train, test = load_splits(data)
+    train = labelled_only(train, data)
+    if test is None:
+        log.info("No held-out images are named, so %.0f%% of each class is.", 100 * HELD_OUT_SHARE)
+        train, test = train.split(HELD_OUT_SHARE)
+    elif not train.is_decoded and (shared := len(set(train.images) & set(test.images))):
+        log.warning(
+            "%d held-out images are training images too, which flatters the scores.", shared
+        )
+    if not len(test.labelled()):
+        raise InputError(f"No class in {data.train_path} has a second image to hold out.")
+    return train, test.labelled()
+
+
+def labelled_only(images: ImageSet, data: Data) -> ImageSet:
+    if len(images.classes) < 2:
+        raise NoLabels(
+            f"A classifier needs two classes or more, and {data.train_path} has "
+            f"{len(images.classes)}. Name labelled images with --data FOLDER_OR_CSV."
+        )
+    return images.labelled()
+
+
+def read_split(images: ImageSet, cfg: Config, seed: int) -> ImageSet:
+    """The readable images, each under a random transform if `evaluation.affine` asks for it."""
+    images = take_in(images, cfg.data, count_workers(cfg))
+    return transformed(images, cfg.data.affine, seed) if cfg.evaluation.affine else images

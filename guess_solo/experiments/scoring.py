@@ -1,0 +1,72 @@
+"""What a job stores of its block, so that a report needs neither model nor images."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from guess_solo.data.affine import affine_orbits
+from guess_solo.data.image_set import ImageSet
+from guess_solo.data.intake import take_in
+from guess_solo.data.views import PlainImages
+from guess_solo.evaluation.classifiers import classify, features_of
+from guess_solo.evaluation.episodes import few_shot_splits
+from guess_solo.evaluation.few_shot import FewShot
+from guess_solo.evaluation.splits import KNOWN_SEED, QUERY_SEED, labelled_splits, read_split
+from guess_solo.runs.checkpoints import read_checkpoint
+from guess_solo.runs.schema import Config
+from guess_solo.training.block import restore_method
+
+SAMPLED_ORBITS, SAMPLED_MEMBERS, SAMPLED_CLASSES = 60, 6, 10
+SHOWN_IMAGES = 8
+
+
+def probe_scores(cfg: Config, backbone: nn.Module) -> dict[str, Any]:
+    train, test = labelled_splits(cfg.data)
+    train, test = read_split(train, cfg, KNOWN_SEED), read_split(test, cfg, QUERY_SEED)
+    [logits] = classify([backbone], train, test, cfg)
+    return logits | {"labels": torch.from_numpy(test.labels)}
+
+
+def few_shot_scores(cfg: Config, backbone: nn.Module, checkpoint: Path | None) -> dict[str, Any]:
+    """Logits and labels are lists, by resample. `sample` is of some held-out orbits."""
+    known, queries = few_shot_splits(cfg.data, from_held_out=bool(cfg.data.orbits))
+    few_shot, images = FewShot(known, queries, cfg), _some_orbits(queries or known, cfg)
+    sample = {
+        "features": features_of(backbone, images, cfg).cpu(),
+        "orbits": torch.from_numpy(images.orbit_numbers()),
+        "labels": torch.from_numpy(images.labels),
+    }
+    if checkpoint and "rectify" in cfg.method_kwargs:
+        sample |= _decoded(restore_method(cfg, 0, read_checkpoint(checkpoint)), images, cfg)
+    return few_shot.classify(backbone) | {"labels": few_shot.labels, "sample": sample}
+
+
+def _some_orbits(images: ImageSet, cfg: Config) -> ImageSet:
+    images = images.select(images.labels <= np.unique(images.labels)[:SAMPLED_CLASSES][-1])
+    images = take_in(images.some_orbits(SAMPLED_ORBITS), cfg.data)
+    if images.orbits is None:
+        return affine_orbits(images, cfg.data.affine.model_copy(update={"size": SAMPLED_MEMBERS}))
+    orbits, canonicals = images.orbit_numbers(), images.canonical_rows()
+    rows = np.random.default_rng(0).permutation(len(images))
+    kept = [rows[orbits[rows] == orbit][:SAMPLED_MEMBERS] for orbit in np.unique(orbits)]
+    images = replace(images, is_canonical=canonicals == np.arange(len(images)))
+    return images.select(np.union1d(np.concatenate(kept), canonicals))
+
+
+@torch.no_grad()
+def _decoded(model: Any, images: ImageSet, cfg: Config) -> dict[str, Tensor]:
+    """Pictures of one member of some orbits, of its output, and of the canonical image."""
+    plain, canonicals = PlainImages(images, cfg.augmentations[0]), images.canonical_rows()
+    rows = np.argsort(canonicals == np.arange(len(images)), kind="stable")
+    rows = rows[np.unique(canonicals[rows], return_index=True)[1]][:SHOWN_IMAGES]
+    inputs, wanted = plain.batch(rows.tolist()), plain.batch(canonicals[rows].tolist())
+    batches = {
+        "input": inputs,
+        "canonical": wanted,
+        "output": model.decoder(model.backbone(inputs)),
+    }
+    return {name: torch.from_numpy(plain.steps.restore(x)) for name, x in batches.items()}
