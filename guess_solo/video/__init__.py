@@ -1,0 +1,3 @@
+"""Cuts videos into orbits. It needs the `video` extra."""
+
+__all__: list[str] = []
