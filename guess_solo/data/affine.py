@@ -52,5 +52,5 @@ def _warped(images: ImageSet, rows: np.ndarray, warps: np.ndarray) -> ImageSet:
         return members
     pixels = np.empty((len(rows), *images.images.shape[1:]), np.uint8)
     for row in range(len(rows)):
-        pixels[row] = members[row][0]
+        pixels[row] = np.asarray(members[row][0])
     return replace(members, images=pixels, warps=None)

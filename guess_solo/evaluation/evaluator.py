@@ -121,6 +121,6 @@ def _reads_orbits(cfg: Config, own: Data) -> bool:
 
 def _few_shot(cfg: Config, own: Data, is_other_data: bool) -> FewShot:
     known, queries = few_shot_splits(cfg.data, bool(own.orbits) and not is_other_data)
-    if own.orbits and cfg.data != own:
+    if own.orbits and (is_other_data or cfg.data != own):
         check_unseen([known] if queries is None else [known, queries], cfg.data, own)
     return FewShot(known, queries, cfg)

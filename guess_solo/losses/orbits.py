@@ -80,7 +80,8 @@ def _triplet_error(z_a: Tensor, z_b: Tensor, orbits: Tensor, margin: float) -> T
 @torch.no_grad()
 def mine_negatives(anchors: Tensor, to_positive: Tensor, orbits: Tensor) -> Tensor:
     """Semi-hard: the nearest row of another orbit beyond the positive, or else the farthest."""
-    distances = torch.cdist(*[anchors - anchors.mean(dim=0)] * 2).square()
+    centred = anchors - anchors.mean(dim=0)
+    distances = torch.cdist(centred, centred).square()
     distances.masked_fill_(orbits[:, None] == orbits, -1)
     is_beyond = distances > to_positive[:, None]
     nearest_beyond = distances.where(is_beyond, torch.inf).argmin(dim=1)

@@ -57,8 +57,8 @@ def cut_videos(sources: Sequence[Path], out: Path, how: Cutting) -> tuple[list[O
                 orbits += found
         if not orbits:
             raise InputError(
-                f"No {how.by} was found that lasts {how.min_length} frames at {how.fps:g} a second. "
-                "Raise --fps, or lower --min-length."
+                f"No {how.by} was found that lasts {how.min_length} frames at {how.fps:g} a "
+                "second. Raise --fps, or lower --min-length."
             )
         write_index(orbits, draft)
         out.mkdir(exist_ok=True)

@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,8 @@ from guess_solo.errors import InputError
 
 COMPARED_SIZE = (128, 96)
 SHORTEST_SHOT_FRAMES = 5
+ROUNDING_SECONDS = 0.001
+"""Some containers keep times in whole milliseconds."""
 MISSING_SECONDS, MISSING_SHARE = 0.5, 0.05
 """A file that ends earlier than it says by both of these has been cut off."""
 
@@ -43,7 +46,7 @@ def sample_frames(path: Path, fps: float) -> Iterator[Frame]:
     """`fps` frames a second, as a player shows them. Cuts are looked for in all frames."""
     last_tick = -1
     for shot, decoded in _with_shots(_decode(path)):
-        if (tick := math.floor(decoded.seconds * fps + 1e-6)) > last_tick:
+        if (tick := math.floor((decoded.seconds + ROUNDING_SECONDS) * fps)) > last_tick:
             last_tick = tick
             yield Frame(decoded.seconds, shot, decoded.as_shown())
 
@@ -66,14 +69,31 @@ def _decode(path: Path) -> Iterator[_Decoded]:
     try:
         # Given a name, FFmpeg would take one with a colon for an address, and follow playlists.
         with (
+            _logged_errors() as errors,
             path.open("rb") as file,
             av.open(file, "r", options={"protocol_whitelist": ""}) as video,
         ):
             yield from _checked_frames(video, path)
+            if any(source == video.format.name for _, source, _ in errors):
+                raise DamagedVideo(path, "a part of it is damaged")
     except (av.FFmpegError, OSError) as error:
         is_damage = isinstance(error, av.FFmpegError) or not path.stat().st_size
         reason = "it is damaged, or is not a video" if is_damage else str(error.strerror)
         raise DamagedVideo(path, reason) from error
+
+
+@contextmanager
+def _logged_errors() -> Iterator[list[tuple[int, str, str]]]:
+    """Some containers' readers skip what is damaged, and say so only in FFmpeg's log."""
+    level, skips = av.logging.get_level(), av.logging.get_skip_repeated()
+    av.logging.set_level(av.logging.ERROR)
+    av.logging.set_skip_repeated(False)
+    try:
+        with av.logging.Capture() as errors:
+            yield errors
+    finally:
+        av.logging.set_level(level)
+        av.logging.set_skip_repeated(skips)
 
 
 def _checked_frames(video: Any, path: Path) -> Iterator[_Decoded]:

@@ -35,7 +35,8 @@ def test_a_folder_is_an_orbit_and_the_one_above_it_a_class(tmp_path):
     "text",
     [
         "path,orbit,canonical,label\na.png,1,0,oak\nb.png,1,1,\nc.png,2,,\n",
-        "\ufeffFile;Orbit ID;Is canonical;Class\r\nc.png;2;FALSE;\r\nb.png;1;TRUE;oak\r\na.png; 1;no;\r\n",
+        "\ufeffFile;Orbit ID;Is canonical;Class\r\n"
+        "c.png;2;FALSE;\r\nb.png;1;TRUE;oak\r\na.png; 1;no;\r\n",
         "path,orbit,canonical,label\na.png,1,b.png,oak\nc.png,2,,\n",
     ],
 )

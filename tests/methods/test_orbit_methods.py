@@ -50,10 +50,13 @@ def test_it_learns_from_folders_and_has_a_report(on_orbits, recipe):
         assert ("Rectified images" in page) == (recipe == "orbit_joint")
 
 
-def test_labels_do_not_reach_the_backbone(tiny):
-    runs = [
-        train("orbit_joint", *tiny, f"name={n}", f"data.no_labels={n}") for n in ("true", "false")
-    ]
+def test_labels_do_not_reach_the_backbone(tiny, images, tmp_path):
+    runs, files = [], sorted(images.glob("train/*/*"))
+    for name, labels in {"true": sorted(16 * "abc"), "mixed": 16 * "abc"}.items():
+        lines = [f"{file},{label}" for file, label in zip(files, labels, strict=True)]
+        (tmp_path / f"{name}.csv").write_text("\n".join(["path,label", *lines]))
+        source = [f"data.train_path={tmp_path / name}.csv", "data.val_path=null"]
+        runs.append(train("orbit_joint", *tiny, *source, f"name={name}"))
     assert same(*(weights(run.checkpoint_path(0), "backbone.") for run in runs))
 
 

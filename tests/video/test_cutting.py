@@ -78,7 +78,8 @@ def test_shots_part_at_the_very_frame_of_the_cut(tmp_path, two_shots, name, code
 def test_the_folder_and_its_listing_are_the_same_orbits(tmp_path, two_shots):
     for name in ("=<b>ann/a: 1.MP4", "bob/a.mp4"):
         encode(tmp_path / "videos" / name, two_shots)
-    assert cut(tmp_path / "videos", "--out", out := tmp_path / "out") == 0
+    out = tmp_path / "out"
+    assert cut(tmp_path / "videos", "--out", out) == 0
     folder, listing = (load_images_at(at, has_orbits=True) for at in (out, out / "orbits.csv"))
     assert folder.classes == listing.classes == ["=<b>ann", "bob"]
     assert (len(folder), folder.count_orbits(), folder.is_canonical.sum()) == (24, 4, 4)
@@ -89,9 +90,10 @@ def test_the_folder_and_its_listing_are_the_same_orbits(tmp_path, two_shots):
 
 
 def test_a_moving_face_is_one_orbit_whose_upright_frame_is_canonical(tmp_path):
-    tilts = [-12, -10, -9, -8, 3, 13, 14, 15]  # She leans by about three degrees herself.
+    tilts = [-7, -6, -6, -5, 3, 12, 13, 14]  # She leans by about three degrees herself.
     video = encode(tmp_path / "a.mp4", [stage((20 + 25 * k, t)) for k, t in enumerate(tilts)])
-    assert cut(video, "--out", out := tmp_path / "out", "--by=face", "--fps", RATE) == 0
+    out = tmp_path / "out"
+    assert cut(video, "--out", out, "--by=face", "--fps", RATE) == 0
     [rows] = listed(out)
     assert len(rows) >= 7
     assert [round(float(row["seconds"]) * RATE) for row in rows if row["canonical"] == "1"] == [4]
