@@ -68,7 +68,11 @@ def resolve(cfg: DictConfig, overrides: Sequence[str]) -> Config:
 
 
 def override(cfg: DictConfig, overrides: Sequence[str]) -> Config:
-    """Set each `key=value`. The schema checks the keys, so none needs Hydra's leading `+`."""
+    return Config.parse(overridden(cfg, overrides))
+
+
+def overridden(cfg: DictConfig, overrides: Sequence[str]) -> dict[str, Any]:
+    """Set each `key=value`. A schema checks the keys, so none needs Hydra's leading `+`."""
     OmegaConf.set_struct(cfg, False)
     for item in overrides:
         key, has_value, text = item.lstrip("+").partition("=")
@@ -82,7 +86,7 @@ def override(cfg: DictConfig, overrides: Sequence[str]) -> Config:
         values = OmegaConf.to_container(cfg, resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:
         raise InputError(f"In the config: {str(error).splitlines()[0]}") from error
-    return Config.parse(cast(dict[str, Any], values))
+    return cast(dict[str, Any], values)
 
 
 def _value(key: str, text: str) -> Any:

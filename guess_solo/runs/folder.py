@@ -82,12 +82,8 @@ class Run:
     def locked(self, blocks: Iterable[int]) -> Iterator[None]:
         """Keep other processes from writing these blocks. The system frees a dead one's locks."""
         with contextlib.ExitStack() as locks:
-            for path in map(self.block_path, blocks):
-                path.mkdir(parents=True, exist_ok=True)
-                try:
-                    locks.enter_context(FileLock(path / LOCK_NAME, LOCK_SECONDS))
-                except Timeout:
-                    raise InputError(f"Another process is training {path}.") from None
+            for block in blocks:
+                locks.enter_context(lock(self.block_path(block)))
             yield
 
     def read_config(self) -> Config:
@@ -116,15 +112,9 @@ class Run:
             return
         if not cfg.auto_resume.enabled:
             raise InputError(f"{self.path} exists and auto_resume is off. Choose another name.")
-        old, new = defining_values(self.read_config()), defining_values(cfg)
-        changes = [
-            f"{key}: {old.get(key)} -> {new.get(key)}"
-            for key in old | new
-            if old.get(key) != new.get(key)
-        ]
-        if changes:
+        if changes := changed_values(defining_values(self.read_config()), defining_values(cfg)):
             raise InputError(
-                f"{self.path} was trained with another config ({'; '.join(changes)}). "
+                f"{self.path} was trained with another config ({changes}). "
                 "Choose another name, or undo the change."
             )
 
@@ -146,6 +136,14 @@ class Run:
             write_text(self.inventory_path, json.dumps(inventory))
 
 
+def lock(folder: Path) -> contextlib.AbstractContextManager[Any]:
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        return FileLock(folder / LOCK_NAME).acquire(LOCK_SECONDS)
+    except Timeout:
+        raise InputError(f"Another process is training {folder}.") from None
+
+
 def defining_values(cfg: Config) -> dict[str, Any]:
     """What decides what a block learns. Runs that agree in it are interchangeable."""
     values = dict(_flatten(cfg.model_dump(mode="json")))
@@ -153,6 +151,11 @@ def defining_values(cfg: Config) -> dict[str, Any]:
     if cfg.ensemble.shared_views:
         values["ensemble.size with shared_views"] = cfg.ensemble.size
     return values
+
+
+def changed_values(old: dict[str, Any], new: dict[str, Any]) -> str:
+    changed = (key for key in old | new if old.get(key) != new.get(key))
+    return "; ".join(f"{key}: {old.get(key)} -> {new.get(key)}" for key in changed)
 
 
 def _flatten(section: dict[str, Any] | list[Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 
 from guess_solo.errors import InputError
-from guess_solo.runs.schema import Config
+from guess_solo.runs.schema import Config, Machine
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # From glibc's malloc.h
 
 
-def choose_device(cfg: Config) -> torch.device:
+def choose_device(cfg: Machine) -> torch.device:
     """The first device that the config asks for, or the best one there is."""
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
     wanted = {"auto": ["cuda", "mps", "cpu"], "gpu": ["cuda", "mps"]}
@@ -25,7 +25,7 @@ def choose_device(cfg: Config) -> torch.device:
     raise InputError(f"accelerator={cfg.accelerator}, but torch finds none. Try accelerator=cpu.")
 
 
-def count_devices(cfg: Config) -> int:
+def count_devices(cfg: Machine) -> int:
     """Processes on this node. `auto` means every GPU, or one process on a CPU."""
     if isinstance(cfg.devices, list):
         return len(cfg.devices)
@@ -48,7 +48,7 @@ def count_workers(cfg: Config) -> int:
     return min(cfg.data.num_workers, count_cores())
 
 
-def choose_precision(cfg: Config, device: torch.device) -> str:
+def choose_precision(cfg: Machine, device: torch.device) -> str:
     """bf16 where the hardware has it. Emulated, it is an order of magnitude slower than fp32."""
     short = {"32": "32-true", "16": "16-mixed", "bf16": "bf16-mixed"}
     asked = short.get(str(cfg.precision), cfg.precision)
@@ -63,7 +63,7 @@ def choose_precision(cfg: Config, device: torch.device) -> str:
     return "32-true"
 
 
-def keep_freed_memory(cfg: Config) -> None:
+def keep_freed_memory(cfg: Machine) -> None:
     """For a whole process that trains on the CPU: have glibc reuse large blocks.
 
     It would return each activation to the kernel, and fault its pages in again at the next step.
@@ -75,7 +75,7 @@ def keep_freed_memory(cfg: Config) -> None:
         mallopt(M_TRIM_THRESHOLD, -1)
 
 
-def describe_hardware(cfg: Config) -> str:
+def describe_hardware(cfg: Machine) -> str:
     device, ranks = choose_device(cfg), count_devices(cfg) * cfg.num_nodes
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type.upper()
     if device.type == "cpu":
@@ -83,7 +83,7 @@ def describe_hardware(cfg: Config) -> str:
     return f"{ranks} x {name}, {choose_precision(cfg, device)}"
 
 
-def trainer_hardware(cfg: Config) -> dict[str, Any]:
+def trainer_hardware(cfg: Machine) -> dict[str, Any]:
     """The `Trainer` arguments that depend on the machine."""
     device, count = choose_device(cfg), count_devices(cfg)
     is_cuda, is_parallel = device.type == "cuda", count * cfg.num_nodes > 1

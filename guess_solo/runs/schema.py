@@ -123,10 +123,31 @@ class TrainerFlags(Options):
     log_every_n_steps: PositiveInt = 50
     deterministic: bool | None = None
     benchmark: bool | None = None
+
+    @property
+    def share_of_an_epoch(self) -> float:
+        return self.limit_train_batches if isinstance(self.limit_train_batches, float) else 1
+
+
+class Machine(Options):
+    """Where and how any training runs. None of it decides what is learnt."""
+
+    accelerator: Literal["auto", "cpu", "gpu", "cuda", "mps"] = "auto"
+    devices: (
+        PositiveInt | Annotated[list[NonNegativeInt], Field(min_length=1)] | Literal["auto", -1]
+    ) = 1
     num_nodes: PositiveInt = 1
+    strategy: Literal["auto", "ddp", "ddp_find_unused_parameters_true"] | None = "auto"
+    precision: (
+        Literal["auto", "32-true", "bf16-mixed", "16-mixed", "bf16", "32", "16", 32, 16] | None
+    ) = None
+    sync_batchnorm: bool | None = None
+    performance: Performance = Performance()
+    wandb: Wandb = Wandb()
+    enable_progress_bar: bool | None = None
 
 
-class Config(TrainerFlags):
+class Config(Machine, TrainerFlags):
     format_version: Annotated[int, Field(ge=1, le=FORMAT_VERSION)] = FORMAT_VERSION
     name: Annotated[str, Field(min_length=1)]
     method: str
@@ -144,19 +165,6 @@ class Config(TrainerFlags):
     checkpoint: Checkpoint = Field(default_factory=lambda: Checkpoint.parse({}))
     auto_resume: AutoResume = AutoResume()
     resume_from_checkpoint: AbsolutePath | None = None
-    wandb: Wandb = Wandb()
-    enable_progress_bar: bool | None = None
-
-    accelerator: Literal["auto", "cpu", "gpu", "cuda", "mps"] = "auto"
-    devices: (
-        PositiveInt | Annotated[list[NonNegativeInt], Field(min_length=1)] | Literal["auto", -1]
-    ) = 1
-    strategy: Literal["auto", "ddp", "ddp_find_unused_parameters_true"] | None = "auto"
-    precision: (
-        Literal["auto", "32-true", "bf16-mixed", "16-mixed", "bf16", "32", "16", 32, 16] | None
-    ) = None
-    sync_batchnorm: bool | None = None
-    performance: Performance = Performance()
 
     knn_eval: Unavailable = Unavailable()
     auto_umap: Unavailable = Unavailable()

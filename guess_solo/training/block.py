@@ -1,7 +1,6 @@
 """Trains one block, or continues it."""
 
 import logging
-import signal
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -50,8 +49,6 @@ def train_block(
     with create_trainer(cfg, run, block, sharing) as trainer:
         try:
             trainer.fit(model, datamodule=data, ckpt_path=start, weights_only=True)
-        except pl.utilities.exceptions.SIGTERMException:
-            raise SystemExit(128 + signal.SIGTERM) from None  # Lightning's status would be 0.
         except torch.linalg.LinAlgError as error:
             raise Diverged(
                 f"A matrix cannot be factorised in epoch {trainer.current_epoch + 1}."

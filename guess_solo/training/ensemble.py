@@ -94,7 +94,8 @@ def training_splits(cfg: Config) -> tuple[ImageSet, ImageSet | None]:
 
 
 def _note_missing_canonicals(images: ImageSet) -> None:
-    if missing := images.count_orbits() - np.count_nonzero(images.is_canonical):
+    marked = 0 if images.is_canonical is None else images.is_canonical.sum()
+    if missing := images.count_orbits() - marked:
         log.warning("%d orbit(s) have no canonical image, so their first stands in.", missing)
 
 
@@ -105,4 +106,9 @@ def _check_batch(cfg: Config, images: int) -> None:
         raise InputError(
             f"There are {size} training images, fewer than a batch of {whole_batch(cfg)}. "
             "Lower optimizer.batch_size."
+        )
+    if size // whole_batch(cfg) * cfg.share_of_an_epoch < 1:
+        raise InputError(
+            f"limit_train_batches={cfg.limit_train_batches} leaves no batch of the {size} training "
+            "images. Lower optimizer.batch_size, or set limit_train_batches=null."
         )

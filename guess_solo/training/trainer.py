@@ -1,18 +1,20 @@
-"""The Lightning trainer of one block, with its logs."""
+"""The Lightning trainer, with its logs."""
 
 import contextlib
 import logging
 import secrets
+import signal
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from guess_solo.host.lightning import is_rank_zero, pl, seed_epoch
 from guess_solo.runs.files import write_text
 from guess_solo.runs.folder import Run
 from guess_solo.runs.hardware import trainer_hardware
-from guess_solo.runs.schema import Config, TrainerFlags
+from guess_solo.runs.schema import Config, Machine, TrainerFlags, Wandb
 from guess_solo.training.monitors import DataWait, FiniteLoss, Geometry
 from guess_solo.training.saving import AtomicWrites, BlockCheckpointer
 
@@ -32,13 +34,15 @@ class EpochSummary(pl.Callback):
         self.losses.append(outputs["loss"])
 
     def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        line = f"Epoch {trainer.current_epoch + 1}/{trainer.max_epochs}"
-        line += f": loss {sum(self.losses) / len(self.losses):.4f}"
+        line = f"{self.place(trainer)}: loss {sum(self.losses) / len(self.losses):.4f}"
         if (trainer.current_epoch + 1) % (trainer.check_val_every_n_epoch or 1) == 0 and (
             accuracy := trainer.callback_metrics.get("val_acc1")
         ):
             line += f", online probe {accuracy:.1f}%"
         log.info("%s (%.0f s)", line, time.perf_counter() - self.start)
+
+    def place(self, trainer: pl.Trainer) -> str:
+        return f"Epoch {trainer.current_epoch + 1}/{trainer.max_epochs}"
 
 
 class EpochSeeds(pl.Callback):
@@ -50,58 +54,93 @@ class EpochSeeds(pl.Callback):
             seed_epoch(trainer, trainer.current_epoch)
 
 
-@contextlib.contextmanager
+class ResumeAtNextEpoch(pl.Callback):
+    """Hides `max_steps` while a checkpoint is read.
+
+    With it, Lightning would go on inside the epoch that has ended, and skip the next one's start.
+    """
+
+    def on_fit_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self.max_steps, trainer.fit_loop.epoch_loop.max_steps = trainer.max_steps, -1
+
+    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        trainer.fit_loop.epoch_loop.max_steps = self.max_steps
+
+    on_fit_end = on_train_start  # A finished training has no start.
+
+
+class Logs(NamedTuple):
+    folder: Path
+    run: str
+    part: str
+    """With the run's name, what W&B calls this training."""
+    config: dict[str, Any]
+
+
 def create_trainer(
     cfg: Config, run: Run, block: int, extra: Sequence[pl.Callback] = ()
-) -> Iterator[pl.Trainer]:
-    """Yield the trainer, and close the block's W&B run afterwards."""
-    # Each start writes a new version_<n>: Lightning empties a metrics.csv that it finds.
-    loggers: list[Any] = [pl.loggers.CSVLogger(run.block_path(block), name="logs")]
-    if cfg.wandb.enabled:
-        loggers.append(_wandb_logger(cfg, run, block))
-
-    has_bar = sys.stdout.isatty() if cfg.enable_progress_bar is None else cfg.enable_progress_bar
-    callbacks: list[pl.Callback] = [
-        EpochSeeds(),
-        FiniteLoss(),
-        DataWait(),
-        Geometry(),
-        pl.callbacks.Timer(),  # Checkpoints carry its total from one start to the next.
-        pl.callbacks.LearningRateMonitor("step"),
-        pl.callbacks.TQDMProgressBar() if has_bar else EpochSummary(),
-        *extra,
-    ]
+) -> contextlib.AbstractContextManager[pl.Trainer]:
+    """For the pretraining of one block."""
+    callbacks = [DataWait(), Geometry(), *extra]
     if cfg.checkpoint.enabled:
         frequency, keep_previous = cfg.checkpoint.frequency, cfg.checkpoint.keep_prev
         callbacks.append(BlockCheckpointer(run.checkpoint_path(block), frequency, keep_previous))
+    config = cfg.model_dump(mode="json") | {"block": block}
+    logs = Logs(run.block_path(block), cfg.name, f"block-{block}", config)
+    flags = cfg.model_dump(include=set(TrainerFlags.model_fields))
+    return open_trainer(cfg, logs, EpochSummary(), callbacks, **flags)
 
-    yield pl.Trainer(
-        **cfg.model_dump(include=set(TrainerFlags.model_fields)),
-        **trainer_hardware(cfg),
-        logger=loggers,
-        callbacks=callbacks,
-        plugins=[AtomicWrites()],
-        default_root_dir=run.block_path(block),
-        enable_checkpointing=False,
-        enable_model_summary=False,
-        enable_progress_bar=has_bar,
-        use_distributed_sampler=False,
-    )
+
+@contextlib.contextmanager
+def open_trainer(
+    cfg: Machine, logs: Logs, summary: EpochSummary, callbacks: Sequence[pl.Callback], **flags: Any
+) -> Iterator[pl.Trainer]:
+    """Yield the trainer, and close its W&B run afterwards."""
+    # Each start writes a new version_<n>: Lightning empties a metrics.csv that it finds.
+    loggers: list[Any] = [pl.loggers.CSVLogger(logs.folder, name="logs")]
+    if cfg.wandb.enabled:
+        loggers.append(_wandb_logger(cfg.wandb, logs))
+
+    has_bar = sys.stdout.isatty() if cfg.enable_progress_bar is None else cfg.enable_progress_bar
+    usual = [
+        ResumeAtNextEpoch(),
+        EpochSeeds(),
+        FiniteLoss(),
+        pl.callbacks.Timer(),  # Checkpoints carry its total from one start to the next.
+        pl.callbacks.LearningRateMonitor("step"),
+        pl.callbacks.TQDMProgressBar() if has_bar else summary,
+    ]
+    try:
+        yield pl.Trainer(
+            **flags,
+            **trainer_hardware(cfg),
+            num_nodes=cfg.num_nodes,
+            logger=loggers,
+            callbacks=[*usual, *callbacks],
+            plugins=[AtomicWrites()],
+            default_root_dir=logs.folder,
+            enable_checkpointing=False,
+            enable_model_summary=False,
+            enable_progress_bar=has_bar,
+            use_distributed_sampler=False,
+        )
+    except pl.utilities.exceptions.SIGTERMException:
+        raise SystemExit(128 + signal.SIGTERM) from None  # Lightning's status would be 0.
     for logger in loggers[1:]:
         logger.experiment.finish()
 
 
-def _wandb_logger(cfg: Config, run: Run, block: int) -> pl.loggers.Logger:
-    id_path = run.block_path(block) / "wandb_id"  # So that a resumed block continues its run.
+def _wandb_logger(wandb: Wandb, logs: Logs) -> pl.loggers.Logger:
+    id_path = logs.folder / "wandb_id"  # So that resumed training continues its run.
     if is_rank_zero() and not id_path.exists():
         write_text(id_path, secrets.token_hex(8))
     return pl.loggers.WandbLogger(
-        name=f"{cfg.name}/block-{block}",
-        group=cfg.wandb.group or cfg.name,
+        name=f"{logs.run}/{logs.part}",
+        group=wandb.group or logs.run,
         id=id_path.read_text() if is_rank_zero() else None,
-        project=cfg.wandb.project,
-        entity=cfg.wandb.entity,
-        offline=cfg.wandb.offline,
-        save_dir=run.block_path(block),
-        config=cfg.model_dump(mode="json") | {"block": block},
+        project=wandb.project,
+        entity=wandb.entity,
+        offline=wandb.offline,
+        save_dir=logs.folder,
+        config=logs.config,
     )

@@ -42,6 +42,22 @@ def test_a_run_that_is_killed_again_and_again_ends_like_an_unbroken_one(tiny, tm
     assert not list(run.path.rglob("*.partial"))
 
 
+def test_a_run_with_max_steps_resumes(tiny, monkeypatch):
+    options, save = [*tiny, "max_epochs=9", "max_steps=8"], BlockCheckpointer.save
+    unbroken = train("barlow_twins_cpu", *options, "name=unbroken")
+
+    def save_and_stop(self, trainer):
+        save(self, trainer)
+        raise OSError
+
+    with monkeypatch.context() as patch, pytest.raises(OSError):
+        patch.setattr(BlockCheckpointer, "save", save_and_stop)
+        train("barlow_twins_cpu", *options)
+    run = train("barlow_twins_cpu", *options)
+    assert run.is_finished(0)
+    assert same(weights(run.checkpoint_path(0)), weights(unbroken.checkpoint_path(0)))
+
+
 def test_a_full_disk_keeps_the_last_checkpoint(tiny, tmp_path, monkeypatch):
     save, limits = BlockCheckpointer.save, resource.getrlimit(resource.RLIMIT_FSIZE)
 
