@@ -11,6 +11,7 @@ MODULES = {
     "evaluate": "commands",
     "reproduce": "reproduce",
     "orbits": "orbits",
+    "transfer": "transfer",
 }
 
 

@@ -20,6 +20,7 @@ def create_parser() -> argparse.ArgumentParser:
         (_predict, "data.unreadable=error"),
         (_export, "ensemble.size=3"),
         (_report, "data.train_path=FOLDER"),
+        (_transfer, "architecture=fpn"),
         (_reproduce, "wandb.enabled=true"),
         (_orbits, None),
     ]:
@@ -71,7 +72,9 @@ def _predict(parser: argparse.ArgumentParser) -> None:
 def _export(parser: argparse.ArgumentParser) -> None:
     """Write a model that loads without this package."""
     _run(parser)
-    parser.add_argument("--format", required=True, help="torchvision, timm, safetensors or onnx")
+    parser.add_argument(
+        "--format", required=True, help="torchvision, timm, safetensors, onnx or detectron2"
+    )
     parser.add_argument("--out", metavar="FILE", type=_path, required=True)
     parser.add_argument(
         "--block", metavar="K", type=int, help="default: the voting ensemble for onnx, else 0"
@@ -84,6 +87,21 @@ def _report(parser: argparse.ArgumentParser) -> None:
     _run(parser)
     parser.add_argument("--block", metavar="K", type=int, default=0, help="to look into (0)")
     parser.add_argument("--out", metavar="FILE", type=_path, help="default: RUN/report.html")
+
+
+def _transfer(parser: argparse.ArgumentParser) -> None:
+    """Fine-tune a block to detect or to segment objects, and score it."""
+    _run(parser)
+    add = parser.add_argument
+    add("--task", choices=["detection", "segmentation"], required=True)
+    add(
+        "--data",
+        metavar="PATH",
+        help="in VOC's or COCO's format, or shapes for generated scenes "
+        "(default: datasets/VOCdevkit for detection, datasets/coco for segmentation)",
+    )
+    add("--block", metavar="K", type=int, default=0, help="to start from (0)")
+    add("--out", metavar="DIR", type=_path, help="default: RUN/block-K/TASK")
 
 
 def _orbits(parser: argparse.ArgumentParser) -> None:

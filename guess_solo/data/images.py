@@ -5,10 +5,11 @@ import functools
 import importlib.util
 import io
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from guess_solo.errors import InputError
 
@@ -63,13 +64,28 @@ def read_image(path: Path, draft_side: int | None = None) -> Image.Image:
 
     A JPEG is decoded at a half, a quarter or an eighth if both sides keep `draft_side` pixels.
     """
+    with _opened(path) as file:
+        if draft_side:
+            file.draft(None, (draft_side, draft_side))
+        return as_shown(file)
+
+
+def shown_size(path: Path) -> tuple[int, int]:
+    """The width and height that `read_image` would give."""
+    with _opened(path) as file:
+        # A TIFF's size is given upright. Orientations from 5 on swap the sides.
+        orientation = 1 if file.format == "TIFF" else file.getexif().get(ExifTags.Base.Orientation)
+        return (file.height, file.width) if orientation in (5, 6, 7, 8) else file.size
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
     try:
         with Image.open(path) as file:
             if file.width * file.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            if draft_side:
-                file.draft(None, (draft_side, draft_side))
-            return as_shown(file)
+            yield file
+        return
     except Image.DecompressionBombError:
         reason = f"it is over the limit of {MAX_PIXELS:,} pixels"
     except Image.UnidentifiedImageError:

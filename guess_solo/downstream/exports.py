@@ -13,14 +13,15 @@ from torch import nn
 from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.downstream import card, graph
 from guess_solo.downstream.classifier import Classifier
-from guess_solo.errors import InputError, NoLabels, suggest
+from guess_solo.downstream.detectron2 import write_detectron2
+from guess_solo.errors import InputError, NoLabels, require_extra, suggest
 from guess_solo.runs.checkpoints import write_plain
 from guess_solo.runs.files import check_writable, replacing, write_text
 from guess_solo.runs.schema import Config
 
 log = logging.getLogger(__name__)
 
-FORMATS = ("torchvision", "timm", "safetensors", "onnx")
+FORMATS = ("torchvision", "timm", "safetensors", "onnx", "detectron2")
 
 
 class Source(NamedTuple):
@@ -38,10 +39,15 @@ def export(
     if block is not None and block not in range(len(source.backbones)):
         raise InputError(f"There is no block {block}: the last is {len(source.backbones) - 1}.")
     check_writable(out)
+    if kind != "onnx" and len(source.backbones) > 1:
+        log.info("Taking block-%d of %d. --block chooses.", block or 0, len(source.backbones))
+    if kind == "detectron2":
+        backbone = source.backbones[block or 0]
+        return write_detectron2(backbone, source.cfg.backbone, source.preprocessing, out)
     if kind != "onnx":
         return _write_weights(source, kind, out, block or 0)
 
-    graph.check_installed()
+    require_extra("onnx", "onnxscript")
     chosen = source.backbones if block is None else [source.backbones[block]]
     backbones, voters = [copy.deepcopy(backbone).cpu() for backbone in chosen], None
     try:
@@ -71,6 +77,4 @@ def _write_weights(source: Source, kind: str, out: Path, block: int) -> list[Pat
     files = {out.with_name(f"{out.name}.{suffix}"): text for suffix, text in beside.items()}
     for path, text in files.items():
         write_text(path, text)
-    if len(source.backbones) > 1:
-        log.info("This is block-%d of %d. --block chooses another.", block, len(source.backbones))
     return [out, *files]

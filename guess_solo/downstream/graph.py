@@ -1,6 +1,5 @@
 """A block, or the voting ensemble, as one ONNX file."""
 
-import importlib.util
 import json
 import logging
 import warnings
@@ -12,7 +11,6 @@ from torch import Tensor, nn
 
 from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.downstream.classifier import Classifier
-from guess_solo.errors import InputError
 from guess_solo.evaluation.linear import Probes
 from guess_solo.evaluation.uncertainty import agreement, entropy
 from guess_solo.evaluation.vote import BORDA_PLACES, mean_probabilities
@@ -49,11 +47,6 @@ def vote_without_sorting(logits: Tensor) -> Tensor:
     for tie_break in (points, mean_probabilities(logits)):
         scores = tie_break.masked_fill(scores < scores.amax(dim=1, keepdim=True), -1)
     return scores.argmax(dim=1)
-
-
-def check_installed() -> None:
-    if not importlib.util.find_spec("onnxscript"):
-        raise InputError("ONNX needs the onnx extra. In a clone, run: pip install '.[onnx]'")
 
 
 def write_onnx(

@@ -99,7 +99,7 @@ class Model:
     def export(
         self, format: str, out: Place, block: int | None = None, data: Place | None = None
     ) -> list[Path]:
-        """Write `torchvision`, `timm`, `safetensors` or `onnx`, and return the files."""
+        """Write `torchvision`, `timm`, `safetensors`, `onnx` or `detectron2`. Return the files."""
         source = exports.Source(self._cfg, self.backbones, self.preprocess)
         return exports.export(source, format, _path(out), block, lambda: self._classifier(data))
 

@@ -1,0 +1,91 @@
+"""The scenes that a transfer trains on, and those that it is scored on."""
+
+import hashlib
+import logging
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from guess_solo.data.datasets import HELD_OUT_SHARE
+from guess_solo.detection.coco import read_coco
+from guess_solo.detection.layouts import Layout, find_layout
+from guess_solo.detection.options import SHAPES, Format, SceneData, Task
+from guess_solo.detection.scenes import Scene
+from guess_solo.detection.shapes import draw_scenes
+from guess_solo.detection.voc import read_voc
+from guess_solo.errors import InputError
+
+log = logging.getLogger(__name__)
+
+
+class Splits(NamedTuple):
+    format: Format
+    train: list[Scene]
+    held_out: list[Scene]
+    classes: list[str]
+    """Those that are trained on. Class k has the label k + 1, and the background 0."""
+
+    def digest(self) -> str:
+        """Of the training annotations, wherever their files lie."""
+        digest = hashlib.sha256()
+        for scene in self.train:
+            things = [(thing.name, thing.box) for thing in scene.targets()]
+            digest.update(ascii((getattr(scene.image, "name", ""), things)).encode())
+        return digest.hexdigest()[:12]
+
+
+def protocol_of(data: SceneData) -> str:
+    return SHAPES if data.train_path == SHAPES else _layout(data).format
+
+
+def load_splits(data: SceneData, task: Task) -> Splits:
+    if data.train_path == SHAPES:
+        format: Format = "voc" if task == "detection" else "coco"
+        train, held_out = draw_scenes(64, seed=0), draw_scenes(16, seed=1)
+    else:
+        layout = _layout(data)
+        format, (train, held_out) = layout.format, _read(layout, task)
+
+    train = [scene for scene in train if data.keep_empty or scene.targets()]
+    classes = sorted({thing.name for scene in train for thing in scene.targets()})
+    things = (thing for scene in held_out for thing in scene.things)
+    scored = {thing.name for thing in things if not (thing.is_crowd or thing.is_difficult)}
+    if not classes or not scored:
+        purpose = "score on" if classes else "train on"
+        raise InputError(f"{data.val_path or data.train_path} has no object to {purpose}.")
+    if unseen := sorted(scored - set(classes)):
+        log.warning("These classes are only held out, and so score 0: %s", ", ".join(unseen))
+    return Splits(format, train, held_out, classes)
+
+
+def _layout(data: SceneData) -> Layout:
+    layout = find_layout(Path(data.train_path).expanduser().absolute())
+    if data.val_path is None:
+        return layout
+    other = find_layout(Path(data.val_path).expanduser().absolute())
+    if other.format != layout.format:
+        raise InputError(f"{data.train_path} and {data.val_path} are in different formats.")
+    return layout._replace(held_out=other.held_out or other.train)
+
+
+def _read(layout: Layout, task: Task) -> tuple[list[Scene], list[Scene]]:
+    if (task, layout.format) == ("segmentation", "voc"):
+        raise InputError("VOC's XML files hold no masks. Segmentation needs data in COCO's format.")
+
+    def read(paths: list[Path]) -> list[Scene]:
+        if layout.format == "voc":
+            return [scene for path in paths for scene in read_voc(path)]
+        return [scene for path in paths for scene in read_coco(path, task == "segmentation")]
+
+    train, held_out = read(layout.train), read(layout.held_out)
+    if not layout.held_out:
+        is_held_out = np.random.default_rng(0).permutation(len(train)) < HELD_OUT_SHARE * len(train)
+        held_out = [scene for scene, chosen in zip(train, is_held_out, strict=True) if chosen]
+        train = [scene for scene, chosen in zip(train, is_held_out, strict=True) if not chosen]
+    first, second = ({Path(str(s.image)).resolve() for s in part} for part in (train, held_out))
+    if shared := first & second:
+        raise InputError(
+            f"{len(shared)} training image(s) are held out too, such as {min(shared)}."
+        )
+    return train, held_out
