@@ -11,6 +11,7 @@ from rich.table import Table
 
 from guess_solo.errors import InputError
 from guess_solo.experiments import reproduce as steps
+from guess_solo.experiments.benchmarks import Benchmark
 from guess_solo.experiments.plan import Plan
 from guess_solo.experiments.report.writing import write_report
 from guess_solo.experiments.request import Request
@@ -24,6 +25,8 @@ def reproduce(args: Namespace) -> int:
     plan, failed = Plan(create_request(args)), []
     if not args.report_only:
         _print_plan(plan)
+        for omission in plan.omissions:
+            log.warning("%s", omission)
         try:
             steps.check_data(plan, download=not args.dry_run)
         except InputError as error:
@@ -84,6 +87,8 @@ def _print_plan(plan: Plan) -> None:
         time = f"{max(1, minutes):.0f} min" if minutes < 120 else f"{minutes / 60:,.0f} hours"
         slots = len(steps.local_slots(plan))
         notes.append(f"Estimate: roughly {time} on this machine, {slots} at a time.")
+    if tunings := sum(isinstance(t, Benchmark) for job in pending for t in job.unscored()):
+        notes.append(f"That leaves out {tunings} fine-tunings for detection or segmentation.")
     _print(f"Plan for {plan.request.name}", [header, *map(list, rows)], notes)
 
 

@@ -40,7 +40,8 @@ def training_flops(cfg: Config, images: int) -> float:
     size = cfg.augmentations[0].crop_size
     if getattr(model, "decoder", None):
         whole = _forward_flops(torch.nn.Sequential(model.backbone, model.decoder), size)
-        step += 2 * TRAINED * (whole - _forward_flops(model.backbone, size))
+        views = sum(view.num_crops for view in cfg.augmentations)
+        step += views * TRAINED * (whole - _forward_flops(model.backbone, size))
     in_step, before = _autoencoder_flops(model, size)
 
     streams = cfg.ensemble.size if cfg.ensemble.shared_views else 1
@@ -48,7 +49,8 @@ def training_flops(cfg: Config, images: int) -> float:
     draws = cfg.data.epoch_size or share * images
     if cfg.data.max_orbits and not cfg.data.epoch_size and cfg.data.orbits != "files":
         draws = min(draws, cfg.data.max_orbits)
-    return streams * draws * (cfg.max_epochs * (step + in_step) + before)
+    epochs = cfg.max_epochs * cfg.share_of_an_epoch
+    return streams * draws * (epochs * (step + in_step) + before)
 
 
 def _autoencoder_flops(model: Any, size: int) -> tuple[float, float]:

@@ -3,6 +3,7 @@
 `python -m guess_solo.experiments.job FILE` runs one.
 """
 
+import contextlib
 import hashlib
 import logging
 import sys
@@ -16,6 +17,7 @@ from torch import nn
 from guess_solo.data.options import SOURCE_KEYS, Data
 from guess_solo.errors import exit_status
 from guess_solo.evaluation.evaluator import untrained_backbone
+from guess_solo.experiments.benchmarks import Benchmark
 from guess_solo.experiments.scoring import few_shot_scores, probe_scores
 from guess_solo.host.lightning import is_rank_zero, set_up_logging
 from guess_solo.runs.checkpoints import load_backbone, read_plain, training_seconds, write_plain
@@ -27,6 +29,8 @@ from guess_solo.training.ensemble import load_images
 
 log = logging.getLogger("guess_solo")
 
+Target = Data | Benchmark
+
 
 class Job(BaseModel):
     cfg: Config
@@ -34,7 +38,7 @@ class Job(BaseModel):
     """None stands for the weights that block 0 starts from."""
     is_pixels: bool = False
     """Whether the images stand in for their features."""
-    targets: list[Data] = []
+    targets: list[Target] = []
     flops: float = 0
 
     @property
@@ -60,30 +64,33 @@ class Job(BaseModel):
     def command(self) -> list[str]:
         return [sys.executable, "-m", "guess_solo.experiments.job", str(self.file)]
 
-    def scores_path(self, target: Data) -> Path:
+    def scores_path(self, target: Target) -> Path:
         """Named after all that the scores depend on, beside the block."""
         source = target.model_dump_json(exclude_defaults=True)
         settings = self.cfg.evaluation.model_dump_json(exclude_defaults=True)
         digest = hashlib.sha256((source + settings).encode()).hexdigest()[:10]
         return self.folder / "scores" / f"{target.dataset}-{digest}.pt"
 
-    def read_scores(self, target: Data) -> dict[str, Any]:
+    def read_scores(self, target: Target) -> dict[str, Any]:
         return read_plain(self.scores_path(target))
 
-    def unscored(self) -> list[Data]:
+    def unscored(self) -> list[Target]:
         return [target for target in self.targets if not self.scores_path(target).exists()]
 
     def needs_training(self) -> bool:
         return self.block is not None and not Run.of(self.cfg).is_finished(self.block)
 
     def run(self) -> None:
-        if not is_rank_zero():
-            return self._train()
         # A launcher that was killed may have left this very job running.
-        with FileLock(self.folder / LOCK_NAME):
+        with FileLock(self.folder / LOCK_NAME) if is_rank_zero() else contextlib.nullcontext():
+            targets = self.unscored()
             self._train()
-            for target in self.unscored():
-                self._score(target)
+            for target in targets:  # These first, as all ranks take part in them.
+                if isinstance(target, Benchmark):
+                    self._store(target.run(self.cfg, self.block or 0), target)
+            for target in targets:
+                if isinstance(target, Data) and is_rank_zero():
+                    self._score(target)
 
     def _train(self) -> None:
         if self.block is not None and self.needs_training():
@@ -103,8 +110,13 @@ class Job(BaseModel):
             scores = few_shot_scores(cfg, backbone, checkpoint)
         else:
             scores = probe_scores(cfg, backbone)
-        scores["seconds"] = training_seconds(checkpoint) if checkpoint else 0.0
-        write_plain(scores | {"hardware": describe_hardware(cfg)}, self.scores_path(target))
+        self._store(scores, target)
+
+    def _store(self, scores: dict[str, Any], target: Target) -> None:
+        if is_rank_zero():
+            seconds = 0.0 if self.block is None else training_seconds(self.folder / "last.ckpt")
+            cost = {"seconds": seconds, "hardware": describe_hardware(self.cfg)}
+            write_plain(scores | cost, self.scores_path(target))
 
 
 if __name__ == "__main__":

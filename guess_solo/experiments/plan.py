@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from guess_solo.data.options import Data
 from guess_solo.errors import InputError, suggest
+from guess_solo.experiments.benchmarks import Benchmark
 from guess_solo.experiments.cost import training_flops
 from guess_solo.experiments.job import Job
 from guess_solo.experiments.recipes import check_overrides, row_config
 from guess_solo.experiments.request import Request
 from guess_solo.experiments.sources import Source, find_source
-from guess_solo.experiments.spec import Part, Row, load_experiment, load_scale
+from guess_solo.experiments.spec import Metric, Part, Row, load_experiment, load_scale
 from guess_solo.runs.folder import Run, defining_values
 from guess_solo.runs.schema import Config
 
@@ -22,9 +23,12 @@ class Setting(NamedTuple):
     """What a table's columns differ in, beside the metric."""
 
     pretrain: Source
-    target: Source
+    target: Source | Benchmark
     epochs: int
     """The paper's, before a scale shortens them."""
+
+    def metrics(self, part: Part) -> tuple[Metric, ...]:
+        return self.target.metrics if isinstance(self.target, Benchmark) else part.metrics
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class Entry:
     setting: Setting
     seed: int
     jobs: list[Job]
-    data: Data
+    data: Data | Benchmark
 
 
 @dataclass
@@ -47,6 +51,8 @@ class Plan:
     entries: list[Entry] = field(default_factory=list)
     jobs: dict[str, Job] = field(default_factory=dict)
     """Those of the chosen rows, by name."""
+    omissions: dict[str, None] = field(default_factory=dict)
+    """Why some detection columns cannot be filled."""
 
     def __post_init__(self) -> None:
         self.experiment = load_experiment(self.request.experiment)
@@ -70,11 +76,23 @@ class Plan:
         stand_ins = scale.transfer.datasets if part.transfer else scale.datasets
         sources = self._find(request.datasets or stand_ins or part.datasets)
         targets = self._find(request.transfer or (part.transfer and scale.transfer.targets))
+        settings = []
+        for source in sources:
+            scored: list[Source | Benchmark] = [*(targets or self._find(part.transfer) or [source])]
+            scored += self._benchmarks(part, source)
+            settings += [Setting(source, *pair) for pair in itertools.product(scored, part.epochs)]
+        return settings
+
+    def _benchmarks(self, part: Part, source: Source) -> list[Benchmark]:
+        is_generated = self.scale.detection == "generated"
+        names = [
+            name
+            for pretraining, names in part.detection.items()
+            if is_generated or (self.scale.detection and pretraining == source.name)
+            for name in names
+        ]
         return [
-            Setting(source, target, epochs)
-            for source in sources
-            for target in targets or self._find(part.transfer) or [source]
-            for epochs in part.epochs
+            Benchmark.find(n, self.request.data_root, is_generated) for n in dict.fromkeys(names)
         ]
 
     def pending(self) -> list[Job]:
@@ -93,22 +111,37 @@ class Plan:
         return [self.sources[text] for text in dict.fromkeys(texts)]
 
     def _add(self, part: Part, label: str, row: Row, setting: Setting) -> None:
+        data, is_trained = setting.target.data, not (row.untrained or row.pixels)
+        is_tuned = (
+            is_trained and row.blocks == 1 and label in (self.scale.detection_rows or [label])
+        )
+        if isinstance(data, Benchmark) and not is_tuned:
+            return
         base = row_config(row, setting.pretrain, setting.epochs, self.scale, self.request)
         base.evaluation.shots = self.experiment.shots
-        is_trained = not (row.untrained or row.pixels)
         flops = training_flops(base, setting.pretrain.known.images) if is_trained else 0
-        data = setting.target.data
+        is_due = label in self.chosen and self._is_possible(data, base)
 
         for seed in dict.fromkeys(self.request.seeds):
             cfg = base.model_copy(update={"seed": seed})
             cfg.name = self._name(cfg, setting.pretrain)
             blocks = range(row.blocks) if is_trained else [None]
             jobs = [Job(cfg=cfg, block=k, is_pixels=row.pixels, flops=flops) for k in blocks]
-            if label in self.chosen:
+            if is_due:
                 jobs = [self.jobs.setdefault(job.name, job) for job in jobs]
                 for job in jobs:
                     job.targets += [data] if data not in job.targets else []
             self.entries.append(Entry(part, label, setting, seed, jobs, data))
+
+    def _is_possible(self, data: Data | Benchmark, cfg: Config) -> bool:
+        """A table's other columns do not wait for what detection needs."""
+        try:
+            if isinstance(data, Benchmark):
+                data.check_possible(cfg)
+        except InputError as error:
+            self.omissions[f"{data.dataset} is left out. {error}"] = None
+            return False
+        return True
 
     def _name(self, cfg: Config, source: Source) -> str:
         """The run that learns what `cfg` asks for, whichever row or experiment began it."""

@@ -12,7 +12,7 @@ from guess_solo.evaluation.episodes import draw_episodes, few_shot_splits
 from guess_solo.evaluation.splits import labelled_splits
 from guess_solo.experiments import slurm
 from guess_solo.experiments.cost import seconds_here
-from guess_solo.experiments.job import Job
+from guess_solo.experiments.job import Job, Target
 from guess_solo.experiments.local import Slot, divide_machine, run_locally
 from guess_solo.experiments.plan import Plan
 from guess_solo.runs.files import write_text
@@ -31,24 +31,27 @@ def check_data(plan: Plan, download: bool) -> None:
     jobs, faults = plan.pending(), {}
     configs = {job.cfg.data.model_dump_json(): job.cfg for job in jobs}
     targets = {data.model_dump_json(): data for job in jobs for data in job.unscored()}
-    checks: list[tuple[Data, Callable[[], object]]] = [
+    checks: list[tuple[Target, Callable[[], object]]] = [
         *((cfg.data, partial(training_splits, cfg)) for cfg in configs.values()),
         *((data, partial(_check_target, data, plan.experiment.shots)) for data in targets.values()),
     ]
     for data, check in checks:
-        if (data.dataset, data.train_path) in faults or (is_download(data) and not download):
+        place = data.dataset, getattr(data, "train_path", None)
+        if place in faults or (isinstance(data, Data) and is_download(data) and not download):
             continue
         try:
             check()
         except InputError as error:
-            faults[data.dataset, data.train_path] = f"{data.dataset}: {error}"
+            faults[place] = f"{data.dataset}: {error}"
     if faults:
         hint = "To name another place, use --data-root DIR or --datasets NAME=FOLDER."
         raise InputError("\n".join(["No job has started.", *faults.values(), hint]))
 
 
-def _check_target(data: Data, shots: list[int]) -> None:
-    if shots:
+def _check_target(data: Target, shots: list[int]) -> None:
+    if not isinstance(data, Data):
+        data.check_annotations()
+    elif shots:
         list(draw_episodes(*few_shot_splits(data, bool(data.orbits)), max(shots)))
     else:
         labelled_splits(data)

@@ -1,6 +1,7 @@
 # `group` is a file of configs/scale/, and `epochs` the share of the paper's epochs, rounded up.
 # `datasets` stand in for the paper's, and `transfer` for its pretraining and target data.
 # `rates` are effective ones, by method. Without one, a row keeps its recipe's.
+# `detection` is the data of a table's detection columns. Without it, they are left out.
 smoke:
   group: cpu
   epochs: 0.004
@@ -8,6 +9,7 @@ smoke:
   transfer: {datasets: [digits], targets: [digits]}
   batch_size: 64
   projector: 64
+  detection: generated
   rates: {default: 3.0e-3}
   set: [backbone.kwargs.width=8, data.num_workers=0]
   methods:
@@ -36,4 +38,5 @@ gpu:
 paper:
   group: paper
   epochs: 1
+  detection: real
   set: [check_val_every_n_epoch=10]

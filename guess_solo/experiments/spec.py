@@ -48,6 +48,8 @@ class Part(Options):
     metrics: Annotated[tuple[Metric, ...], Field(min_length=1)] = ("linear", "knn")
     figures: list[Figure] = Field(default_factory=list)
     """Few-shot figures, which take the place of the usual charts."""
+    detection: dict[str, list[Literal["voc0712", "coco"]]] = Field(default_factory=dict)
+    """For a data set, what its single trained blocks are also fine-tuned on."""
     rows: Annotated[dict[str, Row], Field(min_length=1)]
 
 
@@ -95,6 +97,9 @@ class Scale(Options):
     rates: dict[str, PositiveFloat] = Field(default_factory=dict)
     set: list[str] = Field(default_factory=list)
     methods: dict[str, list[str]] = Field(default_factory=dict)
+    detection: Literal["real", "generated"] | None = None
+    detection_rows: list[str] = Field(default_factory=list)
+    """The only rows to fine-tune, if not all."""
 
     @property
     def is_reduced(self) -> bool:

@@ -54,7 +54,8 @@ class Foundation(solo.methods.BaseMethod):
         backbone, *others = super().learnable_params
         return [backbone | {"name": "backbone"}, *others]  # The release logs it as "encoder".
 
-    def require_two_views(self) -> None:
+    def require_views(self) -> None:
+        """Most methods take two, and no small ones."""
         if (self.num_large_crops, self.num_small_crops) != (2, 0):
             raise InputError(f"{self.cfg.method} needs augmentations with two views of one size.")
 

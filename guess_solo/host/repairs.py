@@ -51,7 +51,7 @@ class BarlowTwins(_Repair):
 
     def __init__(self, cfg: DictConfig) -> None:
         super().__init__(cfg)
-        self.require_two_views()
+        self.require_views()
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         out = super(solo.methods.BarlowTwins, self).training_step(batch, batch_idx)

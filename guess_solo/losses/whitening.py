@@ -6,6 +6,7 @@ with equally many rows.
 """
 
 import functools
+import itertools
 from typing import NamedTuple
 
 import torch
@@ -111,3 +112,14 @@ def barlow_terms(
         target = target.to(a.dtype)
     c = Correlation(a, b)
     return Terms(invariance_error(c), lamb * off_diagonal_error(c, target, form), c, target)
+
+
+@outside_autocast
+def many_view_terms(*projections: Tensor, lamb: float) -> Terms:
+    """Barlow Twins' invariance over all pairs of views, and one auto-correlation of all rows."""
+    views = _standardise_all(*projections)
+    pairs = [Correlation(a, b) for a, b in itertools.combinations(views, 2)]
+    invariance = torch.stack([invariance_error(pair) for pair in pairs]).mean()
+    rows = torch.cat(views)
+    c = Correlation(rows, rows)
+    return Terms(invariance, lamb * off_diagonal_error(c, None), c, None)

@@ -1,4 +1,4 @@
-"""What our methods share: checked options and two views, and for most of them a projector."""
+"""What our methods share: checked options and views, and for most of them a projector."""
 
 from typing import Any, ClassVar, NamedTuple
 
@@ -19,13 +19,13 @@ class Loss(NamedTuple):
     reconstruction: Tensor | None = None
 
 
-class TwoViewMethod(BaseMethod):
+class CheckedMethod(BaseMethod):
     options_class: ClassVar[type[Options]]
     options: Any
 
     def __init__(self, cfg: DictConfig) -> None:
         super().__init__(cfg)
-        self.require_two_views()
+        self.require_views()
         self.options = self.read_options(cfg.method, plain(cfg, "method_kwargs"))
         cfg.method_kwargs = self.options.model_dump()
 
@@ -35,7 +35,7 @@ class TwoViewMethod(BaseMethod):
         return cls.options_class.parse(values, "method_kwargs")
 
 
-class CorrelationMethod(TwoViewMethod):
+class CorrelationMethod(CheckedMethod):
     """A method whose loss is a function of two views and of their projections."""
 
     def __init__(self, cfg: DictConfig) -> None:

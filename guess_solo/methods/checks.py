@@ -4,14 +4,14 @@ from typing import Any
 
 from guess_solo.errors import InputError, suggest
 from guess_solo.host.registry import baseline_options, method_class
-from guess_solo.methods.base import TwoViewMethod
+from guess_solo.methods.base import CheckedMethod
 from guess_solo.methods.options import without_other_methods_keys
 
 
 def resolve_method_kwargs(name: str, values: dict[str, Any]) -> dict[str, Any]:
     """Return `values` with the method's defaults filled in."""
     method = method_class(name)
-    if issubclass(method, TwoViewMethod):
+    if issubclass(method, CheckedMethod):
         return method.read_options(name, values).model_dump()
 
     defaults = baseline_options(name)

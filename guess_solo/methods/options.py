@@ -62,6 +62,18 @@ class AutoencoderTargetOptions(AutoencoderOptions, GaussianTargetOptions):
     ae_pretrain_epochs: NonNegativeInt = 500
 
 
+class TunedOptions(Options):
+    proj_hidden_dim: PositiveInt = 1024
+    proj_output_dim: PositiveInt = 1024
+    proj_layers: PositiveInt = 2
+    redundancy_weight: NonNegativeFloat = 5.0
+    """Barlow Twins' λ times `proj_output_dim`."""
+
+
+class GuessPlusOptions(TunedOptions):
+    sketch_weight: PositiveFloat = 1.0
+
+
 class OrbitTripletOptions(Options):
     margin: NonNegativeFloat = 0.25
     """For each of the backbone's features."""
@@ -81,10 +93,10 @@ def without_other_methods_keys(
     method: str, values: Mapping[str, Any], own_keys: Collection[str]
 ) -> dict[str, Any]:
     """Let `method=...` switch a recipe's method: warn of the keys that it leaves without effect."""
-    families = (GuessOptions, AutoencoderTargetOptions, OrbitJointOptions)
+    families = (GuessOptions, AutoencoderTargetOptions, GuessPlusOptions, OrbitJointOptions)
     ours = {key for options in families for key in options.model_fields}
     idle = [key for key in values if key in ours and key not in own_keys]
     # Every scale sets the projector's widths, whether or not the method has one.
-    if named := [key for key in idle if not key.startswith("proj_")]:
+    if named := [key for key in idle if not key.endswith("_dim")]:
         log.warning("%s ignores method_kwargs.%s.", method, ", method_kwargs.".join(named))
     return {key: value for key, value in values.items() if key not in idle}

@@ -8,11 +8,11 @@ from omegaconf import DictConfig
 from torch import Tensor, nn
 
 from guess_solo.errors import InputError
-from guess_solo.methods.base import TwoViewMethod
+from guess_solo.methods.base import CheckedMethod
 from guess_solo.options import Options
 
 
-class OrbitExemplar(TwoViewMethod):
+class OrbitExemplar(CheckedMethod):
     """A linear head on the backbone names each view's orbit."""
 
     options_class = Options

@@ -1,6 +1,6 @@
 """Tacchetti, Voinea and Evangelopoulos' joint orbit loss, and its two cases."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from omegaconf import DictConfig
@@ -9,7 +9,7 @@ from torch import Tensor
 from guess_solo.errors import InputError
 from guess_solo.host.backbones import image_size
 from guess_solo.losses.orbits import orbit_terms
-from guess_solo.methods.base import TwoViewMethod
+from guess_solo.methods.base import CheckedMethod
 from guess_solo.methods.options import OrbitEncoderOptions, OrbitJointOptions, OrbitTripletOptions
 from guess_solo.models.decoders import create_decoder
 from guess_solo.options import Options
@@ -17,18 +17,19 @@ from guess_solo.options import Options
 WITHOUT_A_TERM = {"margin": 0, "triplet_weight": 0, "reconstruction_weight": 0, "rectify": False}
 
 
-class OrbitJoint(TwoViewMethod):
+class OrbitJoint(CheckedMethod):
     """OJ: tell orbits apart, and decode each member to its orbit's canonical image.
 
     The backbone is the encoder, so the losses act on the very features that a run is used for.
     A batch's indices name the orbits, and with `rectify` its last view is the canonical image.
     """
 
-    options_class: type[Options] = OrbitJointOptions
+    options_class: ClassVar[type[Options]] = OrbitJointOptions
 
     def __init__(self, cfg: DictConfig) -> None:
         super().__init__(cfg)
-        self.options = OrbitJointOptions.model_construct(**WITHOUT_A_TERM | dict(self.options))
+        values: dict[str, Any] = WITHOUT_A_TERM | dict(self.options)
+        self.options = OrbitJointOptions.model_construct(**values)
         if self.options.rectify and not cfg.data.get("orbits"):
             raise InputError(
                 f"{cfg.method} needs canonical images: run guess-solo pretrain with data.orbits="

@@ -3,9 +3,10 @@
 from torch import nn
 
 
-def create_projector(features: int, hidden: int, outputs: int) -> nn.Sequential:
-    """Barlow Twins' three layers, the first two followed by BatchNorm and ReLU."""
+def create_projector(features: int, hidden: int, outputs: int, depth: int = 3) -> nn.Sequential:
+    """As in Barlow Twins, all layers but the last are followed by BatchNorm and ReLU."""
     layers: list[nn.Module] = []
-    for inputs in (features, hidden):
-        layers += [nn.Linear(inputs, hidden), nn.BatchNorm1d(hidden), nn.ReLU(inplace=True)]
-    return nn.Sequential(*layers, nn.Linear(hidden, outputs))
+    for _ in range(depth - 1):
+        layers += [nn.Linear(features, hidden), nn.BatchNorm1d(hidden), nn.ReLU(inplace=True)]
+        features = hidden
+    return nn.Sequential(*layers, nn.Linear(features, outputs))

@@ -43,15 +43,16 @@ def test_every_paper_scale_job_is_built_under_the_protocol(paper):
     assert (guess.backbone.stem, guess.method_kwargs["proj_output_dim"]) == ("small", 2048)
 
 
-def test_every_published_accuracy_has_a_cell(paper):
+def test_every_published_score_has_a_cell(paper):
     shown = {
         published(e.part.rows[e.label].published or e.label, e.setting, metric)
         for plan in paper.values()
         for e in plan.entries
-        for metric in e.part.metrics
+        for metric in e.setting.metrics(e.part)
     }
     rows = list(csv.DictReader((HERE / "published.csv").read_text().splitlines()))
-    figures = {float(row["value"]) for row in rows if row["metric"].startswith(("linear", "knn"))}
+    scores = ("linear", "knn", "ap", "mask_ap")
+    figures = {float(row["value"]) for row in rows if row["metric"].startswith(scores)}
     assert len(figures) > 100 and shown - {None} == figures
 
 

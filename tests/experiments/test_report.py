@@ -33,7 +33,7 @@ def test_measured_and_published_figures_have_columns_of_their_own(trial):
     plan = plan_of(*trial[:3], "--datasets=cifar10", "--seeds=1,2,3")
     values = {("B-Twins", 1): 50, ("B-Twins", 2): 52, ("B-Twins", 3): 57, ("B-Twins-2", 1): 60}
     measured = [
-        Result(entry, {"linear": value, "knn": 1}, 2, 3, {"CPU"})
+        Result(entry, {"linear": [value], "knn": [1]}, 2, 3, {"CPU"}, {})
         for entry in plan.entries
         if (value := values.get((entry.label, entry.seed)))
     ]

@@ -6,8 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator
 
+from guess_solo.detection.options import PICTURE_NOTE
+from guess_solo.experiments.benchmarks import Benchmark
 from guess_solo.experiments.report.axes import add_legend, line_style, new_axes
 from guess_solo.experiments.report.few_shot import draw_few_shot
 from guess_solo.experiments.report.results import Result
@@ -28,16 +31,27 @@ class Point:
 
 def draw(table: Table) -> list[Chart]:
     """For each setting, the charts that its results allow."""
-    charts = []
+    charts: list[Chart] = []
     with chart_style():
         for _, columns in itertools.groupby(table.columns, lambda column: column.setting):
             first, *others = columns
-            if table.figures:
+            if isinstance(first.setting.target, Benchmark):
+                charts += _predictions(first)
+            elif table.figures:
                 charts += draw_few_shot(first, table.figures)
             elif families := _families(table, first):
                 charts += [_comparison(table, column) for column in (first, *others)]
                 charts += [*_ensembles_and_cost(first, families), *_curves(first, families)]
     return charts
+
+
+def _predictions(column: Column) -> Iterator[Chart]:
+    for label, cell in column.cells.items():
+        for result in cell.results[:1]:
+            figure = Figure(figsize=(9, 3))
+            axes = figure.add_axes((0, 0, 1, 1), frameon=False, xticks=[], yticks=[])
+            axes.imshow(result.sample["predictions"].numpy())
+            yield Chart(f"{column.title}: sample predictions of {label}", figure, PICTURE_NOTE)
 
 
 def _families(table: Table, column: Column) -> list[list[Point]]:

@@ -86,11 +86,13 @@ def _panels(rows: Rows) -> tuple[Figure, list[tuple[Axes, dict[str, torch.Tensor
 def _distances(rows: Rows) -> Iterator[Chart]:
     figure, panels = _panels(rows)
     for axes, sample in panels:
-        first, second = sample["orbits"][torch.triu_indices(*[len(sample["orbits"])] * 2, 1)]
+        first, second = torch.combinations(sample["orbits"]).T
         distances = torch.pdist(sample["features"])
         for name, chosen in {"within": first == second, "between": first != second}.items():
             if chosen.any():
-                axes.hist(distances[chosen].numpy(), 40, (0, 2), True, alpha=0.6, label=name)
+                axes.hist(
+                    distances[chosen].numpy(), 40, range=(0, 2), density=True, alpha=0.6, label=name
+                )
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper right", ncols=2)
     note = "Of centred features of unit length, on held-out orbits."
     yield Chart("distances within and between orbits", figure, note)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from guess_solo.evaluation.few_shot import vote_accuracies
+from guess_solo.experiments.benchmarks import Benchmark
 from guess_solo.experiments.plan import Entry, Plan
 from guess_solo.experiments.spec import Metric
 from guess_solo.presentation import spreadsheet
@@ -21,13 +22,13 @@ CSV_COLUMNS = (
 class Result:
     entry: Entry
     values: dict[Metric, list[float]]
-    """Top-1 of the vote in percent: one figure, or one for each resample."""
+    """The vote's top-1, or an AP, in percent: one figure, or one for each resample."""
     tflop: float
     minutes: float
     """Like `tflop`, for all of the row's blocks and their autoencoders."""
     hardware: set[str]
     sample: dict[str, torch.Tensor]
-    """What the first block makes of some held-out orbits, in a few-shot experiment."""
+    """What the first block makes of some held-out orbits or scenes."""
 
 
 def collect(plan: Plan) -> list[Result]:
@@ -45,10 +46,17 @@ def _result(entry: Entry, metrics: list[Metric]) -> Result:
     def resamples(block: dict[str, Any], key: str) -> list[torch.Tensor]:
         return block[key] if isinstance(block[key], list) else [block[key]]
 
-    labels = resamples(scores[0], "labels")
+    def accuracies(metric: Metric) -> list[float]:
+        logits = [resamples(block, metric) for block in scores]
+        return vote_accuracies(logits, resamples(scores[0], "labels"))
+
+    if isinstance(entry.data, Benchmark):
+        values = {metric: [scores[0][metric]] for metric in entry.data.metrics}
+    else:
+        values = {metric: accuracies(metric) for metric in metrics}
     return Result(
         entry,
-        {m: vote_accuracies([resamples(block, m) for block in scores], labels) for m in metrics},
+        values,
         tflop=sum(job.flops for job in entry.jobs) / 1e12,
         minutes=sum(block["seconds"] for block in scores) / 60,
         hardware={block["hardware"] for block in scores},
@@ -63,7 +71,7 @@ def to_csv(results: list[Result], scale: str) -> str:
         entry, job = result.entry, result.entry.jobs[0]
         pretrain, target, _ = entry.setting
         epochs = 0 if job.block is None else job.cfg.max_epochs
-        for metric in entry.part.metrics:
+        for metric in entry.setting.metrics(entry.part):
             value = statistics.mean(result.values[metric])
             figure = (entry.label, target.name, metric, round(value, 4), entry.seed)
             cost = (len(entry.jobs), f"{result.tflop:.6g}", round(result.minutes, 2))

@@ -1,17 +1,24 @@
 """Arranges results as tables, whatever format they are then written in."""
 
+import itertools
 import statistics
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+from guess_solo.detection.options import METRIC_NAMES as AP_NAMES
 from guess_solo.evaluation.episodes import RESAMPLES
+from guess_solo.experiments.benchmarks import Benchmark
 from guess_solo.experiments.plan import Plan, Setting
 from guess_solo.experiments.report.published import CREDIT, published
 from guess_solo.experiments.report.results import Result
 from guess_solo.experiments.spec import Metric, Part
 
-METRIC_NAMES = {"linear": "linear", "knn": "kNN", "svm": "SVM", "nearest": "NN"}
-NOT_RUN, FAILED, NOT_PUBLISHED = "not run", "failed", "n/a"
+METRIC_NAMES = {"linear": "linear", "knn": "kNN", "svm": "SVM", "nearest": "NN"} | AP_NAMES
+NOT_RUN, FAILED, NOT_APPLICABLE = "not run", "failed", "n/a"
+AP_NOTE = (
+    "AP is the average precision in percent of a C4 detector that is fine-tuned from one block, "
+    "which the cost leaves out. AP and AP50 follow VOC2007's 11-point rule, and mask AP50 COCO's."
+)
 REPAIR_MARK = "†"
 REPAIR_NOTE = (
     f"{REPAIR_MARK} Measured with our repair of Eq. 2, which as printed asks for no invariance: "
@@ -25,7 +32,8 @@ class Cell:
     """One for each seed that has finished."""
     values: list[float]
     published: float | None
-    has_failed: bool
+    blank: str
+    """What stands in place of a figure."""
 
     @property
     def mean(self) -> float | None:
@@ -37,7 +45,7 @@ class Cell:
 
     def text(self, seeds: int) -> str:
         if not self.values:
-            return FAILED if self.has_failed else NOT_RUN
+            return self.blank
         spread = f" ± {self.spread:.2f}" if len(self.values) > 1 else ""
         short = f" ({len(self.results)} of {seeds} seeds)" if len(self.results) < seeds else ""
         return f"{self.mean:.2f}{spread}{short}"
@@ -79,17 +87,18 @@ class Table:
 
     def _text_columns(self) -> Iterator[list[str]]:
         yield ["Method", *self.labels.values()]
-        for column, following in zip(self.columns, [*self.columns[1:], None], strict=True):
-            cells = column.cells.values()
-            yield [column.title, *(cell.text(self.seeds) for cell in cells)]
-            if column.has_published:
-                figures = (
-                    NOT_PUBLISHED if c.published is None else f"{c.published:.2f}" for c in cells
-                )
-                yield [f"{column.title} (paper)", *figures]
-            if not following or following.setting[::2] != column.setting[::2]:
-                yield ["Training TFLOP", *(_cost([r.tflop for r in c.results]) for c in cells)]
-                yield ["Training minutes", *(_cost([r.minutes for r in c.results]) for c in cells)]
+        for _, group in itertools.groupby(self.columns, lambda column: column.setting[::2]):
+            columns = list(group)
+            for column in columns:
+                cells = column.cells.values()
+                yield [column.title, *(cell.text(self.seeds) for cell in cells)]
+                if column.has_published:
+                    figures = (c.published for c in cells)
+                    texts = (NOT_APPLICABLE if f is None else f"{f:.2f}" for f in figures)
+                    yield [f"{column.title} (paper)", *texts]
+            results = [max((c.cells[row].results for c in columns), key=len) for row in self.labels]
+            yield ["Training TFLOP", *(_cost([r.tflop for r in own]) for own in results)]
+            yield ["Training minutes", *(_cost([r.minutes for r in own]) for own in results)]
 
 
 def _cost(values: list[float]) -> str:
@@ -109,6 +118,7 @@ def arrange(plan: Plan, results: Sequence[Result], failed: Collection[str] = ())
 
 def _table(plan: Plan, part: Part, results: list[Result], failed: Collection[str]) -> Table:
     entries = [entry for entry in plan.entries if entry.part is part]
+    planned = {(entry.label, entry.setting) for entry in entries}
     broken = {(e.label, e.setting) for e in entries if any(job.name in failed for job in e.jobs)}
 
     def cell(label: str, setting: Setting, metric: Metric) -> Cell:
@@ -117,12 +127,14 @@ def _table(plan: Plan, part: Part, results: list[Result], failed: Collection[str
         if plan.experiment.validation:  # The paper's figures are of test splits.
             figure = None
         values = [value for result in own for value in result.values[metric]]
-        return Cell(own, values, figure, (label, setting) in broken)
+        if isinstance(setting.target, Benchmark) and (label, setting) not in planned:
+            return Cell(own, values, figure, NOT_APPLICABLE)
+        return Cell(own, values, figure, FAILED if (label, setting) in broken else NOT_RUN)
 
     columns = [
         Column(s, _name(plan, part, s), metric, {row: cell(row, s, metric) for row in part.rows})
         for s in plan.settings(part)
-        for metric in part.metrics
+        for metric in s.metrics(part)
     ]
     repaired = {e.label for e in entries if e.jobs[0].cfg.method_kwargs.get("loss") == "repaired"}
     labels = {
@@ -130,6 +142,7 @@ def _table(plan: Plan, part: Part, results: list[Result], failed: Collection[str
     }
     seeds = sorted(set(plan.request.seeds))
     notes = _notes(plan, seeds, results)
+    notes += [AP_NOTE] if any(column.metric in AP_NAMES for column in columns) else []
     notes += [CREDIT] if any(column.has_published for column in columns) else []
     notes += [REPAIR_NOTE] if repaired else []
     return Table(_title(plan, part), labels, columns, len(seeds), notes, part.figures)
@@ -137,7 +150,7 @@ def _table(plan: Plan, part: Part, results: list[Result], failed: Collection[str
 
 def _name(plan: Plan, part: Part, setting: Setting) -> str:
     name = setting.pretrain.name
-    if part.transfer or plan.request.transfer:
+    if part.transfer or plan.request.transfer or isinstance(setting.target, Benchmark):
         name += f" to {setting.target.name}"
     if len(part.epochs) > 1:
         epochs = plan.scale.shorten(setting.epochs)
@@ -161,8 +174,8 @@ def _notes(plan: Plan, seeds: list[int], results: list[Result]) -> list[str]:
     if len(seeds) > 1:
         runs = f"mean ± standard deviation over seeds {', '.join(map(str, seeds))}"
     if plan.experiment.shots:
-        runs = f"mean ± standard deviation over {RESAMPLES} resamples of the labels, with each of "
-        runs += f"the seeds {', '.join(map(str, seeds))}"
+        runs = f"mean ± standard deviation over {RESAMPLES} resamples of the labels, with "
+        runs += f"{'each of seeds' if len(seeds) > 1 else 'seed'} {', '.join(map(str, seeds))}"
     notes = [
         f"Top-1 accuracy in percent on {split}; {runs}. Ensembles are scored by majority vote.",
         "Training cost covers all of a row's blocks and their autoencoders, for one seed. "

@@ -28,3 +28,6 @@ parts:
       GUESS-1-E rate=0.0003: {recipe: guess_e, rate: 0.0003}
       GUESS-1-E rate=0.001: {recipe: guess_e, rate: 0.001}
       GUESS-1-E rate=0.003: {recipe: guess_e, rate: 0.003}
+      GUESS+ rate=0.0003: {recipe: guess_plus, rate: 0.0003}
+      GUESS+ rate=0.001: {recipe: guess_plus, rate: 0.001}
+      GUESS+ rate=0.003: {recipe: guess_plus, rate: 0.003}

@@ -1,6 +1,9 @@
-title: "Table 1: linear and kNN accuracy"
+title: "Table 1: methods compared"
+scales:
+  smoke: {detection_rows: [B-Twins, GUESS-1]}
 parts:
   - datasets: [cifar10, cifar100, tiny_imagenet, imagenet]
+    detection: {imagenet: [voc0712, coco]}
     rows:
       Untrained: {recipe: barlow_twins, untrained: true}
       SimCLR: {recipe: simclr}
@@ -16,3 +19,5 @@ parts:
       GUESS-5: {recipe: guess, blocks: 5}
       GUESS-1-E: {recipe: guess_e}
       GUESS-3-E: {recipe: guess_e, blocks: 3}
+      GUESS+: {recipe: guess_plus}
+      GUESS+-3: {recipe: guess_plus, blocks: 3}

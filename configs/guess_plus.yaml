@@ -1,0 +1,7 @@
+# GUESS+ under the paper's CIFAR-10 protocol. Its weights were chosen at the cpu scale.
+defaults:
+  - scale: paper
+  - _self_
+
+name: guess_plus
+method: guess_plus

@@ -1,0 +1,8 @@
+# GUESS+ on a narrow backbone: the best recipe that we have for minutes on a CPU.
+defaults:
+  - barlow_twins_tuned_cpu
+  - _self_
+
+name: guess_plus_cpu
+method: guess_plus
+limit_train_batches: 0.95  # Pays for the decoder, so that it takes no longer than its opponent.

@@ -1,0 +1,38 @@
+"""The decoder's target in GUESS+: which way a view's edges run, and its rough colours."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from guess_solo.losses.batch import at_least_fp32, gather, outside_autocast, standardise
+
+LARGEST_SIDE, EDGE_CELLS, COLOUR_CELLS, DIRECTIONS = 32, 4, 2, 4
+SKETCH_WIDTH = DIRECTIONS * EDGE_CELLS**2 + 3 * COLOUR_CELLS**2
+FLAT = 0.01
+"""A gradient of normalised pixels. Cells far below it count as having no edges."""
+
+
+@torch.no_grad()
+@outside_autocast
+def sketch(views: Tensor) -> Tensor:
+    """For each cell of a grid, each direction's share of the gradient; then a coarser grid's means.
+
+    Shares do not change with contrast, so they tell of shape where pixels tell mostly of light.
+    """
+    views = at_least_fp32(views)
+    if views.shape[-1] > LARGEST_SIDE:
+        views = F.adaptive_avg_pool2d(views, LARGEST_SIDE)
+    grey = sum(views.split(1, dim=1), torch.zeros(())) / 3
+    across, down = grey[..., 1:, :].diff(dim=3), grey[..., 1:].diff(dim=2)
+    diagonals = [(across + down) / math.sqrt(2), (across - down) / math.sqrt(2)]
+    edges = F.adaptive_avg_pool2d(torch.cat([across, down, *diagonals], dim=1).abs(), EDGE_CELLS)
+    shares = edges / (edges.mean(dim=1, keepdim=True) + FLAT)
+    colours = F.adaptive_avg_pool2d(views, COLOUR_CELLS)
+    return torch.cat([shares.flatten(1), colours.flatten(1)], dim=1)
+
+
+def sketch_error(output: Tensor, view: Tensor) -> Tensor:
+    """The mean squared error against the view's sketch, standardised over the whole batch."""
+    return F.mse_loss(gather(at_least_fp32(output)), standardise(sketch(view)))
