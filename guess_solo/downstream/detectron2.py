@@ -1,5 +1,6 @@
 """Writes a ResNet as Detectron2 names its weights, with the settings that they need."""
 
+import logging
 import pickle
 import re
 from pathlib import Path
@@ -12,6 +13,8 @@ from guess_solo.errors import InputError
 from guess_solo.models.backbones import RESNETS
 from guess_solo.runs.files import replacing, write_text
 from guess_solo.runs.schema import Backbone
+
+log = logging.getLogger(__name__)
 
 RENAMINGS = (
     (r"^layer(\d)", lambda match: f"res{int(match[1]) + 1}"),
@@ -43,6 +46,8 @@ def write_detectron2(
         draft.write_bytes(pickle.dumps(content, protocol=4))
 
     depth = int(settings.name.removeprefix("resnet"))
+    if depth < 50:
+        log.warning("Use FPN: Detectron2's C4 head has bottlenecks, unlike %s.", settings.name)
     model = {
         "WEIGHTS": str(out),
         "PIXEL_MEAN": [round(255 * value, 4) for value in steps.mean],

@@ -20,6 +20,7 @@ SMOKE_ROWS = {
     "ablations": "GUESS-1 no autoencoder,GUESS-1 VAE half D,GUESS-1-E to the letter,"
     "GUESS-3 shared views,SimSiam RandAugment",
     "rates": "B-Twins rate=0.003",
+    "readings": "GUESS+,GUESS printed rates",
 }
 
 

@@ -13,6 +13,7 @@ LOSSES = {
     "algorithm_1": lambda z, h, x, form: whitening.algorithm_1_terms(*z, *h, 0.1, form).total(),
     "guess_e": lambda z, h, x, form: whitening.guess_e_terms(*z, h[0], 0.1, form).total(),
     "barlow": lambda z, h, x, form: whitening.barlow_terms(*z, 0.1, form=form).total(),
+    "many_views": lambda z, h, x, form: whitening.many_view_terms(*z, *h, lamb=0.1).total(),
     "public": lambda z, h, x, form: whitening.pseudo_whitening_loss(*z, *h),
     "reconstruction": lambda z, h, x, form: algorithm_1_reconstruction_error(h[0], x[0]),
 }
