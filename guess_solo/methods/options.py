@@ -66,7 +66,7 @@ class TunedOptions(Options):
     proj_hidden_dim: PositiveInt = 1024
     proj_output_dim: PositiveInt = 1024
     proj_layers: PositiveInt = 2
-    redundancy_weight: NonNegativeFloat = 5.0
+    redundancy_weight: NonNegativeFloat = 12.8
     """Barlow Twins' λ times `proj_output_dim`."""
 
 

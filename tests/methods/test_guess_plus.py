@@ -29,7 +29,7 @@ def test_a_step_is_the_documented_loss(tiny, recipe, views):
         (1 - (a.T @ b / 16).diagonal()).square().mean() for a, b in itertools.combinations(z, 2)
     ]
     within = sum(own.T @ own / 16 for own in z) / views
-    expected = sum(pairs) / len(pairs) + 5 * (within * (1 - torch.eye(8))).square().mean()
+    expected = sum(pairs) / len(pairs) + 12.8 * (within * (1 - torch.eye(8))).square().mean()
     if recipe == "guess_plus_cpu":
         target = standardised(sketch(torch.cat(images)))
         expected += F.mse_loss(model.decoder(torch.cat(features)), target)
