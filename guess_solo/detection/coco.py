@@ -1,13 +1,14 @@
 """Reads COCO: one JSON file a split."""
 
+import contextlib
 import json
 from collections import Counter
 from pathlib import Path
-from typing import Any, cast
+from typing import Annotated, Any, cast
 
 import numpy as np
 from pycocotools import mask as coco_mask
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, StringConstraints, ValidationError
 
 from guess_solo.detection.scenes import (
     BadAnnotation,
@@ -33,7 +34,7 @@ class _Image(_Record):
 
 class _Category(_Record):
     id: str
-    name: str
+    name: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
 class _Annotation(_Record):
@@ -59,7 +60,7 @@ class _Mask(_Record):
 def read_coco(file: Path, with_masks: bool) -> list[Scene]:
     """Classes go by name, so neither gaps in the ids nor other ids in another file matter."""
     content = _parse(file)
-    names = {category.id: category.name.strip() for category in content.categories}
+    names = {category.id: category.name for category in content.categories}
     scenes = {}
     for image, path in zip(content.images, _image_paths(file, content.images), strict=True):
         size = checked_size(file, path, (image.width or 0, image.height or 0))
@@ -132,11 +133,11 @@ def _outline(segmentation: Any, width: int, height: int) -> list[np.ndarray] | R
         if sum(mask.counts) != width * height:
             raise ValueError("has runs that do not add up to its image")
         return cast(Rle, coco_mask.frPyObjects(rle, height, width))
-    try:
-        decode(rle)
-    except ValueError:
-        raise ValueError("is not a valid mask") from None
-    return rle
+    with contextlib.suppress(ValueError):
+        # Past the last run, pycocotools leaves whatever was in memory.
+        if decode(rle).sum() == coco_mask.area(rle):
+            return rle
+    raise ValueError("is not a valid mask")
 
 
 def _polygons(parts: list[Any], side: int) -> list[np.ndarray]:

@@ -136,6 +136,7 @@ def test_polygons_runs_crowds_and_empty_images(tmp_path):
         ("annotations", {"segmentation": {"size": [64, 64], "counts": [5]}}, "do not add up"),
         ("annotations", {"segmentation": {"size": [64, 64], "counts": "ooo1"}}, "valid mask"),
         ("annotations", {"segmentation": {"size": [6, 4], "counts": [24]}}, "has the size"),
+        ("categories", {"name": " "}, r"categories\.0\.name"),
         ("images", {"id": 3}, "2 images have the id 3"),
         ("images", {"file_name": "gone.png"}, r"1 of its images are missing, such as .*gone\.png"),
         ("images", {"width": 640}, "640 x 64 pixels"),

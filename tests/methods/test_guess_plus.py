@@ -49,7 +49,7 @@ def test_a_sketch_tells_direction_and_not_contrast(size):
 
 
 def test_it_trains_its_decoder_and_has_a_report(tiny):
-    run = train("guess_plus_cpu", *tiny, "max_epochs=10")
+    run = train("guess_plus_cpu", *tiny, "max_epochs=10", "optimizer.lr=0.1")
     first, *_, last = logged(run.block_path(0), "train_reconstruction_epoch")
     assert last < 0.9 * first
     assert main(["report", str(run.path)]) == 0

@@ -1,6 +1,7 @@
 """A run of each format, as its release wrote it.
 
 It is GUESS on the digits. Block 0 is finished, and block 1 stopped in the autoencoder's phase.
+The transfer of block 0 stopped after 3 of its 6 steps.
 """
 
 import json
@@ -11,6 +12,7 @@ import torch
 from PIL import Image
 
 import guess_solo
+from guess_solo.cli import main
 from guess_solo.errors import InputError
 from guess_solo.evaluation.evaluator import evaluate
 from guess_solo.host.method import FORMAT_VERSION
@@ -56,3 +58,10 @@ def test_it_continues(run, tmp_path):
     train(run.config_path, f"checkpoint.dir={tmp_path}")
     assert run.is_finished(1) and run.checkpoint_path(0).read_bytes() == finished
     assert logged(run.block_path(1), "ae_pretrain_epoch") == [0, 1]
+
+
+def test_its_transfer_continues(run, tmp_path, capsys):
+    task = ["--task=segmentation", "--data=shapes", "max_steps=6", "checkpoint_steps=3"]
+    assert main(["transfer", str(run.path), f"--out={tmp_path / 'transfer'}", *task]) == 0
+    assert "Continuing after step 3" in capsys.readouterr().err
+    assert "mask_ap50" in json.loads((tmp_path / "transfer/metrics.json").read_text())
