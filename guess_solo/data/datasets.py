@@ -75,6 +75,9 @@ def _own_splits(data: Data) -> tuple[ImageSet, ImageSet | None]:
     train = replace(load_images_at(root, None, has_orbits), centre=data.centre)
     if not data.val_path:
         return train, None
+    if has_orbits and train.classes:  # Held-out orbits may show other people or things.
+        theirs = load_images_at(Path(data.val_path), None, has_orbits).classes
+        train = replace(train, classes=list(dict.fromkeys([*train.classes, *theirs])))
     held_out = load_images_at(Path(data.val_path), train.classes, has_orbits)
     if shared := shared_orbits(train, held_out):
         raise InputError(

@@ -30,6 +30,8 @@ def labelled_splits(data: Data) -> tuple[ImageSet, ImageSet]:
         )
     if not len(test.labelled()):
         raise InputError(f"No class in {data.train_path} has a second image to hold out.")
+    if new := len(set(test.labelled().labels) - set(train.labels)):
+        log.warning("%d held-out class(es) are unknown to the linear probe and kNN.", new)
     return train, test.labelled()
 
 

@@ -86,7 +86,7 @@ class OrbitEncoderOptions(Options):
 
 
 class OrbitJointOptions(OrbitEncoderOptions, OrbitTripletOptions):
-    pass
+    triplet_weight: PositiveFloat = 0.1
 
 
 def without_other_methods_keys(

@@ -116,3 +116,12 @@ def test_an_orbit_run_is_scored_on_orbits_that_it_has_not_seen(orbit_run):
     assert (
         min(report["few_shot"]["nearest"]["2"]["vote"]["mean"] for report in (other, held_out)) > 90
     )
+
+
+def test_held_out_orbits_may_be_of_new_classes(orbit_run, tmp_path, caplog):
+    write_orbits(tmp_path, per_class=4, first=20)
+    for folder in list(tmp_path.iterdir()):
+        folder.rename(tmp_path / f"another {folder.name}")
+    report = guess_solo.load(orbit_run, [f"data.val_path={tmp_path}"]).evaluate(shots=[2])
+    assert report["few_shot"]["nearest"]["2"]["vote"]["mean"] > 90 and report["knn"]["vote"] == 0
+    assert "3 held-out class(es) are unknown" in caplog.text

@@ -32,6 +32,7 @@ def test_the_posters_figures_at_smoke_scale(reproduce, tmp_path):
 def test_a_users_orbits_are_kept(reproduce, tmp_path):
     write_orbits(tmp_path / "faces/train", per_class=8)
     write_orbits(tmp_path / "faces/val", per_class=14, first=8)
+    (tmp_path / "faces/val/red").rename(tmp_path / "faces/val/someone else")
     arguments = ["orbits", "--scale=smoke", "--datasets", tmp_path / "faces", "--out", tmp_path]
     configs = [job.cfg for job in plan_of(*arguments).jobs.values()]
     assert {(cfg.data.orbits, cfg.evaluation.affine) for cfg in configs} == {("files", False)}

@@ -17,7 +17,7 @@ def on_orbits(tiny, tmp_path):
 
 @pytest.mark.parametrize(
     ("recipe", "first", "second"),
-    [("orbit_joint", 1, 1), ("orbit_triplet", 1, 0), ("orbit_encoder", 0, 1)],
+    [("orbit_joint", 0.1, 1), ("orbit_triplet", 1, 0), ("orbit_encoder", 0, 1)],
 )
 def test_each_method_is_a_case_of_the_joint_loss(tiny, recipe, first, second):
     model = build(recipe, *tiny)
