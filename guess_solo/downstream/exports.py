@@ -39,13 +39,11 @@ def export(
     if block is not None and block not in range(len(source.backbones)):
         raise InputError(f"There is no block {block}: the last is {len(source.backbones) - 1}.")
     check_writable(out)
-    if kind != "onnx" and len(source.backbones) > 1:
-        log.info("Taking block-%d of %d. --block chooses.", block or 0, len(source.backbones))
-    if kind == "detectron2":
-        backbone = source.backbones[block or 0]
-        return write_detectron2(backbone, source.cfg.backbone, source.preprocessing, out)
     if kind != "onnx":
-        return _write_weights(source, kind, out, block or 0)
+        files = _write_block(source, kind, out, block or 0)
+        if (count := len(source.backbones)) > 1:
+            log.info("This is block-%d of %d. --block chooses another.", block or 0, count)
+        return files
 
     require_extra("onnx", "onnxscript")
     chosen = source.backbones if block is None else [source.backbones[block]]
@@ -58,8 +56,10 @@ def export(
     return [out]
 
 
-def _write_weights(source: Source, kind: str, out: Path, block: int) -> list[Path]:
+def _write_block(source: Source, kind: str, out: Path, block: int) -> list[Path]:
     cfg, backbone = source.cfg, source.backbones[block]
+    if kind == "detectron2":
+        return write_detectron2(backbone, cfg.backbone, source.preprocessing, out)
     text = card.model_card(cfg, backbone, block, source.preprocessing, kind, out.name)
     weights = {key: value.cpu().contiguous() for key, value in backbone.state_dict().items()}
     settings = {

@@ -58,6 +58,7 @@ class Plan:
         self.experiment = load_experiment(self.request.experiment)
         self.scale = load_scale(self.request.scale, self.experiment)
         self.sources: dict[str, Source] = {}
+        self._counted: dict[str, float] = {}
         stored = sorted(self.request.runs.resolve().glob("*/config.yaml"))
         self._runs = {p.parent.name: defining_values(Run(p.parent).read_config()) for p in stored}
 
@@ -119,7 +120,7 @@ class Plan:
             return
         base = row_config(row, setting.pretrain, setting.epochs, self.scale, self.request)
         base.evaluation.shots = self.experiment.shots
-        flops = training_flops(base, setting.pretrain.known.images) if is_trained else 0
+        flops = self._flops(base, setting.pretrain) if is_trained else 0
         is_due = label in self.chosen and self._is_possible(data, base)
 
         for seed in dict.fromkeys(self.request.seeds):
@@ -132,6 +133,13 @@ class Plan:
                 for job in jobs:
                     job.targets += [data] if data not in job.targets else []
             self.entries.append(Entry(part, label, setting, seed, jobs, data))
+
+    def _flops(self, cfg: Config, source: Source) -> float:
+        """Counting builds the model, so rows and columns that share a block do it once."""
+        key = str(defining_values(cfg))
+        if key not in self._counted:
+            self._counted[key] = training_flops(cfg, source.known.images)
+        return self._counted[key]
 
     def _is_possible(self, data: Data | Benchmark, cfg: Config) -> bool:
         """A table's other columns do not wait for what detection needs."""
