@@ -109,9 +109,8 @@ def _image_paths(file: Path, images: list[_Image]) -> list[Path]:
     below = (split, f"images/{split}", "", "images", "data")
     missing = {}
     for folder in (root / part for part in below for root in roots):
-        missing[folder] = (
-            [n for n in names if not (folder / n).is_file()] if folder.is_dir() else names
-        )
+        is_there = folder.is_dir()
+        missing[folder] = [name for name in names if not (is_there and (folder / name).is_file())]
         if not missing[folder]:
             return [folder / name for name in names]
     nearest = min(missing, key=lambda folder: (len(missing[folder]), not folder.is_dir()))

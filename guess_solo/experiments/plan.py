@@ -86,15 +86,13 @@ class Plan:
 
     def _benchmarks(self, part: Part, source: Source) -> list[Benchmark]:
         is_generated = self.scale.detection == "generated"
-        names = [
-            name
+        benchmarks = (
+            Benchmark.find(name, self.request.data_root, is_generated)
             for pretraining, names in part.detection.items()
             if is_generated or (self.scale.detection and pretraining == source.name)
             for name in names
-        ]
-        return [
-            Benchmark.find(n, self.request.data_root, is_generated) for n in dict.fromkeys(names)
-        ]
+        )
+        return list(dict.fromkeys(benchmarks))
 
     def pending(self) -> list[Job]:
         """The jobs that are left, longest first, so that no long one ends up running alone."""
@@ -113,10 +111,8 @@ class Plan:
 
     def _add(self, part: Part, label: str, row: Row, setting: Setting) -> None:
         data, is_trained = setting.target.data, not (row.untrained or row.pixels)
-        is_tuned = (
-            is_trained and row.blocks == 1 and label in (self.scale.detection_rows or [label])
-        )
-        if isinstance(data, Benchmark) and not is_tuned:
+        is_wanted = label in (self.scale.detection_rows or [label])
+        if isinstance(data, Benchmark) and not (is_wanted and is_trained and row.blocks == 1):
             return
         base = row_config(row, setting.pretrain, setting.epochs, self.scale, self.request)
         base.evaluation.shots = self.experiment.shots
