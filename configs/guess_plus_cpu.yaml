@@ -5,4 +5,4 @@ defaults:
 
 name: guess_plus_cpu
 method: guess_plus
-limit_train_batches: 0.95  # Pays for the decoder, so that it takes no longer than its opponent.
+limit_train_batches: 0.95  # Pays for the decoder, so that it takes about its opponent's time.

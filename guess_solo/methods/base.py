@@ -35,14 +35,12 @@ class CheckedMethod(BaseMethod):
         return cls.options_class.parse(values, "method_kwargs")
 
 
-class CorrelationMethod(CheckedMethod):
-    """A method whose loss is a function of two views and of their projections."""
-
+class ProjectorMethod(CheckedMethod):
     def __init__(self, cfg: DictConfig) -> None:
         super().__init__(cfg)
-        self.projector = create_projector(
-            self.features_dim, self.options.proj_hidden_dim, self.options.proj_output_dim
-        )
+        widths = self.options.proj_hidden_dim, self.options.proj_output_dim
+        depth = getattr(self.options, "proj_layers", 3)
+        self.projector = create_projector(self.features_dim, *widths, depth)
 
     @property
     def learnable_params(self) -> list[dict[str, Any]]:
@@ -52,6 +50,10 @@ class CorrelationMethod(CheckedMethod):
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         out = super().forward(images)
         return out | {"z": self.projector(out["feats"])}
+
+
+class CorrelationMethod(ProjectorMethod):
+    """A method whose loss is a function of two views and of their projections."""
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         out = super().training_step(batch, batch_idx)

@@ -9,36 +9,20 @@ from torch import Tensor
 from guess_solo.errors import InputError
 from guess_solo.losses.sketch import SKETCH_WIDTH, sketch_error
 from guess_solo.losses.whitening import many_view_terms
-from guess_solo.methods.base import CheckedMethod
+from guess_solo.methods.base import ProjectorMethod
 from guess_solo.methods.options import GuessPlusOptions, TunedOptions
 from guess_solo.models.projector import create_projector
 from guess_solo.options import Options
 
 
-class BarlowTwinsTuned(CheckedMethod):
+class BarlowTwinsTuned(ProjectorMethod):
     """Barlow Twins on two views or more. Its terms are means, so their weights suit any width."""
 
     options_class: ClassVar[type[Options]] = TunedOptions
 
-    def __init__(self, cfg: DictConfig) -> None:
-        super().__init__(cfg)
-        hidden, outputs = self.options.proj_hidden_dim, self.options.proj_output_dim
-        self.projector = create_projector(
-            self.features_dim, hidden, outputs, self.options.proj_layers
-        )
-
     def require_views(self) -> None:
         if self.num_large_crops < 2 or self.num_small_crops:
             raise InputError(f"{self.cfg.method} needs two views or more, all of one size.")
-
-    @property
-    def learnable_params(self) -> list[dict[str, Any]]:
-        projector = {"name": "projector", "params": self.projector.parameters()}
-        return [*super().learnable_params, projector]
-
-    def forward(self, images: Tensor) -> dict[str, Tensor]:
-        out = super().forward(images)
-        return out | {"z": self.projector(out["feats"])}
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         out = super().training_step(batch, batch_idx)

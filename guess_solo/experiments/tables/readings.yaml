@@ -34,3 +34,12 @@ parts:
       B-Twins tuned-3: {recipe: barlow_twins_tuned_cpu, blocks: 3}
       GUESS+: {recipe: guess_plus_cpu}
       GUESS+-3: {recipe: guess_plus_cpu, blocks: 3}
+
+  # As many views in all as the finalists' smaller budget.
+  - title: With two views
+    datasets: [cifar10]
+    epochs: [500]
+    rows:
+      B-Twins two views: {recipe: barlow_twins}
+      B-Twins tuned two views: {recipe: barlow_twins_tuned_cpu, views: [num_crops=2]}
+      GUESS+ two views: {recipe: guess_plus_cpu, views: [num_crops=2]}
