@@ -5,6 +5,7 @@ import statistics
 import pytest
 from markdown_it import MarkdownIt
 
+from guess_solo.experiments.report.charts import draw
 from guess_solo.experiments.report.results import Result
 from guess_solo.experiments.report.tables import arrange
 from tests.helpers import in_chromium, plan_of, results
@@ -50,6 +51,25 @@ def test_measured_and_published_figures_have_columns_of_their_own(trial):
     assert "Mohamadi" in table.notes[-2] and table.notes[-1].startswith(
         "† Measured with our repair"
     )
+
+
+def test_a_row_is_one_line_through_its_budgets(tmp_path):
+    plan = plan_of("table3", "--scale=smoke", "--rows=SimCLR,B-Twins", "--out", tmp_path)
+    figures = {("SimCLR", 800): (60, 8), ("SimCLR", 200): (50, 2), ("B-Twins", 200): (40, 3)}
+    measured = [
+        Result(entry, {"linear": [figure[0]]}, figure[1], 1, {"CPU"}, {})
+        for entry in plan.entries
+        if (figure := figures.get((entry.label, entry.setting.epochs)))
+    ]
+
+    def budget_charts(results):
+        return [chart for chart in draw(*arrange(plan, results)) if "budget" in chart.title]
+
+    [chart] = budget_charts(measured)
+    [axes] = chart.figure.axes
+    assert [text.get_text() for text in axes.get_legend().get_texts()] == ["SimCLR", "B-Twins"]
+    assert [line.get_xydata().tolist() for line in axes.lines] == [[[2, 50], [8, 60]], [[3, 40]]]
+    assert not budget_charts([r for r in measured if r.entry.setting.epochs == 200])
 
 
 def test_a_changed_protocol_is_named(trial, tmp_path):

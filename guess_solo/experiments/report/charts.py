@@ -1,11 +1,12 @@
 """The report's charts."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator
 
@@ -29,6 +30,10 @@ class Point:
     spread: float
 
 
+Lines = dict[int, list[Point]]
+"""Each line's points, by the index of its style."""
+
+
 def draw(table: Table) -> list[Chart]:
     """For each setting, the charts that its results allow."""
     charts: list[Chart] = []
@@ -42,6 +47,7 @@ def draw(table: Table) -> list[Chart]:
             elif families := _families(table, first):
                 charts += [_comparison(table, column) for column in (first, *others)]
                 charts += [*_ensembles_and_cost(first, families), *_curves(first, families)]
+        charts += _budgets(table)
     return charts
 
 
@@ -57,11 +63,17 @@ def _predictions(column: Column) -> Iterator[Chart]:
 def _families(table: Table, column: Column) -> list[list[Point]]:
     """The measured rows, grouped by the run whose blocks they share, smallest ensemble first."""
     families: dict[Path, list[Point]] = {}
-    for label, cell in column.cells.items():
-        if cell.mean is not None:
-            point = Point(table.labels[label], cell.results[0], cell.mean, cell.spread or 0)
+    for label in column.cells:
+        if point := _point(table, column, label):
             families.setdefault(point.result.entry.jobs[0].folder, []).append(point)
     return [sorted(points, key=_blocks) for points in families.values()]
+
+
+def _point(table: Table, column: Column, label: str) -> Point | None:
+    cell = column.cells[label]
+    if cell.mean is None:
+        return None
+    return Point(table.labels[label], cell.results[0], cell.mean, cell.spread or 0)
 
 
 def _blocks(point: Point) -> int:
@@ -85,23 +97,46 @@ def _comparison(table: Table, column: Column) -> Chart:
 def _ensembles_and_cost(column: Column, families: list[list[Point]]) -> Iterator[Chart]:
     ensembles = {i: points for i, points in enumerate(families) if _blocks(points[-1]) > 1}
     trained = {i: points for i, points in enumerate(families) if points[0].result.tflop}
-    for name, chosen in {"ensemble size": ensembles, "cost": trained}.items():
-        if not chosen:
-            continue
-        figure, axes = new_axes("Training TFLOP" if name == "cost" else "Blocks", "Top-1 (%)")
-        handles = []
-        for index, points in chosen.items():
-            x = [point.result.tflop if name == "cost" else _blocks(point) for point in points]
-            y, spreads = [point.mean for point in points], [point.spread for point in points]
-            handles.append(axes.errorbar(x, y, spreads, **line_style(index))[0])
-        add_legend(axes, handles, [points[0].label for points in chosen.values()])
-        if name == "cost":
-            axes.set_xscale("log")
-            axes.xaxis.set_major_formatter("{x:g}")
-            axes.xaxis.set_minor_formatter(LogFormatter(minor_thresholds=(1.5, 0.4)))
-        else:
-            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        yield Chart(f"{column.title}: accuracy against {name}", figure)
+    if ensembles:
+        figure, axes = _lines(ensembles, "Blocks", _blocks)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        yield Chart(f"{column.title}: accuracy against ensemble size", figure)
+    if trained:
+        yield Chart(f"{column.title}: accuracy against cost", _against_cost(trained))
+
+
+def _budgets(table: Table) -> Iterator[Chart]:
+    """Where a table has several lengths of training, a line for each row through them."""
+    alike: dict[tuple[object, ...], list[Column]] = {}
+    for column in table.columns:
+        alike.setdefault((*column.setting[:2], column.metric), []).append(column)
+    for columns in alike.values():
+        lines = {}
+        for index, label in enumerate(table.labels):
+            points = [_point(table, column, label) for column in columns]
+            if trained := [point for point in points if point and point.result.tflop]:
+                lines[index] = sorted(trained, key=lambda point: point.result.tflop)
+        if any(len(points) > 1 for points in lines.values()):
+            title = " and ".join(column.title for column in columns)
+            yield Chart(f"{title}: accuracy against the budget", _against_cost(lines))
+
+
+def _against_cost(lines: Lines) -> Figure:
+    figure, axes = _lines(lines, "Training TFLOP", lambda point: point.result.tflop)
+    axes.set_xscale("log")
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter(LogFormatter(minor_thresholds=(1.5, 0.4)))
+    return figure
+
+
+def _lines(lines: Lines, x_label: str, x: Callable[[Point], float]) -> tuple[Figure, Axes]:
+    figure, axes = new_axes(x_label, "Top-1 (%)")
+    handles = []
+    for index, points in lines.items():
+        y, spreads = [point.mean for point in points], [point.spread for point in points]
+        handles.append(axes.errorbar(list(map(x, points)), y, spreads, **line_style(index))[0])
+    add_legend(axes, handles, [points[0].label for points in lines.values()])
+    return figure, axes
 
 
 def _curves(column: Column, families: list[list[Point]]) -> Iterator[Chart]:

@@ -29,6 +29,8 @@ parts:
     datasets: [cifar10]
     epochs: [250, 1000]
     rows:
+      GUESS: {recipe: guess}
+      W-MSE4: {recipe: wmse}
       B-Twins: {recipe: barlow_twins}
       B-Twins tuned: {recipe: barlow_twins_tuned_cpu}
       B-Twins tuned-3: {recipe: barlow_twins_tuned_cpu, blocks: 3}
