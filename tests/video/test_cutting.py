@@ -76,17 +76,17 @@ def test_shots_part_at_the_very_frame_of_the_cut(tmp_path, two_shots, name, code
 
 
 def test_the_folder_and_its_listing_are_the_same_orbits(tmp_path, two_shots):
-    for name in ("=<b>ann/a: 1.MP4", "bob/a.mp4"):
+    for name in ("=<b>cats/a: 1.MP4", "dogs/a.mp4"):
         encode(tmp_path / "videos" / name, two_shots)
     out = tmp_path / "out"
     assert cut(tmp_path / "videos", "--out", out) == 0
     folder, listing = (load_images_at(at, has_orbits=True) for at in (out, out / "orbits.csv"))
-    assert folder.classes == listing.classes == ["=<b>ann", "bob"]
+    assert folder.classes == listing.classes == ["=<b>cats", "dogs"]
     assert (len(folder), folder.count_orbits(), folder.is_canonical.sum()) == (24, 4, 4)
     for column in ("images", "labels", "orbits", "is_canonical"):
         assert (getattr(folder, column) == getattr(listing, column)).all()
     with in_chromium(out / "contact-sheet.html") as page:
-        assert page.locator("img").count() == 4 and "=<b>ann" in page.inner_text("body")
+        assert page.locator("img").count() == 4 and "=<b>cats" in page.inner_text("body")
 
 
 def test_a_moving_face_is_one_orbit_whose_upright_frame_is_canonical(tmp_path):
