@@ -27,7 +27,7 @@ cpu:
   epochs: 0.003
   datasets: [cifar10]
   transfer: {datasets: [cifar100], targets: [cifar10]}
-  rates: {simclr: 3.0e-3, wmse: 3.0e-3, guess_e: 3.0e-3}
+  rates: {simclr: 3.0e-3, wmse: 3.0e-3, guess_e: 3.0e-3, guess_plus: 3.0e-3}
   set: [data.num_workers=0]
 gpu:
   group: paper
