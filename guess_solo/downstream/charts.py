@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.manifold import TSNE
 
 from guess_solo.data.image_set import UNLABELLED
+from guess_solo.presentation.axes import add_legend
 from guess_solo.presentation.pages import Chart
 from guess_solo.runs.metrics import read_curve
 
@@ -46,7 +47,7 @@ def curves(blocks: Sequence[Path]) -> list[Chart]:
                 list(line), list(line.values()), "o-", markevery=1 + len(line) // 20, label=name
             )
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+        add_legend(axes, *axes.get_legend_handles_labels())
         charts.append(Chart(title, figure, note))
     return charts
 
@@ -93,5 +94,5 @@ def feature_map(features: np.ndarray, labels: np.ndarray, classes: list[str]) ->
     ]
     if dots:
         names = [textwrap.fill(classes[label], 24, max_lines=2) for label in largest]
-        axes.legend(dots, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+        add_legend(axes, dots, names)
     return Chart("Map of the features", figure, f"t-SNE of {len(features):,} training images.")

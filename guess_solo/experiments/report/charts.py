@@ -12,10 +12,10 @@ from matplotlib.ticker import LogFormatter, MaxNLocator
 
 from guess_solo.detection.options import PICTURE_NOTE
 from guess_solo.experiments.benchmarks import Benchmark
-from guess_solo.experiments.report.axes import add_legend, line_style, new_axes
 from guess_solo.experiments.report.few_shot import draw_few_shot
 from guess_solo.experiments.report.results import Result
 from guess_solo.experiments.report.tables import Column, Table
+from guess_solo.presentation.axes import add_legend, line_style, new_axes
 from guess_solo.presentation.pages import Chart, chart_style
 from guess_solo.runs.metrics import read_curve
 

@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from guess_solo.downstream.charts import gallery, tsne
-from guess_solo.experiments.report.axes import add_legend, line_style, new_axes
 from guess_solo.experiments.report.results import Result
 from guess_solo.experiments.report.tables import Column
+from guess_solo.presentation.axes import add_legend, line_style, new_axes
 from guess_solo.presentation.pages import Chart
 
 Rows = dict[str, list[Result]]

@@ -1,4 +1,4 @@
-"""The look that the report's charts share."""
+"""The look that the reports' charts share."""
 
 from typing import cast
 
