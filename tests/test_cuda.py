@@ -1,0 +1,89 @@
+"""What only a GPU can show. `pytest tests/test_cuda.py` runs it where there is one."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+
+import guess_solo
+from guess_solo.cli import main
+from guess_solo.training.saving import BlockCheckpointer
+from tests.helpers import BASELINES, logged, same, train, weights
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+OURS = [
+    "guess", "guess_e", "guess_plus", "barlow_twins_tuned", "barlow_twins_gaussian",
+    "barlow_twins_autoencoder", "orbit_joint", "orbit_exemplar",
+]  # fmt: skip
+METHODS = {name: [] for name in OURS} | BASELINES
+
+
+@pytest.fixture
+def on_gpu(tiny):
+    return [*tiny, "accelerator=cuda"]
+
+
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed", "16-mixed"])
+@pytest.mark.parametrize("method", METHODS)
+def test_a_method_trains_in_each_precision(on_gpu, method, precision):
+    options = [f"method={method}", *METHODS[method], f"precision={precision}", "max_epochs=8"]
+    block = train("guess_cpu", *on_gpu, *options, "checkpoint.keep_prev=true").block_path(0)
+    first, last = (weights(block / f"{name}.ckpt", "backbone.") for name in ("epoch-0", "last"))
+    assert not torch.equal(first["layers.0.0.weight"], last["layers.0.0.weight"])
+    assert np.isfinite(logged(block, "train_ssl_loss_epoch")).sum() == 8
+
+
+@pytest.mark.parametrize("method", ["guess", "guess_plus", "barlow_twins", "orbit_joint"])
+def test_an_epoch_has_the_loss_of_the_cpu(on_gpu, method):
+    options = [*on_gpu, f"method={method}", "max_epochs=1", "optimizer.name=sgd"]
+    runs = [train("guess_cpu", *options, f"accelerator={k}", f"name={k}") for k in ("cpu", "cuda")]
+    cpu, gpu = (logged(run.block_path(0), "train_ssl_loss_epoch") for run in runs)
+    assert gpu == pytest.approx(cpu, rel=0.02)
+
+
+@pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
+@pytest.mark.parametrize(
+    ("method", "saves"), [("guess", 1), ("guess", 3), ("guess_e", 3), ("guess_plus", 1)]
+)
+def test_a_deterministic_run_resumes_exactly(on_gpu, monkeypatch, method, saves, precision):
+    options = [*on_gpu, f"method={method}", f"precision={precision}", "deterministic=true"]
+    options += ["method_kwargs.ae_pretrain_epochs=2", "max_epochs=4"]
+    unbroken, save, done = train("guess_cpu", *options, "name=unbroken"), BlockCheckpointer.save, []
+
+    def save_then_stop(*args):
+        done.append(save(*args))
+        if len(done) == saves:
+            raise ZeroDivisionError
+
+    monkeypatch.setattr(BlockCheckpointer, "save", save_then_stop)
+    with pytest.raises(ZeroDivisionError):
+        train("guess_cpu", *options)
+    run = train("guess_cpu", *options)
+    try:
+        assert same(weights(run.checkpoint_path(0)), weights(unbroken.checkpoint_path(0)))
+        assert guess_solo.load(run.path).evaluate(shots=[2])["knn"]["vote"] > 90
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def test_a_run_is_used_alike_on_the_gpu_and_the_cpu(on_gpu, images, tmp_path):
+    path = train("guess_cpu", *on_gpu, "ensemble.size=2").path
+    gpu, cpu = (guess_solo.load(path, [f"accelerator={kind}"]) for kind in ("cuda", "cpu"))
+    features = [model.embed(images / "val").embeddings for model in (gpu, cpu)]
+    np.testing.assert_allclose(*features, atol=1e-5)
+    assert (gpu.predict(images / "val").vote == cpu.predict(images / "val").vote).all()
+    assert main(["report", str(path)]) == 0
+    for kind in ("safetensors", "onnx"):
+        assert gpu.export(kind, tmp_path / kind)[0].stat().st_size
+
+
+@pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
+@pytest.mark.parametrize("architecture", ["c4", "fpn"])
+def test_a_transfer_learns_masks(on_gpu, tmp_path, architecture, precision):
+    path = train("barlow_twins_cpu", *on_gpu, "backbone.kwargs.width=16").path
+    task = ["--task=segmentation", "--data=shapes", f"--out={tmp_path / 'out'}"]
+    options = [f"architecture={architecture}", f"precision={precision}", "data.num_workers=0"]
+    assert main(["transfer", str(path), *task, *options]) == 0
+    assert json.loads((tmp_path / "out/metrics.json").read_text())["mask_ap50"] > 10
