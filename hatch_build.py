@@ -19,7 +19,7 @@ REQUIREMENT = (
 
 class BundleSoloLearn(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        destination = Path(self.root, "guess_solo", "host")
+        destination = Path(self.root, "guess_solo", "solo")
         with tempfile.TemporaryDirectory() as scratch:
             requirements = Path(scratch, "requirements.txt")
             requirements.write_text(REQUIREMENT)

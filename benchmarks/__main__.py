@@ -8,8 +8,8 @@ from benchmarks import embedding, evaluator, loss, training, views
 from benchmarks.race import run
 from benchmarks.report import markdown
 from benchmarks.workload import config
-from guess_solo.host.discovery import IS_MAIN
-from guess_solo.runs.hardware import count_cores, describe_hardware
+from guess_solo.config.hardware import count_cores, describe_hardware
+from guess_solo.solo.discovery import IS_MAIN
 
 SECTIONS = {
     "loss": loss.races,

@@ -9,7 +9,7 @@ from pathlib import Path
 import guess_solo
 from benchmarks.race import Race, Ratio, Trial, timed
 from benchmarks.workload import config, photos
-from guess_solo.host.lightning import set_up_logging
+from guess_solo.solo.lightning import quieten
 from guess_solo.training.ensemble import pretrain
 
 COUNTS = (5_000, 50_000)
@@ -28,11 +28,11 @@ def races() -> Iterator[Race]:
 
 def embed(folder: Path, count: int) -> Trial:
     (pictures := folder / "pictures").mkdir(parents=True)
-    [original] = photos(folder, 1, (32, 32)).images
+    [original] = photos(folder, 1, (32, 32)).names()
     for index in range(count):
         shutil.copyfile(original, pictures / f"{index}.jpg")
 
-    set_up_logging()
+    quieten()
     brief = ("scale=cpu", "data.dataset=digits", "optimizer.batch_size=2", "max_steps=1")
     run = pretrain(
         config(*brief, "limit_val_batches=0", "checkpoint.enabled=true", f"checkpoint.dir={folder}")

@@ -10,13 +10,14 @@ from torch.utils.data import DataLoader
 
 from benchmarks import peers
 from benchmarks.race import Trial, now, timed
+from guess_solo.config.hardware import choose_device, choose_precision, keep_freed_memory
+from guess_solo.config.schema import Config
 from guess_solo.data.image_set import ImageSet
 from guess_solo.experiments.cost import HALF_PRECISIONS
-from guess_solo.host.lightning import pl, set_up_logging
 from guess_solo.runs.folder import Run
-from guess_solo.runs.hardware import choose_device, choose_precision, keep_freed_memory
-from guess_solo.runs.schema import Config
-from guess_solo.training.block import create_data, create_method
+from guess_solo.solo.backbones import Architecture
+from guess_solo.solo.lightning import pl, quieten
+from guess_solo.training.block import create_method, prepare_block
 from guess_solo.training.trainer import create_trainer
 
 PEERS = {
@@ -35,12 +36,12 @@ class Stopwatch(pl.Callback):
 
 def fit(who: str, cfg: Config, images: ImageSet, is_step: bool = False) -> Trial:
     """An epoch, or the mean step of an epoch whose views are ready. All get the same trainer."""
-    set_up_logging()
+    quieten()
     logging.getLogger("guess_solo").setLevel(logging.WARNING)
     data: Any
     if who == "ours":
         keep_freed_memory(cfg)
-        model, data = create_method(cfg, 0, len(images.classes)), create_data(cfg, 0, images, None)
+        model, data = prepare_block(cfg, 0, (images, None))
     else:
         method, loader = PEERS[who]
         model, data = method(cfg, len(images.classes)), loader(cfg, images)
@@ -80,10 +81,6 @@ def limit(cfg: Config, images: ImageSet, is_step: bool = False) -> Trial:
 
 
 def _ready_batch(cfg: Config) -> tuple[torch.Tensor, list[torch.Tensor], torch.Tensor]:
-    size, side, device = (
-        cfg.optimizer.batch_size,
-        cfg.augmentations[0].crop_size,
-        choose_device(cfg),
-    )
-    rows = torch.arange(size, device=device)
-    return rows, [torch.randn(size, 3, side, side, device=device) for _ in range(2)], rows % 2
+    size, device = cfg.optimizer.batch_size, choose_device(cfg)
+    rows, shape = torch.arange(size, device=device), Architecture.of(cfg).shape
+    return rows, [torch.randn(size, *shape, device=device) for _ in range(2)], rows % 2

@@ -9,18 +9,19 @@ import torch
 from lightly.loss import BarlowTwinsLoss
 from lightly.models.modules import BarlowTwinsProjectionHead
 from lightly.transforms import SimCLRTransform
-from omegaconf import DictConfig
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from torchmetrics import Metric
 
+from guess_solo.config.schema import Config
 from guess_solo.data.image_set import ImageSet
-from guess_solo.host.backbones import build_backbone
-from guess_solo.host.lightning import pl
-from guess_solo.host.registry import METHODS, method_class
-from guess_solo.host.transforms import pipelines, view_transform
-from guess_solo.runs.blocks import block_config
-from guess_solo.runs.schema import Config
+from guess_solo.methods.registry import method_class
+from guess_solo.models.sizes import sides
+from guess_solo.solo.backbones import Architecture
+from guess_solo.solo.baselines import METHODS
+from guess_solo.solo.lightning import pl
+from guess_solo.solo.transforms import pipelines, view_transform
+from guess_solo.training.block import block_config
 
 solo_loss = importlib.import_module("solo.losses.barlow").barlow_loss_func
 
@@ -35,12 +36,11 @@ class Transformed(Dataset):
         return len(self.images)
 
     def __getitem__(self, index: int) -> tuple[int, list[Tensor], int]:
-        image, label = self.images[index]
-        return index, self.transform(image), label
+        return index, self.transform(self.images.picture(index)), int(self.images.labels[index])
 
 
 def solo_loader(cfg: Config, images: ImageSet) -> DataLoader:
-    transform = view_transform([DictConfig(view.model_dump()) for view in cfg.augmentations])
+    transform = view_transform(cfg.augmentations)
     dataset = Transformed(images, transform)
     return pipelines.prepare_dataloader(dataset, cfg.optimizer.batch_size, cfg.data.num_workers)
 
@@ -49,7 +49,7 @@ def solo_method(cfg: Config, num_classes: int) -> Any:
     """Its own step, loss and unfused Adam, within the adapter that lets it run."""
     step = {"training_step": METHODS["barlow_twins"].training_step}
     stock = type("Stock", (method_class("barlow_twins"),), step)
-    settings = block_config(cfg, 0, num_classes, cfg.optimizer.batch_size)
+    settings = block_config(cfg, 0, num_classes)
     settings.optimizer.kwargs.fused = None
     return stock(settings).to(memory_format=torch.channels_last)
 
@@ -65,7 +65,7 @@ def lightly_loader(cfg: Config, images: ImageSet) -> DataLoader:
     [view] = cfg.augmentations
     jitter = view.color_jitter
     transform = SimCLRTransform(
-        view.crop_size,
+        sides(view.crop_size)[0],
         cj_prob=jitter.prob,
         cj_bright=jitter.brightness,
         cj_contrast=jitter.contrast,
@@ -91,9 +91,9 @@ class LightlyMethod(pl.LightningModule):
 
     def __init__(self, cfg: Config, num_classes: int) -> None:
         super().__init__()
-        self.cfg = block_config(cfg, 0, num_classes, cfg.optimizer.batch_size)
+        self.cfg, self.last_target = block_config(cfg, 0, num_classes), None
         kwargs = cfg.method_kwargs
-        self.backbone: Any = build_backbone(self.cfg)
+        self.backbone: Any = Architecture.of(cfg).build()
         widths = (self.backbone.num_features, kwargs["proj_hidden_dim"], kwargs["proj_output_dim"])
         self.projector = BarlowTwinsProjectionHead(*widths)
         self.loss = BarlowTwinsLoss(kwargs["lamb"])

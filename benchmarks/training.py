@@ -8,8 +8,8 @@ from pathlib import Path
 from benchmarks.fitting import fit, limit
 from benchmarks.race import Contender, Race, Ratio
 from benchmarks.workload import config, device, photos, small_images
+from guess_solo.config.hardware import count_cores
 from guess_solo.data.image_set import ImageSet
-from guess_solo.runs.hardware import count_cores
 
 PEERS = ("solo-learn", "lightly")
 OURS = {"Barlow Twins": "barlow_twins", "GUESS-E": "guess_e", "GUESS": "guess"}

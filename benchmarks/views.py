@@ -12,10 +12,11 @@ from torch.utils.data import DataLoader
 from benchmarks import peers
 from benchmarks.race import Race, Ratio, Trial, timed
 from benchmarks.workload import config, device, photos, small_images
+from guess_solo.config.schema import Config
 from guess_solo.data.batched import BatchedViews
 from guess_solo.data.image_set import ImageSet
-from guess_solo.data.views import AugmentedViews, Streams, needed_side
-from guess_solo.runs.schema import Config
+from guess_solo.data.streams import Streams
+from guess_solo.data.views import AugmentedViews, needed_side
 
 
 def races() -> Iterator[Race]:
@@ -39,7 +40,7 @@ def _race(title: str, cfg: Config, images: ImageSet, target: float | None) -> Ra
 def our_loader(cfg: Config, images: ImageSet) -> DataLoader:
     size = cfg.optimizer.batch_size
     streams = Streams(len(images), [cfg.seed], size)
-    if images.is_decoded:
+    if images.pixels is not None:
         views = BatchedViews(images, cfg.augmentations, device())
         return DataLoader(views, size, sampler=streams, collate_fn=tuple)
     drafts = replace(images, draft_side=needed_side(cfg.augmentations))

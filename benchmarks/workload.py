@@ -6,10 +6,13 @@ import numpy as np
 import torch
 from PIL import Image
 
+from guess_solo.config.hardware import choose_device
+from guess_solo.config.schema import Config
+from guess_solo.data import Source
 from guess_solo.data.image_set import ImageSet
-from guess_solo.runs.compose import load_config
-from guess_solo.runs.hardware import choose_device
-from guess_solo.runs.schema import Config
+from guess_solo.data.sources.files import Files
+from guess_solo.data.sources.memory import Pixels
+from guess_solo.training.configuring import load_config
 
 CLASSES = [str(label) for label in range(10)]
 
@@ -28,12 +31,16 @@ def device() -> torch.device:
 def small_images(count: int) -> ImageSet:
     """Noise of CIFAR's shape, in memory."""
     pixels = np.random.default_rng(0).integers(256, size=(count, 32, 32, 3), dtype=np.uint8)
-    return ImageSet(pixels, np.arange(count) % len(CLASSES), CLASSES)
+    return _labelled(Pixels(pixels))
 
 
 def photos(folder: Path, count: int, size: tuple[int, int]) -> ImageSet:
     """One JPEG of smoothed noise, listed `count` times and decoded anew for each."""
     noise = np.random.default_rng(0).integers(256, size=(size[1] // 8, size[0] // 8, 3))
     Image.fromarray(noise.astype(np.uint8)).resize(size).save(folder / "photo.jpg", quality=90)
-    paths = np.array([str(folder / "photo.jpg")] * count)
-    return ImageSet(paths, np.arange(count) % len(CLASSES), CLASSES)
+    return _labelled(Files([str(folder / "photo.jpg")] * count))
+
+
+def _labelled(source: Source) -> ImageSet:
+    rows = np.arange(len(source))
+    return ImageSet(source, rows, rows % len(CLASSES), CLASSES)

@@ -4,15 +4,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from guess_solo.downstream.model import load
+    from guess_solo.api.model import load
+    from guess_solo.api.training import prepare, pretrain
 
-__all__ = ["evaluation", "load", "losses", "methods"]
+__all__ = ["data", "evaluation", "load", "losses", "methods", "prepare", "pretrain"]
+
+_FUNCTIONS = {"load": "model", "prepare": "training", "pretrain": "training"}
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that the losses and `--help` stay light."""
-    if name == "load":
-        return importlib.import_module(f"{__name__}.downstream.model").load
+    if name in _FUNCTIONS:
+        return getattr(importlib.import_module(f"{__name__}.api.{_FUNCTIONS[name]}"), name)
     if name in __all__:
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,6 +1,6 @@
 """Makes our methods and recipes available to solo-learn's own, unmodified scripts.
 
-Hydra imports this module in every application, so it acts only where solo-learn is loaded.
+Hydra imports this module in every application, so it acts only where solo-learn or we are loaded.
 """
 
 import sys
@@ -13,6 +13,7 @@ class GuessSoloPlugin(SearchPathPlugin):
     def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
         if "solo.methods" in sys.modules:
             import guess_solo.methods  # noqa: F401 - registers them
-            from guess_solo.runs.compose import SHIPPED
+        if {"solo.methods", "guess_solo.config.compose"} & sys.modules.keys():
+            from guess_solo.config.compose import SHIPPED
 
             search_path.append("guess-solo", f"file://{SHIPPED}")

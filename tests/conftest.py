@@ -1,12 +1,13 @@
 import logging
 import os
+import shutil
 from pathlib import Path
 
 import hypothesis
 import pytest
 import torch
 
-from tests.helpers import shrunk, write_images
+from tests.helpers import shrunk, train, write_images
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, max_examples=40, deadline=None, database=None
@@ -57,3 +58,15 @@ def images(tmp_path_factory):
 @pytest.fixture
 def tiny(images, tmp_path):
     return shrunk(images, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def trained(images, tmp_path_factory):
+    options = ["ensemble.size=3", "augmentations.0.mean=[0.3,0.4,0.5]"]
+    return train("guess_cpu", *shrunk(images, tmp_path_factory.mktemp("trained")), *options).path
+
+
+@pytest.fixture
+def run(trained, tmp_path):
+    """Three GUESS blocks on the coloured images, in a copy of the run's folder."""
+    return shutil.copytree(trained, tmp_path / "moved")

@@ -108,25 +108,105 @@ def wait_for(condition, seconds=300):
 
 
 def train(recipe, *overrides):
-    from guess_solo.runs.compose import load_config
+    from guess_solo.training.configuring import load_config
     from guess_solo.training.ensemble import pretrain
 
     return pretrain(load_config(recipe, overrides))
 
 
-def build(recipe, *overrides):
+class Stopped(Exception):
+    pass
+
+
+@contextlib.contextmanager
+def stopped_after_a_save(count=1):
+    """The training inside ends as soon as it has written so many checkpoints."""
+    from guess_solo.training.saving import BlockCheckpointer
+
+    save, saves = BlockCheckpointer.save, []
+
+    def save_and_stop(*args):
+        saves.append(save(*args))
+        if len(saves) == count:
+            raise Stopped
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Stopped):
+        patch.setattr(BlockCheckpointer, "save", save_and_stop)
+        yield
+
+
+def assert_learnt(run):
+    """The loss has reached block 0's first weights, and `load` gives those of the checkpoint."""
+    import guess_solo
+    from guess_solo.runs.pretrained import untrained_backbone
+
+    [backbone, *_] = guess_solo.load(run.path, ["accelerator=cpu"]).backbones
+    assert same(backbone.state_dict(), weights(run.checkpoint_path(0), "backbone."))
+    pairs = zip(
+        backbone.parameters(), untrained_backbone(run.read_config()).parameters(), strict=True
+    )
+    last, first = next((a, b) for a, b in pairs if a.ndim == 4)
+    # Weight decay alone would shrink them all alike.
+    assert (last / last.norm() - first / first.norm()).norm() > 1e-6
+
+
+def assert_scores_its_weights(run, untrained=None):
+    """On the digits, which tell networks apart, against scikit-learn's nearest neighbour."""
+    from sklearn.datasets import load_digits
+    from sklearn.neighbors import KNeighborsClassifier
+
+    import guess_solo
+    from guess_solo.models.backbones import NarrowNet
+
+    keys = ["data.dataset=digits", "evaluation.knn_k=1", "evaluation.probe_epochs=1"]
+    model, digits = guess_solo.load(run.path, [*keys, "accelerator=cpu"]), load_digits()
+    inputs = torch.stack([model.preprocess(image / 16) for image in digits.images])
+
+    def score(state):
+        network = NarrowNet(width=4).eval()
+        network.load_state_dict(state)
+        features, knn = network(inputs).detach(), KNeighborsClassifier(1, metric="cosine")
+        knn.fit(features[:1200].double(), digits.target[:1200])
+        return pytest.approx(100 * knn.score(features[1200:], digits.target[1200:]), abs=0.4)
+
+    report = model.evaluate(untrained=untrained is not None)
+    blocks = [weights(path, "backbone.") for path in sorted(run.path.glob("block-*/last.ckpt"))]
+    assert report["knn"]["blocks"] == list(map(score, blocks))
+    if untrained:
+        assert report["untrained"]["knn"]["vote"] == score(untrained)
+    return report
+
+
+def build(recipe, *overrides, seed=0):
     """A recipe's method for three classes, seeded, whose logged values end up in `.logged`."""
-    from guess_solo.host.registry import method_class
-    from guess_solo.runs.blocks import block_config
-    from guess_solo.runs.compose import load_config
+    from guess_solo.methods.registry import method_class
+    from guess_solo.training.block import block_config
+    from guess_solo.training.configuring import load_config
 
     cfg = load_config(recipe, overrides)
-    torch.manual_seed(0)
-    model = method_class(cfg.method)(block_config(cfg, 0, 3, cfg.optimizer.batch_size))
+    torch.manual_seed(seed)
+    model = method_class(cfg.method)(block_config(cfg, 0, 3))
     model.logged = {}
     model.log = lambda name, value, **_: model.logged.update({name: value})
     model.log_dict = lambda values, **_: model.logged.update(values)
     return model
+
+
+def images_at(place, has_orbits=False):
+    from guess_solo.data.image_set import ImageSet
+    from guess_solo.data.sources.files import files_at
+
+    return ImageSet.of(files_at(place, has_orbits), has_orbits=has_orbits)
+
+
+def image_set(items, labels, classes=(), **more):
+    """Of an N x H x W x C array, or of a list of files."""
+    from guess_solo.data.image_set import ImageSet
+    from guess_solo.data.sources.files import Files
+    from guess_solo.data.sources.memory import Pixels
+
+    source = Pixels(items) if isinstance(items, np.ndarray) else Files(list(map(str, items)))
+    return ImageSet(source, np.arange(len(items)), np.asarray(labels), list(classes), **more)
 
 
 def random_batch(n=16, size=12):
@@ -147,10 +227,10 @@ def same(first, second):
     return first.keys() == second.keys() and all(torch.equal(first[k], second[k]) for k in first)
 
 
-def logged(block_path, column):
+def logged(block_path, column, folder="logs"):
     """A metric's values, over all starts of a block."""
     values = []
-    for path in sorted(block_path.glob("logs/version_*/metrics.csv")):
+    for path in sorted(block_path.glob(f"{folder}/version_*/metrics.csv")):
         with path.open() as file:
             values += [float(row[column]) for row in csv.DictReader(file) if row.get(column)]
     return values

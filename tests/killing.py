@@ -4,7 +4,8 @@ import os
 import signal
 from pathlib import Path
 
-from guess_solo.methods import Guess, pretraining
+from guess_solo.methods import Guess
+from guess_solo.methods.targets import pretraining
 from guess_solo.training import ensemble
 from tests.helpers import train
 

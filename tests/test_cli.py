@@ -1,24 +1,23 @@
 import json
 import shutil
 import signal
-import subprocess
-import sys
 
 from PIL import Image
 
 from guess_solo.cli import main
 from guess_solo.cli.parser import create_parser
-from guess_solo.runs.compose import SHIPPED
+from guess_solo.config.compose import SHIPPED
 from guess_solo.runs.folder import Run
-from tests.helpers import ROOT, python
+from tests.helpers import ROOT, python, wait_for
+from tests.processes import Forked
 
 
 def test_main_pretrain_then_evaluate_from_elsewhere(tiny, images, tmp_path, capsys):
     relative = ["data.train_path=train", "data.val_path=val", "ensemble.size=2"]
-    output = python(
+    output = Forked(
         ROOT / "main_pretrain.py", "--config", "guess_cpu.yaml", *tiny, *relative, cwd=images
-    )
-    assert "online probe" in output.stderr and "Warning" not in output.stderr
+    ).output()
+    assert "online probe" in output and "Warning" not in output
 
     assert main(["evaluate", str(tmp_path / "run"), "--untrained", "evaluation.knn_k=3"]) == 0
     report = json.loads((tmp_path / "run/evaluation.json").read_text())
@@ -77,20 +76,15 @@ def test_help_loads_no_torch():
 
 def test_sigterm_stops_the_pretraining_with_a_failing_status(tiny):
     command = ["pretrain", "--config", "guess_cpu", *tiny, "method_kwargs.ae_pretrain_epochs=9999"]
-    with subprocess.Popen(
-        [sys.executable, "-m", "guess_solo", *command], stderr=subprocess.PIPE, text=True
-    ) as process:
-        try:
-            next(line for line in process.stderr if line.startswith("Autoencoder epoch"))
-            process.terminate()
-            assert process.wait(timeout=60) == 128 + signal.SIGTERM
-        finally:
-            process.kill()
+    process = Forked("-m", "guess_solo", *command)
+    wait_for(lambda: "Autoencoder epoch" in process.log.read_text())
+    process.terminate()
+    assert process.wait(60) == 128 + signal.SIGTERM
 
 
 def test_wandb_gets_one_run_a_block(tiny, tmp_path, offline_wandb):
     command = ["pretrain", "--config", "guess_cpu", *tiny, *offline_wandb, "ensemble.size=2"]
-    python("-m", "guess_solo", *command)
+    Forked("-m", "guess_solo", *command).output()
     for block in range(2):
         [log] = (tmp_path / f"run/block-{block}/wandb").glob("offline-run-*/*.wandb")
         written = log.read_bytes()

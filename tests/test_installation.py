@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import ROOT, python
+from guess_solo.runs.folder import Run
+from tests.helpers import ROOT, assert_learnt, python
 
 pytestmark = pytest.mark.slow
 
@@ -36,14 +37,16 @@ def install_and_train(source, tiny, tmp_path):
     two_ranks = ["devices=2", "optimizer.batch_size=8"]
     python(command, "pretrain", "--config", "guess_cpu.yaml", *tiny, *two_ranks, **run)
     python(command, "evaluate", "run", **run)
-    assert json.loads((tmp_path / "run/evaluation.json").read_text())["knn"]["vote"] == 100
+    assert (tmp_path / "run/evaluation.json").exists()
+    assert_learnt(Run(tmp_path / "run"))
 
 
 def test_a_wheel_built_from_the_sdist(clone, tiny, tmp_path):
     python("-m", "build", "--outdir", tmp_path / "dist", clone, cwd=tmp_path)
     [wheel] = (tmp_path / "dist").glob("*.whl")
-    carried = zipfile.ZipFile(wheel).read("guess_solo/host/solo_learn-1.0.2-py3-none-any.whl")
+    carried = zipfile.ZipFile(wheel).read("guess_solo/solo/solo_learn-1.0.2-py3-none-any.whl")
     assert hashlib.sha256(carried).hexdigest() in (ROOT / "hatch_build.py").read_text()
+    assert any(name.endswith("licenses/LICENSE") for name in zipfile.ZipFile(wheel).namelist())
     install_and_train(wheel, tiny, tmp_path)
 
 

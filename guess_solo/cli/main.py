@@ -1,18 +1,31 @@
 """Parses the arguments and runs the command. torch loads only after the first."""
 
+import contextlib
+import gc
 import importlib
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 
 from guess_solo.cli.parser import create_parser
 from guess_solo.errors import exit_status
+from guess_solo.messages import print_messages
 
-MODULES = {
-    "pretrain": "commands",
-    "evaluate": "commands",
-    "reproduce": "reproduce",
-    "orbits": "orbits",
-    "transfer": "transfer",
-}
+IN_USE = ("embed", "predict", "export", "report")
+"""Every other command has a module of its own name."""
+
+
+@contextlib.contextmanager
+def loading() -> Iterator[None]:
+    """torch's import makes a million objects that stay, which the collector need not look at."""
+    is_first = "torch" not in sys.modules and gc.isenabled()
+    if is_first:
+        gc.disable()
+    try:
+        yield
+    finally:
+        if is_first:
+            gc.freeze()
+            gc.enable()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,8 +38,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if rest:
         args.overrides += rest
 
-    from guess_solo.host.lightning import set_up_logging
-
-    set_up_logging()
-    module = importlib.import_module(f"guess_solo.cli.{MODULES.get(args.command, 'use')}")
+    print_messages()
+    name = "use" if args.command in IN_USE else args.command
+    with loading():
+        module = importlib.import_module(f"guess_solo.cli.{name}")
     return exit_status(lambda: getattr(module, args.command)(args))

@@ -11,10 +11,11 @@ from rich.table import Table
 
 from guess_solo.errors import InputError
 from guess_solo.experiments import reproduce as steps
-from guess_solo.experiments.benchmarks import Benchmark
+from guess_solo.experiments.detection import Benchmark
 from guess_solo.experiments.plan import Plan
-from guess_solo.experiments.report.writing import write_report
+from guess_solo.experiments.report.writing import write_tables
 from guess_solo.experiments.request import Request
+from guess_solo.solo.lightning import quieten
 
 log = logging.getLogger("guess_solo")
 
@@ -22,6 +23,7 @@ RESULTS = Path("results")
 
 
 def reproduce(args: Namespace) -> int:
+    quieten()
     plan, failed = Plan(create_request(args)), []
     if not args.report_only:
         _print_plan(plan)
@@ -37,7 +39,7 @@ def reproduce(args: Namespace) -> int:
             return 0
         failed = [job.name for job in steps.run_jobs(plan)]
 
-    for table in write_report(plan, failed):
+    for table in write_tables(plan, failed):
         _print(table.title, table.grid(), table.notes)
     log.info("Wrote results.csv, table.md, table.tex and report.html in %s", plan.request.out)
     if failed:

@@ -4,14 +4,14 @@ import logging
 from argparse import Namespace
 
 import rich
-from omegaconf import DictConfig
 from rich import box
 from rich.table import Table
 
-from guess_solo.detection.options import DEFAULT_FOLDERS, METRIC_NAMES
+from guess_solo.config.overrides import overridden
+from guess_solo.detection.config import DEFAULT_FOLDERS, METRIC_NAMES
 from guess_solo.errors import require_extra
-from guess_solo.runs.compose import overridden
 from guess_solo.runs.folder import Run
+from guess_solo.solo.lightning import quieten
 
 log = logging.getLogger("guess_solo")
 
@@ -20,7 +20,8 @@ def transfer(args: Namespace) -> None:
     require_extra("detection", "pycocotools")
     from guess_solo.detection import transfer as steps
 
-    values = overridden(DictConfig({"data": {}}), args.overrides) | {"task": args.task}
+    quieten()
+    values = overridden({"data": {}}, args.overrides) | {"task": args.task}
     if isinstance(values["data"], dict):
         default = values["data"].get("train_path") or f"datasets/{DEFAULT_FOLDERS[args.task]}"
         values["data"]["train_path"] = args.data or default

@@ -3,10 +3,10 @@
 import logging
 from argparse import Namespace
 
-from guess_solo.downstream.model import load
-from guess_solo.evaluation.evaluator import evaluation_config
+from guess_solo.api.model import load
 from guess_solo.runs.files import check_writable
 from guess_solo.runs.folder import Run
+from guess_solo.runs.using import config_for_use
 
 log = logging.getLogger("guess_solo")
 
@@ -32,9 +32,9 @@ def export(args: Namespace) -> None:
 
 
 def report(args: Namespace) -> None:
-    from guess_solo.downstream.report import write_report
+    from guess_solo.reports.run import write_run_report
 
     run = Run(args.run)
     out = args.out or run.path / "report.html"
-    write_report(run, evaluation_config(run, args.overrides), args.block, out)
+    write_run_report(run, config_for_use(run, args.overrides), args.block, out)
     log.info("Wrote %s", out)

@@ -1,3 +1,5 @@
-"""Data sets, image reading and views."""
+"""Image sources, the reading of pictures, and views."""
 
-__all__: list[str] = []
+from guess_solo.data.sources.base import Source
+
+__all__ = ["Source"]

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from guess_solo.config.data import Affine, Data
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.intake import MAX_DECODED_BYTES
-from guess_solo.data.options import Affine, Data
 
 IDENTITY = np.eye(2, 3)
 
@@ -46,11 +46,10 @@ def random_warps(affine: Affine, count: int, seed: int) -> np.ndarray:
 
 def _warped(images: ImageSet, rows: np.ndarray, warps: np.ndarray) -> ImageSet:
     """Decoded once if they fit in memory, and otherwise warped as they are read."""
-    shared = replace(images, images=np.fromiter(images.images, object))  # Repeats copy no pixels.
-    members = replace(shared.select(rows), warps=warps)
-    if not images.is_decoded or len(rows) * images.images[0].nbytes > MAX_DECODED_BYTES:
+    members, pixels = replace(images.select(rows), warps=warps), images.pixels
+    if pixels is None or len(rows) * pixels[0].nbytes > MAX_DECODED_BYTES:
         return members
-    pixels = np.empty((len(rows), *images.images.shape[1:]), np.uint8)
+    warped = np.empty((len(rows), *pixels.shape[1:]), pixels.dtype)
     for row in range(len(rows)):
-        pixels[row] = np.asarray(members[row][0])
-    return replace(members, images=pixels, warps=None)
+        warped[row] = np.asarray(members.picture(row))
+    return members.decoded(warped)

@@ -13,22 +13,25 @@ from torch import Tensor
 from torch.utils.data import Dataset
 from torchvision.transforms.v2 import functional as tv
 
+from guess_solo.config.views import ColorJitter, RandomResizedCrop, View
 from guess_solo.data import kernels
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.members import Members
-from guess_solo.data.options import ColorJitter, RandomResizedCrop, View
-from guess_solo.data.views import ASPECT_RATIOS, Draw
+from guess_solo.data.pictures import RGB
+from guess_solo.data.streams import Draw
+from guess_solo.models.sizes import sides
 
 Batch = tuple[Tensor, list[Tensor], Tensor]
 """As solo-learn's methods take it: indices, views, labels."""
 
 # What solo-learn and torchvision fix.
+ASPECT_RATIOS = (3 / 4, 4 / 3)
 CROP_ATTEMPTS = 10
 BLUR_SIGMAS = (0.1, 2.0)
 
 
 def can_batch(images: ImageSet, augmentations: Sequence[View]) -> bool:
-    return images.is_decoded and not any(view.rand_augment.prob for view in augmentations)
+    return images.pixels is not None and not any(view.rand_augment.prob for view in augmentations)
 
 
 class Dice:
@@ -58,7 +61,10 @@ class BatchedViews(Dataset[Batch]):
         device: torch.device,
         with_canonical: bool = False,
     ) -> None:
-        self.pixels = torch.from_numpy(images.images).to(device)
+        assert images.pixels is not None
+        is_whole = np.array_equal(images.rows, np.arange(len(images.pixels)))
+        self.pixels = torch.from_numpy(images.pixels if is_whole else images.pixels[images.rows])
+        self.pixels = self.pixels.to(device)
         self.labels = torch.from_numpy(images.labels).to(device)
         self.members = Members(images, augmentations, with_canonical)
 
@@ -75,15 +81,18 @@ class BatchedViews(Dataset[Batch]):
         )
         with torch.autocast(rows.device.type, enabled=False):
             images = (self.pixels[own].permute(0, 3, 1, 2).contiguous().float() for own in rows)
-            made = [_augment(own, view, dice) for own, view in zip(images, views, strict=True)]
+            made = [augment(own, view, dice) for own, view in zip(images, views, strict=True)]
         return orbits, made, self.labels[rows[0]]
 
 
-def _augment(images: Tensor, view: View, dice: Dice) -> Tensor:
+def augment(images: Tensor, view: View, dice: Dice) -> Tensor:
+    """Saturation, hue and grey are left out unless the channels are red, green and blue."""
     boxes = crop_boxes(dice, view.rrc, *images.shape[2:])
-    images = kernels.resized_crop(images, _send(boxes, images).float(), view.crop_size)
+    if not view.rrc.enabled and not isinstance(view.crop_size, int):
+        boxes[:] = 0, 0, *images.shape[2:]
+    images = kernels.resized_crop(images, _send(boxes, images).float(), sides(view.crop_size))
     _jitter(images, view.color_jitter, dice)
-    _apply(images, dice.chance(view.grayscale.prob), kernels.grey)
+    _apply(images, dice.chance(view.grayscale.prob * (images.shape[1] == RGB)), kernels.grey)
     _apply(images, dice.chance(view.gaussian_blur.prob), kernels.blur, dice.uniform(*BLUR_SIGMAS))
     _apply(images, dice.chance(view.solarization.prob), kernels.solarise)
     _apply(images, dice.chance(view.equalization.prob), kernels.equalise)
@@ -101,13 +110,13 @@ def crop_boxes(dice: Dice, crop: RandomResizedCrop, height: int, width: int) -> 
     attempts = np.sqrt(np.stack([area / ratio, area * ratio], axis=2)).round()
     whole = np.array([height, width])
     fits = ((attempts > 0) & (attempts <= whole)).all(axis=2) & crop.enabled
-    sides = attempts[np.arange(len(fits)), fits.argmax(axis=1)]
-    corner = np.floor(dice.uniform(count=2) * (whole - sides + 1))
+    found = attempts[np.arange(len(fits)), fits.argmax(axis=1)]
+    corner = np.floor(dice.uniform(count=2) * (whole - found + 1))
 
     # If no attempt fits, the largest central box of an allowed ratio. Without cropping, a square.
     central = np.minimum(whole, np.round(whole[::-1] * (ASPECT_RATIOS[1] if crop.enabled else 1)))
     fallback = np.concatenate([(whole - central) // 2, central])
-    boxes = np.where(fits.any(axis=1, keepdims=True), np.hstack([corner, sides]), fallback)
+    boxes = np.where(fits.any(axis=1, keepdims=True), np.hstack([corner, found]), fallback)
     return boxes.astype(np.float32)
 
 
@@ -117,11 +126,12 @@ def _jitter(images: Tensor, jitter: ColorJitter, dice: Dice) -> None:
     def factor(strength: float) -> np.ndarray:
         return dice.uniform(max(0, 1 - strength), 1 + strength)
 
+    is_rgb = images.shape[1] == RGB
     steps = [
         (kernels.brightness, jitter.brightness, factor(jitter.brightness)),
         (kernels.contrast, jitter.contrast, factor(jitter.contrast)),
-        (kernels.saturation, jitter.saturation, factor(jitter.saturation)),
-        (kernels.hue, jitter.hue, dice.uniform(-jitter.hue, jitter.hue)),
+        (kernels.saturation, jitter.saturation * is_rgb, factor(jitter.saturation)),
+        (kernels.hue, jitter.hue * is_rgb, dice.uniform(-jitter.hue, jitter.hue)),
     ]
     chosen, order = dice.chance(jitter.prob), dice.uniform(count=len(steps)).argsort(axis=1)
     for turn in order.T:
@@ -141,7 +151,7 @@ def _apply(
         rows = _send(np.flatnonzero(chosen), images)
         own = [_send(values[chosen].astype(np.float32), images) for values in parameters]
         output = kernel(images.index_select(0, rows), *own)
-        images.index_copy_(0, rows, output.expand(-1, 3, -1, -1))
+        images.index_copy_(0, rows, output.expand(-1, images.shape[1], -1, -1))
 
 
 def _send(values: np.ndarray, beside: Tensor) -> Tensor:

@@ -1,23 +1,37 @@
-"""A set of labelled images, on disk or in memory."""
+"""Some of a source's images, with their labels and orbits."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Self
 
 import numpy as np
 from PIL import Image
 
-from guess_solo.data.images import read_image
+from guess_solo.data.pictures import Picture
+from guess_solo.data.sources.base import Source
+from guess_solo.data.sources.memory import Pixels
+from guess_solo.errors import InputError
 
 UNLABELLED = -1
-PER_IMAGE = ("images", "labels", "orbits", "is_canonical", "warps")
+PER_IMAGE = ("rows", "labels", "orbits", "is_canonical", "warps")
+
+
+def classes_in(source: Source) -> list[str]:
+    if source.classes is not None:
+        return list(map(str, source.classes))
+    return sorted(set(_labels(source)) - {""})
+
+
+def _labels(source: Source) -> list[str]:
+    labels = map(source.label, range(len(source)))
+    return ["" if label is None else str(label) for label in labels]
 
 
 @dataclass(frozen=True)
 class ImageSet:
-    """Images, as file paths or as H x W x 3 bytes, and their indices into `classes`."""
+    """The `rows` of a source. Their `labels` are indices into `classes`."""
 
-    images: np.ndarray
+    source: Source
+    rows: np.ndarray
     labels: np.ndarray
     classes: list[str]
     centre: float = 1.0
@@ -30,19 +44,43 @@ class ImageSet:
     warps: np.ndarray | None = None
     """A transform to apply to each image as it is read: see `affine.random_warps`."""
 
-    def __len__(self) -> int:
-        return len(self.labels)
+    @classmethod
+    def of(cls, source: Source, classes: list[str] | None = None, has_orbits: bool = False) -> Self:
+        classes, rows = classes_in(source) if classes is None else classes, range(len(source))
+        index = {name: label for label, name in enumerate(classes)} | {"": UNLABELLED}
+        try:
+            labels = np.array([index[name] for name in _labels(source)], np.int64)
+        except KeyError as error:
+            raise InputError(f"The label {error} is not among the source's classes.") from None
+        images = cls(source, np.arange(len(source)), labels, classes)
+        if not has_orbits:
+            return images
+        if None in (orbits := [source.orbit(row) for row in rows]):
+            name = source.name(orbits.index(None))
+            raise InputError(f"data.orbits=files, but the image {name} is in no orbit.")
+        is_canonical = np.array([source.is_canonical(row) for row in rows], bool)
+        return replace(images, orbits=np.array(orbits), is_canonical=is_canonical)
 
-    def __getitem__(self, index: int) -> tuple[Image.Image, int]:
-        image, label = self.images[index], int(self.labels[index])
-        is_file = isinstance(image, str)
-        image = read_image(Path(image), self.draft_side) if is_file else Image.fromarray(image)
-        return image if self.warps is None else _warp(image, self.warps[index]), label
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def picture(self, index: int) -> Picture:
+        picture = self.source._read(int(self.rows[index]), self.draft_side)
+        return picture if self.warps is None else _warp(picture, self.warps[index])
+
+    def names(self) -> list[str]:
+        return [self.source.name(row) for row in self.rows.tolist()]
 
     @property
-    def is_decoded(self) -> bool:
-        """Whether `images` is one N x H x W x 3 array."""
-        return self.images.dtype == np.uint8
+    def pixels(self) -> np.ndarray | None:
+        """If the images are in memory as they are to be seen: the array that `rows` index."""
+        is_ready = isinstance(self.source, Pixels) and self.warps is None
+        return self.source.pixels if is_ready else None  # type: ignore[attr-defined]
+
+    def decoded(self, pixels: np.ndarray) -> Self:
+        """With these, one for each image, in place of its source."""
+        source = Pixels(pixels, self.names())
+        return replace(self, source=source, rows=np.arange(len(self)), warps=None)
 
     def orbit_numbers(self) -> np.ndarray:
         """Each image's orbit, counted from 0 without gaps."""
@@ -93,7 +131,10 @@ class ImageSet:
         return is_chosen[orbits]
 
 
-def _warp(image: Image.Image, warp: np.ndarray) -> Image.Image:
+def _warp(image: Picture, warp: np.ndarray) -> Picture:
+    if isinstance(image, np.ndarray):
+        bands = map(Image.fromarray, np.moveaxis(image, 2, 0))
+        return np.stack([np.asarray(_warp(band, warp)) for band in bands], axis=2)
     centre, matrix = np.array(image.size) / 2, warp[:, :2]
     offset = centre - matrix @ centre + warp[:, 2] * min(image.size)
     values = np.column_stack([matrix, offset]).ravel().tolist()

@@ -1,20 +1,20 @@
 """Image operations on a whole batch, with other parameters for each image.
 
-Images are N x 3 x H x W floats from 0 to 255, and parameters have one entry an image.
+Images are N x C x H x W floats from 0 to 255, and parameters have one entry an image.
 """
 
 import torch
 from torch import Tensor
 from torchvision.transforms.v2 import functional as tv
 
-WHITE = 255
+from guess_solo.data.pictures import RGB, WHITE
 
 
-def resized_crop(images: Tensor, boxes: Tensor, size: int) -> Tensor:
+def resized_crop(images: Tensor, boxes: Tensor, size: tuple[int, int]) -> Tensor:
     """Cut out each box (top, left, height, width) and resize it with Pillow's bicubic filter."""
     top, left, height, width = boxes.T
-    rows = _bicubic_weights(top, height, images.shape[2], size)
-    columns = _bicubic_weights(left, width, images.shape[3], size)
+    rows = _bicubic_weights(top, height, images.shape[2], size[0])
+    columns = _bicubic_weights(left, width, images.shape[3], size[1])
     return _filter(images, rows, columns)
 
 
@@ -44,7 +44,7 @@ def _gaussian_weights(sigma: Tensor, size: int) -> Tensor:
 
 def _filter(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """A separable filter as two matrix products. Like Pillow, it clips after each."""
-    across = (images.flatten(1, 2) @ columns.mT).clamp_(0, WHITE).unflatten(1, (3, -1))
+    across = (images.flatten(1, 2) @ columns.mT).clamp_(0, WHITE).unflatten(1, images.shape[1:3])
     return (rows[:, None] @ across).clamp_(0, WHITE)
 
 
@@ -79,8 +79,8 @@ def hue(images: Tensor, turns: Tensor) -> Tensor:
 
 
 def grey(images: Tensor) -> Tensor:
-    """One channel, by ITU-R 601-2."""
-    return tv.rgb_to_grayscale(images)
+    """One channel: by ITU-R 601-2 for RGB, and otherwise the mean."""
+    return tv.rgb_to_grayscale(images) if images.shape[1] == RGB else images.mean(1, keepdim=True)
 
 
 def solarise(images: Tensor) -> Tensor:

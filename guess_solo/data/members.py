@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from guess_solo.config.views import RandomResizedCrop, View
 from guess_solo.data.image_set import ImageSet
-from guess_solo.data.options import RandomResizedCrop, View
 
 
 class Members:

@@ -29,8 +29,8 @@ def shared_files(first: ImageSet, second: ImageSet) -> str | None:
 
 def _by_size(images: ImageSet) -> dict[int, list[Path]]:
     groups = defaultdict(list)
-    for path in (Path(image) for image in images.images if isinstance(image, str)):
-        if path.is_file() and (size := path.stat().st_size):
+    for path in map(images.source._file, images.rows):
+        if path and path.is_file() and (size := path.stat().st_size):
             groups[size].append(path)
     return groups
 

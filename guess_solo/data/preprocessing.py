@@ -5,12 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
+from torch.utils.data import DataLoader, Dataset, Sampler
 from torchvision.transforms import functional as tv
 
-from guess_solo.data.images import as_shown
-from guess_solo.data.options import IMAGENET_STATISTICS, View
+from guess_solo.config.views import View
+from guess_solo.data.image_set import ImageSet
+from guess_solo.data.pictures import RGB, WHITE, Picture, as_picture, as_tensor
+from guess_solo.models.sizes import Shape, Size, sides
 
 MAX_ASPECT_RATIO = 32
 """Beyond it only the middle is resized, or a strip one pixel wide would grow to gigabytes."""
@@ -18,36 +20,80 @@ MAX_ASPECT_RATIO = 32
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """Resize the shorter side, cut out the central square, scale to 0..1 and normalise."""
+    """Resize, cut out the centre, scale to 0..1 and normalise.
 
-    resize: int
-    crop: int
-    mean: tuple[float, float, float]
-    std: tuple[float, float, float]
+    As in torchvision, one number is the shorter side's new length, and a pair both sides'.
+    """
+
+    resize: Size
+    crop: Size
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
 
     @classmethod
     def of(cls, view: View, centre: float) -> Self:
-        mean, std = IMAGENET_STATISTICS
-        size = view.crop_size
-        return cls(round(size / centre), size, view.mean or mean, view.std or std)
+        height, width = (round(side / centre) for side in sides(view.crop_size))
+        resize = height if isinstance(view.crop_size, int) else (height, width)
+        return cls(resize, view.crop_size, view.mean, view.std)
 
-    def __call__(self, image: Image.Image) -> Tensor:
-        return self.normalise(np.stack([self.square(as_shown(image))]))[0]
+    @property
+    def shape(self) -> Shape:
+        return len(self.mean), *sides(self.crop)
 
-    def square(self, image: Image.Image) -> np.ndarray:
-        if max(image.size) > (longest := MAX_ASPECT_RATIO * min(image.size)):
-            image = tv.center_crop(image, [min(image.height, longest), min(image.width, longest)])
-        resized = tv.resize(image, self.resize, tv.InterpolationMode.BICUBIC)
-        return np.asarray(tv.center_crop(resized, self.crop))
+    def __call__(self, image: Any) -> Tensor:
+        return self.normalise(np.stack([self.centre(as_picture(image, len(self.mean)))]))[0]
 
-    def normalise(self, squares: np.ndarray) -> Tensor:
-        """From N x H x W x 3 bytes to N x 3 x H x W floats."""
-        batch = torch.from_numpy(squares).permute(0, 3, 1, 2).contiguous() / 255
-        return tv.normalize(batch, self.mean, self.std, inplace=True)
+    def centre(self, picture: Picture) -> np.ndarray:
+        """H x W x C values from 0 to 255."""
+        image = as_tensor(picture[None].copy())[0] if isinstance(picture, np.ndarray) else picture
+        _, height, width = tv.get_dimensions(image)
+        if max(height, width) > (longest := MAX_ASPECT_RATIO * min(height, width)):
+            image = tv.center_crop(image, [min(height, longest), min(width, longest)])
+        image = tv.center_crop(
+            tv.resize(image, self.resize, tv.InterpolationMode.BICUBIC), self.crop
+        )
+        if isinstance(image, Tensor):
+            return image.clamp(0, WHITE).permute(1, 2, 0).numpy()
+        return np.asarray(image)
+
+    def normalise(self, centres: np.ndarray) -> Tensor:
+        return tv.normalize(as_tensor(centres) / WHITE, self.mean, self.std, inplace=True)
 
     def restore(self, batch: Tensor) -> np.ndarray:
-        """From N x 3 x H x W inputs to N x H x W x 3 pictures from 0 to 1."""
-        return (batch.permute(0, 2, 3, 1).numpy() * self.std + self.mean).clip(0, 1)
+        """From inputs to N x H x W x 3 pictures from 0 to 1: the first, middle and last channel."""
+        pictures = (batch.permute(0, 2, 3, 1).numpy() * self.std + self.mean).clip(0, 1)
+        return pictures[..., np.linspace(0, len(self.mean) - 1, RGB).astype(int)]
 
     def described(self) -> dict[str, Any]:
-        return asdict(self) | {"interpolation": "bicubic", "channels": "RGB", "divisor": 255}
+        channels = "RGB" if len(self.mean) == RGB else len(self.mean)
+        return asdict(self) | {"interpolation": "bicubic", "channels": channels, "divisor": WHITE}
+
+
+class PlainImages(Dataset[tuple[Tensor, int]]):
+    """The centre of each image, at a view's size and with its normalisation."""
+
+    def __init__(self, images: ImageSet, view: View) -> None:
+        self.images, self.steps = images, Preprocessing.of(view, images.centre)
+        pixels, (_, *crop) = images.pixels, self.steps.shape
+        self.is_batched = images.centre == 1 and pixels is not None and [*pixels.shape[1:3]] == crop
+        """Whether the images are in memory at the right size, which leaves workers idle."""
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitems__(self, rows: list[int]) -> list[tuple[Tensor, int]]:
+        return list(zip(self.batch(rows), self.images.labels[rows].tolist(), strict=True))
+
+    def batch(self, rows: list[int]) -> Tensor:
+        if self.is_batched and (pixels := self.images.pixels) is not None:
+            return self.steps.normalise(pixels[self.images.rows[rows]])
+        centres = [self.steps.centre(self.images.picture(row)) for row in rows]
+        return self.steps.normalise(np.stack(centres))
+
+    def loader(
+        self, batch_size: int, workers: int, device: torch.device, sampler: Sampler | None = None
+    ) -> DataLoader:
+        workers, is_pinned = 0 if self.is_batched else workers, device.type == "cuda"
+        return DataLoader(
+            self, batch_size, None, sampler, num_workers=workers, pin_memory=is_pinned
+        )

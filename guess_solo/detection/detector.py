@@ -14,7 +14,7 @@ from torchvision.ops.feature_pyramid_network import LastLevelMaxPool
 
 from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.detection.c4 import SharedHeads
-from guess_solo.detection.options import Transfer
+from guess_solo.detection.config import Transfer
 from guess_solo.detection.stages import Stage, split_backbone
 
 HEAD_CHANNELS, C4_ANCHOR_SIZES, ASPECT_RATIOS = 256, 5, (0.5, 1.0, 2.0)

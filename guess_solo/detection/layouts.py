@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from guess_solo.detection.options import Format
+from guess_solo.detection.config import Format
 from guess_solo.errors import InputError
 
 VOC_LISTS = (("trainval", "test"), ("train", "val"), ("train", "test"))

@@ -9,12 +9,12 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from torchvision.transforms.v2 import functional as tv
 
-from guess_solo.data.loading import StreamedData
-from guess_solo.data.views import Draw
-from guess_solo.detection.options import Transfer
+from guess_solo.config.hardware import count_cores
+from guess_solo.data.streams import Draw
+from guess_solo.detection.config import Transfer
 from guess_solo.detection.scenes import Scene, decode
 from guess_solo.detection.splits import Splits
-from guess_solo.runs.hardware import count_cores
+from guess_solo.training.feeding import StreamedData
 
 Sample = dict[str, Any]
 """`image` as bytes, and either the targets or the scene's `index`."""

@@ -7,12 +7,12 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
+from guess_solo.config.stored import CHECKPOINT_KEY, FORMAT_VERSION
+from guess_solo.detection.config import Transfer
 from guess_solo.detection.loading import Sample
 from guess_solo.detection.metrics import Found
-from guess_solo.detection.options import Transfer
 from guess_solo.detection.scenes import Thing, encode
-from guess_solo.host.lightning import pl
-from guess_solo.host.method import CHECKPOINT_KEY, FORMAT_VERSION
+from guess_solo.solo.lightning import pl
 from guess_solo.training.trainer import EpochSummary
 
 MOMENTUM, WARMUP_START, DROP = 0.9, 0.001, 0.1

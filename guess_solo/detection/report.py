@@ -10,8 +10,8 @@ import yaml
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from guess_solo.detection.config import METRIC_NAMES, PICTURE_NAME, PICTURE_NOTE, Transfer
 from guess_solo.detection.metrics import Predictions
-from guess_solo.detection.options import METRIC_NAMES, PICTURE_NAME, PICTURE_NOTE, Transfer
 from guess_solo.detection.scenes import Scene, Thing, decode
 from guess_solo.presentation.pages import Chart, chart_style, picture_uri, render
 from guess_solo.runs.files import replacing, write_text
@@ -20,7 +20,7 @@ from guess_solo.runs.metrics import read_curve
 SHOWN_SCENES, SHOWN_SCORE, TILE, GAP = 6, 0.5, 320, 4
 
 
-def write_report(
+def write_transfer_report(
     out: Path,
     title: str,
     cfg: Transfer,

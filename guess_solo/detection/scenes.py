@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 from pycocotools import mask as coco_mask
 
-from guess_solo.data.images import read_image, shown_size
+from guess_solo.data.decoding import read_image, shown_size
 from guess_solo.errors import InputError
 
 SMALLEST_SIDE = 0.01

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from guess_solo.data.datasets import HELD_OUT_SHARE
+from guess_solo.data.splits import HELD_OUT_SHARE
 from guess_solo.detection.coco import read_coco
+from guess_solo.detection.config import SHAPES, Format, SceneData, Task
 from guess_solo.detection.layouts import Layout, find_layout
-from guess_solo.detection.options import SHAPES, Format, SceneData, Task
 from guess_solo.detection.scenes import Scene
 from guess_solo.detection.shapes import draw_scenes
 from guess_solo.detection.voc import read_voc

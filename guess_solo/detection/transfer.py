@@ -12,23 +12,26 @@ from typing import Any
 import yaml
 from torch import nn
 
+from guess_solo.config.fingerprint import changed_values
+from guess_solo.config.hardware import describe_hardware, keep_freed_memory, trainer_hardware
+from guess_solo.config.section import Options
+from guess_solo.data.pictures import RGB
 from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.detection import metrics
+from guess_solo.detection.config import SceneData, Transfer
 from guess_solo.detection.detector import create_detector
 from guess_solo.detection.loading import SceneLoaders
 from guess_solo.detection.module import FineTuning, PreciseBatchNorm, StepSummary
-from guess_solo.detection.options import SceneData, Transfer
-from guess_solo.detection.report import write_report
+from guess_solo.detection.report import write_transfer_report
 from guess_solo.detection.splits import Splits, load_splits, protocol_of
 from guess_solo.errors import InputError
-from guess_solo.host.lightning import is_rank_zero, pl
-from guess_solo.options import Options
 from guess_solo.runs.checkpoints import load_backbone, read_checkpoint
 from guess_solo.runs.files import check_writable, write_text
-from guess_solo.runs.folder import LOCK_NAME, Run, changed_values, lock
-from guess_solo.runs.hardware import describe_hardware, keep_freed_memory, trainer_hardware
+from guess_solo.runs.folder import LOCK_NAME, Run, lock
+from guess_solo.solo.lightning import is_rank_zero, pl
 from guess_solo.training.saving import BlockCheckpointer
-from guess_solo.training.trainer import Logs, open_trainer
+from guess_solo.training.tracking import Logs
+from guess_solo.training.trainer import open_trainer
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +52,10 @@ def transfer(run: Run, block: int, cfg: Transfer, out: Path) -> dict[str, Any]:
     pretraining = run.read_config()
     if block < 0 or not run.is_finished(block):
         raise InputError(f"{run.block_path(block)} is not a finished block.")
+    if pretraining.data.channels != RGB:
+        raise InputError(
+            f"Scenes are RGB, and this run takes {pretraining.data.channels} channel(s)."
+        )
     trainer_hardware(cfg)
     check_writable(out / CONFIG_NAME)
     keep_freed_memory(cfg)
@@ -72,7 +79,7 @@ def transfer(run: Run, block: int, cfg: Transfer, out: Path) -> dict[str, Any]:
         if is_rank_zero():
             write_text(out / "metrics.json", json.dumps(scores, indent=2) + "\n")
             title = f"{pretraining.name}, block-{block}: {cfg.task}"
-            write_report(out, title, cfg, scores, splits.held_out, predictions)
+            write_transfer_report(out, title, cfg, scores, splits.held_out, predictions)
     return scores
 
 
@@ -128,10 +135,10 @@ def _claim(out: Path, cfg: Transfer, origin: dict[str, str]) -> None:
     if (out / "last.ckpt").exists():
         try:
             stored = yaml.safe_load(path.read_bytes())
-            old = stored.pop("origin") | Transfer.parse(stored).defining_values()
+            old = stored.pop("origin") | Transfer.parse(stored).deciding_values()
         except (yaml.YAMLError, AttributeError, KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged.") from error
-        if changes := changed_values(old, origin | cfg.defining_values()):
+        if changes := changed_values(old, origin | cfg.deciding_values()):
             raise InputError(
                 f"{out} holds another transfer ({changes}). Name another --out, or undo the change."
             )

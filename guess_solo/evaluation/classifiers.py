@@ -6,15 +6,14 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch import Tensor, nn
 
+from guess_solo.config.hardware import choose_device, count_workers
+from guess_solo.config.schema import Config
 from guess_solo.data.image_set import ImageSet
-from guess_solo.data.loading import create_loader
-from guess_solo.data.views import PlainImages
+from guess_solo.data.preprocessing import PlainImages
 from guess_solo.errors import InputError
 from guess_solo.evaluation.features import Features, extract_features
 from guess_solo.evaluation.knn import knn_logits
 from guess_solo.evaluation.linear import fit_probes
-from guess_solo.runs.hardware import choose_device, count_workers
-from guess_solo.runs.schema import Config
 
 BATCH_SIZE = 256
 FEATURES_AT_ONCE = 2**28
@@ -44,8 +43,9 @@ def classify(
 
 def features_of(backbone: nn.Module, images: ImageSet, cfg: Config) -> Tensor:
     device, plain = choose_device(cfg), PlainImages(images, cfg.augmentations[0])
-    workers = 0 if plain.is_batched else count_workers(cfg)
-    vectors = extract_features(backbone, create_loader(plain, BATCH_SIZE, workers, device), device)
+    vectors = extract_features(
+        backbone, plain.loader(BATCH_SIZE, count_workers(cfg), device), device
+    )
     if not vectors.isfinite().all():
         raise InputError("The block's features are not finite: its training diverged.")
     return vectors

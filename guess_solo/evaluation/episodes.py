@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from guess_solo.data.datasets import load_splits
+from guess_solo.config.data import Data
 from guess_solo.data.image_set import ImageSet
-from guess_solo.data.options import Data
 from guess_solo.data.overlap import shared_files, shared_orbits
+from guess_solo.data.splits import load_splits
 from guess_solo.errors import InputError
 from guess_solo.evaluation.splits import labelled_only, labelled_splits
 
@@ -43,9 +43,9 @@ def few_shot_splits(data: Data, from_held_out: bool) -> tuple[ImageSet, ImageSet
 
 def check_unseen(splits: Sequence[ImageSet], data: Data, pretraining: Data) -> None:
     """Refuse labelled orbits that a run has learnt from, as far as its data is still there."""
-    if data.dataset != pretraining.dataset:
+    if data.dataset != pretraining.dataset or data.given:
         return
-    if data.dataset != "custom":
+    if data.is_published:
         if data.val_fraction not in (None, pretraining.val_fraction):
             raise InputError("This data.val_fraction holds out orbits that pretraining has seen.")
     elif Path(pretraining.train_path or "").exists():
@@ -57,9 +57,9 @@ def check_unseen(splits: Sequence[ImageSet], data: Data, pretraining: Data) -> N
 
 
 def _check_apart(first: ImageSet, second: ImageSet, data: Data, both: str) -> None:
-    if data.dataset != "custom":
-        return
-    if shared := shared_orbits(first, second) or shared_files(first, second):
+    if not data.is_published and (
+        shared := shared_orbits(first, second) or shared_files(first, second)
+    ):
         raise InputError(f"{both} share {shared}. Few-shot evaluation needs them apart.")
 
 

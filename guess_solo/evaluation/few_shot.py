@@ -10,13 +10,13 @@ import torch.nn.functional as F
 from sklearn.svm import LinearSVC
 from torch import Tensor, nn
 
+from guess_solo.config.schema import Config
 from guess_solo.data.image_set import ImageSet
 from guess_solo.evaluation.classifiers import features_of
 from guess_solo.evaluation.episodes import draw_episodes
 from guess_solo.evaluation.scores import top_k
 from guess_solo.evaluation.splits import KNOWN_SEED, QUERY_SEED, read_split
 from guess_solo.evaluation.vote import rank_by_vote
-from guess_solo.runs.schema import Config
 
 SVM_COST = 10
 """For features of unit length. It is not tuned: so few labels leave none to tune on."""

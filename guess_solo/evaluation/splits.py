@@ -2,14 +2,14 @@
 
 import logging
 
+from guess_solo.config.data import Data
+from guess_solo.config.hardware import count_workers
+from guess_solo.config.schema import Config
 from guess_solo.data.affine import transformed
-from guess_solo.data.datasets import HELD_OUT_SHARE, load_splits
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.intake import take_in
-from guess_solo.data.options import Data
+from guess_solo.data.splits import HELD_OUT_SHARE, load_splits
 from guess_solo.errors import InputError, NoLabels
-from guess_solo.runs.hardware import count_workers
-from guess_solo.runs.schema import Config
 
 log = logging.getLogger(__name__)
 
@@ -24,21 +24,30 @@ def labelled_splits(data: Data) -> tuple[ImageSet, ImageSet]:
     if test is None:
         log.info("No held-out images are named, so %.0f%% of each class is.", 100 * HELD_OUT_SHARE)
         train, test = train.split(HELD_OUT_SHARE)
-    elif not train.is_decoded and (shared := len(set(train.images) & set(test.images))):
+    elif shared := len(_files(train) & _files(test)):
         log.warning(
             "%d held-out images are training images too, which flatters the scores.", shared
         )
     if not len(test.labelled()):
-        raise InputError(f"No class in {data.train_path} has a second image to hold out.")
+        raise InputError(f"No class in {data.place} has a second image to hold out.")
     if new := len(set(test.labelled().labels) - set(train.labels)):
         log.warning("%d held-out class(es) are unknown to the linear probe and kNN.", new)
     return train, test.labelled()
 
 
+def _files(images: ImageSet) -> set[str]:
+    return set(images.names()) if len(images) and images.source._file(0) else set()
+
+
+def read_splits(cfg: Config) -> tuple[ImageSet, ImageSet]:
+    train, test = labelled_splits(cfg.data)
+    return read_split(train, cfg, KNOWN_SEED), read_split(test, cfg, QUERY_SEED)
+
+
 def labelled_only(images: ImageSet, data: Data) -> ImageSet:
     if len(images.classes) < 2:
         raise NoLabels(
-            f"A classifier needs two classes or more, and {data.train_path} has "
+            f"A classifier needs two classes or more, and {data.place} has "
             f"{len(images.classes)}. Name labelled images with --data FOLDER_OR_CSV."
         )
     return images.labelled()

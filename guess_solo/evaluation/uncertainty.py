@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from sklearn.metrics import roc_auc_score
 from torch import Tensor
-from torchmetrics.functional.classification import binary_calibration_error
 
 from guess_solo.evaluation.vote import majority_vote, mean_probabilities
 
@@ -28,6 +26,10 @@ def score_uncertainty(logits: Tensor, labels: Tensor) -> dict[str, Any]:
 
 
 def _score(logits: Tensor, labels: Tensor) -> dict[str, float | None]:
+    # Both take a second to load, which predicting need not wait for.
+    from sklearn.metrics import roc_auc_score
+    from torchmetrics.functional.classification import binary_calibration_error
+
     vote, probabilities = majority_vote(logits), mean_probabilities(logits.double())
     is_right, confidence = vote == labels, probabilities.gather(1, vote[:, None])[:, 0]
     error = binary_calibration_error(confidence.clamp(max=1), is_right, CALIBRATION_BINS)

@@ -1,26 +1,31 @@
 """What training a block costs: counted operations, and the time that they would take here."""
 
 import functools
+import math
 import time
-from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
-from omegaconf import DictConfig
-from torch.utils.flop_counter import FlopCounterMode
+import torch.nn.functional as F
 
-from guess_solo.host.backbones import build_backbone
-from guess_solo.host.registry import method_class
-from guess_solo.methods import BarlowTwinsAutoencoder, GuessE
-from guess_solo.runs.blocks import block_config
-from guess_solo.runs.hardware import choose_device, choose_precision, whole_batch
-from guess_solo.runs.schema import Config
-
-TRAINED = 3
-"""A backward pass costs two forward ones."""
+from guess_solo.config.hardware import choose_device, choose_precision
+from guess_solo.config.schema import Config
+from guess_solo.methods.registry import method_class
+from guess_solo.solo.backbones import Architecture
+from guess_solo.solo.module import TRAINED, forward_flops
+from guess_solo.training.block import block_config
 
 TIMED_PIXELS = {"cpu": 2**16, "mps": 2**17, "cuda": 2**19}
 HALF_PRECISIONS = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
+
+
+class _SkippingUncounted(torch.overrides.TorchFunctionMode):
+    """These keep their input's shape, and without weights they take nearly all the time."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_skipped = func in (F.batch_norm, F.relu, torch.Tensor.add_)
+        return args[0] if is_skipped else func(*args, **kwargs or {})
 
 
 def training_flops(cfg: Config, images: int) -> float:
@@ -28,21 +33,8 @@ def training_flops(cfg: Config, images: int) -> float:
 
     The method is built without weights, which also finds the faults in its config.
     """
-    with torch.device("meta"):
-        model = method_class(cfg.method)(block_config(cfg, 0, 2, whole_batch(cfg))).eval()
-
-    step = 0.0
-    for view in cfg.augmentations:
-        step += view.num_crops * TRAINED * _forward_flops(model, view.crop_size)
-        if hasattr(model, "momentum_projector"):
-            teacher = torch.nn.Sequential(model.momentum_backbone, model.momentum_projector)
-            step += view.num_crops * _forward_flops(teacher, view.crop_size)
-    size = cfg.augmentations[0].crop_size
-    if getattr(model, "decoder", None):
-        whole = _forward_flops(torch.nn.Sequential(model.backbone, model.decoder), size)
-        views = sum(view.num_crops for view in cfg.augmentations)
-        step += views * TRAINED * (whole - _forward_flops(model.backbone, size))
-    in_step, before = _autoencoder_flops(model, size)
+    with torch.device("meta"), _SkippingUncounted():
+        cost = method_class(cfg.method)(block_config(cfg, 0, 2)).eval().cost()
 
     streams = cfg.ensemble.size if cfg.ensemble.shared_views else 1
     share = (1 - (cfg.data.val_fraction or 0)) * abs(cfg.data.fraction)
@@ -50,43 +42,25 @@ def training_flops(cfg: Config, images: int) -> float:
     if cfg.data.max_orbits and not cfg.data.epoch_size and cfg.data.orbits != "files":
         draws = min(draws, cfg.data.max_orbits)
     epochs = cfg.max_epochs * cfg.share_of_an_epoch
-    return streams * draws * (epochs * (step + in_step) + before)
-
-
-def _autoencoder_flops(model: Any, size: int) -> tuple[float, float]:
-    """For one image: in each of the method's epochs, and in all that comes before them."""
-    if not getattr(model, "autoencoders", None):
-        return 0, 0
-    encoder = _forward_flops(model.autoencoders[0].encode, size)
-    two_views = 2 * TRAINED * _forward_flops(model.autoencoders[0], size)
-    pretraining = model.options.ae_pretrain_epochs * two_views
-    if isinstance(model, BarlowTwinsAutoencoder):
-        return 0, pretraining + 2 * encoder
-    frozen = encoder if isinstance(model, GuessE) else 2 * encoder
-    return frozen if model.is_ae_frozen else two_views, pretraining
-
-
-def _forward_flops(network: Callable[..., Any], size: int, device: str = "meta") -> int:
-    with FlopCounterMode(display=False) as counter:
-        network(torch.zeros(1, 3, size, size, device=device))
-    return counter.get_total_flops()
+    return streams * draws * (epochs * cost.each_epoch + cost.before)
 
 
 def seconds_here(cfg: Config, flops: float, threads: int) -> float:
     """At the pace of a few steps of the backbone alone, on one of this machine's devices."""
-    device = choose_device(cfg)
-    network = cfg.model_dump(mode="json", include={"method", "backbone", "data", "augmentations"})
-    network |= {"method": "guess", "augmentations": network["augmentations"][:1]}
-    return flops / _pace(DictConfig(network), device, choose_precision(cfg, device), threads)
+    device, network = (
+        choose_device(cfg),
+        replace(Architecture.of(cfg), method="", small_sizes=()),
+    )
+    return flops / _pace(network, device, choose_precision(cfg, device), threads)
 
 
 @functools.cache
-def _pace(network: DictConfig, device: torch.device, precision: str, threads: int) -> float:
-    size, backbone = network.augmentations[0].crop_size, build_backbone(network)
-    batch = max(2, TIMED_PIXELS[device.type] // size**2)
-    flops = batch * TRAINED * _forward_flops(backbone.eval(), size, "cpu")
+def _pace(network: Architecture, device: torch.device, precision: str, threads: int) -> float:
+    shape, backbone = network.shape, network.build()
+    batch = max(2, TIMED_PIXELS[device.type] // math.prod(shape[1:]))
+    flops = batch * TRAINED * forward_flops(backbone.eval(), shape, "cpu")
     backbone.train().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    images, dtype = torch.randn(batch, 3, size, size, device=device), HALF_PRECISIONS.get(precision)
+    images, dtype = torch.randn(batch, *shape, device=device), HALF_PRECISIONS.get(precision)
 
     def step() -> float:
         start = time.perf_counter()

@@ -14,22 +14,23 @@ from filelock import FileLock
 from pydantic import BaseModel
 from torch import nn
 
-from guess_solo.data.options import SOURCE_KEYS, Data
+from guess_solo.config.data import Data
+from guess_solo.config.hardware import describe_hardware, keep_freed_memory
+from guess_solo.config.schema import Config
 from guess_solo.errors import exit_status
-from guess_solo.evaluation.evaluator import untrained_backbone
-from guess_solo.experiments.benchmarks import Benchmark
+from guess_solo.experiments.detection import Benchmark
 from guess_solo.experiments.scoring import few_shot_scores, probe_scores
-from guess_solo.host.lightning import is_rank_zero, set_up_logging
+from guess_solo.messages import print_messages
 from guess_solo.runs.checkpoints import load_backbone, read_plain, training_seconds, write_plain
 from guess_solo.runs.folder import LOCK_NAME, Run
-from guess_solo.runs.hardware import describe_hardware, keep_freed_memory
-from guess_solo.runs.schema import Config
+from guess_solo.runs.pretrained import untrained_backbone
+from guess_solo.solo.lightning import is_rank_zero, quieten
 from guess_solo.training.block import train_block
-from guess_solo.training.ensemble import load_images
+from guess_solo.training.images import load_images
 
 log = logging.getLogger("guess_solo")
 
-Target = Data | Benchmark
+ScoredOn = Data | Benchmark
 
 
 class Job(BaseModel):
@@ -38,7 +39,7 @@ class Job(BaseModel):
     """None stands for the weights that block 0 starts from."""
     is_pixels: bool = False
     """Whether the images stand in for their features."""
-    targets: list[Target] = []
+    targets: list[ScoredOn] = []
     flops: float = 0
 
     @property
@@ -64,17 +65,17 @@ class Job(BaseModel):
     def command(self) -> list[str]:
         return [sys.executable, "-m", "guess_solo.experiments.job", str(self.file)]
 
-    def scores_path(self, target: Target) -> Path:
+    def scores_path(self, target: ScoredOn) -> Path:
         """Named after all that the scores depend on, beside the block."""
         source = target.model_dump_json(exclude_defaults=True)
         settings = self.cfg.evaluation.model_dump_json(exclude_defaults=True)
         digest = hashlib.sha256((source + settings).encode()).hexdigest()[:10]
         return self.folder / "scores" / f"{target.dataset}-{digest}.pt"
 
-    def read_scores(self, target: Target) -> dict[str, Any]:
+    def read_scores(self, target: ScoredOn) -> dict[str, Any]:
         return read_plain(self.scores_path(target))
 
-    def unscored(self) -> list[Target]:
+    def unscored(self) -> list[ScoredOn]:
         return [target for target in self.targets if not self.scores_path(target).exists()]
 
     def needs_training(self) -> bool:
@@ -95,7 +96,7 @@ class Job(BaseModel):
     def _train(self) -> None:
         if self.block is not None and self.needs_training():
             store = Path(self.cfg.checkpoint.dir, "autoencoders")
-            train_block(self.cfg, self.block, *load_images(self.cfg), autoencoder_store=store)
+            train_block(self.cfg, self.block, load_images(self.cfg), autoencoder_store=store)
 
     def _score(self, target: Data) -> None:
         log.info("Scoring on the %s data", target.dataset)
@@ -104,15 +105,14 @@ class Job(BaseModel):
             backbone = load_backbone(checkpoint)
         else:
             backbone = nn.Flatten() if self.is_pixels else untrained_backbone(self.cfg)
-        source = target.model_dump(include=SOURCE_KEYS)
-        cfg = self.cfg.model_copy(update={"data": self.cfg.data.model_copy(update=source)})
+        cfg = self.cfg.model_copy(update={"data": self.cfg.data.pointing_at(target)})
         if cfg.evaluation.shots:
             scores = few_shot_scores(cfg, backbone, checkpoint)
         else:
             scores = probe_scores(cfg, backbone)
         self._store(scores, target)
 
-    def _store(self, scores: dict[str, Any], target: Target) -> None:
+    def _store(self, scores: dict[str, Any], target: ScoredOn) -> None:
         if is_rank_zero():
             seconds = 0.0 if self.block is None else training_seconds(self.folder / "last.ckpt")
             cost = {"seconds": seconds, "hardware": describe_hardware(self.cfg)}
@@ -120,7 +120,8 @@ class Job(BaseModel):
 
 
 if __name__ == "__main__":
-    set_up_logging()
+    print_messages()
+    quieten()
     job = Job.model_validate_json(Path(sys.argv[1]).read_bytes())
     keep_freed_memory(job.cfg)
     sys.exit(exit_status(job.run))

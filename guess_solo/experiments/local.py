@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 import torch
 
+from guess_solo.config.hardware import choose_device, count_cores
+from guess_solo.config.schema import Config
 from guess_solo.errors import InputError
 from guess_solo.experiments.job import Job
 from guess_solo.experiments.request import Request
-from guess_solo.runs.hardware import choose_device, count_cores
-from guess_solo.runs.schema import Config
+from guess_solo.experiments.task import start
 
 MAX_CPU_JOBS = 8
 """Side by side, unless more are asked for: each holds its data set in memory."""
@@ -60,7 +61,7 @@ def run_locally(jobs: Sequence[Job], slots: Sequence[Slot]) -> Iterator[tuple[Jo
         while waiting or running:
             while waiting and free:
                 job, slot = waiting.pop(0), free.pop(0)
-                running[start(job, slot.environment())] = job, slot
+                running[start(job.command, job.log_path, slot.environment())] = job, slot
             time.sleep(POLL_SECONDS)
             for process in [process for process in running if process.poll() is not None]:
                 job, slot = running.pop(process)
@@ -69,10 +70,3 @@ def run_locally(jobs: Sequence[Job], slots: Sequence[Slot]) -> Iterator[tuple[Jo
     finally:
         for process in running:
             process.terminate()
-
-
-def start(job: Job, environment: dict[str, str] | None = None) -> subprocess.Popen:
-    with job.log_path.open("ab") as log:
-        return subprocess.Popen(
-            job.command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
-        )

@@ -6,24 +6,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from guess_solo.data.options import Data
+from guess_solo.config.data import Data
+from guess_solo.config.fingerprint import Fingerprint, fingerprint
+from guess_solo.config.schema import Config
 from guess_solo.errors import InputError, suggest
-from guess_solo.experiments.benchmarks import Benchmark
 from guess_solo.experiments.cost import training_flops
+from guess_solo.experiments.data_sets import DataSet, find_data_set
+from guess_solo.experiments.detection import Benchmark
 from guess_solo.experiments.job import Job
 from guess_solo.experiments.recipes import check_overrides, row_config
 from guess_solo.experiments.request import Request
-from guess_solo.experiments.sources import Source, find_source
 from guess_solo.experiments.spec import Metric, Part, Row, load_experiment, load_scale
-from guess_solo.runs.folder import Run, defining_values
-from guess_solo.runs.schema import Config
+from guess_solo.runs.folder import Run
+from guess_solo.training.configuring import stored_fingerprint
 
 
 class Setting(NamedTuple):
     """What a table's columns differ in, beside the metric."""
 
-    pretrain: Source
-    target: Source | Benchmark
+    pretrain: DataSet
+    target: DataSet | Benchmark
     epochs: int
     """The paper's, before a scale shortens them."""
 
@@ -57,10 +59,11 @@ class Plan:
     def __post_init__(self) -> None:
         self.experiment = load_experiment(self.request.experiment)
         self.scale = load_scale(self.request.scale, self.experiment)
-        self.sources: dict[str, Source] = {}
+        self.sources: dict[str, DataSet] = {}
         self._counted: dict[str, float] = {}
+        self._fingerprints: dict[str, Fingerprint] = {}
         stored = sorted(self.request.runs.resolve().glob("*/config.yaml"))
-        self._runs = {p.parent.name: defining_values(Run(p.parent).read_config()) for p in stored}
+        self._runs = {p.parent.name: Run(p.parent).read_config() for p in stored}
 
         check_overrides(self.request.overrides)
         self.chosen = _choose(self.request.rows, self.experiment.parts)
@@ -79,12 +82,14 @@ class Plan:
         targets = self._find(request.transfer or (part.transfer and scale.transfer.targets))
         settings = []
         for source in sources:
-            scored: list[Source | Benchmark] = [*(targets or self._find(part.transfer) or [source])]
+            scored: list[DataSet | Benchmark] = [
+                *(targets or self._find(part.transfer) or [source])
+            ]
             scored += self._benchmarks(part, source)
             settings += [Setting(source, *pair) for pair in itertools.product(scored, part.epochs)]
         return settings
 
-    def _benchmarks(self, part: Part, source: Source) -> list[Benchmark]:
+    def _benchmarks(self, part: Part, source: DataSet) -> list[Benchmark]:
         is_generated = self.scale.detection == "generated"
         benchmarks = (
             Benchmark.find(name, self.request.data_root, is_generated)
@@ -98,10 +103,12 @@ class Plan:
         """The jobs that are left, longest first, so that no long one ends up running alone."""
         return sorted((job for job in self.jobs.values() if job.unscored()), key=lambda j: -j.flops)
 
-    def _find(self, texts: Sequence[str]) -> list[Source]:
+    def _find(self, texts: Sequence[str]) -> list[DataSet]:
         for text in texts:
             if text not in self.sources:
-                source = find_source(text, self.request.data_root).at_size(self.request.image_size)
+                source = find_data_set(text, self.request.data_root).at_size(
+                    self.request.image_size
+                )
                 source.data.val_fraction = source.data.val_fraction or self.experiment.validation
                 source = source.in_orbits() if self.experiment.orbits else source
                 if source.name in (other.name for other in self.sources.values()):
@@ -130,9 +137,9 @@ class Plan:
                     job.targets += [data] if data not in job.targets else []
             self.entries.append(Entry(part, label, setting, seed, jobs, data))
 
-    def _flops(self, cfg: Config, source: Source) -> float:
+    def _flops(self, cfg: Config, source: DataSet) -> float:
         """Counting builds the model, so rows and columns that share a block do it once."""
-        key = str(defining_values(cfg))
+        key = str(fingerprint(cfg))
         if key not in self._counted:
             self._counted[key] = training_flops(cfg, source.known.images)
         return self._counted[key]
@@ -147,16 +154,20 @@ class Plan:
             return False
         return True
 
-    def _name(self, cfg: Config, source: Source) -> str:
+    def _name(self, cfg: Config, source: DataSet) -> str:
         """The run that learns what `cfg` asks for, whichever row or experiment began it."""
-        values = defining_values(cfg)
-        for name, others in self._runs.items():
-            if others == values:
+        values = fingerprint(cfg)
+        for name, other in self._runs.items():
+            if name not in self._fingerprints and other.method == cfg.method:
+                self._fingerprints[name] = stored_fingerprint(other, cfg)
+            if self._fingerprints.get(name) == values:
                 return name
-        stem = re.sub(r"\W+", "_", source.name) + f"-{cfg.method}-seed{cfg.seed}"
+        stem = "-".join(
+            re.sub(r"\W+", "_", part) for part in (source.name, cfg.method, f"seed{cfg.seed}")
+        )
         names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
         name = next(name for name in names if name not in self._runs)
-        self._runs[name] = values
+        self._runs[name], self._fingerprints[name] = cfg, values
         return name
 
 

@@ -4,20 +4,21 @@ import logging
 from collections.abc import Callable
 from functools import partial
 
-from guess_solo.data.datasets import is_download
+from guess_solo.config.data import Data
 from guess_solo.data.inventory import Inventory, take_inventory
-from guess_solo.data.options import Data
+from guess_solo.data.sources.published import is_download
+from guess_solo.data.splits import named_splits
 from guess_solo.errors import InputError
 from guess_solo.evaluation.episodes import draw_episodes, few_shot_splits
 from guess_solo.evaluation.splits import labelled_splits
 from guess_solo.experiments import slurm
 from guess_solo.experiments.cost import seconds_here
-from guess_solo.experiments.job import Job, Target
+from guess_solo.experiments.job import Job, ScoredOn
 from guess_solo.experiments.local import Slot, divide_machine, run_locally
 from guess_solo.experiments.plan import Plan
 from guess_solo.runs.files import write_text
 from guess_solo.runs.folder import Run
-from guess_solo.training.ensemble import training_splits
+from guess_solo.training.images import training_splits
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ def check_data(plan: Plan, download: bool) -> None:
     jobs, faults = plan.pending(), {}
     configs = {job.cfg.data.model_dump_json(): job.cfg for job in jobs}
     targets = {data.model_dump_json(): data for job in jobs for data in job.unscored()}
-    checks: list[tuple[Target, Callable[[], object]]] = [
+    checks: list[tuple[ScoredOn, Callable[[], object]]] = [
         *((cfg.data, partial(training_splits, cfg)) for cfg in configs.values()),
         *((data, partial(_check_target, data, plan.experiment.shots)) for data in targets.values()),
     ]
@@ -48,7 +49,7 @@ def check_data(plan: Plan, download: bool) -> None:
         raise InputError("\n".join(["No job has started.", *faults.values(), hint]))
 
 
-def _check_target(data: Target, shots: list[int]) -> None:
+def _check_target(data: ScoredOn, shots: list[int]) -> None:
     if not isinstance(data, Data):
         data.check_annotations()
     elif shots:
@@ -97,8 +98,10 @@ def _record_images(plan: Plan) -> None:
     """Refuse to report blocks that were trained on an earlier state of a user's folder."""
     inventories: dict[str | None, Inventory] = {}
     for cfg in {job.cfg.name: job.cfg for job in plan.jobs.values()}.values():
+        if cfg.data.is_published:
+            continue
         if cfg.data.train_path not in inventories:
-            inventories[cfg.data.train_path] = take_inventory(cfg.data)
+            inventories[cfg.data.train_path] = take_inventory(named_splits(cfg.data)[0])
         Run.of(cfg).check_images(inventories[cfg.data.train_path])
         Run.of(cfg).write_inventory(inventories[cfg.data.train_path])
 

@@ -8,16 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from guess_solo.config.schema import Config
 from guess_solo.data.affine import affine_orbits
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.intake import take_in
-from guess_solo.data.views import PlainImages
+from guess_solo.data.preprocessing import PlainImages
 from guess_solo.evaluation.classifiers import classify, features_of
 from guess_solo.evaluation.episodes import few_shot_splits
 from guess_solo.evaluation.few_shot import FewShot
-from guess_solo.evaluation.splits import KNOWN_SEED, QUERY_SEED, labelled_splits, read_split
+from guess_solo.evaluation.splits import read_splits
+from guess_solo.methods.registry import method_class
 from guess_solo.runs.checkpoints import read_checkpoint
-from guess_solo.runs.schema import Config
+from guess_solo.solo.module import BlockModule
 from guess_solo.training.block import restore_method
 
 SAMPLED_ORBITS, SAMPLED_MEMBERS, SAMPLED_CLASSES = 60, 6, 10
@@ -25,8 +27,7 @@ SHOWN_IMAGES = 8
 
 
 def probe_scores(cfg: Config, backbone: nn.Module) -> dict[str, Any]:
-    train, test = labelled_splits(cfg.data)
-    train, test = read_split(train, cfg, KNOWN_SEED), read_split(test, cfg, QUERY_SEED)
+    train, test = read_splits(cfg)
     [logits] = classify([backbone], train, test, cfg)
     return logits | {"labels": torch.from_numpy(test.labels)}
 
@@ -40,7 +41,7 @@ def few_shot_scores(cfg: Config, backbone: nn.Module, checkpoint: Path | None) -
         "orbits": torch.from_numpy(images.orbit_numbers()),
         "labels": torch.from_numpy(images.labels),
     }
-    if checkpoint and "rectify" in cfg.method_kwargs:
+    if checkpoint and method_class(cfg.method).needs_orbits:
         sample |= _decoded(restore_method(cfg, 0, read_checkpoint(checkpoint)), images, cfg)
     return few_shot.classify(backbone) | {"labels": few_shot.labels, "sample": sample}
 
@@ -58,15 +59,13 @@ def _some_orbits(images: ImageSet, cfg: Config) -> ImageSet:
 
 
 @torch.no_grad()
-def _decoded(model: Any, images: ImageSet, cfg: Config) -> dict[str, Tensor]:
+def _decoded(model: BlockModule, images: ImageSet, cfg: Config) -> dict[str, Tensor]:
     """Pictures of one member of some orbits, of its output, and of the canonical image."""
     plain, canonicals = PlainImages(images, cfg.augmentations[0]), images.canonical_rows()
     rows = np.argsort(canonicals == np.arange(len(images)), kind="stable")
     rows = rows[np.unique(canonicals[rows], return_index=True)[1]][:SHOWN_IMAGES]
     inputs, wanted = plain.batch(rows.tolist()), plain.batch(canonicals[rows].tolist())
-    batches = {
-        "input": inputs,
-        "canonical": wanted,
-        "output": model.decoder(model.backbone(inputs)),
-    }
+    if (outputs := model.reconstruct(inputs)) is None:
+        return {}
+    batches = {"input": inputs, "canonical": wanted, "output": outputs}
     return {name: torch.from_numpy(plain.steps.restore(x)) for name, x in batches.items()}

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import signal
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,8 +11,8 @@ import yaml
 
 from guess_solo.errors import InputError
 from guess_solo.experiments.job import Job
-from guess_solo.experiments.local import start
 from guess_solo.experiments.request import Request
+from guess_solo.experiments.task import Task
 from guess_solo.runs.files import write_text
 
 log = logging.getLogger(__name__)
@@ -25,38 +24,7 @@ COLLECTIONS = {
     "additional_parameters": (dict, "{reservation: name}"),
 }
 MAX_TIMEOUTS = 1000
-REQUEUE_PATIENCE_SECONDS = 600
 POLL_SECONDS = 5
-
-
-class Task(submitit.helpers.Checkpointable):
-    """Runs a job in a child process, and outlives it on pre-emption.
-
-    SLURM sends SIGTERM first and SIGUSR2 later. Lightning and its data workers exit on the first,
-    but submitit requeues only on the second, so a task that exited with them would be lost.
-    """
-
-    def __init__(self, job: Job) -> None:
-        self.job = job
-
-    def __call__(self) -> None:
-        process = start(self.job)
-        is_preempted = False
-
-        def pass_on(*_: Any) -> None:
-            nonlocal is_preempted
-            is_preempted = True
-            process.terminate()
-
-        signal.signal(signal.SIGTERM, pass_on)
-        try:
-            status = process.wait()
-            if status and (is_preempted or status == -signal.SIGUSR2):
-                time.sleep(REQUEUE_PATIENCE_SECONDS)  # submitit's handler ends this.
-        finally:
-            process.kill()
-        if status:
-            raise RuntimeError(f"The job ended with status {status}. See {self.job.log_path}.")
 
 
 def create_executor(request: Request) -> submitit.Executor:
@@ -109,7 +77,7 @@ def run_on_cluster(jobs: Sequence[Job], executor: submitit.Executor) -> Iterator
 
 
 def _submit(job: Job, executor: submitit.Executor) -> submitit.Job:
-    handle = executor.submit(Task(job))
+    handle = executor.submit(Task(job.command, job.log_path))
     write_text(job.folder / "slurm_id", handle.job_id)
     log.info("Submitted %s as %s", job.name, handle.job_id)
     return handle

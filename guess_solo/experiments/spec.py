@@ -9,8 +9,8 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
+from guess_solo.config.section import Options
 from guess_solo.errors import InputError, suggest
-from guess_solo.options import Options
 
 HERE = Path(__file__).parent
 PAPER_EPOCHS = 1000
@@ -82,7 +82,7 @@ class Experiment(Options):
         return self
 
 
-class Transfer(Options):
+class StandIns(Options):
     datasets: list[str]
     targets: list[str]
 
@@ -91,7 +91,7 @@ class Scale(Options):
     group: str
     epochs: PositiveFloat
     datasets: list[str] = Field(default_factory=list)
-    transfer: Transfer = Transfer(datasets=[], targets=[])
+    transfer: StandIns = StandIns(datasets=[], targets=[])
     batch_size: PositiveInt | None = None
     projector: PositiveInt | None = None
     rates: dict[str, PositiveFloat] = Field(default_factory=dict)

@@ -52,10 +52,11 @@ class Correlation(NamedTuple):
         return (left * right).sum() / n**2
 
 
-Target = Correlation | Tensor | None
+Matrix = Correlation | Tensor | None
+"""A D x D matrix, of which None is zero."""
 
 
-def cheaper_form(n: int, d: int, target: Target) -> Form:
+def cheaper_form(n: int, d: int, target: Matrix) -> Form:
     """Pick the form with fewer multiplications in a forward and backward pass."""
     if target is None:
         nxn, dxd = 4 * n, 3 * d
@@ -66,21 +67,21 @@ def cheaper_form(n: int, d: int, target: Target) -> Form:
     return "nxn" if nxn <= dxd else "dxd"
 
 
-def off_diagonal_error(c: Correlation, target: Target, form: Form = "auto") -> Tensor:
+def off_diagonal_error(c: Correlation, target: Matrix, form: Form = "auto") -> Tensor:
     """`Σ_{i≠j} (C_ij − T_ij)²`, where a target of None is zero. Both forms are exact."""
     if form == "auto":
         form = cheaper_form(len(c.left), c.left.shape[1], target)
     return {"nxn": _through_nxn, "dxd": _through_dxd}[form](c, target)
 
 
-def _through_dxd(c: Correlation, target: Target) -> Tensor:
+def _through_dxd(c: Correlation, target: Matrix) -> Tensor:
     error = c.matrix()
     if target is not None:
         error = error - (target if isinstance(target, Tensor) else target.matrix())
     return error.fill_diagonal_(0).square().sum()
 
 
-def _through_nxn(c: Correlation, target: Target) -> Tensor:
+def _through_nxn(c: Correlation, target: Matrix) -> Tensor:
     total, diagonal = c.inner(c), c.diagonal()
     if target is not None:
         total = total - 2 * c.inner(target) + _squared_norm(target)

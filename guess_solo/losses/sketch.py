@@ -9,9 +9,12 @@ from torch import Tensor
 from guess_solo.losses.batch import at_least_fp32, gather, outside_autocast, standardise
 
 LARGEST_SIDE, EDGE_CELLS, COLOUR_CELLS, DIRECTIONS = 32, 4, 2, 4
-SKETCH_WIDTH = DIRECTIONS * EDGE_CELLS**2 + 3 * COLOUR_CELLS**2
 FLAT = 0.01
 """A gradient of normalised pixels. Cells far below it count as having no edges."""
+
+
+def sketch_width(channels: int) -> int:
+    return DIRECTIONS * EDGE_CELLS**2 + channels * COLOUR_CELLS**2
 
 
 @torch.no_grad()
@@ -24,7 +27,7 @@ def sketch(views: Tensor) -> Tensor:
     views = at_least_fp32(views)
     if views.shape[-1] > LARGEST_SIDE:
         views = F.adaptive_avg_pool2d(views, LARGEST_SIDE)
-    grey = sum(views.split(1, dim=1), torch.zeros(())) / 3
+    grey = sum(views.split(1, dim=1), torch.zeros(())) / views.shape[1]
     across, down = grey[..., 1:, :].diff(dim=3), grey[..., 1:].diff(dim=2)
     diagonals = [(across + down) / math.sqrt(2), (across - down) / math.sqrt(2)]
     edges = F.adaptive_avg_pool2d(torch.cat([across, down, *diagonals], dim=1).abs(), EDGE_CELLS)

@@ -17,7 +17,7 @@ from guess_solo.losses.batch import outside_autocast, standardise
 from guess_solo.losses.correlation import (
     Correlation,
     Form,
-    Target,
+    Matrix,
     invariance_error,
     off_diagonal_error,
 )
@@ -29,7 +29,7 @@ class Terms(NamedTuple):
     invariance: Tensor
     redundancy: Tensor
     c: Correlation
-    target: Target
+    target: Matrix
 
     def total(self) -> Tensor:
         return self.invariance + self.redundancy
@@ -42,7 +42,8 @@ def pseudo_whitening_loss(
 
     The latents are a constant target: no gradient reaches them.
     """
-    return guess_terms(z_a, z_b, h_a.detach(), h_b.detach(), beta).total()
+    z_a, z_b, h_a, h_b = _alike(z_a, z_b, h_a.detach(), h_b.detach())
+    return barlow_terms(z_a, z_b, beta, correlation_of(h_a, h_b)).total()
 
 
 def efficient_pseudo_whitening_loss(
@@ -52,7 +53,8 @@ def efficient_pseudo_whitening_loss(
 
     The latents are a constant target: no gradient reaches them.
     """
-    return guess_e_terms(z_a, z_b, h_a.detach(), beta).total()
+    z_a, z_b, h_a = _alike(z_a, z_b, h_a.detach())
+    return guess_e_terms(z_a, z_b, beta, correlation_of(h_a)).total()
 
 
 def barlow_twins_loss(
@@ -62,56 +64,63 @@ def barlow_twins_loss(
     return barlow_terms(z_a, z_b, lamb, target).total()
 
 
-def _standardise_all(*inputs: Tensor) -> list[Tensor]:
+def _alike(*inputs: Tensor) -> list[Tensor]:
     shapes = [tuple(x.shape) for x in inputs]
     if len(set(shapes)) > 1 or len(shapes[0]) != 2:
         raise InputError(f"Expected N x D matrices of one shape, but got {shapes}.")
     dtype = functools.reduce(torch.promote_types, (x.dtype for x in inputs))
-    return [standardise(x.to(dtype)) for x in inputs]
+    return [x.to(dtype) for x in inputs]
+
+
+def _standardise_all(*inputs: Tensor) -> list[Tensor]:
+    return [standardise(x) for x in _alike(*inputs)]
 
 
 @outside_autocast
-def guess_terms(
-    z_a: Tensor, z_b: Tensor, h_a: Tensor, h_b: Tensor, beta: float, form: Form = "auto"
-) -> Terms:
-    """Eq. 1: β weights the off-diagonal error."""
-    a, b, p, q = _standardise_all(z_a, z_b, h_a, h_b)
-    c, t = Correlation(a, b), Correlation(p, q)
-    return Terms(invariance_error(c), beta * off_diagonal_error(c, t, form), c, t)
+def correlation_of(*latents: Tensor) -> Correlation:
+    """Between two N x D matrices, or of one with itself."""
+    columns = _standardise_all(*latents)
+    return Correlation(columns[0], columns[-1])
+
+
+def _fitted(target: Matrix, z: Tensor) -> Matrix:
+    d = z.shape[1]
+    if not isinstance(target, Tensor):
+        return target
+    if target.shape != (d, d):
+        raise InputError(f"Expected a {d} x {d} target, but got {tuple(target.shape)}.")
+    return target.to(z.dtype)
 
 
 @outside_autocast
 def algorithm_1_terms(
-    z_a: Tensor, z_b: Tensor, h_a: Tensor, h_b: Tensor, beta: float, form: Form = "auto"
+    z_a: Tensor, z_b: Tensor, beta: float, target: Correlation | Tensor, form: Form = "auto"
 ) -> Terms:
     """Algorithm 1: β shrinks the target, and the off-diagonal error has weight 1."""
-    a, b, p, q = _standardise_all(z_a, z_b, h_a, h_b)
-    c, t = Correlation(a, b), Correlation(beta * p, q)
-    return Terms(invariance_error(c), off_diagonal_error(c, t, form), c, t)
+    if isinstance(target, Tensor):
+        return barlow_terms(z_a, z_b, 1, beta * target, form)
+    return barlow_terms(z_a, z_b, 1, Correlation(beta * target.left, target.right), form)
 
 
 @outside_autocast
-def guess_e_terms(z_a: Tensor, z_b: Tensor, h_a: Tensor, beta: float, form: Form = "auto") -> Terms:
+def guess_e_terms(
+    z_a: Tensor, z_b: Tensor, beta: float, target: Matrix, form: Form = "auto"
+) -> Terms:
     """Eq. 2 with a diagonal from two views. With `z_b = z_a` it is Eq. 2 to the letter."""
-    a, b, p = _standardise_all(z_a, z_b, h_a)
-    c, t = Correlation(a, a), Correlation(p, p)
+    a, b = _standardise_all(z_a, z_b)
+    c, t = Correlation(a, a), _fitted(target, a)
     redundancy = off_diagonal_error(c, t, form)
     return Terms(invariance_error(Correlation(a, b)), beta * redundancy, c, t)
 
 
 @outside_autocast
 def barlow_terms(
-    z_a: Tensor, z_b: Tensor, lamb: float, target: Tensor | None = None, form: Form = "auto"
+    z_a: Tensor, z_b: Tensor, lamb: float, target: Matrix = None, form: Form = "auto"
 ) -> Terms:
-    """Eq. 4, or Eq. 5 given a target."""
+    """Eq. 4. Given a fixed target it is Eq. 5, and given the latents' correlation Eq. 1."""
     a, b = _standardise_all(z_a, z_b)
-    if target is not None:
-        d = a.shape[1]
-        if target.shape != (d, d):
-            raise InputError(f"Expected a {d} x {d} target, but got {tuple(target.shape)}.")
-        target = target.to(a.dtype)
-    c = Correlation(a, b)
-    return Terms(invariance_error(c), lamb * off_diagonal_error(c, target, form), c, target)
+    c, t = Correlation(a, b), _fitted(target, a)
+    return Terms(invariance_error(c), lamb * off_diagonal_error(c, t, form), c, t)
 
 
 @outside_autocast

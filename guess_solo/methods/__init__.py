@@ -1,25 +1,37 @@
-"""Our solo-learn methods. Importing this package puts them in `solo.methods.METHODS`."""
+"""Our solo-learn methods, and the bases of yours. Ours are put in `solo.methods.METHODS`."""
 
-from guess_solo.host.registry import METHODS
+from guess_solo.config.section import Options
 from guess_solo.methods.barlow_twins_autoencoder import BarlowTwinsAutoencoder
 from guess_solo.methods.barlow_twins_gaussian import BarlowTwinsGaussian
+from guess_solo.methods.base import Method, Step
 from guess_solo.methods.guess import Guess
 from guess_solo.methods.guess_e import GuessE
 from guess_solo.methods.guess_plus import BarlowTwinsTuned, GuessPlus
 from guess_solo.methods.orbit_exemplar import OrbitExemplar
 from guess_solo.methods.orbit_joint import OrbitEncoder, OrbitJoint, OrbitTriplet
+from guess_solo.methods.targets.base import Setup, Target
+from guess_solo.methods.with_target import TargetMethod
+from guess_solo.solo.baselines import METHODS
+from guess_solo.solo.module import Cost
 
 __all__ = [
     "BarlowTwinsAutoencoder",
     "BarlowTwinsGaussian",
     "BarlowTwinsTuned",
+    "Cost",
     "Guess",
     "GuessE",
     "GuessPlus",
+    "Method",
+    "Options",
     "OrbitEncoder",
     "OrbitExemplar",
     "OrbitJoint",
     "OrbitTriplet",
+    "Setup",
+    "Step",
+    "Target",
+    "TargetMethod",
 ]
 
 METHODS.update(

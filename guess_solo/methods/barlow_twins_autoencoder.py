@@ -1,35 +1,35 @@
 """Barlow Twins with a fixed target from an autoencoder (the paper's Section IV-B)."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
 
 import torch
-from omegaconf import DictConfig
+from pydantic import NonNegativeInt
 from torch import Tensor
 
 from guess_solo.losses.batch import correlation_over_batches
-from guess_solo.losses.whitening import barlow_terms
-from guess_solo.methods.autoencoding import AutoencoderMethod
-from guess_solo.methods.base import Loss
-from guess_solo.methods.options import AutoencoderTargetOptions
+from guess_solo.methods.barlow_twins_gaussian import FixedMatrixMethod
+from guess_solo.methods.targets.autoencoders import AutoencoderOptions, Autoencoders
+from guess_solo.methods.targets.base import Setup
+from guess_solo.solo.module import Cost
 
 
-class BarlowTwinsAutoencoder(AutoencoderMethod):
-    """The off-diagonal is drawn to `target`, the latents' correlation over one pass of the data."""
+class BarlowTwinsAutoencoder(FixedMatrixMethod):
+    """Its `target` is the latents' correlation over one pass of the data."""
 
-    options_class = AutoencoderTargetOptions
-    options: AutoencoderTargetOptions
-    is_ae_frozen = True
+    class Options(AutoencoderOptions, FixedMatrixMethod.Options):
+        autoencoder: Literal["plain", "variational"] = "plain"
+        ae_pretrain_epochs: NonNegativeInt = 500
 
-    def __init__(self, cfg: DictConfig) -> None:
+    def __init__(self, cfg: Mapping[str, Any]) -> None:
         super().__init__(cfg)
         d = self.options.proj_output_dim
+        self.autoencoders = Autoencoders(Setup(self.architecture, d, self.options), self.schedule)
         self.register_buffer("target", torch.zeros(d, d))
 
     def after_pretraining(self, batches: Iterable[list[Tensor]]) -> None:
-        self.autoencoders.eval()
-        latents = ((self.autoencode(x_a)[0], self.autoencode(x_b)[0]) for x_a, x_b in batches)
+        latents = ((self.autoencoders(x_a), self.autoencoders(x_b)) for x_a, x_b in batches)
         self.target.copy_(correlation_over_batches(latents))
 
-    def self_supervised_loss(self, x_a: Tensor, x_b: Tensor, z_a: Tensor, z_b: Tensor) -> Loss:
-        terms = barlow_terms(z_a, z_b, self.options.lamb, self.target)
-        return Loss(terms.total(), terms)
+    def cost(self) -> Cost:
+        return Cost(super().cost().each_epoch, before=sum(self.autoencoders.cost(2)))

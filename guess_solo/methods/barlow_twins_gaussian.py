@@ -1,25 +1,35 @@
 """Barlow Twins with a fixed random target (the paper's Section IV-B)."""
 
-import torch
-from omegaconf import DictConfig
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from guess_solo.losses.whitening import barlow_terms
-from guess_solo.methods.base import CorrelationMethod, Loss
-from guess_solo.methods.options import GaussianTargetOptions
+from guess_solo.methods.base import Method, Step
+from guess_solo.methods.targets.fixed import gaussian_matrix
 
 
-class BarlowTwinsGaussian(CorrelationMethod):
-    """The off-diagonal is drawn to `target`, a symmetric matrix of N(0, 1) entries."""
+class FixedMatrixMethod(Method):
+    """The off-diagonal is drawn to the buffer `target`."""
 
-    options_class = GaussianTargetOptions
-    options: GaussianTargetOptions
+    class Options(Method.Options):
+        scale_loss: PositiveFloat = 1.0
+        lamb: NonNegativeFloat = 0.005
 
-    def __init__(self, cfg: DictConfig) -> None:
-        super().__init__(cfg)
-        noise = torch.randn(self.options.proj_output_dim, self.options.proj_output_dim)
-        self.register_buffer("target", noise.triu() + noise.triu(1).T)
+    target: Tensor
 
-    def self_supervised_loss(self, x_a: Tensor, x_b: Tensor, z_a: Tensor, z_b: Tensor) -> Loss:
+    def loss(self, step: Step) -> Tensor:
+        z_a, z_b = step.projections
         terms = barlow_terms(z_a, z_b, self.options.lamb, self.target)
-        return Loss(terms.total(), terms)
+        self.note(terms)
+        return self.options.scale_loss * terms.total()
+
+
+class BarlowTwinsGaussian(FixedMatrixMethod):
+    """Its `target` is a symmetric matrix of N(0, 1) entries."""
+
+    def __init__(self, cfg: Mapping[str, Any]) -> None:
+        super().__init__(cfg)
+        self.register_buffer("target", gaussian_matrix(self.options.proj_output_dim))

@@ -1,71 +1,189 @@
-"""What our methods share: checked options and views, and for most of them a projector."""
+"""The base of our methods and of yours: a backbone, an online probe, and a loss to fill in."""
 
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
-from omegaconf import DictConfig
-from torch import Tensor
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
 
-from guess_solo.host.backbones import plain
-from guess_solo.host.method import BaseMethod
-from guess_solo.losses.whitening import Terms
-from guess_solo.methods.options import without_other_methods_keys
+from guess_solo.config import section
+from guess_solo.config.schema import Optimizer
+from guess_solo.errors import InputError
+from guess_solo.losses.correlation import Correlation
+from guess_solo.losses.probe import score_probe
+from guess_solo.losses.whitening import Terms, correlation_of
+from guess_solo.methods.switching import without_idle_keys
+from guess_solo.methods.targets.base import Target
 from guess_solo.models.projector import create_projector
-from guess_solo.options import Options
+from guess_solo.solo.lightning import pl
+from guess_solo.solo.module import TRAINED, BlockModule, Cost, forward_flops, plain, solo_config
 
 
-class Loss(NamedTuple):
-    total: Tensor
-    terms: Terms
-    reconstruction: Tensor | None = None
+class Step(NamedTuple):
+    """A batch, and what the networks made of it. Each list has an entry for each view."""
+
+    views: list[Tensor]
+    features: list[Tensor]
+    projections: list[Tensor]
+    """Without a projector, the features again."""
+    indices: Tensor
+    """Of the images, or with orbits of those."""
 
 
-class CheckedMethod(BaseMethod):
-    options_class: ClassVar[type[Options]]
+class Method(BlockModule):
+    """Subclasses give `loss`. Any module that they add is trained with the rest."""
+
+    class Options(section.Options):
+        """The `method_kwargs`. A method whose options derive from these has a projector."""
+
+        proj_hidden_dim: PositiveInt = 1024
+        proj_output_dim: PositiveInt = 1024
+
+    min_views: ClassVar[int] = 2
+    max_views: ClassVar[int | None] = 2
+    takes_small_views: ClassVar[bool] = False
+    has_protocol_projector: ClassVar[bool] = True
+    projector_layers = 3
     options: Any
 
-    def __init__(self, cfg: DictConfig) -> None:
-        super().__init__(cfg)
-        self.require_views()
-        self.options = self.read_options(cfg.method, plain(cfg, "method_kwargs"))
-        cfg.method_kwargs = self.options.model_dump()
+    def __init__(self, cfg: Mapping[str, Any]) -> None:
+        # solo-learn's constructor differs between its versions, and knows only its own backbones.
+        pl.LightningModule.__init__(self)
+        solo = solo_config(cfg)
+        name, given = solo.get("method", type(self).__name__), plain(solo, "method_kwargs")
+        solo.method_kwargs = values = self.read_options(
+            name, without_idle_keys(name, given, type(self))
+        )
+        self.options = self.Options.parse(values, "method_kwargs")
+        self.start(solo)
+        self._set_solo_learns_attributes()
+        self.projector: nn.Module = nn.Identity()
+        if isinstance(self.options, Method.Options):
+            widths = self.options.proj_hidden_dim, self.options.proj_output_dim
+            self.projector = create_projector(self.features_dim, *widths, self.projector_layers)
+        self._terms: dict[str, Tensor] = {}
+        self._compared: dict[str, Correlation | Tensor] = {}
+
+    def loss(self, step: Step) -> Tensor | dict[str, Tensor]:
+        """The loss, or its terms by name, which are logged and added up."""
+        raise InputError(f"{type(self).__name__} must define loss(self, step).")
+
+    def note(self, terms: Terms | None = None, /, **others: Tensor) -> None:
+        """Log these with the step, without adding them to the loss."""
+        if terms:
+            self._terms |= {"invariance": terms.invariance, "redundancy": terms.redundancy}
+            self._compared = {"C": terms.c.detach()}
+            if terms.target is not None:
+                self.last_target = self._compared["T"] = terms.target.detach()
+        self._terms |= others
+
+    def after_pretraining(self, batches: Iterable[list[Tensor]]) -> None:
+        """Called once a target is pretrained, on every rank, with a pass over the views."""
+
+    # The steps.
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        if not self.no_channel_last:
+            images = images.to(memory_format=torch.channels_last)
+        features = self.backbone(images)
+        logits = self.classifier(features.detach())
+        return {"logits": logits, "feats": features, "z": self.projector(features)}
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        indices, views, labels = self._unpack(batch)
+        outs = [self(view) for view in views[: self.num_crops]]
+        features, projections = ([out[key] for out in outs] for key in ("feats", "z"))
+        self.last_features, self._terms = features[0].detach(), {}
+
+        loss = self.loss(Step(views, features, projections, indices))
+        if isinstance(loss, Mapping):
+            self._terms |= loss
+            loss = torch.stack(list(loss.values())).sum()
+        if not isinstance(loss, Tensor) or loss.ndim:
+            raise InputError("loss must return a tensor of one value, or a dict of such tensors.")
+        probe = score_probe([out["logits"] for out in outs[: self.num_large_crops]], labels)
+        self.log_terms(**self._terms | probe | {"ssl_loss": loss})
+        return loss + probe["class_loss"]  # The online probe's does not reach the backbone.
+
+    def _unpack(self, batch: Any) -> tuple[Tensor, list[Tensor], Tensor]:
+        count = self.num_crops + self.needs_canonical
+        if isinstance(batch, Tensor) or len(batch) != 3 or len(batch[1]) != count:
+            raise InputError(f"A batch must be (indices, a list of {count} views, labels).")
+        return batch[0], list(batch[1]), batch[2]
+
+    def validation_step(self, batch: Any, batch_idx: int, *_: Any) -> None:
+        images, labels = batch
+        loss, *accuracies = score_probe([self(images)["logits"]], labels).values()
+        scores = dict(zip(("val_loss", "val_acc1", "val_acc5"), (loss, *accuracies), strict=True))
+        self.log_dict(scores, batch_size=len(labels), sync_dist=True)
+
+    def on_validation_epoch_end(self) -> None:
+        """Lightning averages the steps, so solo-learn's own way is switched off."""
+
+    validation_epoch_end = None
+
+    # What it declares.
 
     @classmethod
-    def read_options(cls, name: str, values: dict[str, Any]) -> Options:
-        values = without_other_methods_keys(name, values, cls.options_class.model_fields)
-        return cls.options_class.parse(values, "method_kwargs")
+    def option_keys(cls) -> Collection[str]:
+        return cls.Options.model_fields
 
+    @classmethod
+    def read_options(cls, name: str, values: dict[str, Any]) -> dict[str, Any]:
+        if not issubclass(cls.Options, section.Options):
+            raise InputError(f"{cls.__name__}.Options must derive from Method.Options.")
+        return cls.Options.parse(values, "method_kwargs").model_dump(mode="json")
 
-class ProjectorMethod(CheckedMethod):
-    def __init__(self, cfg: DictConfig) -> None:
-        super().__init__(cfg)
-        widths = self.options.proj_hidden_dim, self.options.proj_output_dim
-        depth = getattr(self.options, "proj_layers", 3)
-        self.projector = create_projector(self.features_dim, *widths, depth)
+    def targets(self) -> list[Target]:
+        return [child for child in self.children() if isinstance(child, Target)]
 
     @property
     def learnable_params(self) -> list[dict[str, Any]]:
-        projector = {"name": "projector", "params": self.projector.parameters()}
-        return [*super().learnable_params, projector]
+        groups: dict[str, dict[str, Any]] = {}
+        for key, parameter in self.named_parameters():
+            if parameter.requires_grad:
+                name = key.partition(".")[0]
+                groups.setdefault(name, {"name": name, "params": []})["params"].append(parameter)
+        groups["classifier"] |= {"lr": self.classifier_lr, "weight_decay": 0}
+        return list(groups.values())
 
-    def forward(self, images: Tensor) -> dict[str, Tensor]:
-        out = super().forward(images)
-        return out | {"z": self.projector(out["feats"])}
+    def configure_callbacks(self) -> list[pl.Callback]:
+        return [callback for target in self.targets() for callback in target.callbacks()]
 
+    def backbones(self) -> Iterable[nn.Module]:
+        return [self.backbone, *(net for target in self.targets() for net in target.backbones())]
 
-class CorrelationMethod(ProjectorMethod):
-    """A method whose loss is a function of two views and of their projections."""
+    def cost_with(self, head: nn.Module) -> Cost:
+        """Of `forward`, and of a further module that is trained on each view's features."""
+        more = TRAINED * self.num_crops * forward_flops(head, (self.features_dim,), self.device)
+        return Cost(BlockModule.cost(self).each_epoch + more)
 
-    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        out = super().training_step(batch, batch_idx)
-        _, views, _ = batch
-        total, terms, reconstruction = self.self_supervised_loss(*views, *out["z"])
-        loss = self.options.scale_loss * total
+    def reconstruct(self, images: Tensor) -> Tensor | None:
+        outputs = (target.reconstruct(images) for target in self.targets())
+        return next((output for output in outputs if output is not None), None)
 
-        self.last_target = None if terms.target is None else terms.target.detach()
-        self.log_terms(ssl_loss=loss, invariance=terms.invariance, redundancy=terms.redundancy)
-        if reconstruction is not None:
-            self.log_terms(reconstruction=reconstruction)
-        return loss + out["loss"]  # The online probe's loss, which does not reach the backbone.
+    def correlations(self, views: list[Tensor]) -> dict[str, Correlation | Tensor]:
+        if not isinstance(self.options, Method.Options):
+            return {}
+        features = [self.backbone(view) for view in views[:2]]
+        projections = [self.projector(own) for own in features]
+        self.loss(Step(views[:2], features, projections, torch.arange(len(views[0]))))
+        return self._compared or {"C": correlation_of(*projections)}
 
-    def self_supervised_loss(self, x_a: Tensor, x_b: Tensor, z_a: Tensor, z_b: Tensor) -> Loss:
-        raise NotImplementedError
+    def _set_solo_learns_attributes(self) -> None:
+        cfg, given = self.cfg, plain(self.cfg, "optimizer")
+        known = {key: given[key] for key in Optimizer.model_fields if key in given}
+        settings, steps = Optimizer.parse(known, "optimizer"), cfg.get("accumulate_grad_batches")
+        self.optimizer, self.batch_size = settings.name, settings.batch_size
+        self.lr, self.classifier_lr = (
+            settings.lr * (steps or 1),
+            settings.classifier_lr * (steps or 1),
+        )
+        self.weight_decay, self.max_epochs = settings.weight_decay, cfg.get("max_epochs")
+        self.num_large_crops, self.num_small_crops = (
+            cfg.data.num_large_crops,
+            cfg.data.num_small_crops,
+        )
+        self.num_crops, self.num_classes = len(self.view_shapes), cfg.data.num_classes
+        self.no_channel_last = plain(cfg, "performance").get("disable_channel_last", False)

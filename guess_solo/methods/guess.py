@@ -1,48 +1,64 @@
 """GUESS: Barlow Twins' cross-correlation, drawn to that of an autoencoder's latents."""
 
+from typing import Any, Literal, Self
+
+from pydantic import NonNegativeFloat, PositiveFloat, model_validator
 from torch import Tensor
 
 from guess_solo.losses.batch import world_size
 from guess_solo.losses.reconstruction import algorithm_1_reconstruction_error
-from guess_solo.losses.whitening import algorithm_1_terms, guess_terms
-from guess_solo.methods.autoencoding import AutoencoderMethod
-from guess_solo.methods.base import Loss
-from guess_solo.methods.options import GuessOptions
+from guess_solo.losses.whitening import algorithm_1_terms, barlow_terms
+from guess_solo.methods.base import Step
+from guess_solo.methods.targets.autoencoders import mean_error
+from guess_solo.methods.with_target import TargetMethod
 
 
-class Guess(AutoencoderMethod):
+class PseudoWhiteningOptions(TargetMethod.Options):
+    """`coupled` and `ae_frozen` follow the chosen `loss` unless they are set."""
+
+    scale_loss: PositiveFloat = 1.0
+    alpha: NonNegativeFloat = 0.2
+    beta: NonNegativeFloat = 0.01
+    loss: str
+    coupled: bool | None = None
+    ae_frozen: bool | None = None
+
+    @model_validator(mode="after")
+    def _follow_the_loss(self) -> Self:
+        if self.ae_frozen is None:
+            self.ae_frozen = self.loss == "repaired" and not self.coupled
+        if self.coupled is None:
+            self.coupled = self.loss == "algorithm_1" and not self.ae_frozen
+        if self.coupled and self.ae_frozen:
+            raise ValueError("method_kwargs.coupled trains the autoencoder: ae_frozen forbids it.")
+        return self
+
+
+class Guess(TargetMethod):
     """One block of GUESS (Mohamadi, Doretto and Adjeroh), by Eq. 1 or by Algorithm 1."""
 
-    options_class = GuessOptions
-    options: GuessOptions
+    class Options(PseudoWhiteningOptions):
+        loss: Literal["equation_1", "algorithm_1"] = "equation_1"
+        ae_copies: Literal[1, 2] = 1
 
-    @property
-    def is_ae_frozen(self) -> bool:
-        return bool(self.options.ae_frozen)
+    options: Options
 
-    @property
-    def ae_copies(self) -> int:
-        return self.options.ae_copies
-
-    def self_supervised_loss(self, x_a: Tensor, x_b: Tensor, z_a: Tensor, z_b: Tensor) -> Loss:
-        h_a, reconstruction_a = self.autoencode(x_a, 0)
-        h_b, reconstruction_b = self.autoencode(x_b, 1)
-        if not self.options.coupled:
-            h_a, h_b = h_a.detach(), h_b.detach()
-
-        if self.options.loss == "algorithm_1":
-            whitening, alpha = algorithm_1_terms(z_a, z_b, h_a, h_b, self.options.beta), 1.0
+    def loss(self, step: Step) -> Tensor:
+        options, (z_a, z_b) = self.options, step.projections
+        t, reconstruction = self.target.correlation(step.views, bool(options.coupled))
+        if options.loss == "algorithm_1":
+            whitening, alpha = algorithm_1_terms(z_a, z_b, options.beta, t), 1.0
         else:
-            whitening, alpha = (
-                guess_terms(z_a, z_b, h_a, h_b, self.options.beta),
-                self.options.alpha,
-            )
-        reconstruction = reconstruction_a + reconstruction_b
-        return Loss(whitening.total() + alpha * reconstruction, whitening, reconstruction)
+            whitening, alpha = barlow_terms(z_a, z_b, options.beta, t), options.alpha
+        self.note(whitening, reconstruction=reconstruction)
+        return options.scale_loss * (whitening.total() + alpha * reconstruction)
 
-    def reconstruction_loss(self, output: Tensor, view: Tensor, penalty: Tensor | float) -> Tensor:
-        if self.options.loss != "algorithm_1":
-            return super().reconstruction_loss(output, view, penalty)
-        # The error is a sum over the whole batch's values, so the penalty, a mean, is scaled up.
-        values = view.numel() * world_size()
-        return algorithm_1_reconstruction_error(output, view) + values * penalty
+    def autoencoder_settings(self) -> dict[str, Any]:
+        options = self.options
+        error = _summed_error if options.loss == "algorithm_1" else mean_error
+        return {"learns": not options.ae_frozen, "copies": options.ae_copies, "error": error}
+
+
+def _summed_error(output: Tensor, view: Tensor, penalty: Tensor | float) -> Tensor:
+    """Algorithm 1 sums over the whole batch's values, so the penalty, a mean, is scaled up."""
+    return algorithm_1_reconstruction_error(output, view) + view.numel() * world_size() * penalty

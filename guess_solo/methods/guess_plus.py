@@ -1,40 +1,36 @@
 """GUESS+, and the Barlow Twins that it is without its decoder. docs/choosing.md compares them."""
 
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from typing import Any
 
 import torch
-from omegaconf import DictConfig
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from guess_solo.errors import InputError
-from guess_solo.losses.sketch import SKETCH_WIDTH, sketch_error
+from guess_solo.losses.sketch import sketch_error, sketch_width
 from guess_solo.losses.whitening import many_view_terms
-from guess_solo.methods.base import ProjectorMethod
-from guess_solo.methods.options import GuessPlusOptions, TunedOptions
+from guess_solo.methods.base import Method, Step
 from guess_solo.models.projector import create_projector
-from guess_solo.options import Options
+from guess_solo.solo.module import Cost
 
 
-class BarlowTwinsTuned(ProjectorMethod):
+class BarlowTwinsTuned(Method):
     """Barlow Twins on two views or more. Its terms are means, so their weights suit any width."""
 
-    options_class: ClassVar[type[Options]] = TunedOptions
+    class Options(Method.Options):
+        proj_layers: PositiveInt = 2
+        redundancy_weight: NonNegativeFloat = 12.8
+        """Barlow Twins' λ times `proj_output_dim`."""
 
-    def require_views(self) -> None:
-        if self.num_large_crops < 2 or self.num_small_crops:
-            raise InputError(f"{self.cfg.method} needs two views or more, all of one size.")
+    max_views = None
 
-    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        out = super().training_step(batch, batch_idx)
-        _, views, _ = batch
-        terms = self.weighted_terms(views, out)
-        loss = torch.stack(list(terms.values())).sum()
-        self.log_terms(ssl_loss=loss, **terms)
-        return loss + out["loss"]
+    @property
+    def projector_layers(self) -> int:  # type: ignore[override]
+        return self.options.proj_layers
 
-    def weighted_terms(self, views: list[Tensor], out: dict[str, Any]) -> dict[str, Tensor]:
+    def loss(self, step: Step) -> dict[str, Tensor]:
         width = self.options.proj_output_dim
-        terms = many_view_terms(*out["z"], lamb=self.options.redundancy_weight / width)
+        terms = many_view_terms(*step.projections, lamb=self.options.redundancy_weight / width)
         return {"invariance": terms.invariance / width, "redundancy": terms.redundancy / width}
 
 
@@ -44,18 +40,18 @@ class GuessPlus(BarlowTwinsTuned):
     Nothing is pseudo-whitened. The correlations' target is zero, as no other did better.
     """
 
-    options_class = GuessPlusOptions
+    class Options(BarlowTwinsTuned.Options):
+        sketch_weight: PositiveFloat = 1.0
 
-    def __init__(self, cfg: DictConfig) -> None:
+    def __init__(self, cfg: Mapping[str, Any]) -> None:
         super().__init__(cfg)
-        hidden = self.options.proj_hidden_dim
-        self.decoder = create_projector(self.features_dim, hidden, SKETCH_WIDTH, depth=2)
+        hidden, width = self.options.proj_hidden_dim, sketch_width(self.architecture.channels)
+        self.decoder = create_projector(self.features_dim, hidden, width, depth=2)
 
-    @property
-    def learnable_params(self) -> list[dict[str, Any]]:
-        return [*super().learnable_params, {"name": "decoder", "params": self.decoder.parameters()}]
+    def loss(self, step: Step) -> dict[str, Tensor]:
+        outputs = self.decoder(torch.cat(step.features))
+        error = self.options.sketch_weight * sketch_error(outputs, torch.cat(step.views))
+        return super().loss(step) | {"reconstruction": error}
 
-    def weighted_terms(self, views: list[Tensor], out: dict[str, Any]) -> dict[str, Tensor]:
-        outputs = self.decoder(torch.cat(out["feats"]))
-        error = self.options.sketch_weight * sketch_error(outputs, torch.cat(views))
-        return super().weighted_terms(views, out) | {"reconstruction": error}
+    def cost(self) -> Cost:
+        return self.cost_with(self.decoder)

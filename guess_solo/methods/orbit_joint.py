@@ -1,76 +1,90 @@
 """Tacchetti, Voinea and Evangelopoulos' joint orbit loss, and its two cases."""
 
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from typing import Any
 
 import torch
-from omegaconf import DictConfig
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
+from guess_solo.config import section
 from guess_solo.errors import InputError
-from guess_solo.host.backbones import image_size
 from guess_solo.losses.orbits import orbit_terms
-from guess_solo.methods.base import CheckedMethod
-from guess_solo.methods.options import OrbitEncoderOptions, OrbitJointOptions, OrbitTripletOptions
+from guess_solo.methods.base import Method, Step
 from guess_solo.models.decoders import create_decoder
-from guess_solo.options import Options
+from guess_solo.solo.module import Cost
 
 WITHOUT_A_TERM = {"margin": 0, "triplet_weight": 0, "reconstruction_weight": 0, "rectify": False}
 
 
-class OrbitJoint(CheckedMethod):
+class TripletOptions(section.Options):
+    margin: NonNegativeFloat = 0.25
+    """For each of the backbone's features."""
+    triplet_weight: PositiveFloat = 1.0
+
+
+class EncoderOptions(section.Options):
+    reconstruction_weight: PositiveFloat = 1.0
+    rectify: bool = True
+
+
+class JointOptions(EncoderOptions, TripletOptions):
+    triplet_weight: PositiveFloat = 0.1
+
+
+class OrbitJoint(Method):
     """OJ: tell orbits apart, and decode each member to its orbit's canonical image.
 
     The backbone is the encoder, so the losses act on the very features that a run is used for.
     A batch's indices name the orbits, and with `rectify` its last view is the canonical image.
     """
 
-    options_class: ClassVar[type[Options]] = OrbitJointOptions
+    Options: Any = JointOptions
+    needs_orbits = True
 
-    def __init__(self, cfg: DictConfig) -> None:
+    def __init__(self, cfg: Mapping[str, Any]) -> None:
         super().__init__(cfg)
         values: dict[str, Any] = WITHOUT_A_TERM | dict(self.options)
-        self.options = OrbitJointOptions.model_construct(**values)
-        if self.options.rectify and not cfg.data.get("orbits"):
+        self.options = JointOptions.model_construct(**values)
+        self.needs_canonical = self.options.rectify
+        if self.needs_canonical and not self.cfg.data.get("orbits"):
             raise InputError(
-                f"{cfg.method} needs canonical images: run guess-solo pretrain with data.orbits="
-                "affine or files. method_kwargs.rectify=false decodes each view to itself instead."
+                f"{self.cfg.method} needs canonical images: run guess-solo pretrain with "
+                "data.orbits=affine or files. method_kwargs.rectify=false decodes each view to "
+                "itself instead."
             )
         self.decoder = None
         if self.options.reconstruction_weight:
             k = self.features_dim
-            self.decoder = create_decoder(self.backbone, k, k, image_size(cfg))
+            self.decoder = create_decoder(self.backbone, k, k, self.architecture.shape)
 
-    @property
-    def learnable_params(self) -> list[dict[str, Any]]:
-        if self.decoder is None:
-            return super().learnable_params
-        return [*super().learnable_params, {"name": "decoder", "params": self.decoder.parameters()}]
-
-    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        orbits, (x_a, x_b, *canonical), labels = batch
-        out = super().training_step((orbits, [x_a, x_b], labels), batch_idx)
-        z_a, z_b = out["feats"]
-        terms = orbit_terms(
+    def loss(self, step: Step) -> dict[str, Tensor]:
+        (x_a, x_b, *canonical), (z_a, z_b) = step.views, step.features
+        return orbit_terms(
             z_a,
             z_b,
-            orbits,
+            step.indices,
             outputs=None if self.decoder is None else self.decoder(torch.cat([z_a, z_b])),
             canonicals=torch.cat(2 * canonical if self.options.rectify else [x_a, x_b]),
             margin=self.options.margin * self.features_dim,
             triplet_weight=self.options.triplet_weight,
             reconstruction_weight=self.options.reconstruction_weight,
-        )
-        self.log_terms(ssl_loss=terms.total(), **terms._asdict())
-        return terms.total() + out["loss"]
+        )._asdict()
+
+    def cost(self) -> Cost:
+        return super().cost() if self.decoder is None else self.cost_with(self.decoder)
+
+    def reconstruct(self, images: Tensor) -> Tensor | None:
+        return None if self.decoder is None else self.decoder(self.backbone(images))
 
 
 class OrbitTriplet(OrbitJoint):
     """OT: the joint loss without its reconstruction term, and so without a decoder."""
 
-    options_class = OrbitTripletOptions
+    Options = TripletOptions
 
 
 class OrbitEncoder(OrbitJoint):
     """OE: the joint loss without its triplet term."""
 
-    options_class = OrbitEncoderOptions
+    Options = EncoderOptions

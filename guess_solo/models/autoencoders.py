@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from guess_solo.losses.reconstruction import kl_from_unit_gaussian
 from guess_solo.models.decoders import create_decoder
+from guess_solo.models.sizes import Shape
 
 
 class Encoding(NamedTuple):
@@ -18,11 +19,11 @@ class Encoding(NamedTuple):
 class Autoencoder(nn.Module):
     """A backbone and one linear layer, and a decoder that mirrors them."""
 
-    def __init__(self, backbone: nn.Module, features: int, latent: int, image_size: int) -> None:
+    def __init__(self, backbone: nn.Module, features: int, latent: int, shape: Shape) -> None:
         super().__init__()
         self.encoder = backbone
         self.to_latent = nn.Linear(features, latent)
-        self.decoder = create_decoder(backbone, features, latent, image_size)
+        self.decoder = create_decoder(backbone, features, latent, shape)
 
     def encode(self, images: Tensor) -> Encoding:
         return Encoding(self.to_latent(self.encoder(images)), 0.0)
@@ -36,9 +37,9 @@ class VariationalAutoencoder(Autoencoder):
     """Its latent is a sample in training mode, and the mean otherwise."""
 
     def __init__(
-        self, backbone: nn.Module, features: int, latent: int, image_size: int, kl_weight: float
+        self, backbone: nn.Module, features: int, latent: int, shape: Shape, kl_weight: float
     ) -> None:
-        super().__init__(backbone, features, latent, image_size)
+        super().__init__(backbone, features, latent, shape)
         self.to_log_variance = nn.Linear(features, latent)
         self.kl_weight = kl_weight
 

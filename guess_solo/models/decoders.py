@@ -6,26 +6,28 @@ from torch import Tensor, nn
 from torchvision.models import ResNet
 
 from guess_solo.models.backbones import conv_block
+from guess_solo.models.sizes import Shape
 
 SEED_SIZE = 4
+Sides = tuple[int, ...]
 
 
-def create_decoder(backbone: nn.Module, features: int, latent: int, image_size: int) -> nn.Module:
+def create_decoder(backbone: nn.Module, features: int, latent: int, shape: Shape) -> nn.Module:
     """Mirror a ResNet stage by stage. Any other backbone gets a plain convolutional decoder."""
     if isinstance(backbone, ResNet):
-        return _mirrored_decoder(backbone, features, latent, image_size)
-    return _general_decoder(features, latent, image_size)
+        return _mirrored_decoder(backbone, features, latent, shape)
+    return _general_decoder(features, latent, shape)
 
 
 class _FirstMap(nn.Module):
     """Undoes the pooling: a linear layer to a map of at most 4 x 4, stretched to `size`."""
 
-    def __init__(self, latent: int, channels: int, size: int) -> None:
+    def __init__(self, latent: int, channels: int, size: Sides) -> None:
         super().__init__()
-        side = min(size, SEED_SIZE)
-        self.shape = (side, side, channels)
+        seed = tuple(min(side, SEED_SIZE) for side in size)
+        self.shape = (*seed, channels)
         self.linear = nn.Linear(latent, math.prod(self.shape))
-        self.stretch = _resize(side, size)
+        self.stretch = _resize(seed, size)
 
     def forward(self, latents: Tensor) -> Tensor:
         # Channels come last in memory, as the convolutions that follow want them.
@@ -33,15 +35,16 @@ class _FirstMap(nn.Module):
         return self.stretch(maps.relu())
 
 
-def _resize(size: int, new_size: int) -> nn.Module:
+def _resize(size: Sides, new_size: Sides) -> nn.Module:
     return nn.Identity() if size == new_size else nn.Upsample(size=new_size)
 
 
-def _halve(size: int) -> int:
-    return math.ceil(size / 2)
+def _halve(size: Sides) -> Sides:
+    return tuple(math.ceil(side / 2) for side in size)
 
 
-def _mirrored_decoder(resnet: ResNet, features: int, latent: int, image_size: int) -> nn.Module:
+def _mirrored_decoder(resnet: ResNet, features: int, latent: int, shape: Shape) -> nn.Module:
+    image_size = shape[1:]
     is_strided = resnet.conv1.stride[0] > 1
     stem_size = _halve(image_size) if is_strided else image_size
     size = _halve(stem_size) if is_strided else stem_size
@@ -50,7 +53,7 @@ def _mirrored_decoder(resnet: ResNet, features: int, latent: int, image_size: in
     kernel = resnet.conv1.kernel_size[0]
     layers: list[nn.Module] = [
         _resize(size, image_size),
-        nn.Conv2d(resnet.conv1.out_channels, 3, kernel, padding=kernel // 2),
+        nn.Conv2d(resnet.conv1.out_channels, shape[0], kernel, padding=kernel // 2),
     ]
     for block in (*resnet.layer1, *resnet.layer2, *resnet.layer3, *resnet.layer4):
         new_size = _halve(size) if block.stride > 1 else size
@@ -70,9 +73,9 @@ def _mirrored_block(block: nn.Module) -> nn.Module:
     return kind(inputs, outputs // kind.expansion, downsample=shortcut)  # type: ignore[attr-defined]
 
 
-def _general_decoder(features: int, latent: int, image_size: int) -> nn.Module:
-    sizes = [_halve(image_size)]
-    while sizes[0] > SEED_SIZE:
+def _general_decoder(features: int, latent: int, shape: Shape) -> nn.Module:
+    sizes = [_halve(shape[1:])]
+    while max(sizes[0]) > SEED_SIZE:
         sizes.insert(0, _halve(sizes[0]))
 
     channels = min(max(features // 2, 16), 512)
@@ -82,5 +85,6 @@ def _general_decoder(features: int, latent: int, image_size: int) -> nn.Module:
         layers += [conv_block(channels, narrower), nn.Upsample(size=size)]
         channels = narrower
     # Predicting 2 x 2 pixels a position spares a wide map at full size, the costliest part.
-    to_pixels = [nn.Conv2d(channels, 3 * 4, 3, padding=1), nn.PixelShuffle(2)]
-    return nn.Sequential(*layers, *to_pixels, _resize(2 * sizes[-1], image_size))
+    to_pixels = [nn.Conv2d(channels, shape[0] * 4, 3, padding=1), nn.PixelShuffle(2)]
+    doubled = tuple(2 * side for side in sizes[-1])
+    return nn.Sequential(*layers, *to_pixels, _resize(doubled, shape[1:]))

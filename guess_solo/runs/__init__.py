@@ -1,3 +1,3 @@
-"""Configs, the hardware that they run on, run folders and checkpoints."""
+"""Run folders and their checkpoints."""
 
 __all__: list[str] = []

@@ -9,26 +9,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from omegaconf import DictConfig
 from torch import Tensor, nn
 
+from guess_solo.config.stored import CHECKPOINT_KEY, check_format
 from guess_solo.errors import InputError
-from guess_solo.host.backbones import build_backbone
-from guess_solo.host.method import CHECKPOINT_KEY, FORMAT_VERSION
 from guess_solo.runs.files import replacing
+from guess_solo.solo.backbones import Architecture
 
 READING_FAULTS = (
     EOFError, LookupError, OSError, RuntimeError, ValueError, pickle.PickleError,
     zipfile.BadZipFile,
 )  # fmt: skip
-
-
-def check_format(version: int, path: Path) -> None:
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format {version}, and this guess-solo reads up to {FORMAT_VERSION}. "
-            "Upgrade guess-solo."
-        )
 
 
 @contextlib.contextmanager
@@ -107,7 +98,7 @@ def load_backbone(path: Path) -> nn.Module:
     """A block's backbone. Every key must match."""
     checkpoint = read_checkpoint(path)
     with torch.random.fork_rng(devices=[]):
-        backbone = build_backbone(DictConfig(checkpoint[CHECKPOINT_KEY]["config"]))
+        backbone = Architecture.of(checkpoint[CHECKPOINT_KEY]["config"]).build()
     weights = weights_under("backbone.", checkpoint)
     load_exactly(backbone, weights, f"{path} does not fit the backbone that it names")
     return backbone

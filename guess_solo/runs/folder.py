@@ -10,23 +10,13 @@ from typing import Any, Self
 import yaml
 from filelock import FileLock, Timeout
 
+from guess_solo.config.hardware import count_devices
+from guess_solo.config.schema import Config
+from guess_solo.config.stored import CHECKPOINT_KEY, check_format
 from guess_solo.data.inventory import Inventory, differences
 from guess_solo.errors import InputError
-from guess_solo.host.method import CHECKPOINT_KEY
-from guess_solo.runs.checkpoints import check_format, read_checkpoint
+from guess_solo.runs.checkpoints import read_checkpoint
 from guess_solo.runs.files import write_text
-from guess_solo.runs.hardware import count_devices, whole_batch
-from guess_solo.runs.schema import Config
-
-# These may change between two starts of one run: they do not define what is learnt.
-FREE_KEYS = (
-    "accelerator", "auto_resume", "benchmark", "check_val_every_n_epoch", "checkpoint",
-    "data.num_workers", "data.pipeline", "data.unreadable", "data.val_path", "deterministic",
-    "devices", "enable_progress_bar", "ensemble.size", "evaluation", "format_version",
-    "limit_val_batches", "log_every_n_steps", "name", "num_nodes", "num_sanity_val_steps",
-    "optimizer.batch_size", "performance", "precision", "resume_from_checkpoint", "strategy",
-    "sync_batchnorm", "wandb",
-)  # fmt: skip
 
 LOCK_NAME = "block.lock"
 LOCK_SECONDS = 8
@@ -98,25 +88,13 @@ class Run:
 
     def write_config(self, cfg: Config) -> None:
         """Store the config. A smaller `ensemble.size` than before disowns no finished block."""
-        stored = cfg.model_copy(deep=True)
+        stored = cfg.model_copy(update={"ensemble": cfg.ensemble.model_copy()})
         while self.is_finished(stored.ensemble.size):
             stored.ensemble.size += 1
         if stored.devices in ("auto", -1):
             stored.devices = count_devices(cfg)
         values = stored.model_dump(mode="json")
         write_text(self.config_path, yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
-
-    def check_continuable(self, cfg: Config) -> None:
-        """Refuse to mix blocks or epochs that were trained under different configs."""
-        if not self.is_started():
-            return
-        if not cfg.auto_resume.enabled:
-            raise InputError(f"{self.path} exists and auto_resume is off. Choose another name.")
-        if changes := changed_values(defining_values(self.read_config()), defining_values(cfg)):
-            raise InputError(
-                f"{self.path} was trained with another config ({changes}). "
-                "Choose another name, or undo the change."
-            )
 
     def check_images(self, inventory: Inventory) -> None:
         if not self.is_started() or not self.inventory_path.exists():
@@ -142,28 +120,3 @@ def lock(folder: Path) -> contextlib.AbstractContextManager[Any]:
         return FileLock(folder / LOCK_NAME).acquire(LOCK_SECONDS)
     except Timeout:
         raise InputError(f"Another process is training {folder}.") from None
-
-
-def defining_values(cfg: Config) -> dict[str, Any]:
-    """What decides what a block learns. Runs that agree in it are interchangeable."""
-    values = dict(_flatten(cfg.model_dump(mode="json")))
-    values["optimizer.batch_size x devices"] = whole_batch(cfg)
-    if cfg.ensemble.shared_views:
-        values["ensemble.size with shared_views"] = cfg.ensemble.size
-    return values
-
-
-def changed_values(old: dict[str, Any], new: dict[str, Any]) -> str:
-    changed = (key for key in old | new if old.get(key) != new.get(key))
-    return "; ".join(f"{key}: {old.get(key)} -> {new.get(key)}" for key in changed)
-
-
-def _flatten(section: dict[str, Any] | list[Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in section.items() if isinstance(section, dict) else enumerate(section):
-        key = f"{prefix}{name}"
-        if key in FREE_KEYS:
-            continue
-        if isinstance(value, dict | list):
-            yield from _flatten(value, f"{key}.")
-        else:
-            yield key, value

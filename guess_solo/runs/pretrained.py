@@ -3,24 +3,32 @@
 from pathlib import Path
 from typing import Any
 
-import timm
 import torch
-from omegaconf import DictConfig
 from torch import Tensor, nn
 
+from guess_solo.config.schema import Config
+from guess_solo.config.stored import CHECKPOINT_KEY
 from guess_solo.errors import InputError
-from guess_solo.host.backbones import build_backbone
-from guess_solo.host.method import CHECKPOINT_KEY
 from guess_solo.models.backbones import RESNETS, Stem, pretrained_settings
 from guess_solo.runs.checkpoints import load_exactly, read_foreign_checkpoint, weights_under
+from guess_solo.solo.backbones import Architecture
 
 
-def start_from_pretrained(cfg: DictConfig, *backbones: nn.Module) -> None:
+def start_from_pretrained(cfg: Config, *backbones: nn.Module) -> None:
     name, path = cfg.backbone.name, cfg.backbone.checkpoint
     if path or cfg.backbone.pretrained:
         weights = _solo_learn_weights(Path(path))[0] if path else _timm_weights(cfg)
         for backbone in backbones:
             load_exactly(backbone, weights, f"{path or 'timm'}'s weights do not fit {name}")
+
+
+def untrained_backbone(cfg: Config) -> nn.Module:
+    """The weights that block 0 started from."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(cfg.seed)
+        backbone = Architecture.of(cfg).build()
+    start_from_pretrained(cfg, backbone)
+    return backbone
 
 
 def stem_of(path: Path) -> Stem:
@@ -40,14 +48,17 @@ def _solo_learn_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     raise InputError(f"{path} is not a solo-learn checkpoint: it has no backbone.* weights.")
 
 
-def _timm_weights(cfg: DictConfig) -> dict[str, Tensor]:
+def _timm_weights(cfg: Config) -> dict[str, Tensor]:
+    import timm
+
     name = cfg.backbone.name
     pretrained_settings(name)  # Refuses a name that has none.
     try:
         with torch.random.fork_rng(devices=[]):
             if name in RESNETS:  # timm's have the keys and the layers of torchvision's.
-                return timm.create_model(name, pretrained=True, num_classes=0).state_dict()
-            return build_backbone(cfg, pretrained=True).state_dict()
+                channels = cfg.data.channels
+                return timm.create_model(name, True, num_classes=0, in_chans=channels).state_dict()
+            return Architecture.of(cfg).build(pretrained=True).state_dict()
     except Exception as error:  # The hub's client has many kinds.
         reason = str(error).strip().partition("\n")[0]
         raise InputError(f"Cannot get timm's weights for {name}: {reason}") from error

@@ -1,4 +1,4 @@
-"""Trains one block, or continues it."""
+"""Trains one block, or continues it. A block is an ordinary solo-learn run."""
 
 import logging
 from dataclasses import replace
@@ -7,33 +7,29 @@ from typing import Any
 
 import torch
 
+from guess_solo.config.hardware import count_workers, whole_batch
+from guess_solo.config.schema import Config
+from guess_solo.config.stored import CHECKPOINT_KEY
 from guess_solo.data.batched import can_batch
 from guess_solo.data.image_set import ImageSet
-from guess_solo.data.loading import PretrainingData
+from guess_solo.data.splits import Splits
 from guess_solo.data.views import needed_side
 from guess_solo.errors import Diverged
-from guess_solo.host.lightning import pl
-from guess_solo.host.method import CHECKPOINT_KEY
-from guess_solo.host.registry import method_class
-from guess_solo.runs.blocks import block_config, block_seed, stream_seeds
+from guess_solo.methods.registry import method_class
 from guess_solo.runs.folder import Run
-from guess_solo.runs.hardware import count_workers, whole_batch
 from guess_solo.runs.pretrained import start_from_pretrained
-from guess_solo.runs.schema import Config
+from guess_solo.solo.lightning import pl
+from guess_solo.solo.module import BlockModule, SoloConfig, solo_config
+from guess_solo.training.feeding import PretrainingData
+from guess_solo.training.seeds import block_seed, stream_seeds
 from guess_solo.training.sharing import share_autoencoder
 from guess_solo.training.trainer import create_trainer
 
 log = logging.getLogger(__name__)
 
-BACKBONES = ("backbone", "momentum_backbone", "encoder")
-
 
 def train_block(
-    cfg: Config,
-    block: int,
-    train: ImageSet,
-    held_out: ImageSet | None,
-    autoencoder_store: Path | None = None,
+    cfg: Config, block: int, images: Splits, autoencoder_store: Path | None = None
 ) -> None:
     """With a store, an autoencoder that another run has pretrained alike is taken from there."""
     run = Run.of(cfg)
@@ -41,10 +37,7 @@ def train_block(
     start = checkpoint if checkpoint.exists() else cfg.resume_from_checkpoint
     log.info("%s block-%d with seed %d", "Resuming" if start else "Training", block, seed)
 
-    model = create_method(cfg, block, len(train.classes), train.count_orbits())
-    if not start:
-        start_from_pretrained(model.cfg, *_parts(model, BACKBONES))
-    data = create_data(cfg, block, train, held_out)
+    model, data = prepare_block(cfg, block, images, is_new=not start)
     sharing = share_autoencoder(model, cfg, block, autoencoder_store) if autoencoder_store else []
     with create_trainer(cfg, run, block, sharing) as trainer:
         try:
@@ -55,19 +48,54 @@ def train_block(
             ) from error
 
 
-def create_method(cfg: Config, block: int, num_classes: int, num_orbits: int = 1) -> Any:
+def prepare_block(
+    cfg: Config, block: int, images: Splits, is_new: bool = True
+) -> tuple[BlockModule, PretrainingData]:
+    train, held_out = images
+    model = create_method(cfg, block, len(train.classes), train.count_orbits())
+    if is_new:
+        start_from_pretrained(cfg, *model.backbones())
+    if model.needs_canonical and cfg.data.orbits == "files" and not block:
+        _note_missing_canonicals(train)
+
+    is_tuned = cfg.data.pipeline == "auto"
+    side = needed_side(cfg.augmentations) if is_tuned else None
+    return model, PretrainingData(
+        replace(train, draft_side=side),
+        held_out and replace(held_out, draft_side=side),
+        cfg.augmentations,
+        stream_seeds(cfg, block),
+        cfg.optimizer.batch_size,
+        count_workers(cfg),
+        is_batched=is_tuned and can_batch(train, cfg.augmentations),
+        with_canonical=model.needs_canonical,
+        epoch_size=cfg.data.epoch_size or len(train) // cfg.data.members,
+    )
+
+
+def block_config(cfg: Config, block: int, num_classes: int, num_orbits: int = 1) -> SoloConfig:
+    """As solo-learn's `parse_cfg` would hand it to a method's constructor."""
+    values = cfg.model_dump(mode="json")
+    values["seed"] = block_seed(cfg.seed, block)
+    for rate in ("lr", "classifier_lr"):
+        values["optimizer"][rate] *= whole_batch(cfg) / 256
+    values["data"] |= {"num_classes": max(1, num_classes), "num_orbits": num_orbits}
+    return solo_config(values)
+
+
+def create_method(cfg: Config, block: int, num_classes: int, num_orbits: int = 1) -> BlockModule:
     pl.seed_everything(block_seed(cfg.seed, block), verbose=False)
-    settings = block_config(cfg, block, num_classes, whole_batch(cfg), num_orbits)
-    model = method_class(cfg.method)(settings)
+    model = method_class(cfg.method)(block_config(cfg, block, num_classes, num_orbits))
     if not cfg.performance.disable_channel_last:
         model.to(memory_format=torch.channels_last)
     if cfg.performance.compile:
-        for part in _parts(model, (*BACKBONES, "decoder")):
+        decoders = (part for name, part in model.named_modules() if name.endswith("decoder"))
+        for part in (*model.backbones(), *decoders):
             part.compile(dynamic=False)  # In place, so the checkpoint's keys stay.
     return model
 
 
-def restore_method(cfg: Config, block: int, checkpoint: dict[str, Any]) -> Any:
+def restore_method(cfg: Config, block: int, checkpoint: dict[str, Any]) -> BlockModule:
     """A block with all its heads, on the CPU and in evaluation mode."""
     cfg, data = cfg.model_copy(deep=True), checkpoint[CHECKPOINT_KEY]["config"]["data"]
     cfg.accelerator, cfg.performance.compile = "cpu", False
@@ -78,25 +106,7 @@ def restore_method(cfg: Config, block: int, checkpoint: dict[str, Any]) -> Any:
     return model.eval()
 
 
-def _parts(model: torch.nn.Module, names: tuple[str, ...]) -> list[torch.nn.Module]:
-    """The method's and its autoencoders' own networks of these names."""
-    owners = (model, *getattr(model, "autoencoders", ()))
-    return [part for owner in owners for name, part in owner.named_children() if name in names]
-
-
-def create_data(
-    cfg: Config, block: int, train: ImageSet, held_out: ImageSet | None
-) -> PretrainingData:
-    is_tuned = cfg.data.pipeline == "auto"
-    side = needed_side(cfg.augmentations) if is_tuned else None
-    return PretrainingData(
-        replace(train, draft_side=side),
-        held_out and replace(held_out, draft_side=side),
-        cfg.augmentations,
-        stream_seeds(cfg, block),
-        cfg.optimizer.batch_size,
-        count_workers(cfg),
-        is_batched=is_tuned and can_batch(train, cfg.augmentations),
-        with_canonical=bool(cfg.method_kwargs.get("rectify")),
-        epoch_size=cfg.data.epoch_size or len(train) // cfg.data.members,
-    )
+def _note_missing_canonicals(images: ImageSet) -> None:
+    marked = 0 if images.is_canonical is None else images.is_canonical.sum()
+    if missing := images.count_orbits() - marked:
+        log.warning("%d orbit(s) have no canonical image, so their first stands in.", missing)

@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from guess_solo.errors import Diverged
-from guess_solo.host.lightning import pl
 from guess_solo.losses.correlation import off_diagonal_rms
+from guess_solo.solo.lightning import pl
 
 log = logging.getLogger(__name__)
 
@@ -57,10 +57,12 @@ class Geometry(pl.Callback):
     has_warned = False
 
     def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: Any) -> None:
+        if pl_module.last_features is None:  # A user's step need not run solo-learn's.
+            return
         features = pl_module.last_features.cpu().double()
         rank, width = effective_rank(features), spread(features)
         metrics = {"train_effective_rank": rank, "train_feature_spread": width}
-        if (target := getattr(pl_module, "last_target", None)) is not None:
+        if (target := pl_module.last_target) is not None:
             metrics["train_target_rms"] = float(off_diagonal_rms(target))
         pl_module.log_dict(metrics, sync_dist=True)
 

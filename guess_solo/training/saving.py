@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from guess_solo.errors import Diverged
-from guess_solo.host.lightning import pl
 from guess_solo.runs.checkpoints import write_plain
 from guess_solo.runs.files import replacing
+from guess_solo.solo.lightning import pl
 
 
 class AtomicWrites(pl.plugins.TorchCheckpointIO):

@@ -8,34 +8,34 @@ from typing import Any
 
 from filelock import FileLock
 
-from guess_solo.host.lightning import pl
-from guess_solo.methods.pretraining import AutoencoderPretraining
-from guess_solo.runs.blocks import stream_seeds
+from guess_solo.config.fingerprint import fingerprint
+from guess_solo.config.schema import Config
+from guess_solo.config.section import Role
+from guess_solo.methods.targets.pretraining import AutoencoderPretraining
 from guess_solo.runs.checkpoints import read_plain, write_plain
-from guess_solo.runs.folder import defining_values
-from guess_solo.runs.schema import Config
+from guess_solo.solo.lightning import pl
+from guess_solo.solo.module import BlockModule
+from guess_solo.training.seeds import stream_seeds
 
 log = logging.getLogger(__name__)
 
-DECIDING_KEYS = (
-    "augmentations.", "backbone.", "data.", "limit_train_batches", "method_kwargs.ae_lr",
-    "method_kwargs.ae_pretrain_epochs", "method_kwargs.vae_kl_weight", "optimizer.batch_size",
-    "scheduler.",
-)  # fmt: skip
 
-
-def share_autoencoder(model: Any, cfg: Config, block: int, store: Path) -> list[pl.Callback]:
+def share_autoencoder(
+    model: BlockModule, cfg: Config, block: int, store: Path
+) -> list[pl.Callback]:
     """The callback for a new `model`, if it pretrains an autoencoder.
 
     Its file is named after the initial weights too, so blocks of an ensemble never share one.
     """
-    if not getattr(model, "autoencoders", None) or not model.options.ae_pretrain_epochs:
-        return []
-    values = {k: v for k, v in defining_values(cfg).items() if k.startswith(DECIDING_KEYS)}
-    digest = hashlib.sha256(json.dumps([values, stream_seeds(cfg, block)], sort_keys=True).encode())
-    for parameter in model.autoencoders[0].parameters():
-        digest.update(parameter.detach().numpy().tobytes())
-    return [SharedAutoencoder(store / f"{digest.hexdigest()[:20]}.pt")]
+    callbacks: list[pl.Callback] = []
+    for own in model.configure_callbacks():
+        if isinstance(own, AutoencoderPretraining) and own.epochs:
+            values = [fingerprint(cfg, Role.FEED), stream_seeds(cfg, block), own.deciding_values()]
+            digest = hashlib.sha256(json.dumps(values, sort_keys=True).encode())
+            for parameter in own.autoencoders[0].parameters():
+                digest.update(parameter.detach().numpy().tobytes())
+            callbacks.append(SharedAutoencoder(store / f"{digest.hexdigest()[:20]}.pt"))
+    return callbacks
 
 
 class SharedAutoencoder(pl.Callback):
@@ -54,7 +54,7 @@ class SharedAutoencoder(pl.Callback):
             return
         log.info("Taking the pretrained autoencoder from %s", self.path)
         stored = read_plain(self.path)
-        pl_module.autoencoders[0].load_state_dict(stored["weights"])
+        pretraining.autoencoders[0].load_state_dict(stored["weights"])
         pretraining.state = {"epochs_done": pretraining.epochs, "finished": False}
         # The block is charged the time all the same.
         timer = _find(trainer, pl.callbacks.Timer)
@@ -64,7 +64,8 @@ class SharedAutoencoder(pl.Callback):
         if trainer.global_step > 0 or not trainer.is_global_zero:
             return
         seconds = _find(trainer, pl.callbacks.Timer).time_elapsed("train")
-        stored = {"weights": pl_module.autoencoders[0].state_dict(), "seconds": seconds}
+        weights = _find(trainer, AutoencoderPretraining).autoencoders[0].state_dict()
+        stored = {"weights": weights, "seconds": seconds}
         self.path.parent.mkdir(exist_ok=True)
         with FileLock(self.path.with_name("store.lock")):
             if not self.path.exists():

@@ -2,21 +2,19 @@
 
 import contextlib
 import logging
-import secrets
 import signal
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from guess_solo.host.lightning import is_rank_zero, pl, seed_epoch
-from guess_solo.runs.files import write_text
+from guess_solo.config.hardware import trainer_hardware
+from guess_solo.config.schema import Config, Machine, TrainerFlags
 from guess_solo.runs.folder import Run
-from guess_solo.runs.hardware import trainer_hardware
-from guess_solo.runs.schema import Config, Machine, TrainerFlags, Wandb
+from guess_solo.solo.lightning import pl, seed_epoch
 from guess_solo.training.monitors import DataWait, FiniteLoss, Geometry
 from guess_solo.training.saving import AtomicWrites, BlockCheckpointer
+from guess_solo.training.tracking import Logs, wandb_logger
 
 log = logging.getLogger(__name__)
 
@@ -69,14 +67,6 @@ class ResumeAtNextEpoch(pl.Callback):
     on_fit_end = on_train_start  # A finished training has no start.
 
 
-class Logs(NamedTuple):
-    folder: Path
-    run: str
-    part: str
-    """With the run's name, what W&B calls this training."""
-    config: dict[str, Any]
-
-
 def create_trainer(
     cfg: Config, run: Run, block: int, extra: Sequence[pl.Callback] = ()
 ) -> contextlib.AbstractContextManager[pl.Trainer]:
@@ -99,7 +89,7 @@ def open_trainer(
     # Each start writes a new version_<n>: Lightning empties a metrics.csv that it finds.
     loggers: list[Any] = [pl.loggers.CSVLogger(logs.folder, name="logs")]
     if cfg.wandb.enabled:
-        loggers.append(_wandb_logger(cfg.wandb, logs))
+        loggers.append(wandb_logger(cfg.wandb, logs))
 
     has_bar = sys.stdout.isatty() if cfg.enable_progress_bar is None else cfg.enable_progress_bar
     usual = [
@@ -110,6 +100,7 @@ def open_trainer(
         pl.callbacks.LearningRateMonitor("step"),
         pl.callbacks.TQDMProgressBar() if has_bar else summary,
     ]
+    on_interrupt = signal.getsignal(signal.SIGINT)
     try:
         yield pl.Trainer(
             **flags,
@@ -126,21 +117,11 @@ def open_trainer(
         )
     except pl.utilities.exceptions.SIGTERMException:
         raise SystemExit(128 + signal.SIGTERM) from None  # Lightning's status would be 0.
+    except SystemExit as error:
+        if not isinstance(error.__context__, KeyboardInterrupt):
+            raise
+        # Lightning exits, and leaves Ctrl-C switched off. A notebook must outlive both.
+        signal.signal(signal.SIGINT, on_interrupt)
+        raise KeyboardInterrupt from None
     for logger in loggers[1:]:
         logger.experiment.finish()
-
-
-def _wandb_logger(wandb: Wandb, logs: Logs) -> pl.loggers.Logger:
-    id_path = logs.folder / "wandb_id"  # So that resumed training continues its run.
-    if is_rank_zero() and not id_path.exists():
-        write_text(id_path, secrets.token_hex(8))
-    return pl.loggers.WandbLogger(
-        name=f"{logs.run}/{logs.part}",
-        group=wandb.group or logs.run,
-        id=id_path.read_text() if is_rank_zero() else None,
-        project=wandb.project,
-        entity=wandb.entity,
-        offline=wandb.offline,
-        save_dir=logs.folder,
-        config=logs.config,
-    )

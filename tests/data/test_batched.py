@@ -4,11 +4,10 @@ import torch
 from scipy.stats import ks_2samp
 from torchvision.transforms import RandomResizedCrop as Reference
 
+from guess_solo.config.views import RandomResizedCrop, View
 from guess_solo.data.batched import BatchedViews, Dice, can_batch, crop_boxes
-from guess_solo.data.image_set import ImageSet
-from guess_solo.data.options import RandomResizedCrop, View
 from guess_solo.data.views import AugmentedViews
-from tests.helpers import same, train, weights
+from tests.helpers import image_set, same, train, weights
 
 RAMP = np.linspace(0, 1, 16)
 STEPS = {
@@ -31,7 +30,7 @@ def pictures():
     """One noisy image, whose red grows to the right and whose green grows downwards."""
     ramps = np.stack(np.broadcast_arrays(RAMP, RAMP[:, None], 0.3), axis=2)
     image = 30 + 120 * ramps + 80 * np.random.default_rng(0).random(ramps.shape)
-    return ImageSet(image.astype(np.uint8)[None], np.array([7]), [])
+    return image_set(image.astype(np.uint8)[None], np.array([7]), [])
 
 
 def view(**settings):
@@ -85,7 +84,7 @@ def test_an_images_views_depend_on_its_seed_alone():
 def test_what_cannot_be_batched_goes_through_solo_learn():
     assert can_batch(pictures(), [view(**STEPS)])
     assert not can_batch(pictures(), [view(), view(rand_augment={"prob": 0.1})])
-    assert not can_batch(ImageSet(np.array(["a.png"], object), np.array([0]), []), [view()])
+    assert not can_batch(image_set(["a.png"], [0]), [view()])
 
 
 def test_solo_learns_pipeline_can_be_chosen(tiny, monkeypatch):

@@ -6,9 +6,10 @@ import pytest
 import torchvision
 from PIL import Image, ImageOps
 
-from guess_solo.data.datasets import load_splits
-from guess_solo.data.options import Data, View
-from guess_solo.data.views import PlainImages
+from guess_solo.config.data import Data
+from guess_solo.config.views import View
+from guess_solo.data.preprocessing import PlainImages
+from guess_solo.data.splits import load_splits
 from guess_solo.errors import InputError
 from guess_solo.evaluation.evaluator import evaluate
 from tests.helpers import train, write_images
@@ -69,14 +70,14 @@ def test_folder_refusals(tmp_path, images):
 
 def test_a_fraction_keeps_the_classes_shares(images):
     sample = folders(images / "train")[0].sample(0.25)
-    assert np.bincount(sample.labels).tolist() == [4, 4, 4] and len(set(sample.images)) == 12
+    assert np.bincount(sample.labels).tolist() == [4, 4, 4] and len(set(sample.names())) == 12
 
 
 def test_a_validation_split_is_cut_from_every_class_and_replaces_the_test_split(images):
     paths = {"train_path": str(images / "train"), "val_path": str(images / "val")}
     rest, cut = load_splits(Data(dataset="custom", val_fraction=0.25, **paths))
     assert np.bincount(cut.labels).tolist() == [4, 4, 4]
-    assert sorted([*rest.images, *cut.images]) == list(folders(images / "train")[0].images)
+    assert sorted(rest.names() + cut.names()) == folders(images / "train")[0].names()
 
 
 @pytest.mark.parametrize(("start", "newline"), [("", "\n"), ("\ufeff", "\r\n")])

@@ -6,18 +6,17 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms
 
-from guess_solo.data.datasets import load_images_at
-from guess_solo.data.images import read_image
+from guess_solo.config.data import Data
+from guess_solo.data.decoding import read_image
 from guess_solo.data.intake import take_in
-from guess_solo.data.options import Data
 from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.errors import InputError
-from tests.helpers import write_images
+from tests.helpers import images_at, write_images
 
 
 def taken_in(folder, **options):
     data = Data(dataset="custom", train_path=str(folder), **options)
-    return take_in(load_images_at(folder), data, threads=2)
+    return take_in(images_at(folder), data, threads=2)
 
 
 @pytest.mark.parametrize(
@@ -59,7 +58,7 @@ def test_a_photo_is_turned_upright(tmp_path, suffix):
 
 
 def test_heic_without_its_extra_names_it(tmp_path, monkeypatch):
-    monkeypatch.setattr("guess_solo.data.images.HAS_HEIF", False)
+    monkeypatch.setattr("guess_solo.data.decoding.HAS_HEIF", False)
     (tmp_path / "a.HEIC").touch()
     with pytest.raises(InputError, match="heic extra"):
         read_image(tmp_path / "a.HEIC")
@@ -69,7 +68,7 @@ def test_heic_without_its_extra_names_it(tmp_path, monkeypatch):
 def test_a_long_strip_gives_its_middle(size):
     strip, (x, y) = Image.new("RGB", size), (side // 2 for side in size)
     strip.paste("red", (x - 4, y - 4, x + 4, y + 4))
-    square = Preprocessing(224, 224, (0, 0, 0), (1, 1, 1)).square(strip)
+    square = Preprocessing(224, 224, (0, 0, 0), (1, 1, 1)).centre(strip)
     assert square.shape == (224, 224, 3) and (square == (255, 0, 0)).all()
 
 
@@ -89,12 +88,12 @@ def test_the_pixel_limit_is_read_from_the_header(tmp_path, side, reason):
 
 
 def test_only_small_images_of_one_size_are_kept_in_memory(tmp_path, images):
-    files = load_images_at(images / "train")
-    assert np.array_equal(taken_in(images / "train").images, [image for image, _ in files])
+    files = images_at(images / "train")
+    assert np.array_equal(taken_in(images / "train").pixels, list(map(files.picture, range(48))))
     write_images(tmp_path / "large", per_class=1, size=(129, 20))
     write_images(tmp_path / "mixed", per_class=1)
     Image.new("RGB", (9, 9)).save(tmp_path / "mixed/red/other.png")
-    assert not any(taken_in(tmp_path / name).is_decoded for name in ("large", "mixed"))
+    assert all(taken_in(tmp_path / name).pixels is None for name in ("large", "mixed"))
 
 
 @pytest.mark.parametrize("size", [(16, 20), (300, 400)])
@@ -108,7 +107,7 @@ def test_unreadable_files_are_named_counted_and_skipped(tmp_path, caplog, size):
     (tmp_path / "red/gone.png").symlink_to("nowhere")
 
     left = taken_in(tmp_path)
-    assert np.array_equal(left.images, clean.images) and left.labels.tolist() == [0, 1, 2]
+    assert np.array_equal(left.pixels, clean.pixels) and left.labels.tolist() == [0, 1, 2]
     for text in ("cut.jpg", "-empty.png", "phone.HEIC", "gone.png", "Skipped 4 unreadable of 7"):
         assert text in caplog.text
     with pytest.raises(InputError, match=r"-empty\.png"):

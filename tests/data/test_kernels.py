@@ -25,7 +25,7 @@ def test_a_resized_crop_is_pillows(top, left, height, width, size):
     expected = by_pillow(lambda image: image.crop(box).resize((size, size), Image.BICUBIC))
     boxes = torch.tensor([[top, left, height, width]] * 3).float()
     # Pillow rounds to bytes after each of its two passes.
-    assert (kernels.resized_crop(IMAGES, boxes, size) - expected).abs().max() < 1.3
+    assert (kernels.resized_crop(IMAGES, boxes, (size, size)) - expected).abs().max() < 1.3
 
 
 @pytest.mark.parametrize("name", ["brightness", "contrast", "saturation", "hue"])

@@ -1,17 +1,18 @@
 import pytest
 
-from guess_solo.data.datasets import list_images, load_images_at
+from guess_solo.data.sources.files import list_images
 from guess_solo.errors import InputError
 from guess_solo.presentation.spreadsheet import to_csv
+from tests.helpers import images_at
 
 CLEAN = "path,label\na/1.png,cat\nb/2.png,\nb/3.png,dog\n"
 
 
 def read(folder, text, encoding="utf-8"):
     (folder / "labels.csv").write_bytes(text.encode(encoding))
-    images = load_images_at(folder / "labels.csv")
+    images = images_at(folder / "labels.csv")
     names = [*images.classes, None]
-    paths = (path.removeprefix(f"{folder}/") for path in images.images)
+    paths = (path.removeprefix(f"{folder}/") for path in images.names())
     return [(path, names[label]) for path, label in zip(paths, images.labels, strict=True)]
 
 

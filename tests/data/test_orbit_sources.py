@@ -3,20 +3,21 @@ import pytest
 import torch
 from PIL import Image
 
+from guess_solo.config.data import Affine, Data
+from guess_solo.config.views import View
 from guess_solo.data import affine
 from guess_solo.data.batched import BatchedViews
-from guess_solo.data.datasets import load_images_at, load_splits
-from guess_solo.data.image_set import ImageSet
 from guess_solo.data.intake import take_in
-from guess_solo.data.options import Affine, Data, View
-from guess_solo.data.views import AugmentedViews, Streams
+from guess_solo.data.splits import load_splits
+from guess_solo.data.streams import Streams
+from guess_solo.data.views import AugmentedViews
 from guess_solo.errors import InputError
-from tests.helpers import write_orbits
+from tests.helpers import image_set, images_at, write_orbits
 
 
 def from_listing(folder, text):
     (folder / "list.csv").write_bytes(text.encode())
-    return load_images_at(folder / "list.csv", has_orbits=True)
+    return images_at(folder / "list.csv", has_orbits=True)
 
 
 def files(root, **more):
@@ -25,10 +26,12 @@ def files(root, **more):
 
 def test_a_folder_is_an_orbit_and_the_one_above_it_a_class(tmp_path):
     write_orbits(tmp_path, per_class=2)
-    images = load_images_at(tmp_path, has_orbits=True)
+    images = images_at(tmp_path, has_orbits=True)
     assert images.classes == ["blue", "green", "red"] and images.count_orbits() == 6
-    assert all(path.endswith("2-canonical.png") for path in images.images[images.canonical_rows()])
-    assert load_images_at(tmp_path / "red", has_orbits=True).classes == []
+    assert all(
+        path.endswith("2-canonical.png") for path in images.select(images.canonical_rows()).names()
+    )
+    assert images_at(tmp_path / "red", has_orbits=True).classes == []
 
 
 @pytest.mark.parametrize(
@@ -79,7 +82,7 @@ def test_views_are_two_members_of_one_orbit_and_its_canonical_image(is_batched):
     levels = np.arange(9, dtype=np.uint8)
     orbits = np.array(list("abcabcabd"))
     pixels = np.tile(levels[:, None, None, None], (1, 6, 6, 3))
-    images = ImageSet(pixels, np.zeros(9, int), ["x"], orbits=orbits, is_canonical=levels == 3)
+    images = image_set(pixels, np.zeros(9, int), ["x"], orbits=orbits, is_canonical=levels == 3)
     views = [View(crop_size=4, num_crops=2, mean=(0, 0, 0), std=(1, 1, 1))]
     draws = [(row, seed) for row in range(9) for seed in range(8)]
     if is_batched:
@@ -103,11 +106,11 @@ def test_an_affine_orbit_starts_with_its_original_in_memory_or_not(images):
     on_disk = load_splits(data)[0]
     decoded = take_in(on_disk, data)
     stored, lazy = (affine.affine_orbits(each, Affine(size=3)) for each in (decoded, on_disk))
-    assert stored.is_decoded and not lazy.is_decoded
-    assert all((stored.images[row] == np.asarray(lazy[row][0])).all() for row in range(54))
-    assert (stored.images[stored.is_canonical] == decoded.images).all()
+    assert lazy.pixels is None
+    assert all((stored.pixels[row] == np.asarray(lazy.picture(row))).all() for row in range(54))
+    assert (stored.pixels[stored.is_canonical] == decoded.pixels).all()
     assert (stored.labels[::3] == decoded.labels).all() and stored.count_orbits() == 18
-    assert len(np.unique(stored.images, axis=0)) == 54
+    assert len(np.unique(stored.pixels, axis=0)) == 54
 
 
 @pytest.mark.parametrize(
@@ -122,8 +125,8 @@ def test_each_limit_bounds_how_far_a_dot_moves(limit, farthest):
     picture = Image.new("RGB", (64, 64))
     picture.paste("white", (50, 30, 54, 34))  # 20 pixels right of the centre.
     none = {"size": 200, "degrees": 0, "translate": 0, "scale": (1, 1), "shear": 0}
-    one = ImageSet(np.asarray(picture)[None], np.zeros(1, int), ["x"])
-    mass = affine.affine_orbits(one, Affine(**none | limit)).images[..., 0].astype(float)
+    one = image_set(np.asarray(picture)[None], np.zeros(1, int), ["x"])
+    mass = affine.affine_orbits(one, Affine(**none | limit)).pixels[..., 0].astype(float)
     x, y = (mass.sum(axis) @ np.arange(64) / mass.sum((1, 2)) for axis in (1, 2))
     assert (abs(x - x[0]).max(), abs(y - y[0]).max()) == pytest.approx(farthest, abs=0.4)
 

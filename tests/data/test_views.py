@@ -7,14 +7,17 @@ import torch
 from PIL import ExifTags, Image
 from torch.utils.data import DataLoader
 
-from guess_solo.data.image_set import ImageSet
-from guess_solo.data.options import View
-from guess_solo.data.views import AugmentedViews, PlainImages, Streams, needed_side
+from guess_solo.config.views import View
+from guess_solo.data.preprocessing import PlainImages
+from guess_solo.data.streams import Streams
+from guess_solo.data.views import AugmentedViews, needed_side
+from tests.helpers import image_set
+from tests.processes import CONTEXT
 
 
 def pictures():
     pixels = np.random.default_rng(0).integers(40, 200, size=(8, 12, 18, 3), dtype=np.uint8)
-    return ImageSet(pixels, np.arange(8), [])
+    return image_set(pixels, np.arange(8), [])
 
 
 def view(crop_size=24, **settings):
@@ -46,7 +49,7 @@ def test_shared_views_are_every_blocks_own_batches():
         assert shared[turn::3] == batches(Streams(12, [seed], 4), 4)
 
 
-def test_views_are_the_same_in_spawned_workers_and_leave_the_generators_alone():
+def test_views_are_the_same_in_workers_that_unpickle_them_and_leave_the_generators_alone():
     views = AugmentedViews(pictures(), [view(gaussian_blur={"prob": 1})])
     states = torch.get_rng_state(), random.getstate()
     views.__getitems__([(0, 1)])
@@ -54,7 +57,7 @@ def test_views_are_the_same_in_spawned_workers_and_leave_the_generators_alone():
 
     here = list(DataLoader(views, 4, sampler=Streams(8, [1], 4)))
     spawned = DataLoader(
-        views, 4, sampler=Streams(8, [1], 4), num_workers=1, multiprocessing_context="spawn"
+        views, 4, sampler=Streams(8, [1], 4), num_workers=1, multiprocessing_context=CONTEXT
     )
     torch.testing.assert_close(list(spawned), here, rtol=0, atol=0)
     indices, (view_a, view_b), labels = here[0]
@@ -68,7 +71,7 @@ def test_a_view_without_augmentation_is_the_evaluation_image():
 
 
 def test_plain_images_of_the_right_size_skip_pillow_and_come_out_alike():
-    square = ImageSet(pictures().images[:, :, :12], np.arange(8), [])
+    square = image_set(pictures().pixels[:, :, :12], np.arange(8), [])
     plain = view(rrc={"enabled": False}, crop_size=12)
     images = PlainImages(square, plain)
     [(_, views, _)] = AugmentedViews(square, [plain]).__getitems__([(3, 0)])
@@ -83,8 +86,8 @@ def test_a_draft_is_smaller_but_enlarges_no_crop(tmp_path):
     side = needed_side([view(crop_size=32), view(crop_size=8)])
     assert side == 83  # The narrowest crop of 83 x 83 is sqrt(0.2 x 3/4) of it wide: 32.1.
 
-    images = ImageSet(np.array([str(tmp_path / "photo.jpg")]), np.arange(1), [])
-    (whole, _), (draft, _) = images[0], replace(images, draft_side=side)[0]
+    images = image_set([tmp_path / "photo.jpg"], [0])
+    whole, draft = images.picture(0), replace(images, draft_side=side).picture(0)
     assert (whole.size, draft.size) == ((400, 800), (100, 200))
     assert np.abs(np.asarray(draft, int) - np.asarray(whole.reduce(4))).max() <= 3
 

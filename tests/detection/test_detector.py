@@ -3,10 +3,10 @@ import torch
 from torch import nn
 
 from guess_solo.data.preprocessing import Preprocessing
+from guess_solo.detection.config import Transfer
 from guess_solo.detection.detector import create_detector
 from guess_solo.detection.loading import TrainingScenes
 from guess_solo.detection.module import FineTuning, rate_factor
-from guess_solo.detection.options import Transfer
 from guess_solo.detection.scenes import Scene
 from guess_solo.detection.shapes import COLOURS, draw_scenes
 from guess_solo.detection.stages import split_backbone

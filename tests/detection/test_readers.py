@@ -6,10 +6,10 @@ import torch
 from PIL import Image
 from torchvision.ops import masks_to_boxes
 
-from guess_solo.data.images import read_image, shown_size
+from guess_solo.data.decoding import read_image, shown_size
 from guess_solo.detection.coco import read_coco
+from guess_solo.detection.config import SceneData
 from guess_solo.detection.loading import TrainingScenes
-from guess_solo.detection.options import SceneData
 from guess_solo.detection.scenes import decode
 from guess_solo.detection.shapes import draw_scenes
 from guess_solo.detection.splits import load_splits

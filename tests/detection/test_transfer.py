@@ -9,7 +9,8 @@ from guess_solo.cli import main
 from guess_solo.detection import splits
 from guess_solo.detection.module import FineTuning
 from guess_solo.detection.shapes import draw_scenes
-from tests.helpers import in_chromium, logged, python, same, weights
+from tests.helpers import in_chromium, logged, same, weights
+from tests.processes import on_two_ranks
 from tests.scenes import write_coco
 
 MACHINE = ["accelerator=cpu", "precision=32-true", "data.num_workers=0"]
@@ -103,7 +104,7 @@ def test_a_missing_tensor_is_an_error(pretrained, tmp_path, capsys):
 
 def test_two_ranks_score_what_one_does_with_their_weights(pretrained, tmp_path):
     options = [*BRIEF, "max_steps=80", "checkpoint_steps=40", f"--out={tmp_path}"]
-    python("-m", "guess_solo", "transfer", pretrained.path, *options, "devices=2")
+    on_two_ranks("-m", "guess_solo", "transfer", pretrained.path, *options, "devices=2")
     shared = scores(tmp_path)
     assert transfer(pretrained, tmp_path, *options) == 0
     assert scores(tmp_path) == shared and shared["ap50"] > 0

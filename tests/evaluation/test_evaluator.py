@@ -1,28 +1,29 @@
 import shutil
 
+import numpy as np
 import pytest
 import torch
 
 from guess_solo.errors import InputError
 from guess_solo.evaluation import classifiers, evaluator
-from guess_solo.runs.compose import load_config
-from tests.helpers import build, same, train
+from guess_solo.evaluation.splits import labelled_splits
+from guess_solo.training.configuring import load_config
+from tests.helpers import assert_scores_its_weights, build, same, train
 
 
 def test_every_block_and_the_vote_are_scored(tiny):
     run = train("barlow_twins_cpu", *tiny, "ensemble.size=2")
-    report = evaluator.evaluate(run, untrained=True)
-    for name in ("linear", "knn"):
-        # The classes differ in colour, so any working pipeline separates them.
-        assert report[name]["blocks"] == [100, 100]
-        assert report[name]["vote"] == report[name]["top5"]["vote"] == 100
-        assert len(report["untrained"][name]["blocks"]) == 1
+    report = assert_scores_its_weights(
+        run, build("barlow_twins_cpu", *tiny, seed=5).backbone.state_dict()
+    )
+    scores = sorted([*report["knn"]["blocks"], report["untrained"]["knn"]["vote"]])
+    assert np.diff(scores).min() > 1 and report["knn"]["top5"]["vote"] > report["knn"]["vote"]
     assert len(evaluator.evaluate(run, ["ensemble.size=1"])["knn"]["blocks"]) == 1
 
 
 def test_blocks_are_scored_alike_in_groups_of_any_size(tiny, monkeypatch):
     cfg = load_config("guess_cpu", tiny)
-    splits = evaluator.labelled_splits(cfg.data)
+    splits = labelled_splits(cfg.data)
     backbones = [evaluator.untrained_backbone(cfg.model_copy(update={"seed": s})) for s in range(3)]
     alone = [classifiers.classify([backbone], *splits, cfg)[0] for backbone in backbones]
     for features in (1, 2 * 48 * 32, 10**9):
@@ -42,9 +43,9 @@ def test_scores_come_from_the_held_out_labels_matched_by_name(tiny, images, tmp_
 
 def test_without_held_out_images_a_fifth_of_each_class_is_always_the_same(tiny):
     data = load_config("guess_cpu", [*tiny, "data.val_path=null"]).data
-    (known, held_out), (_, again) = (evaluator.labelled_splits(data) for _ in range(2))
+    (known, held_out), (_, again) = (labelled_splits(data) for _ in range(2))
     assert held_out.labels.tolist() == [0, 0, 0, 1, 1, 1, 2, 2, 2] and len(known) == 39
-    assert list(held_out.images) == list(again.images) and not {*known.images} & {*again.images}
+    assert held_out.names() == again.names() and not {*known.names()} & {*again.names()}
 
 
 def test_images_have_the_runs_size_and_normalisation(tiny, monkeypatch):

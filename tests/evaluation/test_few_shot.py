@@ -9,11 +9,17 @@ from sklearn.svm import LinearSVC
 
 import guess_solo
 from guess_solo.cli import main
-from guess_solo.data.image_set import ImageSet
 from guess_solo.errors import InputError
 from guess_solo.evaluation.episodes import draw_episodes
-from guess_solo.evaluation.few_shot import SVM_COST, nearest_logits, svm_logits, vote_accuracies
-from tests.helpers import shrunk, train, write_orbits
+from guess_solo.evaluation.few_shot import (
+    SVM_COST,
+    FewShot,
+    nearest_logits,
+    svm_logits,
+    vote_accuracies,
+)
+from guess_solo.evaluation.splits import labelled_splits
+from tests.helpers import image_set, shrunk, train, write_orbits
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +62,7 @@ def test_each_resample_has_its_own_vote():
 
 def test_resamples_differ_and_keep_orbits_apart():
     orbits = np.arange(72) // 3
-    images = ImageSet(np.zeros(72), orbits % 3, list("abc"), orbits=orbits)
+    images = image_set(np.zeros((72, 1, 1, 3)), orbits % 3, list("abc"), orbits=orbits)
     episodes = list(draw_episodes(images, None, 5))
     assert len({episode.shots.tobytes() for episode in episodes}) == 10
     for shots, queries in episodes:
@@ -80,6 +86,19 @@ def test_any_run_is_scored_with_its_vote(plain_run, capsys):
     assert alone["few_shot"]["svm"]["1"] == report["few_shot"]["svm"]["1"]
     assert main(["evaluate", str(plain_run), "--shots=17"]) == 2
     assert "blue has 16" in capsys.readouterr().err
+
+
+def test_each_score_is_of_its_own_weights(plain_run):
+    model = guess_solo.load(plain_run, ["data.dataset=digits", "evaluation.probe_epochs=1"])
+    report, cfg = model.evaluate(untrained=True, shots=[1]), model._cfg
+    scores = [
+        *report["few_shot"]["svm"]["1"]["blocks"],
+        report["untrained"]["few_shot"]["svm"]["1"]["vote"],
+    ]
+    cfg.evaluation.shots = [1]
+    few_shot = FewShot(*labelled_splits(cfg.data), cfg)
+    alone = few_shot.report([few_shot.classify(model.backbones[1])])["svm"]["1"]["vote"]
+    assert scores[1] == alone and len({score["mean"] for score in scores}) == 3
 
 
 def test_a_copy_in_both_splits_is_an_error(plain_run, images, tmp_path):

@@ -4,12 +4,12 @@ from collections import Counter
 import pytest
 import torch
 
+from guess_solo.config.fingerprint import fingerprint
 from guess_solo.errors import InputError
 from guess_solo.experiments import local
 from guess_solo.experiments.report.published import published
 from guess_solo.experiments.spec import HERE
-from guess_solo.runs.compose import load_config
-from guess_solo.runs.folder import defining_values
+from guess_solo.training.configuring import load_config
 from tests.helpers import plan_of, write_images
 
 PAPERS = ["table1", "table2", "table3", "barlow-variants", "ablations"]
@@ -85,7 +85,7 @@ def test_the_cost_counts_both_views_and_the_autoencoder(paper):
 @pytest.mark.parametrize(("row", "recipe"), [("GUESS-1", "guess"), ("B-Twins", "barlow_twins")])
 def test_the_cpu_scale_is_the_cpu_recipes(tmp_path, row, recipe):
     [job] = plan_of("table1", "--scale=cpu", "--rows", row, "--out", tmp_path).jobs.values()
-    assert defining_values(job.cfg) == defining_values(load_config(f"{recipe}_cpu"))
+    assert fingerprint(job.cfg) == fingerprint(load_config(f"{recipe}_cpu"))
 
 
 def test_a_rows_rate_is_effective_and_devices_share_the_batch(tmp_path):

@@ -1,15 +1,15 @@
 import os
 import signal
-import subprocess
-import sys
 
 import pytest
 import torch
 
 from guess_solo.cli import main
 from guess_solo.evaluation.evaluator import evaluate
+from guess_solo.experiments import local
 from guess_solo.runs.folder import Run
 from tests.helpers import logged, plan_of, results, wait_for
+from tests.processes import Forked
 
 # Between them, these rows have every recipe and every kind of setting.
 SMOKE_ROWS = {
@@ -91,7 +91,10 @@ def test_all_missing_data_is_reported_before_any_job(reproduce, trial, tmp_path,
     assert str(tmp_path / "imagenet/train") in message and not (tmp_path / "out").exists()
 
 
-def test_a_failed_job_stops_no_other(trial, tmp_path, capsys):
+def test_a_failed_job_stops_no_other(trial, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(
+        local, "start", lambda command, log, env: Forked(*command[1:], log=log, **env)
+    )
     with (tmp_path / "trial.yaml").open("a") as file:
         file.write("      Broken: {recipe: guess, set: [optimizer.kwargs.colour=1]}\n")
     assert main(["reproduce", *trial, "--rows=Broken,Untrained", "--parallel=1"]) == 1
@@ -107,12 +110,12 @@ def test_a_failed_job_stops_no_other(trial, tmp_path, capsys):
 def test_the_same_command_continues_after_a_kill(reproduce, trial):
     arguments = ["table1", *trial[1:], "--rows=W-MSE4", "max_epochs=40", "optimizer.batch_size=32"]
     [job] = plan_of(*arguments).pending()
-    command = [sys.executable, "-m", "guess_solo", "reproduce", *arguments]
-    with subprocess.Popen(command, start_new_session=True) as launcher:
-        try:
-            wait_for((job.folder / "last.ckpt").exists)
-        finally:
-            os.killpg(launcher.pid, signal.SIGKILL)
+    launcher = Forked("-m", "guess_solo", "reproduce", *arguments)
+    try:
+        wait_for((job.folder / "last.ckpt").exists)
+    finally:
+        os.killpg(launcher.pid, signal.SIGKILL)
+        launcher.wait()
     done = torch.load(job.folder / "last.ckpt")["epoch"] + 1
     assert job.needs_training()
 

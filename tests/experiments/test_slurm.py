@@ -36,7 +36,7 @@ def test_a_preempted_job_is_requeued_and_continues(trial, tmp_path):
     job = written_job(*trial, "--rows=B-Twins", "max_epochs=60")
     executor = submitit.LocalExecutor(tmp_path / "submitit")
     executor.update_parameters(timeout_min=20)
-    handle = executor.submit(slurm.Task(job))
+    handle = executor.submit(slurm.Task(job.command, job.log_path))
     try:
         wait_for((job.folder / "last.ckpt").exists)
         # The executor's controller passes SIGTERM on to the task, and has that as its only child.
@@ -62,7 +62,7 @@ def test_the_script_asks_for_a_task_on_each_gpu(trial, sbatch):
     settings = ["--slurm=partition=gpu", "--slurm=constraint=[a100|h100]", "--slurm=time=90"]
     settings.append("--slurm=setup=[module load cuda]")
     plan = plan_of(*trial, "--rows=B-Twins", "--nodes=2", "--devices=4", *settings)
-    slurm.create_executor(plan.request).submit(slurm.Task(plan.pending()[0]))
+    slurm.create_executor(plan.request).submit(slurm.Task([], sbatch))
     for option in (
         *("nodes=2", "gpus-per-node=4", "ntasks-per-node=4", "time=90", "partition=gpu"),
         *("constraint='[a100|h100]'", "signal=USR2"),
@@ -106,7 +106,7 @@ def test_two_tasks_train_one_block_as_two_nodes(trial):
     for rank in range(2):
         own = {f"SLURM_{k}": str(v) for k, v in {**shared, "PROCID": rank, "NODEID": rank}.items()}
         address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
-        tasks.append(local.start(job, os.environ | own | address))
+        tasks.append(local.start(job.command, job.log_path, os.environ | own | address))
     assert [task.wait(300) for task in tasks] == [0, 0], job.log_path.read_text()
     # 48 images in batches of 8 on each of two ranks, for two epochs.
     assert read_checkpoint(job.folder / "last.ckpt")["global_step"] == 6 and not job.unscored()

@@ -7,11 +7,13 @@ from torch.nn.parallel import DistributedDataParallel
 from guess_solo.losses import whitening
 from guess_solo.losses.batch import correlation_over_batches
 from guess_solo.losses.reconstruction import algorithm_1_reconstruction_error
+from guess_solo.losses.whitening import correlation_of as of
+from tests.processes import on_two_ranks
 
 LOSSES = {
-    "equation_1": lambda z, h, x, form: whitening.guess_terms(*z, *h, 0.1, form).total(),
-    "algorithm_1": lambda z, h, x, form: whitening.algorithm_1_terms(*z, *h, 0.1, form).total(),
-    "guess_e": lambda z, h, x, form: whitening.guess_e_terms(*z, h[0], 0.1, form).total(),
+    "equation_1": lambda z, h, x, form: whitening.barlow_terms(*z, 0.1, of(*h), form).total(),
+    "algorithm_1": lambda z, h, x, form: whitening.algorithm_1_terms(*z, 0.1, of(*h), form).total(),
+    "guess_e": lambda z, h, x, form: whitening.guess_e_terms(*z, 0.1, of(h[0]), form).total(),
     "barlow": lambda z, h, x, form: whitening.barlow_terms(*z, 0.1, form=form).total(),
     "many_views": lambda z, h, x, form: whitening.many_view_terms(*z, *h, lamb=0.1).total(),
     "public": lambda z, h, x, form: whitening.pseudo_whitening_loss(*z, *h),
@@ -35,8 +37,9 @@ def measure(rows, wrap):
     return results
 
 
-def on_one_of_two_ranks(rank, folder):
-    dist.init_process_group("gloo", (folder / "store").as_uri(), rank=rank, world_size=2)
+def on_one_of_two_ranks(folder):
+    dist.init_process_group("gloo")
+    rank = dist.get_rank()
     rows = slice(6 * rank, 6 * rank + 6)
     torch.save(measure(rows, DistributedDataParallel), folder / f"{rank}.pt")
     dist.destroy_process_group()
@@ -45,7 +48,7 @@ def on_one_of_two_ranks(rank, folder):
 @pytest.fixture(scope="module")
 def ranks(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
-    torch.multiprocessing.spawn(on_one_of_two_ranks, (folder,), nprocs=2)
+    on_two_ranks(on_one_of_two_ranks, folder)
     return [torch.load(folder / f"{rank}.pt") for rank in range(2)]
 
 

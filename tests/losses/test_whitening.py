@@ -15,11 +15,19 @@ def fixed_target(d):
     return torch.randn(d, d, generator=torch.Generator().manual_seed(7))
 
 
+def given_latents(terms):
+    def of_latents(z_a, z_b, *rest, form="auto"):
+        *latents, weight = rest
+        return terms(z_a, z_b, weight, whitening.correlation_of(*latents), form)
+
+    return of_latents
+
+
 # Name: the number of N x D inputs, our terms, the reference.
 CASES = {
-    "equation_1": (4, whitening.guess_terms, reference.equation_1),
-    "algorithm_1": (4, whitening.algorithm_1_terms, reference.algorithm_1),
-    "guess_e": (3, whitening.guess_e_terms, reference.guess_e),
+    "equation_1": (4, given_latents(whitening.barlow_terms), reference.equation_1),
+    "algorithm_1": (4, given_latents(whitening.algorithm_1_terms), reference.algorithm_1),
+    "guess_e": (3, given_latents(whitening.guess_e_terms), reference.guess_e),
     "barlow": (2, whitening.barlow_terms, reference.barlow),
     "barlow_with_target": (
         2,
@@ -138,27 +146,21 @@ def test_correlation_over_batches_is_that_of_all_rows():
     torch.testing.assert_close(result, reference.corr(a, b))
 
 
-def test_the_losses_and_the_vote_import_no_other_dependency():
-    script = (
-        "import sys, guess_solo; guess_solo.losses.pseudo_whitening_loss;"
-        "guess_solo.evaluation.majority_vote;"
-        "print({'solo', 'pytorch_lightning', 'timm', 'pydantic'} & set(sys.modules))"
-    )
-    assert python("-c", script).stdout.strip() == "set()"
-
-
-def test_a_plain_loop_learns_with_nothing_but_torch():
+def test_a_plain_loop_learns_and_the_losses_and_the_vote_import_nothing_but_torch():
     script = """
-import sys, torch
+import sys, torch, guess_solo
 from guess_solo.losses import pseudo_whitening_loss
+guess_solo.evaluation.majority_vote
 torch.manual_seed(0)
 network, encoder, losses = torch.nn.Linear(8, 4), torch.nn.Linear(8, 4), []
-optimizer, x = torch.optim.Adam(network.parameters(), 0.05), torch.randn(64, 8)
+x = torch.randn(64, 8)
 for _ in range(50):
     views = [x + torch.randn(64, 8) * (torch.arange(8) > 3) * 3 for _ in range(2)]
     loss = pseudo_whitening_loss(*map(network, views), *map(encoder, views))
-    optimizer.zero_grad(), loss.backward(), optimizer.step(), losses.append(loss.item())
-print(losses[-1] / losses[0], encoder.weight.grad, "solo" in sys.modules)
+    network.zero_grad(), loss.backward(), losses.append(loss.item())
+    network.weight.data -= 0.05 * network.weight.grad
+others = {"solo", "pytorch_lightning", "timm", "pydantic"} & set(sys.modules)
+print(losses[-1] / losses[0], encoder.weight.grad, others)
 """
     ratio, *rest = python("-c", script).stdout.split()
-    assert float(ratio) < 0.1 and rest == ["None", "False"]
+    assert float(ratio) < 0.1 and rest == ["None", "set()"]

@@ -5,10 +5,10 @@ import torch
 import torch.nn.functional as F
 
 from guess_solo.cli import main
+from guess_solo.config.fingerprint import fingerprint
 from guess_solo.errors import InputError
-from guess_solo.losses.sketch import SKETCH_WIDTH, sketch
-from guess_solo.runs.compose import load_config
-from guess_solo.runs.folder import defining_values
+from guess_solo.losses.sketch import sketch, sketch_width
+from guess_solo.training.configuring import load_config
 from tests.helpers import build, logged, train
 
 
@@ -40,7 +40,7 @@ def test_a_step_is_the_documented_loss(tiny, recipe, views):
 def test_a_sketch_tells_direction_and_not_contrast(size):
     ramp = torch.linspace(-9, 9, size).expand(1, 3, size, size)
     across, stronger, down, flat = sketch(torch.cat([ramp, 3 * ramp, ramp.mT, 0 * ramp]))
-    assert len(across) == SKETCH_WIDTH and not flat.any()
+    assert len(across) == sketch_width(3) and not flat.any()
     shares = torch.tensor([1, 0, 0.5**0.5, 0.5**0.5]).repeat_interleave(16) * 4 / (1 + 2**0.5)
     torch.testing.assert_close(across[:64], shares, atol=0.06, rtol=0)
     torch.testing.assert_close(stronger[:64], shares, atol=0.06, rtol=0)
@@ -57,7 +57,7 @@ def test_it_trains_its_decoder_and_has_a_report(tiny):
 
 def test_the_pair_differs_in_the_decoder_and_the_steps_that_pay_for_it():
     plus, tuned = (
-        defining_values(load_config(f"{name}_cpu")) for name in ("guess_plus", "barlow_twins_tuned")
+        fingerprint(load_config(f"{name}_cpu")) for name in ("guess_plus", "barlow_twins_tuned")
     )
     differences = {key for key in plus if plus[key] != tuned.get(key)}
     assert differences == {"method", "method_kwargs.sketch_weight", "limit_train_batches"}

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from guess_solo.methods import pretraining
+from guess_solo.methods.targets import pretraining
 from tests.helpers import logged, same, train, weights
 
 

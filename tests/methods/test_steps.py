@@ -89,7 +89,7 @@ def test_two_copies_take_one_view_each(tiny):
 def test_without_an_autoencoder_guess_is_barlow_twins(tiny):
     model, loss, _, z = step(tiny, "guess", autoencoder="none", beta=0.3)
     assert loss == close(reference.barlow(*z, 0.3))
-    assert not model.autoencoders and not model.configure_callbacks()
+    assert not list(model.target.parameters()) and not model.configure_callbacks()
 
 
 def test_the_vaes_divergence_is_part_of_the_loss(tiny):

@@ -1,11 +1,11 @@
 import pytest
 import torch
-from omegaconf import DictConfig
 from torchvision.models.resnet import BasicBlock, Bottleneck
 
 from guess_solo.errors import InputError
-from guess_solo.host.backbones import build_backbone
 from guess_solo.models.autoencoders import Autoencoder, VariationalAutoencoder
+from guess_solo.models.sizes import sides
+from guess_solo.solo.backbones import Architecture
 
 
 def backbone(name, size, dataset="custom", **section):
@@ -15,7 +15,7 @@ def backbone(name, size, dataset="custom", **section):
         "data": {"dataset": dataset},
         "augmentations": [{"crop_size": size}],
     }
-    return build_backbone(DictConfig(cfg))
+    return Architecture.of(cfg).build()
 
 
 @pytest.mark.parametrize(
@@ -23,6 +23,8 @@ def backbone(name, size, dataset="custom", **section):
     [
         ("narrow", 4, 256),
         ("narrow", 37, 256),
+        ("narrow", (9, 40), 256),
+        ("resnet18", (70, 33), 512),
         ("resnet18", 32, 512),
         ("resnet18", 97, 512),
         ("resnet50", 21, 2048),
@@ -37,7 +39,8 @@ def backbone(name, size, dataset="custom", **section):
 def test_any_backbone_autoencodes_any_size(name, size, features):
     network = backbone(name, size)
     assert network.num_features == features
-    autoencoder, images = Autoencoder(network, features, 8, size), torch.randn(2, 3, size, size)
+    images = torch.randn(2, 3, *sides(size))
+    autoencoder = Autoencoder(network, features, 8, images.shape[1:])
     encoding, output = autoencoder(images)
     assert encoding.latent.shape == (2, 8) and output.shape == images.shape
     output.sum().backward()
@@ -64,7 +67,11 @@ def test_resnet_stem(size, section, kernel, padding):
 @pytest.mark.parametrize(("name", "kind"), [("resnet18", BasicBlock), ("resnet50", Bottleneck)])
 def test_a_resnets_decoder_is_its_mirror_image(name, kind):
     encoder = backbone(name, 36)
-    autoencoder, outputs, inputs = Autoencoder(encoder, encoder.num_features, 8, 36), [], []
+    autoencoder, outputs, inputs = (
+        Autoencoder(encoder, encoder.num_features, 8, (3, 36, 36)),
+        [],
+        [],
+    )
     for block in filter(lambda module: isinstance(module, kind), encoder.modules()):
         block.register_forward_hook(lambda _, __, output: outputs.append(output.shape))
     for block in filter(lambda module: isinstance(module, kind), autoencoder.decoder.modules()):
@@ -75,7 +82,7 @@ def test_a_resnets_decoder_is_its_mirror_image(name, kind):
 
 def test_the_vae_samples_in_training_and_pays_its_divergence():
     torch.manual_seed(0)
-    vae = VariationalAutoencoder(torch.nn.Flatten(), 48, 5, image_size=4, kl_weight=3)
+    vae = VariationalAutoencoder(torch.nn.Flatten(), 48, 5, shape=(3, 4, 4), kl_weight=3)
     images = torch.randn(1, 3, 4, 4).expand(4000, -1, -1, -1)
     mean = vae.to_latent(images[0].flatten())
     deviation = (vae.to_log_variance(images[0].flatten()) / 2).exp()

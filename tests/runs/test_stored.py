@@ -13,9 +13,9 @@ from PIL import Image
 
 import guess_solo
 from guess_solo.cli import main
+from guess_solo.config.stored import FORMAT_VERSION
 from guess_solo.errors import InputError
 from guess_solo.evaluation.evaluator import evaluate
-from guess_solo.host.method import FORMAT_VERSION
 from guess_solo.runs.checkpoints import load_backbone
 from guess_solo.runs.folder import Run
 from tests.helpers import ROOT, logged, train

@@ -4,10 +4,9 @@ import pytest
 import torch
 
 from guess_solo.errors import InputError
-from guess_solo.runs.blocks import block_seed
 from guess_solo.runs.checkpoints import read_checkpoint
-from guess_solo.training.saving import BlockCheckpointer
-from tests.helpers import logged, same, train, weights
+from guess_solo.training.seeds import block_seed
+from tests.helpers import logged, same, stopped_after_a_save, train, weights
 
 
 @pytest.mark.parametrize(
@@ -63,10 +62,6 @@ def test_shared_views_multiply_the_steps_and_fix_the_size(tiny):
         train("guess_cpu", *shared, "ensemble.size=3")
 
 
-class Stop(Exception):
-    pass
-
-
 # Checkpoints 1 and 2 are written within the autoencoder's pretraining, and 3 at its end.
 @pytest.mark.parametrize(
     ("method", "stop_at", "workers"),
@@ -82,19 +77,11 @@ class Stop(Exception):
         ("barlow_twins", 1, 0),
     ],
 )
-def test_a_resumed_run_ends_like_an_unbroken_one(tiny, monkeypatch, method, stop_at, workers):
+def test_a_resumed_run_ends_like_an_unbroken_one(tiny, method, stop_at, workers):
     options = [*tiny, f"method={method}", "method_kwargs.ae_pretrain_epochs=3", "max_epochs=3"]
     unbroken = train("guess_cpu", *options, "name=unbroken")
 
-    save, saves = BlockCheckpointer.save, []
-
-    def save_then_stop(self, trainer):
-        saves.append(save(self, trainer))
-        if len(saves) == stop_at:
-            raise Stop
-
-    monkeypatch.setattr(BlockCheckpointer, "save", save_then_stop)
-    with pytest.raises(Stop):
+    with stopped_after_a_save(stop_at):
         train("guess_cpu", *options)
     resumed = train("guess_cpu", *options, f"data.num_workers={workers}")
 

@@ -8,7 +8,8 @@ from guess_solo.data.batched import BatchedViews
 from guess_solo.errors import Diverged
 from guess_solo.losses.batch import standardise
 from guess_solo.losses.correlation import Correlation, off_diagonal_rms
-from guess_solo.methods import Guess, pretraining
+from guess_solo.methods import Guess
+from guess_solo.methods.targets import pretraining
 from guess_solo.models.backbones import NarrowNet
 from guess_solo.runs.checkpoints import read_checkpoint
 from guess_solo.runs.folder import Run

@@ -7,10 +7,10 @@ import timm
 import torch
 
 from guess_solo.errors import InputError
-from guess_solo.evaluation.evaluator import evaluate, untrained_backbone
 from guess_solo.models.backbones import create_backbone
-from guess_solo.runs.compose import load_config
-from tests.helpers import BASELINES, same, train, weights, with_backbone
+from guess_solo.runs.pretrained import untrained_backbone
+from guess_solo.training.configuring import load_config
+from tests.helpers import BASELINES, assert_scores_its_weights, same, train, weights, with_backbone
 
 STILL = ["optimizer.lr=1e-12", "method_kwargs.ae_lr=1e-12", "max_epochs=1"]
 
@@ -34,7 +34,7 @@ def test_every_backbone_starts_from_the_checkpoint(tiny, tmp_path, method, prefi
         torch.testing.assert_close(first, source.layers[0][0].weight)
     assert same(untrained_backbone(run.read_config()).state_dict(), source.state_dict())
     file.unlink()
-    assert evaluate(run)["knn"]["vote"] == 100
+    assert_scores_its_weights(run)
 
 
 @pytest.mark.parametrize("stem", ["solo", "standard"])

@@ -2,10 +2,10 @@ import pytest
 import torch
 
 from guess_solo.runs.checkpoints import training_seconds
-from guess_solo.runs.compose import load_config
 from guess_solo.runs.folder import Run
 from guess_solo.training.block import create_method, train_block
-from guess_solo.training.ensemble import load_images
+from guess_solo.training.configuring import load_config
+from guess_solo.training.images import load_images
 from guess_solo.training.sharing import share_autoencoder
 from tests.helpers import logged, same, train, weights
 
@@ -14,7 +14,7 @@ from tests.helpers import logged, same, train, weights
 def train_sharing(tiny, tmp_path):
     def run(*overrides):
         cfg = load_config("guess_cpu", [*tiny, *overrides])
-        train_block(cfg, 0, *load_images(cfg), autoencoder_store=tmp_path / "store")
+        train_block(cfg, 0, load_images(cfg), autoencoder_store=tmp_path / "store")
         return Run.of(cfg)
 
     return run

@@ -1,18 +1,21 @@
-import multiprocessing
 import resource
 import shutil
 import signal
+from functools import partial
 
 import pytest
 from PIL import Image
+from torch.utils.data import DataLoader
 
 from guess_solo.errors import InputError
 from guess_solo.runs import folder
 from guess_solo.runs.folder import Run
 from guess_solo.runs.metrics import read_curve
+from guess_solo.training import feeding
 from guess_solo.training.saving import BlockCheckpointer
-from tests.helpers import ROOT, python, same, train, weights, write_images
+from tests.helpers import same, stopped_after_a_save, train, weights, write_images
 from tests.killing import train_until_killed
+from tests.processes import CONTEXT, Forked
 
 # A block saves twice in the autoencoder's phase and then twice in its own.
 LONGER = [
@@ -24,14 +27,10 @@ LONGER = [
 
 def test_a_run_that_is_killed_again_and_again_ends_like_an_unbroken_one(tiny, tmp_path):
     unbroken, run = train("guess_cpu", *tiny, *LONGER, "name=unbroken"), Run(tmp_path / "run")
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["guess_solo.training.ensemble", "guess_solo.runs.compose"])
     kills = [("write", 1), ("autoencoder step", 5), ("step", 5), ("write", 1), ("block", 2)]
     for moment, count in [*kills, ("write", 3)]:
-        process = context.Process(target=train_until_killed, args=([*tiny, *LONGER], moment, count))
-        process.start()
-        process.join()
-        assert process.exitcode == -signal.SIGKILL
+        process = Forked(train_until_killed, [*tiny, *LONGER], moment, count)
+        assert process.wait() == -signal.SIGKILL
     assert run.is_finished(0) and not run.is_finished(1)
 
     train("guess_cpu", *tiny, *LONGER)
@@ -42,16 +41,10 @@ def test_a_run_that_is_killed_again_and_again_ends_like_an_unbroken_one(tiny, tm
     assert not list(run.path.rglob("*.partial"))
 
 
-def test_a_run_with_max_steps_resumes(tiny, monkeypatch):
-    options, save = [*tiny, "max_epochs=9", "max_steps=8"], BlockCheckpointer.save
+def test_a_run_with_max_steps_resumes(tiny):
+    options = [*tiny, "max_epochs=9", "max_steps=8"]
     unbroken = train("barlow_twins_cpu", *options, "name=unbroken")
-
-    def save_and_stop(self, trainer):
-        save(self, trainer)
-        raise OSError
-
-    with monkeypatch.context() as patch, pytest.raises(OSError):
-        patch.setattr(BlockCheckpointer, "save", save_and_stop)
+    with stopped_after_a_save():
         train("barlow_twins_cpu", *options)
     run = train("barlow_twins_cpu", *options)
     assert run.is_finished(0)
@@ -106,7 +99,9 @@ def test_changed_images_are_refused_and_touched_ones_are_not(tiny, images, tmp_p
         train("barlow_twins_cpu", *options, "ensemble.size=3")
 
 
-def test_mixed_pictures_from_a_csv_train_alike_in_spawned_workers(tiny, tmp_path):
+def test_mixed_pictures_from_a_csv_train_alike_in_workers_that_unpickle_them(
+    tiny, tmp_path, monkeypatch
+):
     write_images(tmp_path / "own", per_class=6, size=(140, 150))
     Image.new("CMYK", (50, 300)).save(tmp_path / "own/tall.jpg")
     (tmp_path / "own/broken.jpg").touch()
@@ -120,8 +115,8 @@ def test_mixed_pictures_from_a_csv_train_alike_in_spawned_workers(tiny, tmp_path
         "max_epochs=1",
     ]
 
-    spawned = [*options, "name=spawned", "data.num_workers=1"]
-    script = "import multiprocessing as m; m.set_start_method('spawn'); from tests.helpers import *"
-    python("-c", f"{script}; train('barlow_twins_cpu', *{spawned})", cwd=ROOT)
-    runs = train("barlow_twins_cpu", *options), Run(tmp_path / "spawned")
-    assert same(*(weights(run.checkpoint_path(0)) for run in runs))
+    loader = partial(DataLoader, multiprocessing_context=CONTEXT)
+    here = train("barlow_twins_cpu", *options)
+    monkeypatch.setattr(feeding, "DataLoader", loader)
+    there = train("barlow_twins_cpu", *options, "name=workers", "data.num_workers=1")
+    assert same(weights(here.checkpoint_path(0)), weights(there.checkpoint_path(0)))

@@ -3,15 +3,14 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from guess_solo.data.batched import BatchedViews
-from guess_solo.host.lightning import pl
 from guess_solo.runs.checkpoints import read_checkpoint
-from guess_solo.runs.compose import load_config
 from guess_solo.runs.folder import Run
-from guess_solo.training.block import create_data, create_method
-from guess_solo.training.ensemble import load_images
-from guess_solo.training.saving import BlockCheckpointer
+from guess_solo.solo.lightning import pl
+from guess_solo.training.block import prepare_block
+from guess_solo.training.configuring import load_config
+from guess_solo.training.images import load_images
 from guess_solo.training.trainer import create_trainer
-from tests.helpers import BASELINES, build, random_batch, train, weights
+from tests.helpers import BASELINES, build, random_batch, stopped_after_a_save, train, weights
 
 aten = torch.ops.aten
 
@@ -66,15 +65,13 @@ def test_adam_is_fused_unless_gradients_are_clipped(tiny):
 
 
 @pytest.mark.parametrize("is_last_first", [False, True])
-def test_a_resume_may_change_the_memory_layout(tiny, monkeypatch, is_last_first):
+def test_a_resume_may_change_the_memory_layout(tiny, is_last_first):
     first, then = (
         f"performance.disable_channel_last={b}" for b in (not is_last_first, is_last_first)
     )
     options = [*tiny, "optimizer.kwargs.eps=0.01"]  # Or Adam would blow rounding errors up.
     unbroken = train("barlow_twins_cpu", *options, first, "name=unbroken")
-    save = BlockCheckpointer.save
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(BlockCheckpointer, "save", lambda *args: (save(*args), 1 / 0))
+    with stopped_after_a_save():
         train("barlow_twins_cpu", *options, first)
     resumed = train("barlow_twins_cpu", *options, then)
     both = (weights(run.checkpoint_path(0), "backbone.") for run in (resumed, unbroken))
@@ -91,7 +88,7 @@ def test_a_frozen_autoencoders_decoder_leaves_the_gpu(tiny):
 
     watch = pl.callbacks.LambdaCallback(on_train_epoch_end=look)
     with create_trainer(cfg, Run.of(cfg), 0, [watch]) as trainer:
-        trainer.fit(create_method(cfg, 0, 3), create_data(cfg, 0, *load_images(cfg)))
+        trainer.fit(*prepare_block(cfg, 0, load_images(cfg)))
     assert places == {(True, "cpu"), (False, "cuda")}
 
 

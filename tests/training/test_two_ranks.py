@@ -2,28 +2,23 @@ import pytest
 import torch
 
 from guess_solo.runs.folder import Run
-from tests.helpers import BASELINES, logged, python, same, weights
+from guess_solo.solo.module import BlockModule
+from tests.helpers import BASELINES, logged, same, train, weights
+from tests.processes import on_two_ranks
 
-# The command, with each rank's weights written out when a block ends.
-SCRIPT = """
-import sys
-import torch
-from guess_solo.cli import main
-from guess_solo.host.method import Foundation
 
-def write_weights(self):
-    torch.save(self.state_dict(), f"seed-{self.cfg.seed}-rank-{self.global_rank}.pt")
+def train_and_write_each_ranks_weights(*options):
+    def write(self):
+        torch.save(self.state_dict(), f"seed-{self.cfg.seed}-rank-{self.global_rank}.pt")
 
-Foundation.on_train_end = write_weights
-sys.exit(main())
-"""
+    BlockModule.on_train_end = write
+    train(*options)
 
 
 @pytest.mark.parametrize(("method", "size"), [("guess", 2), ("barlow_twins_autoencoder", 1)])
 def test_both_ranks_end_with_the_same_autoencoder(tiny, tmp_path, method, size):
-    (tmp_path / "script.py").write_text(SCRIPT)
     options = [f"method={method}", f"ensemble.size={size}", "devices=2", "optimizer.batch_size=8"]
-    python("script.py", "pretrain", "--config", "guess_cpu", *tiny, *options, cwd=tmp_path)
+    on_two_ranks(train_and_write_each_ranks_weights, "guess_cpu", *tiny, *options, cwd=tmp_path)
 
     run = Run(tmp_path / "run")
     assert all(run.is_finished(block) for block in range(size))
@@ -38,9 +33,10 @@ def test_both_ranks_end_with_the_same_autoencoder(tiny, tmp_path, method, size):
 
 
 def test_swav_keeps_a_queue_for_each_rank(tiny, tmp_path):
-    (tmp_path / "script.py").write_text(SCRIPT)
     options = ["method=swav", *BASELINES["swav"], "devices=2", "optimizer.batch_size=8"]
-    python("script.py", "pretrain", "--config", "barlow_twins_cpu", *tiny, *options, cwd=tmp_path)
+    on_two_ranks(
+        train_and_write_each_ranks_weights, "barlow_twins_cpu", *tiny, *options, cwd=tmp_path
+    )
 
     first, second = (torch.load(tmp_path / f"seed-5-rank-{rank}.pt") for rank in range(2))
     assert torch.equal(first["prototypes.weight_v"], second["prototypes.weight_v"])

@@ -9,9 +9,8 @@ from PIL import Image
 from skimage import data
 
 from guess_solo.cli import main
-from guess_solo.data.datasets import load_images_at
 from guess_solo.video.frames import sample_frames
-from tests.helpers import in_chromium
+from tests.helpers import images_at, in_chromium
 
 RATE = 12
 ASTRONAUT = Image.fromarray(data.astronaut())
@@ -80,10 +79,11 @@ def test_the_folder_and_its_listing_are_the_same_orbits(tmp_path, two_shots):
         encode(tmp_path / "videos" / name, two_shots)
     out = tmp_path / "out"
     assert cut(tmp_path / "videos", "--out", out) == 0
-    folder, listing = (load_images_at(at, has_orbits=True) for at in (out, out / "orbits.csv"))
+    folder, listing = (images_at(at, has_orbits=True) for at in (out, out / "orbits.csv"))
     assert folder.classes == listing.classes == ["=<b>cats", "dogs"]
     assert (len(folder), folder.count_orbits(), folder.is_canonical.sum()) == (24, 4, 4)
-    for column in ("images", "labels", "orbits", "is_canonical"):
+    assert folder.names() == listing.names()
+    for column in ("labels", "orbits", "is_canonical"):
         assert (getattr(folder, column) == getattr(listing, column)).all()
     with in_chromium(out / "contact-sheet.html") as page:
         assert page.locator("img").count() == 4 and "=<b>cats" in page.inner_text("body")

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator
 
-from guess_solo.detection.options import PICTURE_NOTE
-from guess_solo.experiments.benchmarks import Benchmark
+from guess_solo.detection.config import PICTURE_NOTE
+from guess_solo.experiments.detection import Benchmark
 from guess_solo.experiments.report.few_shot import draw_few_shot
 from guess_solo.experiments.report.results import Result
 from guess_solo.experiments.report.tables import Column, Table

@@ -10,11 +10,11 @@ import torch.nn.functional as F
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from guess_solo.downstream.charts import gallery, tsne
 from guess_solo.experiments.report.results import Result
 from guess_solo.experiments.report.tables import Column
 from guess_solo.presentation.axes import add_legend, line_style, new_axes
 from guess_solo.presentation.pages import Chart
+from guess_solo.reports.charts import gallery, tsne
 
 Rows = dict[str, list[Result]]
 """Each measured row's results, one a seed."""

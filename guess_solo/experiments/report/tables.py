@@ -5,9 +5,9 @@ import statistics
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from guess_solo.detection.options import METRIC_NAMES as AP_NAMES
+from guess_solo.detection.config import METRIC_NAMES as AP_NAMES
 from guess_solo.evaluation.episodes import RESAMPLES
-from guess_solo.experiments.benchmarks import Benchmark
+from guess_solo.experiments.detection import Benchmark
 from guess_solo.experiments.plan import Plan, Setting
 from guess_solo.experiments.report.published import CREDIT, published
 from guess_solo.experiments.report.results import Result

@@ -9,9 +9,9 @@ import wandb
 import wandb_workspaces.reports.v2 as panels
 import wandb_workspaces.workspaces as workspaces
 
+from guess_solo.config.schema import Wandb
 from guess_solo.experiments.report.page import Section
 from guess_solo.runs.files import write_text
-from guess_solo.runs.schema import Wandb
 
 COLUMNS = ["table", "method", "column", "measured", "spread", "seeds", "published"]
 CURVES = ("val_acc1", "train_acc1_epoch", "train_ssl_loss_epoch")

@@ -11,7 +11,7 @@ from guess_solo.experiments.report.tables import Table, arrange
 from guess_solo.runs.files import write_text
 
 
-def write_report(plan: Plan, failed: Collection[str] = ()) -> list[Table]:
+def write_tables(plan: Plan, failed: Collection[str] = ()) -> list[Table]:
     """Report whatever has been measured so far. `failed` names jobs."""
     out, results = plan.request.out, collect(plan)
     tables = arrange(plan, results, failed)

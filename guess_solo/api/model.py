@@ -1,0 +1,134 @@
+"""A finished run, for use from Python."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from guess_solo.api.outputs import Embeddings, Predictions
+from guess_solo.config.data import Data
+from guess_solo.config.hardware import choose_device, count_workers
+from guess_solo.config.overrides import listed
+from guess_solo.data.image_set import UNLABELLED, ImageSet
+from guess_solo.data.intake import read_each
+from guess_solo.data.preprocessing import Preprocessing
+from guess_solo.data.sources.given import Images, Place, data_of, source_of
+from guess_solo.evaluation.features import frozen
+from guess_solo.evaluation.predictor import Classifier, classifier_of
+from guess_solo.evaluation.uncertainty import agreement, entropy
+from guess_solo.evaluation.vote import majority_vote, mean_probabilities
+from guess_solo.runs.checkpoints import load_backbone
+from guess_solo.runs.folder import Run
+from guess_solo.runs.using import config_for_use
+
+PIXELS_A_BATCH = 2**18
+MIN_BATCH = 32
+
+
+def load(run: Place, overrides: Sequence[str] = ()) -> "Model":
+    """Open a finished run. `overrides` are the `key=value` pairs that `evaluate` takes."""
+    return Model(Run(Path(run).expanduser()), overrides)
+
+
+class _Batch(NamedTuple):
+    rows: list[int]
+    features: Tensor
+    """Blocks x N x features."""
+
+
+class Model:
+    """The `backbones` of a run's blocks, and `preprocess`, which makes a PIL image their input."""
+
+    def __init__(self, run: Run, overrides: Sequence[str] = (), own: Data | None = None) -> None:
+        """`own` holds the run's images, if they came from Python and are still at hand."""
+        self._run, self._overrides, self._own = run, listed(overrides), own
+        self._cfg = cfg = config_for_use(run, overrides, own)
+        run.check_finished(cfg.ensemble.size)
+        self.preprocess = Preprocessing.of(cfg.augmentations[0], run.read_config().data.centre)
+        blocks = map(run.checkpoint_path, range(cfg.ensemble.size))
+        self.backbones = [frozen(load_backbone(path), choose_device(cfg)) for path in blocks]
+
+    @property
+    def path(self) -> Path:
+        """The run's folder, which the commands and `load` take."""
+        return self._run.path
+
+    def embed(self, images: Images) -> Embeddings:
+        """Each readable image's features, with the blocks' side by side."""
+        images, rows = self._unlabelled(images), list[int]()
+        paths = np.array(images.names())
+        width = len(self.backbones) * cast(int, self.backbones[0].num_features)
+        embeddings = np.empty((len(paths), width), np.float32)
+        for batch in self._features(images):
+            embeddings[len(rows) :][: len(batch.rows)] = batch.features.transpose(0, 1).flatten(1)
+            rows += batch.rows
+        return Embeddings(paths[rows], embeddings[: len(rows)], np.delete(paths, rows))
+
+    def predict(self, images: Images, data: Images = None) -> Predictions:
+        """Classify by the blocks' vote. With `data`, fit the classifier on those labels first."""
+        images, rows, parts = self._unlabelled(images), list[int](), []
+        paths, classifier = np.array(images.names()), self._classifier(data)
+        for batch in self._features(images):
+            logits = classifier.probes(batch.features)
+            vote, probabilities = majority_vote(logits), mean_probabilities(logits)
+            doubt = agreement(logits, vote), entropy(probabilities)
+            parts.append((vote, *doubt, probabilities, logits.argmax(dim=2).T))
+            rows += batch.rows
+        votes, shares, entropies, means, blocks = (
+            torch.cat(part).numpy() for part in zip(*parts, strict=True)
+        )
+        names = np.array(classifier.classes)
+        return Predictions(
+            paths=paths[rows],
+            vote=names[votes],
+            agreement=shares,
+            entropy=entropies,
+            block_votes=names[blocks],
+            classes=names,
+            probabilities=means,
+            skipped=np.delete(paths, rows),
+        )
+
+    def evaluate(
+        self, data: Images = None, untrained: bool = False, shots: Sequence[int] = ()
+    ) -> dict[str, Any]:
+        """The content of `evaluation.json`, for the run's labelled images or those of `data`."""
+        from guess_solo.evaluation.evaluator import evaluate
+
+        return evaluate(self._run, self._overrides, untrained, self._data(data) or self._own, shots)
+
+    def export(
+        self, format: str, out: Place, block: int | None = None, data: Images = None
+    ) -> list[Path]:
+        """Write `torchvision`, `timm`, `safetensors`, `onnx` or `detectron2`. Return the files."""
+        from guess_solo.export.formats import Networks, export
+
+        networks, path = (
+            Networks(self._cfg, self.backbones, self.preprocess),
+            Path(out).expanduser(),
+        )
+        return export(networks, format, path, block, lambda: self._classifier(data))
+
+    def _data(self, data: Images) -> Data | None:
+        return None if data is None else data_of(data, self._cfg.data.channels)
+
+    def _classifier(self, data: Images) -> Classifier:
+        return classifier_of(self._run, self._cfg, self.backbones, self._data(data))
+
+    def _unlabelled(self, images: Images) -> ImageSet:
+        source = source_of(images, self._cfg.data.channels)
+        return ImageSet(source, np.arange(len(source)), np.full(len(source), UNLABELLED), [])
+
+    @torch.no_grad()
+    def _features(self, images: ImageSet) -> Iterator[_Batch]:
+        cfg, (_, height, width) = self._cfg, self.preprocess.shape
+        size = max(MIN_BATCH, PIXELS_A_BATCH // (height * width))
+        centres = read_each(images, self.preprocess.centre, cfg.data.unreadable, count_workers(cfg))
+        while chunk := dict(itertools.islice(centres, size)):
+            inputs = self.preprocess.normalise(np.stack(list(chunk.values())))
+            inputs = inputs.to(choose_device(cfg))
+            yield _Batch(list(chunk), torch.stack([net(inputs) for net in self.backbones]).cpu())

@@ -1,0 +1,46 @@
+"""Training, for use from Python."""
+
+import sys
+from collections.abc import Sequence
+
+from guess_solo.api.model import Model
+from guess_solo.config.compose import Recipe
+from guess_solo.config.hardware import count_devices
+from guess_solo.config.schema import Config
+from guess_solo.data.sources.given import Images, data_of
+from guess_solo.errors import InputError
+from guess_solo.messages import print_messages_unless_handled
+from guess_solo.solo.lightning import pl, quieten
+from guess_solo.training import block, ensemble
+from guess_solo.training.configuring import load_config
+from guess_solo.training.images import load_images
+
+
+def pretrain(config: Recipe, overrides: Sequence[str] = (), images: Images = None) -> Model:
+    """Start or continue a run, as `guess-solo pretrain` does, and return it as `load` would.
+
+    `config` is a recipe's name, a YAML file or a dict, and `overrides` are `key=value` strings.
+    `images` take the place of the config's: a folder, a CSV, arrays, a Dataset or a Source.
+    """
+    print_messages_unless_handled()
+    quieten()
+    cfg = _config(config, overrides, images)
+    if not cfg.checkpoint.enabled:
+        raise InputError("pretrain returns the stored run, so checkpoint.enabled must be true.")
+    if count_devices(cfg) > 1 and hasattr(sys, "ps1"):
+        raise InputError("Several devices need a script or the command. Here, set devices=1.")
+    keys = {"accelerator": cfg.accelerator, "ensemble.size": cfg.ensemble.size}
+    own = [f"{key}={value}" for key, value in keys.items()]
+    return Model(ensemble.pretrain(cfg), own, cfg.data if cfg.data.given else None)
+
+
+def prepare(
+    config: Recipe, overrides: Sequence[str] = (), images: Images = None
+) -> tuple[pl.LightningModule, pl.LightningDataModule]:
+    """A new block's method and its data, for your own Lightning `Trainer`. Nothing is written."""
+    cfg = _config(config, overrides, images)
+    return block.prepare_block(cfg, 0, load_images(cfg))
+
+
+def _config(config: Recipe, overrides: Sequence[str], images: Images) -> Config:
+    return load_config(config, overrides, None if images is None else data_of(images))

@@ -1,0 +1,81 @@
+"""What `guess-solo evaluate` calls and prints."""
+
+import json
+import logging
+from argparse import Namespace
+from typing import Any
+
+import rich
+from rich import box
+from rich.table import Table
+
+from guess_solo.data.sources.given import data_of
+from guess_solo.evaluation import evaluator
+from guess_solo.evaluation.episodes import RESAMPLES
+from guess_solo.runs.files import check_writable, write_text
+from guess_solo.runs.folder import Run
+
+log = logging.getLogger("guess_solo")
+
+
+def evaluate(args: Namespace) -> None:
+    run = Run(args.run)
+    other = args.data and run.evaluation_path.with_stem(f"evaluation-{args.data.resolve().stem}")
+    path = args.out or other or run.evaluation_path
+    check_writable(path, args.data)
+    data = args.data and data_of(args.data)
+    report = evaluator.evaluate(run, args.overrides, args.untrained, data, args.shots)
+    rich.print(_table(report))
+    if "few_shot" in report:
+        rich.print(_few_shot_table(report))
+    write_text(path, json.dumps(report, indent=2) + "\n")
+    log.info("Wrote %s", path)
+
+
+def _table(report: dict[str, Any]) -> Table:
+    caption = (
+        f"In percent, on {report['data']['val_images']} held-out images. ECE is the linear probe's "
+        "calibration error, and AUROC how well its entropy finds its mistakes."
+    )
+    table = Table("", caption=caption, box=box.SIMPLE_HEAD)
+    for title in ("linear\ntop-1", "linear\ntop-5", "kNN\ntop-1", "kNN\ntop-5", "ECE", "AUROC"):
+        table.add_column(title, justify="right")
+
+    def add_row(label: str, source: dict[str, Any], key: str, block: int | None = None) -> None:
+        linear, knn = source["linear"], source["knn"]
+        columns = (
+            linear,
+            linear["top5"],
+            knn,
+            knn["top5"],
+            linear["calibration_error"],
+            linear["auroc"],
+        )
+        values = [scores.get(key) if block is None else scores[key][block] for scores in columns]
+        table.add_row(label, *("" if value is None else f"{value:.2f}" for value in values))
+
+    if "untrained" in report:
+        add_row("untrained", report["untrained"], "blocks", 0)
+    for block in range(len(report["linear"]["blocks"])):
+        add_row(f"block-{block}", report, "blocks", block)
+    add_row("vote", report, "vote")
+    add_row("mean probability", report, "mean_probability")
+    return table
+
+
+def _few_shot_table(report: dict[str, Any]) -> Table:
+    caption = f"Top-1 in percent: mean ± standard deviation over {RESAMPLES} resamples."
+    table = Table("labels\na class", "", "linear SVM", "nearest\nneighbour", box=box.SIMPLE_HEAD)
+    table.caption = caption
+    for shots in report["few_shot"]["svm"]:
+        columns = []
+        for name, scores in report["few_shot"].items():
+            rows = {f"block-{k}": block for k, block in enumerate(scores[shots]["blocks"])}
+            if len(rows) > 1:
+                rows["vote"] = scores[shots]["vote"]
+            if "untrained" in report:
+                rows = {"untrained": report["untrained"]["few_shot"][name][shots]["vote"]} | rows
+            columns.append([f"{row['mean']:.2f} ± {row['std']:.2f}" for row in rows.values()])
+        for cells in zip(rows, *columns, strict=True):
+            table.add_row(shots, *cells)
+    return table

@@ -1,0 +1,112 @@
+"""The `data` section of the config."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    PrivateAttr,
+    model_validator,
+)
+
+from guess_solo.config.section import Free, Options, Role
+
+AbsolutePath = Annotated[
+    str, Field(min_length=1), AfterValidator(lambda path: str(Path(path).expanduser().resolve()))
+]
+Probability = Annotated[float, Field(ge=0, le=1)]
+Share = Annotated[float, Field(gt=0, le=1)]
+Unreadable = Literal["skip", "error"]
+_T = TypeVar("_T")
+Which = Annotated[_T, Role.SOURCE, Role.USE]
+
+# Channel means and standard deviations, as in solo-learn's pretraining.
+IMAGENET_STATISTICS = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+STATISTICS = {
+    "cifar10": ((0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2616)),
+    "cifar100": ((0.5071, 0.4865, 0.4409), (0.2673, 0.2564, 0.2762)),
+    "fashion_mnist": ((0.2860,) * 3, (0.3530,) * 3),
+}
+
+
+class Affine(Options):
+    """How generated orbits are drawn. Each amount is uniform up to its limit, either way."""
+
+    size: Annotated[int, Field(ge=2, le=100_000)] = 16
+    degrees: Annotated[float, Field(ge=0, le=180)] = 45
+    translate: Annotated[float, Field(ge=0, le=0.5)] = 0.15
+    scale: tuple[PositiveFloat, PositiveFloat] = (0.7, 1.2)
+    shear: Annotated[float, Field(ge=0, le=60)] = 15
+
+
+class Data(Options):
+    dataset: Which[
+        Literal[
+            "cifar10", "cifar100", "custom", "digits", "fashion_mnist", "imagenet", "imagenet100",
+            "python", "tiny_imagenet",
+        ]
+    ]  # fmt: skip
+    train_path: Which[AbsolutePath | None] = None
+    val_path: Free[Which[AbsolutePath | None]] = None
+    val_fraction: Which[Annotated[float, Field(gt=0, lt=1)] | None] = None
+    format: Literal["image_folder"] = "image_folder"
+    no_labels: bool = False
+    fraction: Share | Literal[-1] = -1
+    num_workers: Annotated[NonNegativeInt, Role.FREE, Role.USE] = 4
+    pipeline: Free[Literal["auto", "solo"]] = "auto"
+    unreadable: Annotated[Unreadable, Role.FREE, Role.USE] = "skip"
+    epoch_size: PositiveInt | None = None
+    channels: PositiveInt = 3
+
+    orbits: Which[Literal["affine", "files"] | None] = None
+    affine: Affine = Affine()
+    max_orbits: PositiveInt | None = None
+    class_orbits: bool = False
+
+    _given: Any = PrivateAttr(None)
+
+    @property
+    def given(self) -> Any:
+        """For `dataset=python`, the sources that this process was handed. No file holds them."""
+        return self._given
+
+    def holding(self, given: Any) -> Self:
+        held = self.model_copy()
+        held._given = given
+        return held
+
+    def pointing_at(self, other: "Data") -> Self:
+        """These settings, for the images of `other`."""
+        return self.model_copy(update=other.values_of(Role.SOURCE)).holding(other.given)
+
+    @property
+    def is_published(self) -> bool:
+        """Such a data set is taken to be whole, unchanging, and split without overlap."""
+        return self.dataset not in ("custom", "python")
+
+    @property
+    def place(self) -> str:
+        """What a message calls the training images."""
+        return self.train_path or f"the {self.dataset} data"
+
+    @property
+    def centre(self) -> float:
+        """The share of an image's shorter side that evaluation looks at."""
+        return 224 / 256 if self.dataset.startswith("imagenet") else 1.0
+
+    @property
+    def members(self) -> int:
+        """The training images that each source image gives. They do not lengthen an epoch."""
+        return self.affine.size if self.orbits == "affine" else 1
+
+    @model_validator(mode="after")
+    def _has_a_source(self) -> Self:
+        if self.dataset not in ("digits", "python") and self.train_path is None:
+            raise ValueError(f"data.dataset={self.dataset} needs data.train_path.")
+        if self.orbits == "files" and self.is_published:
+            raise ValueError("data.orbits=files needs data.dataset=custom.")
+        return self

@@ -1,0 +1,101 @@
+"""Chooses the accelerator, the precision and the number of workers for this machine."""
+
+import ctypes
+import os
+import platform
+from typing import Any
+
+import torch
+
+from guess_solo.config.schema import Config, Machine
+from guess_solo.errors import InputError
+
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # From glibc's malloc.h
+
+
+def choose_device(cfg: Machine) -> torch.device:
+    """The first device that the config asks for, or the best one there is."""
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+    wanted = {"auto": ["cuda", "mps", "cpu"], "gpu": ["cuda", "mps"]}
+    for kind in wanted.get(cfg.accelerator, [cfg.accelerator]):
+        if present.get(kind, True):
+            if kind == "cuda" and isinstance(cfg.devices, list):
+                return torch.device(kind, cfg.devices[0])
+            return torch.device(kind)
+    raise InputError(f"accelerator={cfg.accelerator}, but torch finds none. Try accelerator=cpu.")
+
+
+def count_devices(cfg: Machine) -> int:
+    """Processes on this node. `auto` means every GPU, or one process on a CPU."""
+    if isinstance(cfg.devices, list):
+        return len(cfg.devices)
+    if cfg.devices in ("auto", -1):
+        return torch.cuda.device_count() if choose_device(cfg).type == "cuda" else 1
+    return int(cfg.devices)
+
+
+def whole_batch(cfg: Config) -> int:
+    """The images that one step sees, on all ranks together."""
+    return cfg.optimizer.batch_size * count_devices(cfg) * cfg.num_nodes
+
+
+def count_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return cores or 1
+
+
+def count_workers(cfg: Config) -> int:
+    return min(cfg.data.num_workers, count_cores())
+
+
+def choose_precision(cfg: Machine, device: torch.device) -> str:
+    """bf16 where the hardware has it. Emulated, it is an order of magnitude slower than fp32."""
+    short = {"32": "32-true", "16": "16-mixed", "bf16": "bf16-mixed"}
+    asked = short.get(str(cfg.precision), cfg.precision)
+    # Lightning would turn fp16 on a CPU into bf16, emulated or not.
+    if asked not in (None, "auto") and (asked, device.type) != ("16-mixed", "cpu"):
+        return str(asked)
+    if device.type == "cuda":
+        has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+        return "bf16-mixed" if has_bf16 else "16-mixed"
+    if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
+        return "bf16-mixed"
+    return "32-true"
+
+
+def keep_freed_memory(cfg: Machine) -> None:
+    """For a whole process that trains on the CPU: have glibc reuse large blocks.
+
+    It would return each activation to the kernel, and fault its pages in again at the next step.
+    """
+    is_wanted = choose_device(cfg).type == "cpu" and cfg.performance.keep_freed_memory
+    if is_wanted and platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_MAX, 0)
+        mallopt(M_TRIM_THRESHOLD, -1)
+
+
+def describe_hardware(cfg: Machine) -> str:
+    device, ranks = choose_device(cfg), count_devices(cfg) * cfg.num_nodes
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type.upper()
+    if device.type == "cpu":
+        name += f" ({torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} thread(s))"
+    return f"{ranks} x {name}, {choose_precision(cfg, device)}"
+
+
+def trainer_hardware(cfg: Machine) -> dict[str, Any]:
+    """The `Trainer` arguments that depend on the machine."""
+    device, count = choose_device(cfg), count_devices(cfg)
+    is_cuda, is_parallel = device.type == "cuda", count * cfg.num_nodes > 1
+    ids = cfg.devices if isinstance(cfg.devices, list) else list(range(count))
+    gpus = torch.cuda.device_count() if is_cuda else 1
+    if device.type != "cpu" and max(ids) >= gpus:
+        raise InputError(f"devices={cfg.devices}, but this machine has {gpus} GPU(s).")
+    strategy = "ddp" if cfg.strategy in (None, "auto") else cfg.strategy
+    return {
+        "accelerator": device.type,
+        "devices": ids if is_cuda else count,
+        "strategy": strategy if is_parallel else "auto",
+        "precision": choose_precision(cfg, device),
+        "sync_batchnorm": is_cuda and is_parallel and cfg.sync_batchnorm is not False,
+    }

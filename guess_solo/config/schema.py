@@ -1,0 +1,166 @@
+"""Every config key, with its default and range. The names are those of solo-learn's main branch."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from guess_solo.config.data import AbsolutePath, Data, Probability
+from guess_solo.config.schedule import Schedule
+from guess_solo.config.section import Feed, Free, Options, Role
+from guess_solo.config.stored import FORMAT_VERSION
+from guess_solo.config.views import View
+from guess_solo.models.backbones import Stem
+
+Accelerator = Literal["auto", "cpu", "gpu", "cuda", "mps"]
+Devices = PositiveInt | Annotated[list[NonNegativeInt], Field(min_length=1)] | Literal["auto", -1]
+Precision = Literal["auto", "32-true", "bf16-mixed", "16-mixed", "bf16", "32", "16", 32, 16]
+
+
+class Backbone(Options):
+    name: str
+    stem: Stem | None = None
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+    pretrained: bool = False
+    checkpoint: AbsolutePath | None = None
+
+    @model_validator(mode="after")
+    def _has_one_start(self) -> Self:
+        if self.pretrained and self.checkpoint:
+            raise ValueError("Set either backbone.pretrained or backbone.checkpoint.")
+        if "pretrained" in self.kwargs:
+            raise ValueError("Set backbone.pretrained in place of backbone.kwargs.pretrained.")
+        return self
+
+
+class Optimizer(Options):
+    """Rates are per 256 images, as in solo-learn: they are scaled with the whole batch."""
+
+    name: Literal["adam", "adamw", "sgd", "lars"] = "adam"
+    batch_size: Free[PositiveInt]
+    """On each device. The fingerprint holds the whole batch."""
+    lr: PositiveFloat
+    classifier_lr: NonNegativeFloat = 1e-3
+    weight_decay: NonNegativeFloat = 1e-6
+    exclude_bias_n_norm_wd: bool = False
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+
+
+class Momentum(Options):
+    base_tau: Probability = 0.99
+    final_tau: Probability = 1.0
+    classifier: bool = False
+
+
+class Ensemble(Options):
+    size: Annotated[PositiveInt, Role.FREE, Role.USE] = 1
+    shared_views: bool = False
+
+
+class Evaluation(Options):
+    probe_epochs: Annotated[PositiveInt, Role.USE] = 500
+    knn_k: Annotated[PositiveInt, Role.USE] = 5
+    shots: Annotated[list[PositiveInt], Role.USE] = Field(default_factory=list)
+    affine: Annotated[bool, Role.USE] = False
+
+
+class Checkpoint(Options):
+    enabled: bool = True
+    dir: AbsolutePath = Field("trained_models", validate_default=True)
+    frequency: PositiveInt = 1
+    keep_prev: bool = False
+
+
+class AutoResume(Options):
+    enabled: bool = True
+    max_hours: float | None = None  # solo-learn's recipes may set it. Our runs never expire.
+
+
+class Wandb(Options):
+    enabled: bool = False
+    project: str = "guess-solo"
+    entity: str | None = None
+    group: str | None = None
+    offline: bool = False
+
+
+class Performance(Options):
+    disable_channel_last: bool = False
+    compile: bool = False
+    keep_freed_memory: bool = True
+
+
+class Unavailable(Options):
+    """A feature of solo-learn's script that our commands lack. Recipes may switch it off."""
+
+    enabled: Literal[False] = False
+
+
+class TrainerFlags(Options):
+    """The keys that go to Lightning's `Trainer` as they are."""
+
+    max_epochs: PositiveInt
+    max_steps: PositiveInt | Literal[-1] = -1
+    limit_train_batches: Feed[PositiveInt | Annotated[float, Field(gt=0, le=1)] | None] = None
+    limit_val_batches: Free[NonNegativeInt | Probability | None] = None
+    accumulate_grad_batches: PositiveInt = 1
+    gradient_clip_val: PositiveFloat | None = None
+    check_val_every_n_epoch: Free[PositiveInt] = 1
+    num_sanity_val_steps: Free[NonNegativeInt] = 0
+    log_every_n_steps: Free[PositiveInt] = 50
+    deterministic: Free[bool | None] = None
+    benchmark: Free[bool | None] = None
+
+    @property
+    def share_of_an_epoch(self) -> float:
+        return self.limit_train_batches if isinstance(self.limit_train_batches, float) else 1
+
+
+class Machine(Options):
+    """Where and how any training runs. None of it decides what is learnt."""
+
+    accelerator: Annotated[Accelerator, Role.FREE, Role.USE] = "auto"
+    devices: Annotated[Devices, Role.FREE, Role.USE] = 1
+    num_nodes: Free[PositiveInt] = 1
+    strategy: Free[Literal["auto", "ddp", "ddp_find_unused_parameters_true"] | None] = "auto"
+    precision: Free[Precision | None] = None
+    sync_batchnorm: Free[bool | None] = None
+    performance: Free[Performance] = Performance()
+    wandb: Free[Wandb] = Wandb()
+    enable_progress_bar: Free[bool | None] = None
+
+
+class Config(Machine, TrainerFlags):
+    format_version: Free[Annotated[int, Field(ge=1, le=FORMAT_VERSION)]] = FORMAT_VERSION
+    name: Free[Annotated[str, Field(min_length=1)]]
+    method: str
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 5
+    method_kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Checked by the method, since a stored run must open where its method is missing."""
+    backbone: Feed[Backbone]
+    data: Feed[Data]
+    augmentations: Feed[Annotated[list[View], Field(min_length=1)]]
+    optimizer: Optimizer
+    scheduler: Schedule = Schedule()
+    momentum: Momentum = Momentum()
+    ensemble: Ensemble = Ensemble()
+    evaluation: Free[Evaluation] = Evaluation()
+
+    checkpoint: Free[Checkpoint] = Field(default_factory=lambda: Checkpoint.parse({}))
+    auto_resume: Free[AutoResume] = AutoResume()
+    resume_from_checkpoint: Free[AbsolutePath | None] = None
+
+    knn_eval: Unavailable = Unavailable()
+    auto_umap: Unavailable = Unavailable()
+
+    @model_validator(mode="after")
+    def _resumes_one_block(self) -> Self:
+        if self.resume_from_checkpoint and self.ensemble.size > 1:
+            raise ValueError("resume_from_checkpoint names one block, so ensemble.size must be 1.")
+        return self

@@ -1,0 +1,3 @@
+"""Where images come from: folders, tables, published data sets and Python objects."""
+
+__all__: list[str] = []

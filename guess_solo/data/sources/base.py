@@ -1,0 +1,65 @@
+"""The interface of every source of images."""
+
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from guess_solo.data.pictures import Picture, as_picture
+from guess_solo.errors import InputError
+
+
+class Source(ABC):
+    """Numbered images. A subclass gives `__len__` and `image`, and whatever else it knows."""
+
+    channels: int = 3
+    classes: Sequence[str] | None = None
+    """All labels, in the order to report them. By default those that occur, sorted."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def image(self, index: int) -> Any:
+        """A PIL image, an H x W x C array or a C x H x W tensor, of bytes or floats from 0 to 1."""
+
+    def label(self, index: int) -> str | None:
+        return None
+
+    def orbit(self, index: int) -> str | None:
+        """Images of one thing share a name here. It is read with `data.orbits=files`."""
+        return None
+
+    def is_canonical(self, index: int) -> bool:
+        return False
+
+    def name(self, index: int) -> str:
+        """What messages and outputs call the image."""
+        return str(index)
+
+    def checksum(self, index: int) -> int | None:
+        """Changes if the image does. By default it reads the image, and is None if it cannot."""
+        try:
+            return zlib.crc32(np.ascontiguousarray(self._read(index)).data)
+        except InputError:
+            return None
+
+    # The rest is between our own sources and their readers.
+
+    _prefix = ""
+    """The start of every name, which may change while the images stay the same."""
+    _is_thread_safe = False
+
+    def _file(self, index: int) -> Path | None:
+        return None
+
+    def _read(self, index: int, draft_side: int | None = None) -> Picture:
+        """With a `draft_side`, it may come smaller than it is, down to that side."""
+        try:
+            return as_picture(self.image(index), self.channels)
+        except (InputError, OSError) as error:
+            reason = str(error).rstrip(".")
+            raise InputError(f"Cannot read the image {self.name(index)}: {reason}.") from error

@@ -1,0 +1,89 @@
+"""Makes a source of whatever a caller names or hands over."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import IterableDataset
+
+from guess_solo.config.data import Data
+from guess_solo.data.pictures import PILLOWS_CHANNELS, RGB
+from guess_solo.data.sources.base import Source
+from guess_solo.data.sources.files import Files, list_images
+from guess_solo.data.sources.memory import Items
+from guess_solo.errors import InputError
+
+Place = str | os.PathLike[str]
+Images = Any
+"""A folder, CSV or picture; a PIL image, array or tensor; a list of these; a Dataset; a Source."""
+
+HELD_OUT_NAMES = ("val", "valid", "validation", "test")
+
+
+class Given(NamedTuple):
+    train: Source
+    held_out: Source | None
+
+
+def data_of(images: Images, channels: int | None = None) -> Data:
+    """The section that names these images. A folder or a dict may hold `train` beside `val`."""
+    if not isinstance(images, str | os.PathLike):
+        train, held_out = _splits(images) if isinstance(images, Mapping) else (images, None)
+        first = source_of(train, channels)
+        given = Given(first, None if held_out is None else source_of(held_out, first.channels))
+        return Data(dataset="python", channels=first.channels).holding(given)
+    place = Path(images).expanduser()
+    inside = {path.name.lower(): str(path) for path in place.glob("*") if path.is_dir()}
+    train, held_out = _splits(inside) if "train" in inside else (str(place), None)
+    return Data.parse({"dataset": "custom", "train_path": train, "val_path": held_out})
+
+
+def _splits(named: Mapping[str, Any]) -> tuple[Any, Any]:
+    if "train" not in named:
+        raise InputError(f"A dict of images needs the key train, and has: {list(named)}.")
+    return named["train"], next((named[name] for name in HELD_OUT_NAMES if name in named), None)
+
+
+def source_of(images: Images, channels: int | None = None) -> Source:
+    """Without `channels`, the images say how many they have."""
+    if isinstance(images, Source):
+        if not len(images):
+            raise InputError("There are no images to read.")
+        if channels not in (None, images.channels):
+            raise InputError(f"The source has {images.channels} channel(s), and not {channels}.")
+        return images
+    if isinstance(images, str | os.PathLike | Image.Image) or _is_one_image(images, channels):
+        images = [images]
+    if isinstance(images, IterableDataset | Mapping) or not hasattr(images, "__len__"):
+        raise InputError(
+            f"Cannot take images from {type(images).__name__}. Give a folder, a CSV, pictures, "
+            "arrays, or a Dataset with a length and numbered items."
+        )
+    if not hasattr(images, "__getitem__") or _holds_places(images):
+        images = [item for entry in images for item in _expanded(entry)]
+        if images and all(isinstance(item, str) for item in images):
+            return source_of(Files(images), channels)
+    return Items(images, channels)
+
+
+def _is_one_image(values: Any, channels: int | None) -> bool:
+    """Three dimensions are one image if an end can be its channels, and else several grey ones."""
+    if not isinstance(values, np.ndarray | Tensor) or values.ndim != 3:
+        return getattr(values, "ndim", None) == 2
+    possible = PILLOWS_CHANNELS if channels in (None, RGB) else (channels,)
+    return values.shape[0] in possible or values.shape[2] in possible
+
+
+def _holds_places(images: Any) -> bool:
+    is_list = isinstance(images, Sequence) or getattr(images, "ndim", None) == 1
+    return is_list and any(isinstance(item, str | os.PathLike) for item in images)
+
+
+def _expanded(entry: Any) -> list[Any]:
+    return (
+        list_images(Path(entry).expanduser()) if isinstance(entry, str | os.PathLike) else [entry]
+    )

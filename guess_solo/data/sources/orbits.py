@@ -1,0 +1,79 @@
+"""Reads which images form an orbit, and which of them is canonical."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from guess_solo.data.sources.listing import Listing, Spellings, class_name
+from guess_solo.errors import InputError
+
+ORBIT_TITLES = ("orbit", "orbitid", "orbitname")
+CANONICAL_TITLES = ("canonical", "iscanonical", "canonicalimage", "canonicalpath")
+YES = frozenset({"1", "1.0", "true", "yes", "y", "x"})
+NO = frozenset({"", "0", "0.0", "false", "no", "n"})
+
+
+class Member(NamedTuple):
+    orbit: str
+    is_canonical: bool
+
+
+def members_in_folders(root: Path, files: Sequence[str]) -> dict[str, Member]:
+    """Each folder is an orbit, whose canonical image has that word in its name."""
+    members = {}
+    for file in map(PurePosixPath, files):
+        if not file.parent.name:
+            raise InputError(f"{root / file} is in no orbit. Give each orbit a folder in {root}.")
+        is_canonical = "canonical" in re.findall("[a-z]+", file.stem.casefold())
+        members[f"{root}/{file}"] = Member(class_name(str(file.parent)), is_canonical)
+    return _checked(members, root)
+
+
+def members_in_listing(listing: Listing) -> dict[str, Member]:
+    """The column `canonical` either ticks an orbit's canonical image, or holds its path."""
+    orbits = listing.column(ORBIT_TITLES)
+    marks = listing.column(CANONICAL_TITLES) if listing.has(CANONICAL_TITLES) else None
+    members: dict[str, Member] = {}
+    spellings = Spellings("orbit")
+    for line in listing.lines:
+        if not (orbit := spellings.check(line.text(orbits), line.place)):
+            raise InputError(f"{line.place} names no orbit.")
+        mark = "" if marks is None else line.text(marks).casefold()
+        found = [(line.path(listing.path_column), mark in YES)]
+        if marks is not None and mark not in YES | NO:
+            if not Path(line.path(marks)).is_file():
+                raise InputError(
+                    f"{line.place}: canonical should be yes, no or a file, not {line.text(marks)}."
+                )
+            found.append((line.path(marks), True))
+        for path, is_canonical in found:
+            before = members.get(path, Member(orbit, False))
+            if before.orbit != orbit:
+                raise InputError(f"{line.place}: {path} is in both {before.orbit} and {orbit}.")
+            members[path] = Member(orbit, is_canonical or before.is_canonical)
+    return _checked(members, listing.file)
+
+
+def _checked(members: dict[str, Member], source: Path) -> dict[str, Member]:
+    canonicals: dict[str, str] = {}
+    for path, (orbit, is_canonical) in members.items():
+        if is_canonical and (first := canonicals.setdefault(orbit, path)) != path:
+            raise InputError(f"In {source}, {orbit} has two canonical images: {first} and {path}.")
+    return dict(sorted(members.items()))
+
+
+def classes_by_orbit(
+    members: dict[str, Member], names: dict[str, str | None], source: Path
+) -> dict[str, str | None]:
+    """An orbit shows one thing, so a label on one member labels them all."""
+    found: dict[str, set[str]] = defaultdict(set)
+    for path, name in names.items():
+        if name:
+            found[members[path].orbit].add(name)
+    for orbit, classes in found.items():
+        if len(classes) > 1:
+            both = " and ".join(sorted(classes)[:2])
+            raise InputError(f"In {source}, the orbit {orbit} is labelled both {both}.")
+    return {path: min(found[member.orbit], default=None) for path, member in members.items()}

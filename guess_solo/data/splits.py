@@ -1,0 +1,77 @@
+"""Turns the `data` section into training images and held-out ones."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from guess_solo.config.data import Data
+from guess_solo.data.image_set import ImageSet, classes_in
+from guess_solo.data.overlap import shared_orbits
+from guess_solo.data.sources import published
+from guess_solo.data.sources.base import Source
+from guess_solo.data.sources.files import files_at
+from guess_solo.errors import InputError, NoLabels
+
+HELD_OUT_SHARE = 0.2
+
+Splits = tuple[ImageSet, ImageSet | None]
+
+
+def load_splits(data: Data) -> Splits:
+    """The training images and, if the config names any, the held-out ones."""
+    return with_validation(named_splits(data), data)
+
+
+def with_validation(splits: Splits, data: Data) -> Splits:
+    return splits[0].split(data.val_fraction) if data.val_fraction else splits
+
+
+def named_splits(data: Data) -> Splits:
+    """As the sources give them, before `data.val_fraction` is cut."""
+    try:
+        first, second = _sources(data)
+    except InputError as error:
+        if data.dataset not in published.INSTRUCTIONS:
+            raise
+        raise InputError(f"{error} {published.INSTRUCTIONS[data.dataset]}") from error
+    if first.channels != data.channels:
+        raise InputError(
+            f"The images of {data.place} have {first.channels} channel(s), "
+            f"and the network takes {data.channels}."
+        )
+
+    has_orbits, classes = data.orbits == "files", classes_in(first)
+    if second is None:
+        return replace(ImageSet.of(first, classes, has_orbits), centre=data.centre), None
+    place, theirs = data.val_path or "the held-out split", classes_in(second)
+    if not theirs:
+        raise InputError(f"The held-out images in {place} need labels, or one folder a class.")
+    if has_orbits and classes:  # Held-out orbits may show other people or things.
+        classes = list(dict.fromkeys([*classes, *theirs]))
+    if unknown := sorted(set(theirs) - set(classes)):
+        raise InputError(f"{place} has classes that the training set lacks: {', '.join(unknown)}.")
+    train, held_out = (
+        replace(ImageSet.of(source, classes, has_orbits), centre=data.centre)
+        for source in (first, second)
+    )
+    if shared := shared_orbits(train, held_out):
+        raise InputError(
+            f"{data.place} and {place} share {shared}. Keep each orbit in one split, or rename "
+            "those that only share a name."
+        )
+    return train, held_out
+
+
+def _sources(data: Data) -> tuple[Source, Source | None]:
+    root, has_orbits = Path(data.train_path or ""), data.orbits == "files"
+    if data.dataset == "digits":
+        return published.digits(True), published.digits(False)
+    if data.dataset in published.DOWNLOADS:
+        first = published.download(data.dataset, root, True)
+        return first, published.download(data.dataset, Path(data.val_path or root), False)
+    if data.dataset == "python" and not data.given:
+        raise NoLabels(
+            "The images of this run came from Python, and are not stored. Give them again, or "
+            "name labelled images with --data FOLDER_OR_CSV."
+        )
+    train, held_out = data.given or (files_at(root, has_orbits), None)
+    return train, files_at(Path(data.val_path), has_orbits) if data.val_path else held_out

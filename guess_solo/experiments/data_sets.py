@@ -1,0 +1,99 @@
+"""The data sets that experiments run on: the paper's, and users' own folders."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from guess_solo.config.data import Data
+from guess_solo.data.image_set import classes_in
+from guess_solo.data.sources.files import files_at, names_labelled_orbits
+from guess_solo.data.sources.given import data_of
+from guess_solo.data.sources.published import DOWNLOADS
+from guess_solo.data.splits import HELD_OUT_SHARE
+from guess_solo.errors import InputError, suggest
+
+SMALL_CROP = 18 / 32
+
+
+@dataclass(frozen=True)
+class Known:
+    """What a plan needs of a data set before the data is there."""
+
+    images: int
+    sizes: tuple[int, int] = (32, 18)
+    """Of an ordinary view, and of SwAV's small ones."""
+    folder: str = ""
+    is_large: bool = False
+    """Whether the full protocol trains ResNet-50 on it."""
+    views: tuple[str, ...] = ()
+
+
+KNOWN = {
+    "cifar10": Known(50_000),
+    "cifar100": Known(50_000),
+    "fashion_mnist": Known(60_000, (28, 16)),
+    "tiny_imagenet": Known(100_000, (64, 36), "tiny-imagenet-200", is_large=True),
+    "imagenet100": Known(126_689, (224, 96), "imagenet100", is_large=True),
+    "imagenet": Known(1_281_167, (224, 96), "imagenet", is_large=True),
+    # A flip or a small crop would change a digit's class.
+    "digits": Known(
+        1200,
+        (16, 10),
+        views=("horizontal_flip.prob=0", "rrc.crop_min_scale=0.6", "rrc.crop_max_scale=1"),
+    ),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class DataSet:
+    name: str
+    data: Data
+    known: Known
+
+    def at_size(self, size: int | None) -> "DataSet":
+        sizes = (size, max(4, round(size * SMALL_CROP))) if size else self.known.sizes
+        return replace(self, known=replace(self.known, sizes=sizes))
+
+    def in_orbits(self) -> "DataSet":
+        is_own = not self.data.is_published
+        has_some = is_own and names_labelled_orbits(Path(self.data.train_path or ""))
+        orbits = "files" if has_some else "affine"
+        return replace(self, data=self.data.model_copy(update={"orbits": orbits}))
+
+
+def find_data_set(text: str, data_root: Path) -> DataSet:
+    """Read `NAME`, `NAME=FOLDER` or `FOLDER`. The paper's data sets need not be there yet."""
+    name, _, place = text.partition("=")
+    if name in KNOWN:
+        known = KNOWN[name]
+        folder = Path(place).expanduser() if place else data_root / known.folder
+        return DataSet(name, _known_data(name, folder), known)
+    folder = Path(text).expanduser().resolve()
+    if not folder.exists():
+        raise InputError(
+            f"{text} is neither a folder nor a known data set.{suggest(name, KNOWN)} "
+            f"Known: {', '.join(KNOWN)}."
+        )
+    data = _own_data(folder)
+    images = files_at(Path(data.train_path or ""))
+    if len(classes_in(images)) < 2:
+        raise InputError(f"To be scored, {data.train_path} needs two class folders or more.")
+    # A folder that is merely called cifar10 must not stand beside the paper's figures.
+    label = f"{folder.name} (folder)" if folder.name in KNOWN else folder.name
+    return DataSet(label, data, Known(len(images)))
+
+
+def _known_data(name: str, folder: Path) -> Data:
+    if name == "digits":
+        return Data.parse({"dataset": name})
+    if name not in DOWNLOADS:
+        paths = {"train_path": str(folder / "train"), "val_path": str(folder / "val")}
+        return Data.parse({"dataset": name, **paths})
+    if (folder / "train").is_dir():
+        return _own_data(folder)
+    root = folder.parent if folder.name == Path(DOWNLOADS[name].folder).parts[0] else folder
+    return Data.parse({"dataset": name, "train_path": str(root)})
+
+
+def _own_data(source: Path) -> Data:
+    data = data_of(source)
+    return data if data.val_path else data.model_copy(update={"val_fraction": HELD_OUT_SHARE})

@@ -1,0 +1,70 @@
+"""Writes a ResNet as Detectron2 names its weights, with the settings that they need."""
+
+import logging
+import pickle
+import re
+from pathlib import Path
+
+import yaml
+from torch import nn
+
+from guess_solo.config.schema import Backbone
+from guess_solo.data.pictures import RGB
+from guess_solo.data.preprocessing import Preprocessing
+from guess_solo.errors import InputError
+from guess_solo.models.backbones import RESNETS
+from guess_solo.runs.files import replacing, write_text
+
+log = logging.getLogger(__name__)
+
+RENAMINGS = (
+    (r"^layer(\d)", lambda match: f"res{int(match[1]) + 1}"),
+    (r"^(?!res)", "stem."),
+    (r"bn(\d)", r"conv\1.norm"),
+    (r"downsample\.0", "shortcut"),
+    (r"downsample\.1", "shortcut.norm"),
+)
+
+
+def write_detectron2(
+    backbone: nn.Module, settings: Backbone, steps: Preprocessing, out: Path
+) -> list[Path]:
+    is_plain = settings.kwargs.keys() <= {"zero_init_residual"} and len(steps.mean) == RGB
+    if settings.name not in RESNETS or settings.stem != "standard" or not is_plain:
+        raise InputError(
+            f"Detectron2 takes {', '.join(RESNETS)} with the standard stem and no other change, "
+            f"and this is {settings.name} with the {settings.stem} stem. "
+            "guess-solo transfer takes more."
+        )
+    if out.suffix != ".pkl":
+        raise InputError(
+            f"Detectron2 tells this format by its suffix. Name a .pkl file, not {out}."
+        )
+
+    weights = {_rename(key): value.cpu().numpy() for key, value in backbone.state_dict().items()}
+    content = {"model": weights, "__author__": "guess-solo", "matching_heuristics": True}
+    with replacing(out) as draft:
+        draft.write_bytes(pickle.dumps(content, protocol=4))
+
+    depth = int(settings.name.removeprefix("resnet"))
+    if depth < 50:
+        log.warning("Use FPN: Detectron2's C4 head has bottlenecks, unlike %s.", settings.name)
+    model = {
+        "WEIGHTS": str(out),
+        "PIXEL_MEAN": [round(255 * value, 4) for value in steps.mean],
+        "PIXEL_STD": [round(255 * value, 4) for value in steps.std],
+        "RESNETS": {
+            "DEPTH": depth,
+            "RES2_OUT_CHANNELS": 64 if depth < 50 else 256,
+            "STRIDE_IN_1X1": False,
+        },
+    }
+    beside = out.with_name(f"{out.name}.yaml")
+    write_text(beside, yaml.safe_dump({"MODEL": model, "INPUT": {"FORMAT": "RGB"}}))
+    return [out, beside]
+
+
+def _rename(key: str) -> str:
+    for pattern, replacement in RENAMINGS:
+        key = re.sub(pattern, replacement, key)
+    return key

@@ -1,0 +1,84 @@
+"""Writes backbones in forms that load without this package."""
+
+import copy
+import json
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import safetensors.torch
+from torch import nn
+
+from guess_solo.config.schema import Config
+from guess_solo.data.preprocessing import Preprocessing
+from guess_solo.errors import InputError, NoLabels, require_extra, suggest
+from guess_solo.evaluation.predictor import Classifier
+from guess_solo.export import card, onnx
+from guess_solo.export.detectron2 import write_detectron2
+from guess_solo.runs.checkpoints import write_plain
+from guess_solo.runs.files import check_writable, replacing, write_text
+
+log = logging.getLogger(__name__)
+
+FORMATS = ("torchvision", "timm", "safetensors", "onnx", "detectron2")
+
+
+class Networks(NamedTuple):
+    cfg: Config
+    backbones: Sequence[nn.Module]
+    preprocessing: Preprocessing
+
+
+def export(
+    networks: Networks,
+    kind: str,
+    out: Path,
+    block: int | None,
+    classifier: Callable[[], Classifier],
+) -> list[Path]:
+    """Without a `block`, ONNX takes the whole ensemble, and the other formats block 0."""
+    if kind not in FORMATS:
+        raise InputError(f"The formats are {', '.join(FORMATS)}.{suggest(kind, FORMATS)}")
+    if block is not None and block not in range(len(networks.backbones)):
+        raise InputError(f"There is no block {block}: the last is {len(networks.backbones) - 1}.")
+    check_writable(out)
+    if kind != "onnx":
+        files = _write_block(networks, kind, out, block or 0)
+        if (count := len(networks.backbones)) > 1:
+            log.info("This is block-%d of %d. --block chooses another.", block or 0, count)
+        return files
+
+    require_extra("onnx", "onnxscript")
+    chosen = networks.backbones if block is None else [networks.backbones[block]]
+    backbones, voters = [copy.deepcopy(backbone).cpu() for backbone in chosen], None
+    try:
+        voters = classifier() if block is None else None
+    except NoLabels as error:
+        log.warning("The model will give features only. %s", error)
+    onnx.write_onnx(backbones, voters, networks.preprocessing, out)
+    return [out]
+
+
+def _write_block(networks: Networks, kind: str, out: Path, block: int) -> list[Path]:
+    cfg, backbone = networks.cfg, networks.backbones[block]
+    if kind == "detectron2":
+        return write_detectron2(backbone, cfg.backbone, networks.preprocessing, out)
+    text = card.model_card(cfg, backbone, block, networks.preprocessing, kind, out.name)
+    weights = {key: value.cpu().contiguous() for key, value in backbone.state_dict().items()}
+    settings = {
+        "backbone": cfg.backbone.model_dump(include={"name", "stem", "kwargs"}),
+        "preprocessing": networks.preprocessing.described(),
+    }
+    if kind == "safetensors":
+        metadata = {"format": "pt"} | {key: json.dumps(value) for key, value in settings.items()}
+        with replacing(out) as draft:
+            draft.write_bytes(safetensors.torch.save(weights, metadata))
+    else:
+        write_plain(weights, out)
+
+    beside = {"md": text, "json": json.dumps(settings, indent=2) + "\n"}
+    files = {out.with_name(f"{out.name}.{suffix}"): text for suffix, text in beside.items()}
+    for path, text in files.items():
+        write_text(path, text)
+    return [out, *files]

@@ -1,0 +1,72 @@
+"""A block, or the voting ensemble, as one ONNX file."""
+
+import json
+import logging
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from guess_solo.data.preprocessing import Preprocessing
+from guess_solo.evaluation.linear import Probes
+from guess_solo.evaluation.predictor import Classifier
+from guess_solo.evaluation.uncertainty import agreement, entropy
+from guess_solo.evaluation.vote import BORDA_PLACES, mean_probabilities
+from guess_solo.runs.files import replacing
+
+OUTPUTS = ("features", "vote", "agreement", "entropy", "probabilities")
+
+
+class VotingGraph(nn.Module):
+    def __init__(self, backbones: Sequence[nn.Module], probes: Probes | None) -> None:
+        super().__init__()
+        self.backbones, self.probes = nn.ModuleList(backbones), probes
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        blocks = [backbone(images) for backbone in self.backbones]
+        features = torch.cat(blocks, dim=1)
+        if self.probes is None:
+            return (features,)
+        logits = self.probes(torch.stack(blocks))
+        vote, probabilities = vote_without_sorting(logits), mean_probabilities(logits)
+        return features, vote, agreement(logits, vote), entropy(probabilities), probabilities
+
+
+def vote_without_sorting(logits: Tensor) -> Tensor:
+    """`majority_vote` in operations that ONNX has."""
+    classes, left, places = torch.arange(logits.shape[2]), logits, []
+    for _ in range(min(BORDA_PLACES, len(classes))):
+        is_best = left.argmax(dim=2, keepdim=True) == classes
+        places.append(is_best.float().sum(dim=0))
+        left = left.masked_fill(is_best, -torch.inf)
+    points = torch.stack([(BORDA_PLACES - k) * place for k, place in enumerate(places)]).sum(dim=0)
+
+    scores = places[0]
+    for tie_break in (points, mean_probabilities(logits)):
+        scores = tie_break.masked_fill(scores < scores.amax(dim=1, keepdim=True), -1)
+    return scores.argmax(dim=1)
+
+
+def write_onnx(
+    backbones: Sequence[nn.Module], classifier: Classifier | None, steps: Preprocessing, out: Path
+) -> None:
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        program = torch.onnx.export(
+            VotingGraph(backbones, classifier.probes if classifier else None).eval(),
+            (torch.zeros(2, *steps.shape),),
+            input_names=["images"],
+            output_names=OUTPUTS if classifier else OUTPUTS[:1],
+            dynamic_shapes=[{0: "batch"}],
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    for node in program.model.graph:
+        node.metadata_props.clear()  # Stack traces, with this machine's paths.
+    metadata = {"preprocessing": steps.described(), "classes": classifier and classifier.classes}
+    program.model.metadata_props.update({k: json.dumps(v) for k, v in metadata.items() if v})
+    with replacing(out) as draft:
+        draft.write_bytes(program.model_proto.SerializeToString())

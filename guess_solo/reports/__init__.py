@@ -1,0 +1,3 @@
+"""The page that shows whether a run is learning."""
+
+__all__: list[str] = []

@@ -1,0 +1,42 @@
+"""The config with which a stored run is used on this machine."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from guess_solo.config.data import Data
+from guess_solo.config.overrides import key_of, listed, merged, overridden
+from guess_solo.config.schema import Config
+from guess_solo.config.section import Role
+from guess_solo.data.sources.files import names_labelled_orbits
+from guess_solo.errors import InputError, suggest
+from guess_solo.runs.folder import Run
+
+
+def config_for_use(run: Run, overrides: Sequence[str], data: Data | None = None) -> Config:
+    """With the labelled images of `data` in place of the run's own."""
+    keys, settable = list(map(key_of, listed(overrides))), sorted(Config.keys_of(Role.USE))
+    for key in keys:
+        if key not in settable:
+            raise InputError(
+                f"A trained run cannot set {key}.{suggest(key, settable)} "
+                f"It takes {', '.join(settable)}."
+            )
+    own = run.read_config()
+    stored = own.model_copy(update={"data": own.data.pointing_at(data or own.data)})
+    # The machine that trained the run says nothing about this one.
+    changes = overridden({"accelerator": "auto", "devices": 1}, overrides)
+    cfg = Config.parse(merged(stored.model_dump(mode="json"), changes))
+    cfg.data = cfg.data.holding(stored.data.given)
+    is_open = not cfg.data.orbits and "data.orbits" not in keys
+    if is_open and (data or cfg.evaluation.shots) and _reads_orbits(cfg, own.data):
+        cfg.data.orbits = "files"
+    return cfg
+
+
+def _reads_orbits(cfg: Config, own: Data) -> bool:
+    """Folders within a class need not be orbits, so only a run on such folders takes them so."""
+    if cfg.data.given:
+        return cfg.data.given.train.orbit(0) is not None
+    place = Path(cfg.data.train_path or "")
+    is_wanted = own.orbits == "files" or (cfg.evaluation.shots and place.is_file())
+    return bool(is_wanted) and not cfg.data.is_published and names_labelled_orbits(place)

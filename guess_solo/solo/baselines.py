@@ -1,0 +1,118 @@
+"""Makes a plain solo-learn method, its own or a user's, into a class that takes main's config."""
+
+import contextlib
+import functools
+import inspect
+import re
+from collections.abc import Collection
+from typing import Any
+
+from omegaconf.errors import ConfigAttributeError
+
+from guess_solo.errors import InputError, suggest
+from guess_solo.solo import release
+from guess_solo.solo.discovery import IS_MAIN, solo
+from guess_solo.solo.foundation import Foundation
+from guess_solo.solo.module import SoloConfig, plain
+from guess_solo.solo.repairs import REPAIRS, Mixin
+
+METHODS: dict[str, Any] = solo.methods.METHODS
+ONLY_ON_MAIN = ("all4one", "mae", "mocov3", "supcon", "vibcreg")
+
+
+def is_solo_method(method: object) -> bool:
+    return isinstance(method, type) and issubclass(method, solo.methods.BaseMethod)
+
+
+def is_baseline(method: type) -> bool:
+    return method.__module__.startswith("solo.")
+
+
+def adapt(method: Any) -> Any:
+    """From the top: `Adapted`, a user's classes, our repair, solo-learn's class, `Foundation`."""
+    baseline = next(filter(is_baseline, method.__mro__))
+    own = [] if method is baseline else [method]
+    repair = [REPAIRS[baseline.__name__]] if baseline.__name__ in REPAIRS else []
+    below = [Foundation] if baseline is solo.methods.BaseMethod else [baseline, Foundation]
+    if IS_MAIN:
+        bases = [*own, *_join(*repair, *below)]
+    elif "cfg" in inspect.signature(method.__init__).parameters:
+        bases = [*own, *_join(*repair, *release.shims(baseline, as_main=True), *below)]
+    else:  # The release's constructors take keywords, so the config is unpacked above them all.
+        bases = [*release.shims(method, as_main=False), *own, *_join(*repair, *below)]
+    return type(method.__name__, (Adapted, *bases), {"original": method})
+
+
+def _join(*classes: type) -> list[type]:
+    """One base class, so that a user's own comes before all of these."""
+    return [type("Mended", classes, {})]
+
+
+@functools.cache
+def _declared_options(method: Any) -> dict[str, Any]:
+    if not IS_MAIN:
+        return release.method_defaults(method)
+    # Main's baselines declare their keys only by reading them.
+    source = inspect.getsource(next(filter(is_baseline, method.__mro__)))
+    return dict.fromkeys(re.findall(r"cfg\.method_kwargs\.(\w+)", source))
+
+
+class Adapted(Mixin):
+    original: Any
+
+    def __init__(self, cfg: SoloConfig) -> None:
+        try:
+            super().__init__(cfg)
+        except ConfigAttributeError as error:
+            raise InputError(f"{cfg.method} needs {error.full_key}.") from error
+        except AssertionError as error:  # solo-learn's way to check its input.
+            raise InputError(f"{cfg.method} refuses this config. {error}") from error
+
+    @classmethod
+    def option_keys(cls) -> Collection[str] | None:
+        return cls._defaults({}) if is_baseline(cls.original) else None
+
+    @classmethod
+    def read_options(cls, name: str, values: dict[str, Any]) -> dict[str, Any]:
+        if not is_baseline(cls.original):
+            # What it finds wanting here, its constructor will say.
+            with contextlib.suppress(AssertionError, ConfigAttributeError):
+                values = {k: v for k, v in cls._defaults(values).items() if v is not None} | values
+            return values
+        defaults = cls._defaults({})
+        for key, value in (defaults | values).items():
+            if key not in defaults:
+                raise InputError(f"{name} has no method_kwargs.{key}.{suggest(key, defaults)}")
+            if value is None:
+                raise InputError(f"{name} needs method_kwargs.{key}.")
+            if isinstance(value, str) and isinstance(defaults[key], int | float):
+                raise InputError(f"method_kwargs.{key}={value!r}: it should be a number.")
+        return defaults | values
+
+    @classmethod
+    def _defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Its `method_kwargs`, each with its default or else None."""
+        sections = ("backbone", "data", "momentum", "optimizer", "scheduler")
+        cfg = SoloConfig({"method_kwargs": given} | {section: {} for section in sections})
+        filled = plain(cls.add_and_assert_specific_cfg(cfg), "method_kwargs")
+        return _declared_options(cls.original) | filled
+
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        # solo-learn would take the first step after a resume with the momentum of step 0.
+        if self.global_step and hasattr(self, "momentum_updater"):
+            self.momentum_updater.update_tau(
+                self.global_step, self.trainer.estimated_stepping_batches
+            )
+
+    def training_step(self, batch: Any, batch_idx: int) -> Any:
+        """Logs the loss under the name that our methods use, beside its own."""
+        self.probe_loss = 0
+        out = super().training_step(batch, batch_idx)
+        loss = out["loss"] if isinstance(out, dict) else out
+        self.log_terms(ssl_loss=loss.detach() - self.probe_loss)
+        return out
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        Foundation.on_save_checkpoint(self, checkpoint)  # A user's hook need not call its parent's.

@@ -1,0 +1,41 @@
+"""The Lightning namespace that the solo-learn at hand is built on. The two do not mix."""
+
+import logging
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from guess_solo.solo.discovery import IS_MAIN
+
+if TYPE_CHECKING or not IS_MAIN:
+    import pytorch_lightning as pl
+else:
+    import lightning.pytorch as pl
+
+__all__ = ["is_rank_zero", "pl", "quieten", "seed_epoch"]
+
+
+def is_rank_zero() -> bool:
+    """Known before a trainer exists, from the launcher's environment."""
+    return pl.utilities.rank_zero_only.rank == 0  # type: ignore[attr-defined]
+
+
+def seed_epoch(trainer: Any, epoch: int) -> None:
+    """Make dropout, W-MSE's groups and the VAE's noise repeat after a resume."""
+    place = [trainer.lightning_module.cfg.seed, epoch, trainer.global_rank]
+    torch.manual_seed(int(np.random.default_rng(place).integers(2**32)))
+
+
+def quieten() -> None:
+    """Print our own messages on one rank, and none of Lightning's tips for each block."""
+    if not is_rank_zero():
+        logging.getLogger("guess_solo").setLevel(logging.ERROR)
+    fabric = "lightning.fabric" if IS_MAIN else "lightning_fabric"
+    for name in (pl.__name__, fabric):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    pl.disable_possible_user_warnings()
+    # Lightning's and solo-learn's own uses of deprecated torch APIs.
+    warnings.filterwarnings("ignore", ".*(LeafSpec|weight_norm` is deprecated)")
+    warnings.filterwarnings("ignore", "Total length of `list`")  # A run may hold out no images.

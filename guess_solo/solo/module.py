@@ -1,0 +1,165 @@
+"""What the trainer, the planner and the reports may ask of any method, ours or solo-learn's."""
+
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, ClassVar, NamedTuple, cast
+
+import torch
+from omegaconf import DictConfig, OmegaConf
+from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from guess_solo.config.schedule import Schedule
+from guess_solo.config.stored import CHECKPOINT_KEY, FORMAT_VERSION
+from guess_solo.errors import InputError
+from guess_solo.losses.correlation import Correlation, Matrix
+from guess_solo.models.sizes import sides
+from guess_solo.optim.optimizers import create_optimizer
+from guess_solo.optim.schedules import create_scheduler
+from guess_solo.solo.backbones import Architecture
+from guess_solo.solo.discovery import IS_MAIN, solo
+
+TRAINED = 3
+"""A backward pass costs two forward ones."""
+
+SoloConfig = DictConfig
+"""What solo-learn hands to a method's constructor."""
+
+
+class Cost(NamedTuple):
+    """Floating-point operations for one image."""
+
+    each_epoch: float
+    before: float = 0
+
+
+def solo_config(values: Mapping[str, Any]) -> SoloConfig:
+    """With the counts that solo-learn's `parse_cfg` adds, where they are missing."""
+    cfg = values if isinstance(values, DictConfig) else DictConfig(dict(values))
+    OmegaConf.set_struct(cfg, False)
+    for key in ("augmentations", "backbone", "optimizer"):
+        if not cfg.get(key):
+            raise InputError(f"The config must set {key}.")
+    views, size = cfg.augmentations, cfg.augmentations[0].crop_size
+    counts = {
+        "num_classes": 1,
+        "num_large_crops": sum(view.num_crops for view in views if view.crop_size == size),
+        "num_small_crops": sum(view.num_crops for view in views if view.crop_size != size),
+    }
+    cfg.data, cfg.seed = counts | plain(cfg, "data"), cfg.get("seed", 0)
+    return cfg
+
+
+def plain(cfg: SoloConfig, key: str = "") -> dict[str, Any]:
+    """A config section in built-in types, which checkpoints can hold. Empty if it is absent."""
+    section = OmegaConf.select(cfg, key)
+    return cast(dict[str, Any], OmegaConf.to_container(section, resolve=True)) if section else {}
+
+
+def forward_flops(network: Callable[[Tensor], Any], shape: tuple[int, ...], device: Any) -> int:
+    """Of its convolutions and matrix products, for one image."""
+    with FlopCounterMode(display=False) as counter:
+        network(torch.zeros(1, *shape, device=device))
+    return counter.get_total_flops()
+
+
+class BlockModule(solo.methods.BaseMethod):
+    """The Lightning module of a block. A method overrides whatever it wants to declare."""
+
+    min_views: ClassVar[int] = 1
+    max_views: ClassVar[int | None] = None
+    """Of the first size in `augmentations`."""
+    takes_small_views: ClassVar[bool] = True
+    needs_orbits: ClassVar[bool] = False
+    """If the data has none, they are generated."""
+    has_protocol_projector: ClassVar[bool] = False
+    """Whether experiments set its projector's widths for the data set, as the paper does."""
+    needs_canonical = False
+    """Whether a batch's last view must be the canonical image of its orbit."""
+
+    last_features: Tensor | None = None
+    last_target: Matrix = None
+    """Of the latest step, for the monitors."""
+
+    @classmethod
+    def option_keys(cls) -> Collection[str] | None:
+        """Of `method_kwargs`. None, if the method may read any."""
+        raise NotImplementedError
+
+    @classmethod
+    def read_options(cls, name: str, values: dict[str, Any]) -> dict[str, Any]:
+        """Check `method_kwargs`, and fill in its defaults."""
+        raise NotImplementedError
+
+    def start(self, cfg: SoloConfig) -> None:
+        """Read the config, and build the backbone and the online probe on it."""
+        self.cfg, values = cfg, plain(cfg)
+        self.schedule = Schedule.parse(values.get("scheduler", {}), "scheduler")
+        self.architecture, views = Architecture.of(values), values["augmentations"]
+        self.view_shapes = [
+            (self.architecture.channels, *sides(view["crop_size"]))
+            for view in views
+            for _ in range(view["num_crops"])
+        ]
+        self._check_views(cfg.data.num_large_crops, cfg.data.num_small_crops)
+        self.backbone = self.architecture.build()
+        self.features_dim = cast(int, self.backbone.num_features)
+        self.classifier = nn.Linear(self.features_dim, cfg.data.num_classes)
+
+    def _check_views(self, large: int, small: int) -> None:
+        least, most = self.min_views, self.max_views
+        if not least <= large <= (most or large) or (small and not self.takes_small_views):
+            count = {1: "one view", 2: "two views"}.get(least, f"{least} views")
+            count += "" if most == least else f" to {most}" if most else " or more"
+            size = "" if self.takes_small_views else ", all of one size"
+            name = self.cfg.get("method", type(self).__name__)
+            raise InputError(f"{name} needs augmentations with {count}{size}.")
+
+    def backbones(self) -> Iterable[nn.Module]:
+        """The networks of `backbone.name`'s kind, which all get any starting weights."""
+        return [self.backbone]
+
+    def cost(self) -> Cost:
+        """By default, of `forward` and its backward pass on each view."""
+        each = {shape: forward_flops(self, shape, self.device) for shape in set(self.view_shapes)}
+        return Cost(TRAINED * sum(each[shape] for shape in self.view_shapes))
+
+    def reconstruct(self, images: Tensor) -> Tensor | None:
+        """What a decoder makes of these images, if there is one that draws pictures."""
+        return None
+
+    def correlations(self, views: list[Tensor]) -> dict[str, Correlation | Tensor]:
+        """C for these views, and T if it is drawn to one. Nothing, without a projector."""
+        return {}
+
+    def log_terms(self, **terms: Tensor) -> None:
+        metrics = {f"train_{name}": value for name, value in terms.items()}
+        self.log_dict(metrics, on_epoch=True, sync_dist=True)
+
+    def configure_optimizers(self) -> dict[str, Any]:
+        optimizer = create_optimizer(
+            self.optimizer,
+            self.learnable_params,
+            self.cfg.optimizer.get("exclude_bias_n_norm_wd", False),
+            may_fuse=not self.trainer.gradient_clip_val,  # Lightning cannot clip for a fused one.
+            lr=self.lr,
+            weight_decay=self.weight_decay,
+            **plain(self.cfg, "optimizer.kwargs"),
+        )
+        steps, batches = self.trainer.estimated_stepping_batches, self.trainer.num_training_batches
+        if math.isinf(steps) or math.isinf(batches):
+            raise InputError("The schedule needs a loader with a length, and an end to training.")
+        steps_per_epoch = max(1, math.ceil(batches / self.trainer.accumulate_grad_batches))
+        scheduler = create_scheduler(self.schedule, optimizer, steps_per_epoch, steps)
+        return {
+            "optimizer": optimizer,
+            "lr_scheduler": {"scheduler": scheduler, "interval": "step"},
+        }
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint[CHECKPOINT_KEY] = {
+            "format_version": FORMAT_VERSION,
+            "solo_learn": "main" if IS_MAIN else "1.0.2",
+            "config": plain(self.cfg),
+            "finished": self.trainer.global_step >= self.trainer.estimated_stepping_batches,
+        }

@@ -1,0 +1,91 @@
+"""From a recipe to the complete config of a run."""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from guess_solo.config.compose import Recipe, compose
+from guess_solo.config.data import IMAGENET_STATISTICS, STATISTICS, Data
+from guess_solo.config.fingerprint import Fingerprint, fingerprint
+from guess_solo.config.schema import Config
+from guess_solo.config.stock import drop_idle_keys
+from guess_solo.data.image_set import ImageSet
+from guess_solo.data.intake import read_each
+from guess_solo.data.pictures import RGB, WHITE, Picture
+from guess_solo.data.sources.given import Given
+from guess_solo.errors import InputError
+from guess_solo.methods.outside import references
+from guess_solo.methods.registry import method_class, method_options
+from guess_solo.models.backbones import pretrained_settings, stem_for
+from guess_solo.runs.pretrained import stem_of
+
+MEASURED_IMAGES = 256
+
+Statistics = tuple[tuple[float, ...], tuple[float, ...]]
+"""Each channel's mean, and its standard deviation."""
+
+
+def load_config(recipe: Recipe, overrides: Sequence[str] = (), data: Data | None = None) -> Config:
+    """With `data`, its images take the place of the recipe's."""
+    if data is None:
+        return resolve(compose(recipe, overrides))
+    section = data.model_dump(include={"dataset", "train_path", "val_path", "channels"})
+    if data.given and data.given.train.orbit(0) is not None:
+        section["orbits"] = "files"
+    return resolve(compose(recipe, overrides, {"data": section}), data.given)
+
+
+def resolve(values: dict[str, Any], given: Given | None = None) -> Config:
+    """Write out whatever follows from other keys, so that a stored run never depends on it."""
+    drop_idle_keys(values)
+    cfg = Config.parse(values)
+    cfg.data, backbone, first = cfg.data.holding(given), cfg.backbone, cfg.augmentations[0]
+    cfg.method_kwargs = method_options(cfg.method, cfg.method_kwargs)
+    if method_class(cfg.method).needs_orbits and not cfg.data.class_orbits:
+        cfg.data.orbits = cfg.data.orbits or "affine"
+    if backbone.stem is None and backbone.checkpoint:
+        backbone.stem = stem_of(Path(backbone.checkpoint))
+    backbone.stem = backbone.stem or (
+        "standard" if backbone.pretrained else stem_for(first.crop_size)
+    )
+
+    mean, std = (first.mean, first.std) if first.mean and first.std else _statistics(cfg)
+    for view in cfg.augmentations:
+        view.mean, view.std = view.mean or first.mean or mean, view.std or first.std or std
+        if {len(view.mean), len(view.std)} != {cfg.data.channels}:
+            raise InputError(f"A view's mean and std need {cfg.data.channels} value(s) each.")
+        if view.rand_augment.prob and cfg.data.channels != RGB:
+            raise InputError("rand_augment needs RGB images.")
+    return cfg
+
+
+def _statistics(cfg: Config) -> Statistics:
+    if cfg.data.channels != RGB and cfg.data.given:
+        return _measure(cfg.data)
+    if cfg.backbone.pretrained:
+        settings = pretrained_settings(cfg.backbone.name)
+        return settings.mean, settings.std
+    return STATISTICS.get(cfg.data.dataset, IMAGENET_STATISTICS)
+
+
+def _measure(data: Data) -> Statistics:
+    def moments(picture: Picture) -> np.ndarray:
+        values = np.asarray(picture, float) / WHITE
+        return np.stack([values, values**2]).mean(axis=(1, 2))
+
+    images = ImageSet.of(data.given.train).some_orbits(MEASURED_IMAGES)
+    mean, square = np.mean([own for _, own in read_each(images, moments, "skip", 1)], axis=0)
+    std = np.sqrt(np.maximum(square - mean**2, 1e-6))
+    return tuple(mean.round(4).tolist()), tuple(std.round(4).tolist())
+
+
+def stored_fingerprint(stored: Config, like: Config) -> Fingerprint:
+    """A stored run's, with the defaults of any options that `like`'s method has since gained."""
+    if stored.method == like.method and references(stored) <= references(like):
+        with contextlib.suppress(InputError):  # It has lost an option, which is a difference too.
+            options = method_class(like.method).read_options(like.method, stored.method_kwargs)
+            stored = stored.model_copy(update={"method_kwargs": options})
+    return fingerprint(stored)

@@ -1,0 +1,76 @@
+"""The data modules that hand our loaders to Lightning."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch.utils.data import DataLoader, DistributedSampler, Sampler
+
+from guess_solo.config.views import View
+from guess_solo.data.batched import BatchedViews
+from guess_solo.data.image_set import ImageSet
+from guess_solo.data.preprocessing import PlainImages
+from guess_solo.data.streams import Streams
+from guess_solo.data.views import AugmentedViews
+from guess_solo.solo.lightning import pl
+
+
+class StreamedData(pl.LightningDataModule):
+    """On a resume, Lightning starts the workers before it tells the sampler the epoch."""
+
+    trainer: pl.Trainer
+    first_epoch = 0
+
+    def streams(
+        self, size: int, seeds: Sequence[int], batch_size: int, epoch_size: int | None
+    ) -> Streams:
+        rank, world_size = self.trainer.global_rank, self.trainer.world_size
+        streams = Streams(size, seeds, batch_size, rank, world_size, epoch_size)
+        streams.set_epoch(self.first_epoch)
+        return streams
+
+    def state_dict(self) -> dict[str, Any]:
+        epochs: Any = self.trainer.fit_loop.epoch_progress.current
+        return {"epoch": epochs.processed}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.first_epoch = state_dict["epoch"]
+
+
+@dataclass(eq=False)
+class PretrainingData(StreamedData):
+    """Views from the streams of `seeds`, and held-out images for solo-learn's online probe."""
+
+    train: ImageSet
+    held_out: ImageSet | None
+    augmentations: Sequence[View]
+    seeds: Sequence[int]
+    batch_size: int
+    num_workers: int
+    is_batched: bool
+    with_canonical: bool = False
+    epoch_size: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__init__()
+
+    def train_dataloader(self) -> DataLoader:
+        streams = self.streams(len(self.train), self.seeds, self.batch_size, self.epoch_size)
+        device = self.trainer.strategy.root_device
+        if not self.is_batched:
+            samples = AugmentedViews(self.train, self.augmentations, self.with_canonical)
+            workers, is_cuda = self.num_workers, device.type == "cuda"
+            return DataLoader(
+                samples, self.batch_size, None, streams, num_workers=workers, pin_memory=is_cuda
+            )
+        views = BatchedViews(self.train, self.augmentations, device, self.with_canonical)
+        return DataLoader(views, self.batch_size, sampler=streams, collate_fn=tuple)
+
+    def val_dataloader(self) -> DataLoader | list[DataLoader]:
+        if self.held_out is None:
+            return []
+        images = PlainImages(self.held_out, self.augmentations[0])
+        rank, world_size = self.trainer.global_rank, self.trainer.world_size
+        sampler: Sampler = DistributedSampler(images, world_size, rank, shuffle=False)
+        device = self.trainer.strategy.root_device
+        return images.loader(self.batch_size, self.num_workers, device, sampler)

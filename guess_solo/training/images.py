@@ -1,0 +1,53 @@
+"""The images that a run trains on, and those that its online probe is scored on."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from guess_solo.config.hardware import count_workers, whole_batch
+from guess_solo.config.schema import Config
+from guess_solo.data.affine import with_orbits
+from guess_solo.data.image_set import UNLABELLED
+from guess_solo.data.intake import take_in
+from guess_solo.data.splits import Splits, named_splits, with_validation
+from guess_solo.errors import InputError
+
+
+def load_images(cfg: Config, named: Splits | None = None) -> Splits:
+    """Read, and ready to train on. `named` spares a second listing of the config's sources."""
+    train, held_out = training_splits(cfg, named)
+    train = take_in(train, cfg.data, count_workers(cfg))
+    _check_batch(cfg, len(train))
+    train = with_orbits(train, cfg.data)
+    if train.orbits is not None and train.count_orbits() < 2:
+        raise InputError(f"{cfg.data.place} gives one orbit, and training needs two or more.")
+    return train, take_in(held_out, cfg.data, count_workers(cfg)) if held_out else None
+
+
+def training_splits(cfg: Config, named: Splits | None = None) -> Splits:
+    train, held_out = with_validation(named or named_splits(cfg.data), cfg.data)
+    if cfg.data.no_labels:
+        train, held_out = replace(train, labels=np.full(len(train), UNLABELLED), classes=[]), None
+    if cfg.data.fraction > 0:
+        train = train.sample(cfg.data.fraction)
+    if cfg.data.max_orbits:
+        train = train.some_orbits(cfg.data.max_orbits)
+    if cfg.data.class_orbits and (train.labels == UNLABELLED).any():
+        raise InputError("data.class_orbits needs a label on every training image.")
+    _check_batch(cfg, len(train))
+    return train, held_out and held_out.labelled()
+
+
+def _check_batch(cfg: Config, images: int) -> None:
+    if cfg.optimizer.batch_size < 2:
+        raise InputError("optimizer.batch_size must be at least 2, for the batch's statistics.")
+    if (size := cfg.data.epoch_size or images) < whole_batch(cfg):
+        raise InputError(
+            f"There are {size} training images, fewer than a batch of {whole_batch(cfg)}. "
+            "Lower optimizer.batch_size."
+        )
+    if size // whole_batch(cfg) * cfg.share_of_an_epoch < 1:
+        raise InputError(
+            f"limit_train_batches={cfg.limit_train_batches} leaves no batch of the {size} training "
+            "images. Lower optimizer.batch_size, or set limit_train_batches=null."
+        )

@@ -1,0 +1,51 @@
+import pytest
+
+from guess_solo.cli import main
+from guess_solo.detection.shapes import draw_scenes
+from guess_solo.experiments.detection import Benchmark
+from guess_solo.experiments.report.tables import arrange
+from tests.helpers import plan_of, results
+from tests.scenes import write_voc
+
+COLUMNS = {"ap", "ap50", "mask_ap50"}
+
+
+def test_the_three_columns_at_smoke_scale(reproduce, tmp_path):
+    arguments = ["table1", "--scale=smoke", "--rows=B-Twins", "--out", tmp_path, "precision=32"]
+    assert reproduce(*arguments, "evaluation.probe_epochs=5") == 0
+    rows = {r["metric"]: float(r["value"]) for r in results(tmp_path) if r["dataset"] == "shapes"}
+    assert rows.keys() == COLUMNS and rows["ap50"] > rows["ap"] > 2 and rows["mask_ap50"] > 10
+    table = (tmp_path / "table.md").read_text()
+    assert "| B-Twins-3 | not run | not run | n/a | n/a | n/a |" in table
+    assert "| GUESS-1 | not run | not run | not run | not run | not run |" in table
+    assert (tmp_path / "report.html").read_text().count("predictions of B-Twins</figcaption>") == 2
+
+
+def test_at_paper_scale_single_blocks_get_what_data_there_is(tmp_path):
+    write_voc(tmp_path / "VOCdevkit/VOC2007", trainval=draw_scenes(2, 0), test=draw_scenes(2, 1))
+    write_voc(tmp_path / "VOCdevkit/VOC2012", trainval=draw_scenes(2, 2))
+    choice = ["--datasets=imagenet", "--rows=Untrained,GUESS-1,GUESS-3,B-Twins-3"]
+    plan = plan_of("table1", "--scale=paper", *choice, "--data-root", tmp_path, "--out", tmp_path)
+    tuned = [
+        (job.name, target.dataset)
+        for job in plan.jobs.values()
+        for target in job.targets
+        if isinstance(target, Benchmark)
+    ]
+    assert tuned == [("imagenet-guess-seed5/block-0", "voc0712")]
+    [omission] = plan.omissions
+    assert str(tmp_path / "coco") in omission
+    columns = {column.metric: column.cells for column in arrange(plan, [])[0].columns}
+    assert [columns[metric]["GUESS-1"].published for metric in sorted(COLUMNS)] == [
+        57.4,
+        83.7,
+        55.9,
+    ]
+    assert {columns[metric]["GUESS-3"].text(1) for metric in COLUMNS} == {"n/a"}
+
+
+@pytest.mark.slow
+def test_a_job_fine_tunes_on_two_ranks(tmp_path):
+    arguments = ["table1", "--scale=smoke", "--rows=B-Twins", "--devices=2", f"--out={tmp_path}"]
+    assert main(["reproduce", *arguments, "accelerator=cpu"]) == 0
+    assert {row["metric"] for row in results(tmp_path)} > COLUMNS
