@@ -45,7 +45,7 @@ def test_it_trains_with_the_stock_optimiser_and_resumes_exactly(tiny, name):
     assert same(weights(run.checkpoint_path(0)), weights(unbroken.checkpoint_path(0)))
     assert_learnt(run)
     if name == "deepclusterv2":
-        first, second = logged(run.block_path(0), "train_ssl_loss_epoch")
+        first, second = logged(unbroken.block_path(0), "train_ssl_loss_epoch")
         assert first == 0 < second
 
 
@@ -87,7 +87,9 @@ def train_each_cifar_recipe(recipes, options):
             cfg = load_config(path)
             # The batch is cut to what W-MSE needs, and the clusters to what it can fill.
             own = {"wmse": ["optimizer.batch_size=128"]}.get(cfg.method, [])
-            own += ["method_kwargs.num_prototypes=[4]"] * (cfg.method == "deepclusterv2")
+            own += ["method_kwargs.num_prototypes=[4]", "data.max_orbits=8"] * (
+                cfg.method == "deepclusterv2"
+            )
             if is_small:
                 assert_learnt(train(path, *options, *own, f"name={path.parent.name}/{path.stem}"))
 
@@ -99,7 +101,7 @@ def test_all_its_recipes_compose_and_those_for_cifar_train(solo_learn, tmp_path,
     options = [
         *("data.dataset=digits", "data.num_workers=0", "accelerator=cpu", "wandb.enabled=false"),
         *("optimizer.batch_size=8", "max_epochs=2", "limit_train_batches=1", "limit_val_batches=1"),
-        f"checkpoint.dir={tmp_path}",
+        *("scheduler.warmup_epochs=0", f"checkpoint.dir={tmp_path}"),
     ]
     script = (
         "from pathlib import Path; from tests.solo.test_stock_recipes import *;"
