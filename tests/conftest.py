@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import shutil
@@ -17,6 +18,15 @@ hypothesis.settings.load_profile("seeded")
 # The tensors are tiny, so threads cost more than they give.
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"
+
+
+# The imports make millions of objects that stay, and which the collector need not look at.
+gc.disable()
+
+
+def pytest_collection_finish():
+    gc.freeze()
+    gc.enable()
 
 
 def pytest_runtest_setup(item):

@@ -24,6 +24,8 @@ class _SkippingUncounted(torch.overrides.TorchFunctionMode):
     """These keep their input's shape, and without weights they take nearly all the time."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.nn.init.kaiming_normal_:
+            return kwargs["tensor"]
         is_skipped = func in (F.batch_norm, F.relu, torch.Tensor.add_)
         return args[0] if is_skipped else func(*args, **kwargs or {})
 
@@ -34,7 +36,8 @@ def training_flops(cfg: Config, images: int) -> float:
     The method is built without weights, which also finds the faults in its config.
     """
     with torch.device("meta"), _SkippingUncounted():
-        cost = method_class(cfg.method)(block_config(cfg, 0, 2)).eval().cost()
+        method = method_class(cfg.method)(block_config(cfg, 0, 2))
+        cost = method.eval().requires_grad_(False).cost()
 
     streams = cfg.ensemble.size if cfg.ensemble.shared_views else 1
     share = (1 - (cfg.data.val_fraction or 0)) * abs(cfg.data.fraction)

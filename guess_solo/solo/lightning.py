@@ -1,6 +1,7 @@
 """The Lightning namespace that the solo-learn at hand is built on. The two do not mix."""
 
 import logging
+import os
 import warnings
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,10 @@ else:
     import lightning.pytorch as pl
 
 __all__ = ["is_rank_zero", "pl", "quieten", "seed_epoch"]
+
+if not torch.cuda.is_available():
+    # Lightning sets this, and every optimiser step would then search for NVIDIA's library anew.
+    os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
 
 
 def is_rank_zero() -> bool:

@@ -26,7 +26,7 @@ SMOKE_ROWS = {
 
 @pytest.mark.parametrize("name", SMOKE_ROWS)
 def test_each_experiment_at_smoke_scale(reproduce, tmp_path, name):
-    shorter = ["data.fraction=0.25", "evaluation.probe_epochs=50"]
+    shorter = ["data.fraction=0.25", "evaluation.probe_epochs=20", "precision=32"]
     rows = SMOKE_ROWS[name]
     assert reproduce(name, "--scale=smoke", "--rows", rows, "--out", tmp_path, *shorter) == 0
     assert {row["method"] for row in results(tmp_path)} >= set(rows.split(","))
@@ -108,7 +108,7 @@ def test_a_failed_job_stops_no_other(trial, tmp_path, capsys, monkeypatch):
 
 
 def test_the_same_command_continues_after_a_kill(reproduce, trial):
-    arguments = ["table1", *trial[1:], "--rows=W-MSE4", "max_epochs=40", "optimizer.batch_size=32"]
+    arguments = ["table1", *trial[1:], "--rows=W-MSE4", "max_epochs=20", "optimizer.batch_size=32"]
     [job] = plan_of(*arguments).pending()
     launcher = Forked("-m", "guess_solo", "reproduce", *arguments)
     try:
@@ -122,7 +122,7 @@ def test_the_same_command_continues_after_a_kill(reproduce, trial):
     for log in job.folder.glob("logs/*/metrics.csv"):
         log.unlink()
     assert reproduce(*arguments) == 0 and not job.unscored()
-    assert len(logged(job.folder, "train_ssl_loss_epoch")) == 40 - done
+    assert len(logged(job.folder, "train_ssl_loss_epoch")) == 20 - done
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ import pytest
 from guess_solo.solo.discovery import RELEASE
 from tests.helpers import python
 
-WHERE = "import guess_solo.methods, solo; print(solo.__file__)"
+WHERE = "import gc; gc.disable(); import guess_solo.methods, solo; print(solo.__file__)"
 
 
 def test_the_release_serves_when_nothing_else_does(tmp_path):
