@@ -10,10 +10,9 @@ from torch.utils.data import DataLoader
 
 from benchmarks import peers
 from benchmarks.race import Trial, now, timed
-from guess_solo.config.hardware import choose_device, choose_precision, keep_freed_memory
+from guess_solo.config.hardware import autocast, choose_device, choose_precision, keep_freed_memory
 from guess_solo.config.schema import Config
 from guess_solo.data.image_set import ImageSet
-from guess_solo.experiments.cost import HALF_PRECISIONS
 from guess_solo.runs.folder import Run
 from guess_solo.solo.backbones import Architecture
 from guess_solo.solo.lightning import pl, quieten
@@ -67,11 +66,11 @@ def limit(cfg: Config, images: ImageSet, is_step: bool = False) -> Trial:
     keep_freed_memory(cfg)
     device, model = choose_device(cfg), create_method(cfg, 0, len(images.classes))
     network = torch.nn.Sequential(model.backbone, model.projector).to(device)
-    dtype, (_, views, _) = HALF_PRECISIONS.get(choose_precision(cfg, device)), _ready_batch(cfg)
+    precision, (_, views, _) = choose_precision(cfg, device), _ready_batch(cfg)
 
     def step() -> None:
         network.zero_grad()
-        with torch.autocast(device.type, dtype, enabled=dtype is not None):
+        with autocast(device, precision):
             outputs = [network(view) for view in views]
         torch.autograd.backward(outputs, [output.detach() for output in outputs])
 

@@ -4,12 +4,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from guess_solo.api.adapting import adapt
     from guess_solo.api.model import load
     from guess_solo.api.training import prepare, pretrain
 
-__all__ = ["data", "evaluation", "load", "losses", "methods", "prepare", "pretrain"]
+__all__ = ["adapt", "data", "evaluation", "load", "losses", "methods", "prepare", "pretrain"]
 
-_FUNCTIONS = {"load": "model", "prepare": "training", "pretrain": "training"}
+_FUNCTIONS = {"adapt": "adapting", "load": "model", "prepare": "training", "pretrain": "training"}
 
 
 def __getattr__(name: str) -> Any:

@@ -16,6 +16,14 @@ class NoLabels(InputError):
     """The images have too few classes to fit a classifier."""
 
 
+class NothingToScore(InputError):
+    """No labelled image is left over, once each class has one to learn from."""
+
+
+class NoWeights(InputError):
+    """Pretrained weights cannot be downloaded."""
+
+
 class Diverged(InputError):
     """Training has reached values that are not finite."""
 

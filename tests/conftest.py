@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from tests.helpers import shrunk, train, write_images
+from tests.pretrained import write_digits, write_network
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, max_examples=40, deadline=None, database=None
@@ -80,3 +81,20 @@ def trained(images, tmp_path_factory):
 def run(trained, tmp_path):
     """Three GUESS blocks on the coloured images, in a copy of the run's folder."""
     return shutil.copytree(trained, tmp_path / "moved")
+
+
+@pytest.fixture(scope="session")
+def networks(tmp_path_factory):
+    """A teacher and a student, as `NAME=FILE`."""
+    folder = tmp_path_factory.mktemp("networks")
+    names = {"teacher": "test_vit", "student": "test_resnet"}
+    return {role: write_network(folder, name) for role, name in names.items()}
+
+
+@pytest.fixture(scope="session")
+def digits(tmp_path_factory):
+    """200 images in train/ and 120 in val/."""
+    root = tmp_path_factory.mktemp("digits")
+    write_digits(root / "train", range(200))
+    write_digits(root / "val", range(200, 320))
+    return root

@@ -79,3 +79,28 @@ def test_a_transfer_learns_masks(on_gpu, tmp_path, architecture, precision):
     options = [f"architecture={architecture}", f"precision={precision}", "data.num_workers=0"]
     assert main(["transfer", str(path), *task, *options]) == 0
     assert json.loads((tmp_path / "out/metrics.json").read_text())["mask_ap50"] > 10
+
+
+@pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
+@pytest.mark.parametrize("view", ["whole", "same"])
+def test_a_student_learns_and_resumes_exactly(on_gpu, networks, view, precision):
+    options = [*on_gpu, f"teacher.networks=[{networks['teacher']}]", "teacher.size=32"]
+    options += [f"teacher.view={view}", f"precision={precision}", "deterministic=true"]
+    unbroken = train("distil", *options, "name=unbroken", "max_epochs=8")
+    with stopped_after_a_save(3):
+        train("distil", *options, "max_epochs=8")
+    run = train("distil", *options, "max_epochs=8")
+    torch.use_deterministic_algorithms(False)
+    assert same(weights(run.checkpoint_path(0)), weights(unbroken.checkpoint_path(0)))
+    first, *_, last = logged(run.block_path(0), "train_ssl_loss_epoch")
+    assert last < first
+
+
+def test_adapting_and_fine_tuning(networks, digits, tmp_path):
+    labels, out = digits / "train", tmp_path / "run"
+    chosen = {"backbone": networks["teacher"], "student": networks["student"], "size": 32}
+    model = guess_solo.adapt(labels, out, labels, **chosen, minutes=0.4)
+    assert next(model.backbones[0].parameters()).is_cuda
+    assert model.evaluate(digits)["verdict"]["run"]["value"] > 50
+    assert main(["report", str(out), f"--data={labels}"]) == 0
+    assert main(["transfer", str(out), "--task=classification", f"--data={digits}"]) == 0

@@ -1,3 +1,3 @@
-"""What `guess_solo.pretrain` and `guess_solo.load` do and return."""
+"""What `guess_solo.adapt`, `pretrain` and `load` do and return."""
 
 __all__: list[str] = []

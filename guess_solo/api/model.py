@@ -17,16 +17,14 @@ from guess_solo.data.image_set import UNLABELLED, ImageSet
 from guess_solo.data.intake import read_each
 from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.data.sources.given import Images, Place, data_of, source_of
-from guess_solo.evaluation.features import frozen
+from guess_solo.evaluation.features import batch_size_for, frozen, in_precision
 from guess_solo.evaluation.predictor import Classifier, classifier_of
 from guess_solo.evaluation.uncertainty import agreement, entropy
 from guess_solo.evaluation.vote import majority_vote, mean_probabilities
-from guess_solo.runs.checkpoints import load_backbone
+from guess_solo.messages import log
 from guess_solo.runs.folder import Run
+from guess_solo.runs.networks import load_network
 from guess_solo.runs.using import config_for_use
-
-PIXELS_A_BATCH = 2**18
-MIN_BATCH = 32
 
 
 def load(run: Place, overrides: Sequence[str] = ()) -> "Model":
@@ -48,9 +46,9 @@ class Model:
         self._run, self._overrides, self._own = run, listed(overrides), own
         self._cfg = cfg = config_for_use(run, overrides, own)
         run.check_finished(cfg.ensemble.size)
-        self.preprocess = Preprocessing.of(cfg.augmentations[0], run.read_config().data.centre)
+        self.preprocess = Preprocessing.of(cfg.input_view, run.read_config().data.centre)
         blocks = map(run.checkpoint_path, range(cfg.ensemble.size))
-        self.backbones = [frozen(load_backbone(path), choose_device(cfg)) for path in blocks]
+        self.backbones = [frozen(load_network(path, cfg), choose_device(cfg)) for path in blocks]
 
     @property
     def path(self) -> Path:
@@ -104,9 +102,15 @@ class Model:
     def export(
         self, format: str, out: Place, block: int | None = None, data: Images = None
     ) -> list[Path]:
-        """Write `torchvision`, `timm`, `safetensors`, `onnx` or `detectron2`. Return the files."""
-        from guess_solo.export.formats import Networks, export
+        """Write the model in one of the formats of `guess-solo export`. Return the files."""
+        from guess_solo.export.formats import ONE_BACKBONE, Networks, export
 
+        if self._cfg.teacher.joined and format in ONE_BACKBONE:
+            log.warning(
+                "%s holds the student alone. The ONNX formats hold the teacher too.", format
+            )
+            student = Model(self._run, [*self._overrides, "teacher.joined=false"], self._own)
+            return student.export(format, out, block, data)
         networks, path = (
             Networks(self._cfg, self.backbones, self.preprocess),
             Path(out).expanduser(),
@@ -125,10 +129,11 @@ class Model:
 
     @torch.no_grad()
     def _features(self, images: ImageSet) -> Iterator[_Batch]:
-        cfg, (_, height, width) = self._cfg, self.preprocess.shape
-        size = max(MIN_BATCH, PIXELS_A_BATCH // (height * width))
+        cfg, size = self._cfg, batch_size_for(self.preprocess.shape)
         centres = read_each(images, self.preprocess.centre, cfg.data.unreadable, count_workers(cfg))
         while chunk := dict(itertools.islice(centres, size)):
             inputs = self.preprocess.normalise(np.stack(list(chunk.values())))
             inputs = inputs.to(choose_device(cfg))
-            yield _Batch(list(chunk), torch.stack([net(inputs) for net in self.backbones]).cpu())
+            with in_precision(cfg):
+                features = torch.stack([net(inputs) for net in self.backbones])
+            yield _Batch(list(chunk), features.float().cpu())

@@ -1,35 +1,62 @@
 """What `guess-solo evaluate` calls and prints."""
 
-import json
 import logging
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 import rich
 from rich import box
+from rich.console import Console
 from rich.table import Table
 
 from guess_solo.data.sources.given import data_of
 from guess_solo.evaluation import evaluator
 from guess_solo.evaluation.episodes import RESAMPLES
-from guess_solo.runs.files import check_writable, write_text
+from guess_solo.evaluation.wording import (
+    CLASS_HEADER,
+    SCORE_HEADER,
+    SENTENCES,
+    class_rows,
+    describe_scoring,
+    score_rows,
+)
+from guess_solo.runs.files import check_writable, write_json
 from guess_solo.runs.folder import Run
 
 log = logging.getLogger("guess_solo")
 
+SHOWN_CLASSES = 20
+
 
 def evaluate(args: Namespace) -> None:
     run = Run(args.run)
-    other = args.data and run.evaluation_path.with_stem(f"evaluation-{args.data.resolve().stem}")
-    path = args.out or other or run.evaluation_path
+    path = args.out or run.evaluation_path_for(args.data)
     check_writable(path, args.data)
     data = args.data and data_of(args.data)
     report = evaluator.evaluate(run, args.overrides, args.untrained, data, args.shots)
+    show(report, path)
+
+
+def show(report: dict[str, Any], path: Path) -> None:
     rich.print(_table(report))
     if "few_shot" in report:
         rich.print(_few_shot_table(report))
-    write_text(path, json.dumps(report, indent=2) + "\n")
+    _print_verdict(report["verdict"])
+    write_json(path, report)
     log.info("Wrote %s", path)
+
+
+def _print_verdict(verdict: dict[str, Any]) -> None:
+    console, classes = Console(markup=False, emoji=False, highlight=False), class_rows(verdict)
+    if len(classes) > SHOWN_CLASSES:
+        console.print(f"The {SHOWN_CLASSES} hardest of {len(classes)} classes:")
+    for header, rows in [(CLASS_HEADER, classes), (SCORE_HEADER, score_rows(verdict))]:
+        table = Table(*header, box=box.SIMPLE_HEAD)
+        for row in rows[:SHOWN_CLASSES]:
+            table.add_row(*row)
+        console.print(table)
+    console.print(describe_scoring(verdict), SENTENCES[verdict["answer"]], sep="\n")
 
 
 def _table(report: dict[str, Any]) -> Table:

@@ -14,6 +14,7 @@ def create_parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(dest="command", required=True)
     for add_arguments, example in [
+        (_adapt, "seed=1"),
         (_pretrain, "ensemble.size=3"),
         (_evaluate, "data.val_path=FOLDER"),
         (_embed, "data.unreadable=error"),
@@ -31,6 +32,18 @@ def create_parser() -> argparse.ArgumentParser:
             hint = f"such as {example}"
             command.add_argument("overrides", nargs="*", metavar="key=value", help=hint)
     return parser
+
+
+def _adapt(parser: argparse.ArgumentParser) -> None:
+    """Adapt a pretrained network to your images, without labels."""
+    add = parser.add_argument
+    add("images", metavar="IMAGES", type=_path, help="a folder or a CSV")
+    add("--out", metavar="RUN", type=_path, required=True, help="a new folder, or one to continue")
+    _data(parser, "labelled images, for a classifier and a verdict")
+    add("--backbone", metavar="TIMM_NAME", help="or NAME=FILE for local weights (DINOv2-S)")
+    add("--size", metavar="PIXELS", type=_count, help="default: chosen from the images")
+    add("--student", metavar="TIMM_NAME", help="make this small network alone the result")
+    add("--minutes", metavar="M", type=float, help="to spend (10); 0 trains nothing")
 
 
 def _pretrain(parser: argparse.ArgumentParser) -> None:
@@ -73,32 +86,35 @@ def _export(parser: argparse.ArgumentParser) -> None:
     """Write a model that loads without this package."""
     _run(parser)
     parser.add_argument(
-        "--format", required=True, help="torchvision, timm, safetensors, onnx or detectron2"
+        "--format",
+        required=True,
+        help="torchvision, timm, safetensors, detectron2, onnx or onnx-classifier",
     )
     parser.add_argument("--out", metavar="FILE", type=_path, required=True)
     parser.add_argument(
         "--block", metavar="K", type=int, help="default: the voting ensemble for onnx, else 0"
     )
-    _data(parser, "for an ONNX ensemble: fit the run's classifier on these labelled images")
+    _data(parser, "for ONNX: fit the run's classifier on these labelled images")
 
 
 def _report(parser: argparse.ArgumentParser) -> None:
     """Write a page that shows whether a run is learning."""
     _run(parser)
     parser.add_argument("--block", metavar="K", type=int, default=0, help="to look into (0)")
+    _data(parser, "score on these labelled images, and colour the map by them")
     parser.add_argument("--out", metavar="FILE", type=_path, help="default: RUN/report.html")
 
 
 def _transfer(parser: argparse.ArgumentParser) -> None:
-    """Fine-tune a block to detect or to segment objects, and score it."""
+    """Fine-tune a block to classify images, or to detect or segment objects, and score it."""
     _run(parser)
     add = parser.add_argument
-    add("--task", choices=["detection", "segmentation"], required=True)
+    add("--task", choices=["classification", "detection", "segmentation"], required=True)
     add(
         "--data",
         metavar="PATH",
-        help="in VOC's or COCO's format, or shapes for generated scenes "
-        "(default: datasets/VOCdevkit for detection, datasets/coco for segmentation)",
+        help="labelled images (default: the run's); or objects in VOC's or COCO's format, or "
+        "shapes for generated ones (default: datasets/VOCdevkit, and datasets/coco to segment)",
     )
     add("--block", metavar="K", type=int, default=0, help="to start from (0)")
     add("--out", metavar="DIR", type=_path, help="default: RUN/block-K/TASK")
@@ -134,8 +150,8 @@ def _reproduce(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "experiment",
         metavar="TABLE",
-        help="table1, table2, table3, barlow-variants, ablations, rates, readings, orbits, "
-        "or a YAML file",
+        help="adapt, table1, table2, table3, barlow-variants, ablations, rates, readings, "
+        "orbits, or a YAML file",
     )
     parser.add_argument(
         "--scale",

@@ -11,6 +11,7 @@ from rich.table import Table
 
 from guess_solo.errors import InputError
 from guess_solo.experiments import reproduce as steps
+from guess_solo.experiments.adapt.table import reproduce_adapt
 from guess_solo.experiments.detection import Benchmark
 from guess_solo.experiments.plan import Plan
 from guess_solo.experiments.report.writing import write_tables
@@ -24,6 +25,8 @@ RESULTS = Path("results")
 
 def reproduce(args: Namespace) -> int:
     quieten()
+    if args.experiment == "adapt":
+        return _adapt(args)
     plan, failed = Plan(create_request(args)), []
     if not args.report_only:
         _print_plan(plan)
@@ -45,6 +48,16 @@ def reproduce(args: Namespace) -> int:
     if failed:
         log.error("Failed: %s. The same command tries again.", ", ".join(failed))
     return 1 if failed else 0
+
+
+def _adapt(args: Namespace) -> int:
+    if args.scale or args.transfer or args.image_size or args.devices * args.nodes > 1:
+        raise InputError("reproduce adapt runs on one device, and minutes=M sets its scale.")
+    args.out = args.out or RESULTS / "adapt"
+    for table in reproduce_adapt(create_request(args), not (args.dry_run or args.report_only)):
+        _print(table.title, table.grid(), table.notes)
+    log.info("Wrote results.csv and table.md in %s", args.out)
+    return 0
 
 
 def create_request(args: Namespace) -> Request:

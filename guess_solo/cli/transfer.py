@@ -7,20 +7,46 @@ import rich
 from rich import box
 from rich.table import Table
 
+from guess_solo.adaptation.finetuning import finetuning_config
+from guess_solo.api.model import load
+from guess_solo.cli.evaluate import show
+from guess_solo.config.hardware import keep_freed_memory
 from guess_solo.config.overrides import overridden
+from guess_solo.data.sources.given import data_of
 from guess_solo.detection.config import DEFAULT_FOLDERS, METRIC_NAMES
 from guess_solo.errors import require_extra
+from guess_solo.evaluation.splits import can_be_scored
 from guess_solo.runs.folder import Run
-from guess_solo.solo.lightning import quieten
+from guess_solo.solo.lightning import is_rank_zero, quieten
+from guess_solo.training.ensemble import pretrain
 
 log = logging.getLogger("guess_solo")
 
 
 def transfer(args: Namespace) -> None:
+    quieten()
+    (_classification if args.task == "classification" else _objects)(args)
+
+
+def _classification(args: Namespace) -> None:
+    source, labels = Run(args.run), data_of(args.data) if args.data else None
+    out = Run(args.out or source.block_path(args.block) / args.task)
+    cfg = finetuning_config(source, args.block, labels, out, args.overrides)
+    keep_freed_memory(cfg)
+    pretrain(cfg)
+    if not is_rank_zero():
+        return
+    model = load(out.path, [f"accelerator={cfg.accelerator}"])
+    model._classifier(None)
+    if can_be_scored(cfg.data):
+        show(model.evaluate(), out.evaluation_path)
+    log.info("The model is %s, which predict and export take as RUN.", out.path)
+
+
+def _objects(args: Namespace) -> None:
     require_extra("detection", "pycocotools")
     from guess_solo.detection import transfer as steps
 
-    quieten()
     values = overridden({"data": {}}, args.overrides) | {"task": args.task}
     if isinstance(values["data"], dict):
         default = values["data"].get("train_path") or f"datasets/{DEFAULT_FOLDERS[args.task]}"

@@ -4,9 +4,9 @@ import logging
 from argparse import Namespace
 
 from guess_solo.api.model import load
+from guess_solo.data.sources.given import data_of
 from guess_solo.runs.files import check_writable
 from guess_solo.runs.folder import Run
-from guess_solo.runs.using import config_for_use
 
 log = logging.getLogger("guess_solo")
 
@@ -36,5 +36,6 @@ def report(args: Namespace) -> None:
 
     run = Run(args.run)
     out = args.out or run.path / "report.html"
-    write_run_report(run, config_for_use(run, args.overrides), args.block, out)
+    check_writable(out, args.data)
+    write_run_report(run, args.overrides, args.block, out, args.data and data_of(args.data))
     log.info("Wrote %s", out)

@@ -61,6 +61,8 @@ class Data(Options):
     unreadable: Annotated[Unreadable, Role.FREE, Role.USE] = "skip"
     epoch_size: PositiveInt | None = None
     channels: PositiveInt = 3
+    square: Annotated[int, Field(ge=4)] | None = None
+    """Train on the images' central squares, which are kept in memory at this side."""
 
     orbits: Which[Literal["affine", "files"] | None] = None
     affine: Affine = Affine()

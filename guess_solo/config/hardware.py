@@ -63,6 +63,11 @@ def choose_precision(cfg: Machine, device: torch.device) -> str:
     return "32-true"
 
 
+def autocast(device: torch.device, precision: str) -> torch.autocast:
+    dtype = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}.get(precision)
+    return torch.autocast(device.type, dtype, enabled=dtype is not None)
+
+
 def keep_freed_memory(cfg: Machine) -> None:
     """For a whole process that trains on the CPU: have glibc reuse large blocks.
 

@@ -15,6 +15,7 @@ from guess_solo.config.data import AbsolutePath, Data, Probability
 from guess_solo.config.schedule import Schedule
 from guess_solo.config.section import Feed, Free, Options, Role
 from guess_solo.config.stored import FORMAT_VERSION
+from guess_solo.config.teacher import Teacher
 from guess_solo.config.views import View
 from guess_solo.models.backbones import Stem
 
@@ -22,18 +23,25 @@ Accelerator = Literal["auto", "cpu", "gpu", "cuda", "mps"]
 Devices = PositiveInt | Annotated[list[NonNegativeInt], Field(min_length=1)] | Literal["auto", -1]
 Precision = Literal["auto", "32-true", "bf16-mixed", "16-mixed", "bf16", "32", "16", 32, 16]
 
+FROZEN = "frozen"
+"""The `method` of a run that holds a pretrained network as it is."""
+
 
 class Backbone(Options):
     name: str
     stem: Stem | None = None
     kwargs: dict[str, Any] = Field(default_factory=dict)
     pretrained: bool = False
+    weights: AbsolutePath | None = None
+    """A local file with timm's weights, in place of the Hub's."""
     checkpoint: AbsolutePath | None = None
 
     @model_validator(mode="after")
     def _has_one_start(self) -> Self:
         if self.pretrained and self.checkpoint:
             raise ValueError("Set either backbone.pretrained or backbone.checkpoint.")
+        if self.weights and not self.pretrained:
+            raise ValueError("backbone.weights needs backbone.pretrained=true.")
         if "pretrained" in self.kwargs:
             raise ValueError("Set backbone.pretrained in place of backbone.kwargs.pretrained.")
         return self
@@ -64,6 +72,9 @@ class Ensemble(Options):
 
 
 class Evaluation(Options):
+    classifier: Annotated[Literal["probe", "logistic"], Role.USE] = "probe"
+    """The one that predicts. `evaluation.json`'s `linear` is always the protocol's probe."""
+    precision: Annotated[Literal["32-true", "auto"], Role.USE] = "32-true"
     probe_epochs: Annotated[PositiveInt, Role.USE] = 500
     knn_k: Annotated[PositiveInt, Role.USE] = 5
     shots: Annotated[list[PositiveInt], Role.USE] = Field(default_factory=list)
@@ -75,6 +86,7 @@ class Checkpoint(Options):
     dir: AbsolutePath = Field("trained_models", validate_default=True)
     frequency: PositiveInt = 1
     keep_prev: bool = False
+    snapshots: NonNegativeInt = 0
 
 
 class AutoResume(Options):
@@ -105,7 +117,7 @@ class Unavailable(Options):
 class TrainerFlags(Options):
     """The keys that go to Lightning's `Trainer` as they are."""
 
-    max_epochs: PositiveInt
+    max_epochs: NonNegativeInt
     max_steps: PositiveInt | Literal[-1] = -1
     limit_train_batches: Feed[PositiveInt | Annotated[float, Field(gt=0, le=1)] | None] = None
     limit_val_batches: Free[NonNegativeInt | Probability | None] = None
@@ -149,6 +161,7 @@ class Config(Machine, TrainerFlags):
     optimizer: Optimizer
     scheduler: Schedule = Schedule()
     momentum: Momentum = Momentum()
+    teacher: Teacher = Teacher()
     ensemble: Ensemble = Ensemble()
     evaluation: Free[Evaluation] = Evaluation()
 
@@ -158,6 +171,18 @@ class Config(Machine, TrainerFlags):
 
     knn_eval: Unavailable = Unavailable()
     auto_umap: Unavailable = Unavailable()
+
+    @property
+    def input_view(self) -> View:
+        """The size and normalisation of the images that the finished run is given."""
+        first, size = self.augmentations[0], self.teacher.joined and self.teacher.size
+        return first.model_copy(update={"crop_size": size}) if size else first
+
+    @model_validator(mode="after")
+    def _trains(self) -> Self:
+        if not self.max_epochs and self.method != FROZEN:
+            raise ValueError("max_epochs must be 1 or more.")
+        return self
 
     @model_validator(mode="after")
     def _resumes_one_block(self) -> Self:

@@ -11,6 +11,7 @@ from tqdm.auto import tqdm
 from guess_solo.config.data import Data, Unreadable
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.pictures import Picture
+from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -82,6 +83,19 @@ def take_in(images: ImageSet, data: Data, threads: int = 1) -> ImageSet:
         rows.append(row)
     readable = images.select(np.array(rows))
     return readable if pixels is None else readable.decoded(pixels[: len(rows)])
+
+
+def take_in_squares(images: ImageSet, data: Data, threads: int = 1) -> ImageSet:
+    """The readable images' central squares, in memory at the side that `data.square` gives."""
+    assert data.square
+    steps = Preprocessing(data.square, data.square, (), ())
+    rows, pixels = list[int](), np.empty(0)
+    drafts = replace(images, draft_side=data.square)
+    for row, square in read_each(drafts, steps.centre, data.unreadable, threads):
+        pixels = pixels if rows else np.empty((len(images), *square.shape), square.dtype)
+        pixels[len(rows)] = square
+        rows.append(row)
+    return images.select(np.array(rows)).decoded(pixels[: len(rows)])
 
 
 def _if_small(picture: Picture) -> np.ndarray:

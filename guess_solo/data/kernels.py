@@ -8,28 +8,15 @@ from torch import Tensor
 from torchvision.transforms.v2 import functional as tv
 
 from guess_solo.data.pictures import RGB, WHITE
+from guess_solo.models.resizing import bicubic_weights
 
 
 def resized_crop(images: Tensor, boxes: Tensor, size: tuple[int, int]) -> Tensor:
     """Cut out each box (top, left, height, width) and resize it with Pillow's bicubic filter."""
     top, left, height, width = boxes.T
-    rows = _bicubic_weights(top, height, images.shape[2], size[0])
-    columns = _bicubic_weights(left, width, images.shape[3], size[1])
+    rows = bicubic_weights(top, height, images.shape[2], size[0])
+    columns = bicubic_weights(left, width, images.shape[3], size[1])
     return _filter(images, rows, columns)
-
-
-def _bicubic_weights(start: Tensor, length: Tensor, inputs: int, outputs: int) -> Tensor:
-    """For each image, the matrix that resizes a stretch of its rows or columns."""
-    step = (length / outputs)[:, None, None]
-    centres = (torch.arange(outputs, device=start.device)[:, None] + 0.5) * step
-    pixels = torch.arange(inputs, device=start.device) + 0.5 - start[:, None, None]
-    # The filter widens when it shrinks an image, which is what antialiases.
-    x = (pixels - centres).div_(step.clamp(min=1)).abs_()
-    # Keys' cubic with a = -0.5, as two pieces that are each zero beyond their own interval.
-    near, far = x.clamp(max=1), x.clamp(1, 2)
-    weights = (near - 1) * ((1.5 * near - 1) * near - 1) - (far - 1) * (far - 2).square() / 2
-    weights *= (pixels > 0) & (pixels < length[:, None, None])
-    return weights / weights.sum(dim=2, keepdim=True)
 
 
 def blur(images: Tensor, sigma: Tensor) -> Tensor:

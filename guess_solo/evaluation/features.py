@@ -7,10 +7,27 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 from tqdm.auto import tqdm
 
+from guess_solo.config.hardware import autocast, choose_device, choose_precision
+from guess_solo.config.schema import Config
+from guess_solo.models.sizes import Shape
+
+PIXELS_A_BATCH = 2**18
+MIN_BATCH = 16
+
 
 class Features(NamedTuple):
     vectors: Tensor
     labels: Tensor
+
+
+def batch_size_for(shape: Shape) -> int:
+    return max(MIN_BATCH, PIXELS_A_BATCH // (shape[1] * shape[2]))
+
+
+def in_precision(cfg: Config) -> torch.autocast:
+    """By default fp32, so that a score does not depend on the precision that a machine has."""
+    device, asked = choose_device(cfg), {"precision": cfg.evaluation.precision}
+    return autocast(device, choose_precision(cfg.model_copy(update=asked), device))
 
 
 def frozen(backbone: nn.Module, device: torch.device) -> nn.Module:
@@ -19,7 +36,6 @@ def frozen(backbone: nn.Module, device: torch.device) -> nn.Module:
 
 @torch.no_grad()
 def extract_features(backbone: nn.Module, loader: DataLoader, device: torch.device) -> Tensor:
-    """One pass in fp32, so that a score does not depend on the precision that a machine has."""
     frozen(backbone, device)
     batches = tqdm(loader, desc="Features", disable=None, leave=False)
-    return torch.cat([backbone(images.to(device, non_blocking=True)) for images, _ in batches])
+    return torch.cat([backbone(x.to(device, non_blocking=True)).float() for x, _ in batches])

@@ -1,4 +1,4 @@
-"""The linear probes that a run predicts with. They are kept in its folder."""
+"""The linear classifiers that a run predicts with. They are kept in its folder."""
 
 import hashlib
 import json
@@ -22,7 +22,8 @@ from guess_solo.data.sources.files import files_at
 from guess_solo.data.splits import load_splits
 from guess_solo.evaluation.classifiers import features_of
 from guess_solo.evaluation.features import Features
-from guess_solo.evaluation.linear import Probes, fit_probes
+from guess_solo.evaluation.linear import Probes
+from guess_solo.evaluation.logistic import fit_classifier
 from guess_solo.evaluation.splits import labelled_only
 from guess_solo.runs.checkpoints import read_plain, write_plain
 from guess_solo.runs.folder import Run
@@ -48,7 +49,9 @@ def classifier_of(
         source = Data.parse(stored["data"])
         source = source.holding(cfg.data.given) if _source(source) == _source(own) else source
 
-    key = [cfg.evaluation.probe_epochs, *map(_digest, backbones)]
+    settings = cfg.evaluation
+    kind = settings.probe_epochs if settings.classifier == "probe" else settings.classifier
+    key = [kind, *map(_digest, backbones), *[cfg.teacher.student_share] * cfg.teacher.joined]
     names = _labels_digest(source)
     if stored.get("key") != key or names not in (None, stored["labels"]):
         stored = _fit(backbones, source, own.centre, cfg)
@@ -73,10 +76,10 @@ def _fit(
     images = take_in(replace(images, centre=centre), source, count_workers(cfg))
     vectors = torch.stack([features_of(backbone, images, cfg) for backbone in backbones])
     known = Features(vectors, torch.from_numpy(images.labels).to(vectors.device))
-    probes = fit_probes(known, len(images.classes), cfg.evaluation.probe_epochs)
+    probes = fit_classifier(known, len(images.classes), cfg.evaluation)
     return {
         "classes": images.classes,
-        "probes": [tensor.cpu() for tensor in probes],
+        "probes": [tensor.cpu().contiguous() for tensor in probes],
         "data": _source(source),
         "images": len(images),
     }

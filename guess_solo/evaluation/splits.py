@@ -9,7 +9,7 @@ from guess_solo.data.affine import transformed
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.intake import take_in
 from guess_solo.data.splits import HELD_OUT_SHARE, load_splits
-from guess_solo.errors import InputError, NoLabels
+from guess_solo.errors import NoLabels, NothingToScore
 
 log = logging.getLogger(__name__)
 
@@ -22,17 +22,27 @@ def labelled_splits(data: Data) -> tuple[ImageSet, ImageSet]:
     train, test = load_splits(data)
     train = labelled_only(train, data)
     if test is None:
-        log.info("No held-out images are named, so %.0f%% of each class is.", 100 * HELD_OUT_SHARE)
+        share = 100 * HELD_OUT_SHARE
+        log.info(
+            "No held-out images are named, so the probes hold out %.0f%% of each class.", share
+        )
         train, test = train.split(HELD_OUT_SHARE)
     elif shared := len(_files(train) & _files(test)):
         log.warning(
             "%d held-out images are training images too, which flatters the scores.", shared
         )
     if not len(test.labelled()):
-        raise InputError(f"No class in {data.place} has a second image to hold out.")
+        raise NothingToScore(f"No class in {data.place} has a second image to hold out.")
     if new := len(set(test.labelled().labels) - set(train.labels)):
         log.warning("%d held-out class(es) are unknown to the linear probe and kNN.", new)
     return train, test.labelled()
+
+
+def can_be_scored(data: Data) -> bool:
+    if data.is_published:
+        return True
+    train, test = load_splits(data)
+    return len(train.classes) > 1 and len((test or train.split(HELD_OUT_SHARE)[1]).labelled()) > 0
 
 
 def _files(images: ImageSet) -> set[str]:

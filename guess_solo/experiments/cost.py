@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from guess_solo.config.hardware import choose_device, choose_precision
+from guess_solo.config.hardware import autocast, choose_device, choose_precision
 from guess_solo.config.schema import Config
 from guess_solo.methods.registry import method_class
 from guess_solo.solo.backbones import Architecture
@@ -17,7 +17,6 @@ from guess_solo.solo.module import TRAINED, forward_flops
 from guess_solo.training.block import block_config
 
 TIMED_PIXELS = {"cpu": 2**16, "mps": 2**17, "cuda": 2**19}
-HALF_PRECISIONS = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
 
 class _SkippingUncounted(torch.overrides.TorchFunctionMode):
@@ -63,11 +62,11 @@ def _pace(network: Architecture, device: torch.device, precision: str, threads: 
     batch = max(2, TIMED_PIXELS[device.type] // math.prod(shape[1:]))
     flops = batch * TRAINED * forward_flops(backbone.eval(), shape, "cpu")
     backbone.train().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    images, dtype = torch.randn(batch, *shape, device=device), HALF_PRECISIONS.get(precision)
+    images = torch.randn(batch, *shape, device=device)
 
     def step() -> float:
         start = time.perf_counter()
-        with torch.autocast(device.type, dtype, enabled=dtype is not None):
+        with autocast(device, precision):
             loss = backbone(images).square().mean()
         loss.backward()
         loss.item()  # Waits for the device.

@@ -15,13 +15,15 @@ from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.errors import InputError, NoLabels, require_extra, suggest
 from guess_solo.evaluation.predictor import Classifier
 from guess_solo.export import card, onnx
+from guess_solo.export.classifier import write_classifier
 from guess_solo.export.detectron2 import write_detectron2
 from guess_solo.runs.checkpoints import write_plain
 from guess_solo.runs.files import check_writable, replacing, write_text
 
 log = logging.getLogger(__name__)
 
-FORMATS = ("torchvision", "timm", "safetensors", "onnx", "detectron2")
+ONE_BACKBONE = ("torchvision", "timm", "safetensors", "detectron2")
+FORMATS = (*ONE_BACKBONE, "onnx", "onnx-classifier")
 
 
 class Networks(NamedTuple):
@@ -43,7 +45,7 @@ def export(
     if block is not None and block not in range(len(networks.backbones)):
         raise InputError(f"There is no block {block}: the last is {len(networks.backbones) - 1}.")
     check_writable(out)
-    if kind != "onnx":
+    if kind in ONE_BACKBONE:
         files = _write_block(networks, kind, out, block or 0)
         if (count := len(networks.backbones)) > 1:
             log.info("This is block-%d of %d. --block chooses another.", block or 0, count)
@@ -52,6 +54,11 @@ def export(
     require_extra("onnx", "onnxscript")
     chosen = networks.backbones if block is None else [networks.backbones[block]]
     backbones, voters = [copy.deepcopy(backbone).cpu() for backbone in chosen], None
+    if kind == "onnx-classifier":
+        if block is not None:
+            raise InputError("onnx-classifier holds all blocks. Leave out --block.")
+        write_classifier(backbones, classifier(), networks.preprocessing, out)
+        return [out]
     try:
         voters = classifier() if block is None else None
     except NoLabels as error:

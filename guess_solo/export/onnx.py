@@ -5,6 +5,7 @@ import logging
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +16,9 @@ from guess_solo.evaluation.predictor import Classifier
 from guess_solo.evaluation.uncertainty import agreement, entropy
 from guess_solo.evaluation.vote import BORDA_PLACES, mean_probabilities
 from guess_solo.runs.files import replacing
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 OUTPUTS = ("features", "vote", "agreement", "entropy", "probabilities")
 
@@ -52,21 +56,36 @@ def vote_without_sorting(logits: Tensor) -> Tensor:
 def write_onnx(
     backbones: Sequence[nn.Module], classifier: Classifier | None, steps: Preprocessing, out: Path
 ) -> None:
+    graph = VotingGraph(backbones, classifier.probes if classifier else None)
+    outputs = OUTPUTS if classifier else OUTPUTS[:1]
+    model = traced(graph, "images", torch.zeros(2, *steps.shape), {0: "batch"}, outputs)
+    save(model, out, preprocessing=steps.described(), classes=classifier and classifier.classes)
+
+
+def traced(
+    graph: nn.Module, name: str, example: Tensor, free: dict[int, str], outputs: Sequence[str]
+) -> "ModelProto":
+    """With one input of this `name`, whose `free` dimensions may have any length."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         program = torch.onnx.export(
-            VotingGraph(backbones, classifier.probes if classifier else None).eval(),
-            (torch.zeros(2, *steps.shape),),
-            input_names=["images"],
-            output_names=OUTPUTS if classifier else OUTPUTS[:1],
-            dynamic_shapes=[{0: "batch"}],
+            graph.eval(),
+            (example,),
+            input_names=[name],
+            output_names=outputs,
+            dynamic_shapes=[free],
             dynamo=True,
             verbose=False,
         )
     assert program is not None
     for node in program.model.graph:
         node.metadata_props.clear()  # Stack traces, with this machine's paths.
-    metadata = {"preprocessing": steps.described(), "classes": classifier and classifier.classes}
-    program.model.metadata_props.update({k: json.dumps(v) for k, v in metadata.items() if v})
+    return program.model_proto
+
+
+def save(model: "ModelProto", out: Path, **metadata: object) -> None:
+    for key, value in metadata.items():
+        if value:
+            model.metadata_props.add(key=key, value=json.dumps(value))
     with replacing(out) as draft:
-        draft.write_bytes(program.model_proto.SerializeToString())
+        draft.write_bytes(model.SerializeToString())

@@ -4,6 +4,8 @@ from guess_solo.config.section import Options
 from guess_solo.methods.barlow_twins_autoencoder import BarlowTwinsAutoencoder
 from guess_solo.methods.barlow_twins_gaussian import BarlowTwinsGaussian
 from guess_solo.methods.base import Method, Step
+from guess_solo.methods.distil import Distil
+from guess_solo.methods.finetune import Finetune
 from guess_solo.methods.guess import Guess
 from guess_solo.methods.guess_e import GuessE
 from guess_solo.methods.guess_plus import BarlowTwinsTuned, GuessPlus
@@ -19,6 +21,8 @@ __all__ = [
     "BarlowTwinsGaussian",
     "BarlowTwinsTuned",
     "Cost",
+    "Distil",
+    "Finetune",
     "Guess",
     "GuessE",
     "GuessPlus",
@@ -41,6 +45,8 @@ METHODS.update(
     barlow_twins_tuned=BarlowTwinsTuned,
     barlow_twins_gaussian=BarlowTwinsGaussian,
     barlow_twins_autoencoder=BarlowTwinsAutoencoder,
+    distil=Distil,
+    finetune=Finetune,
     orbit_joint=OrbitJoint,
     orbit_triplet=OrbitTriplet,
     orbit_encoder=OrbitEncoder,

@@ -29,6 +29,8 @@ class Step(NamedTuple):
     """Without a projector, the features again."""
     indices: Tensor
     """Of the images, or with orbits of those."""
+    labels: Tensor
+    """With -1 for none. A method whose loss reads them sets `uses_labels`."""
 
 
 class Method(BlockModule):
@@ -96,7 +98,7 @@ class Method(BlockModule):
         features, projections = ([out[key] for out in outs] for key in ("feats", "z"))
         self.last_features, self._terms = features[0].detach(), {}
 
-        loss = self.loss(Step(views, features, projections, indices))
+        loss = self.loss(Step(views, features, projections, indices, labels))
         if isinstance(loss, Mapping):
             self._terms |= loss
             loss = torch.stack(list(loss.values())).sum()
@@ -168,7 +170,8 @@ class Method(BlockModule):
             return {}
         features = [self.backbone(view) for view in views[:2]]
         projections = [self.projector(own) for own in features]
-        self.loss(Step(views[:2], features, projections, torch.arange(len(views[0]))))
+        indices = torch.arange(len(views[0]))
+        self.loss(Step(views[:2], features, projections, indices, torch.full_like(indices, -1)))
         return self._compared or {"C": correlation_of(*projections)}
 
     def _set_solo_learns_attributes(self) -> None:

@@ -11,12 +11,14 @@ from guess_solo.methods.outside import import_class, is_reference
 from guess_solo.methods.targets.autoencoders import AutoencoderOptions, Autoencoders
 from guess_solo.methods.targets.base import Setup, Target
 from guess_solo.methods.targets.fixed import Gaussian, Nothing
-from guess_solo.solo.module import Cost
+from guess_solo.methods.targets.teacher import Pretrained
+from guess_solo.solo.module import Cost, plain
 
 TARGETS: dict[str, type[Target]] = {
     "autoencoder": Autoencoders,
     "vae": Autoencoders,
     "gaussian": Gaussian,
+    "teacher": Pretrained,
     "none": Nothing,
 }
 
@@ -52,7 +54,7 @@ class TargetMethod(Method):
     def __init__(self, cfg: Mapping[str, Any]) -> None:
         super().__init__(cfg)
         kind, options = target_class(self.options.target), self.options
-        setup = Setup(self.architecture, options.proj_output_dim, options)
+        setup = Setup(self.architecture, options.proj_output_dim, options, plain(self.cfg))
         if kind is Autoencoders and options.autoencoder != "none":
             target: Target = Autoencoders(setup, self.schedule, **self.autoencoder_settings())
         else:

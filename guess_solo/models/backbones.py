@@ -74,8 +74,8 @@ def pretrained_settings(name: str) -> Any:
     import timm
 
     if not timm.is_model_pretrained(name):
-        hint = suggest(name, timm.list_pretrained())
-        raise InputError(f"timm has no weights for backbone.name={name}.{hint}")
+        hint = suggest(name, timm.list_pretrained() if "." in name else timm.list_models())
+        raise InputError(f"timm has no weights for {name}.{hint}")
     return timm.get_pretrained_cfg(name)
 
 

@@ -20,6 +20,8 @@ CURVES = {
     "train_invariance_epoch": ("Invariance term", "Falls as the two views come to agree."),
     "train_redundancy_epoch": ("Redundancy term", "The weighted distance of C from its target."),
     "train_triplet_epoch": ("Triplet term", "Zero once orbits are a margin apart."),
+    "train_prediction_epoch": ("Prediction term", "1 is the error of a constant guess."),
+    "train_similarity_epoch": ("Similarity term", "Falls as student and teacher come to agree."),
     "ae_pretrain_loss": ("Autoencoder's pretraining", "Its reconstruction error."),
     "train_reconstruction_epoch": ("Reconstruction term", "Zero for a frozen autoencoder."),
     "train_target_rms": ("Size of T", "The RMS off its diagonal. Barlow Twins' target has 0."),

@@ -1,16 +1,20 @@
 """A page that shows whether a block is learning. The block need not be finished."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from guess_solo.config.data import Data
 from guess_solo.config.hardware import count_workers
 from guess_solo.config.schema import Config
 from guess_solo.config.stored import CHECKPOINT_KEY
+from guess_solo.config.teacher import is_run
 from guess_solo.data.affine import with_orbits
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.intake import take_in
@@ -18,13 +22,16 @@ from guess_solo.data.preprocessing import PlainImages
 from guess_solo.data.splits import load_splits
 from guess_solo.data.views import AugmentedViews, needed_side
 from guess_solo.evaluation.classifiers import features_of
+from guess_solo.evaluation.evaluator import evaluate
 from guess_solo.losses.correlation import Correlation
 from guess_solo.methods.outside import references
 from guess_solo.presentation.pages import Chart, chart_style, render
-from guess_solo.reports import charts
-from guess_solo.runs.checkpoints import load_backbone, read_checkpoint
-from guess_solo.runs.files import check_writable, write_text
+from guess_solo.reports import charts, scores
+from guess_solo.runs.checkpoints import read_checkpoint
+from guess_solo.runs.files import write_text
 from guess_solo.runs.folder import Run
+from guess_solo.runs.networks import load_network
+from guess_solo.runs.using import config_for_use
 from guess_solo.solo.baselines import METHODS
 from guess_solo.solo.module import BlockModule
 from guess_solo.training.block import restore_method
@@ -35,20 +42,21 @@ SHOWN_IMAGES = 8
 SHOWN_DIMENSIONS = 128
 
 
-def write_run_report(run: Run, cfg: Config, block: int, out: Path) -> None:
-    check_writable(out)
-    checkpoint = read_checkpoint(run.checkpoint_path(block))
-    stored = checkpoint[CHECKPOINT_KEY]
-    # Without the method's class, the page shows the backbone alone.
-    own, backbone = run.read_config(), load_backbone(run.checkpoint_path(block))
-    is_known = own.method in METHODS and not references(own)
-    model = restore_method(own, block, checkpoint) if is_known else None
+def write_run_report(
+    run: Run, overrides: Sequence[str], block: int, out: Path, labels: Data | None = None
+) -> None:
+    cfg, path = config_for_use(run, overrides, labels), run.checkpoint_path(block)
+    checkpoint, network = read_checkpoint(path), load_network(path, cfg)
+    stored, model = checkpoint[CHECKPOINT_KEY], _method(run.read_config(), block, checkpoint)
+    verdict = evaluate(run, overrides, data=labels)["verdict"] if labels else None
 
     has_images = cfg.data.dataset != "python"
     with chart_style():
         curves = charts.curves([run.block_path(k) for k in range(cfg.ensemble.size)])
-        inside = list(_inspect(model, backbone, _sample(cfg), cfg)) if has_images else []
+        inside = list(_inspect(model, network, _sample(cfg, labels), cfg)) if has_images else []
         sections = {"Curves": curves, f"Inside block-{block}": inside}
+        if verdict and verdict["images"]:
+            sections = {"Accuracy": list(scores.charts(run, cfg, block, verdict))} | sections
     page = render(
         __package__,
         "run.html",
@@ -56,17 +64,27 @@ def write_run_report(run: Run, cfg: Config, block: int, out: Path) -> None:
         state=f"Block {block} is {'' if stored['finished'] else 'not '}finished, "
         f"after {checkpoint['global_step']:,} steps.",
         sections=sections,
+        scores=verdict and scores.tables(verdict),
         config=run.config_path.read_text(encoding="utf-8"),
     )
     write_text(out, page)
 
 
-def _sample(cfg: Config) -> ImageSet:
+def _method(cfg: Config, block: int, checkpoint: dict[str, Any]) -> BlockModule | None:
+    """Without the method's class, or a run that taught it, the page shows the backbone alone."""
+    teachers = filter(is_run, cfg.teacher.networks)
+    if cfg.method not in METHODS or references(cfg) or not all(map(os.path.exists, teachers)):
+        return None
+    return restore_method(cfg, block, checkpoint)
+
+
+def _sample(cfg: Config, labels: Data | None) -> ImageSet:
     """Whole orbits, so that views can be drawn from them."""
     images, _ = load_splits(cfg.data.model_copy(update={"val_path": None}))
-    images = images.some_orbits(cfg.data.max_orbits or len(images))
+    images = images.labelled() if labels else images.some_orbits(cfg.data.max_orbits or len(images))
     count = MAPPED_IMAGES * images.count_orbits() // (len(images) * cfg.data.members)
-    images = replace(images.some_orbits(max(2, count)), draft_side=needed_side(cfg.augmentations))
+    side = needed_side([*cfg.augmentations, cfg.input_view])
+    images = replace(images.some_orbits(max(2, count)), draft_side=side)
     images = with_orbits(take_in(images, cfg.data, count_workers(cfg)), cfg.data)
     return images.select(np.random.default_rng(0).permutation(len(images))[: 2 * MAPPED_IMAGES])
 

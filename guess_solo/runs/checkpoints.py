@@ -96,7 +96,10 @@ def load_exactly(network: nn.Module, weights: dict[str, Tensor], complaint: str)
 
 def load_backbone(path: Path) -> nn.Module:
     """A block's backbone. Every key must match."""
-    checkpoint = read_checkpoint(path)
+    return backbone_in(read_checkpoint(path), path)
+
+
+def backbone_in(checkpoint: dict[str, Any], path: Path) -> nn.Module:
     with torch.random.fork_rng(devices=[]):
         backbone = Architecture.of(checkpoint[CHECKPOINT_KEY]["config"]).build()
     weights = weights_under("backbone.", checkpoint)

@@ -1,6 +1,7 @@
 """Writes that leave either the old file or the whole new one."""
 
 import contextlib
+import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -39,3 +40,7 @@ def write_text(path: Path, text: str) -> None:
     with replacing(path) as draft:
         # A file's name need not be valid UTF-8.
         draft.write_text(text, encoding="utf-8", errors="surrogateescape", newline="")
+
+
+def write_json(path: Path, values: object) -> None:
+    write_text(path, json.dumps(values, indent=2) + "\n")

@@ -47,11 +47,23 @@ class Run:
     def classifier_path(self) -> Path:
         return self.path / "classifier.pt"
 
+    def evaluation_path_for(self, labels: Path | None) -> Path:
+        name = labels and f"evaluation-{labels.resolve().stem}"
+        return self.evaluation_path.with_stem(name) if name else self.evaluation_path
+
     def block_path(self, block: int) -> Path:
         return self.path / f"block-{block}"
 
     def checkpoint_path(self, block: int) -> Path:
         return self.block_path(block) / "last.ckpt"
+
+    def snapshot_path(self, block: int, epochs: int) -> Path:
+        return self.block_path(block) / "snapshots" / f"after-{epochs}.pt"
+
+    def snapshots(self, block: int) -> dict[int, Path]:
+        """By the number of epochs done."""
+        paths = self.snapshot_path(block, 0).parent.glob("after-*.pt")
+        return dict(sorted((int(path.stem.removeprefix("after-")), path) for path in paths))
 
     def is_started(self) -> bool:
         return any(self.path.glob("block-*/last.ckpt"))

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from guess_solo.config.schema import Config
 from guess_solo.config.stored import CHECKPOINT_KEY
-from guess_solo.errors import InputError
+from guess_solo.errors import InputError, NoWeights
 from guess_solo.models.backbones import RESNETS, Stem, pretrained_settings
 from guess_solo.runs.checkpoints import load_exactly, read_foreign_checkpoint, weights_under
 from guess_solo.solo.backbones import Architecture
@@ -17,7 +17,11 @@ from guess_solo.solo.backbones import Architecture
 def start_from_pretrained(cfg: Config, *backbones: nn.Module) -> None:
     name, path = cfg.backbone.name, cfg.backbone.checkpoint
     if path or cfg.backbone.pretrained:
-        weights = _solo_learn_weights(Path(path))[0] if path else _timm_weights(cfg)
+        weights = (
+            _solo_learn_weights(Path(path))[0]
+            if path
+            else timm_weights(Architecture.of(cfg), cfg.backbone.weights)
+        )
         for backbone in backbones:
             load_exactly(backbone, weights, f"{path or 'timm'}'s weights do not fit {name}")
 
@@ -48,17 +52,36 @@ def _solo_learn_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     raise InputError(f"{path} is not a solo-learn checkpoint: it has no backbone.* weights.")
 
 
-def _timm_weights(cfg: Config) -> dict[str, Tensor]:
+def timm_weights(architecture: Architecture, file: str | None) -> dict[str, Tensor]:
+    """From the Hugging Face Hub, or from a `file` as the Hub has it."""
+    name = architecture.name
+    pretrained_settings(name)  # Refuses a name that has none.
+    if file and not Path(file).is_file():
+        raise InputError(f"There is no file {file}.")
+    try:
+        weights = _loaded_by_timm(architecture, file, seed=0)
+        # timm leaves random whatever a file lacks, and says nothing.
+        again = _loaded_by_timm(architecture, file, seed=1) if file else {}
+        for key in again:
+            if not torch.equal(weights[key], again[key]):
+                raise ValueError(f"it lacks {key}.")
+        return weights
+    except Exception as error:  # The hub's client has many kinds.
+        reason = str(error.__cause__ if isinstance(error, InputError) else error).strip()
+        reason = reason.partition("\n")[0]
+        if file:
+            raise InputError(f"{file} does not hold timm's weights for {name}: {reason}") from error
+        raise NoWeights(f"Cannot get timm's weights for {name}: {reason}") from error
+
+
+def _loaded_by_timm(architecture: Architecture, file: str | None, seed: int) -> dict[str, Tensor]:
     import timm
 
-    name = cfg.backbone.name
-    pretrained_settings(name)  # Refuses a name that has none.
-    try:
-        with torch.random.fork_rng(devices=[]):
-            if name in RESNETS:  # timm's have the keys and the layers of torchvision's.
-                channels = cfg.data.channels
-                return timm.create_model(name, True, num_classes=0, in_chans=channels).state_dict()
-            return Architecture.of(cfg).build(pretrained=True).state_dict()
-    except Exception as error:  # The hub's client has many kinds.
-        reason = str(error).strip().partition("\n")[0]
-        raise InputError(f"Cannot get timm's weights for {name}: {reason}") from error
+    source: dict[str, Any] = {"pretrained_cfg_overlay": {"file": file}} if file else {}
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        if architecture.name not in RESNETS:
+            return architecture.build(pretrained=True, **source).state_dict()
+        # timm's have the keys and the layers of torchvision's.
+        source |= {"in_chans": architecture.channels, "num_classes": 0}
+        return timm.create_model(architecture.name, True, **source).state_dict()

@@ -74,6 +74,8 @@ class BlockModule(solo.methods.BaseMethod):
     """If the data has none, they are generated."""
     has_protocol_projector: ClassVar[bool] = False
     """Whether experiments set its projector's widths for the data set, as the paper does."""
+    uses_labels: ClassVar[bool] = False
+    """Whether they reach the backbone, which can then be scored on held-out images only."""
     needs_canonical = False
     """Whether a batch's last view must be the canonical image of its orbit."""
 
@@ -161,5 +163,6 @@ class BlockModule(solo.methods.BaseMethod):
             "format_version": FORMAT_VERSION,
             "solo_learn": "main" if IS_MAIN else "1.0.2",
             "config": plain(self.cfg),
+            "uses_labels": self.uses_labels,
             "finished": self.trainer.global_step >= self.trainer.estimated_stepping_batches,
         }

@@ -8,15 +8,17 @@ from guess_solo.config.hardware import count_workers, whole_batch
 from guess_solo.config.schema import Config
 from guess_solo.data.affine import with_orbits
 from guess_solo.data.image_set import UNLABELLED
-from guess_solo.data.intake import take_in
+from guess_solo.data.intake import take_in, take_in_squares
 from guess_solo.data.splits import Splits, named_splits, with_validation
 from guess_solo.errors import InputError
+from guess_solo.evaluation.splits import labelled_only
+from guess_solo.methods.registry import method_class
 
 
 def load_images(cfg: Config, named: Splits | None = None) -> Splits:
     """Read, and ready to train on. `named` spares a second listing of the config's sources."""
     train, held_out = training_splits(cfg, named)
-    train = take_in(train, cfg.data, count_workers(cfg))
+    train = (take_in_squares if cfg.data.square else take_in)(train, cfg.data, count_workers(cfg))
     _check_batch(cfg, len(train))
     train = with_orbits(train, cfg.data)
     if train.orbits is not None and train.count_orbits() < 2:
@@ -28,6 +30,8 @@ def training_splits(cfg: Config, named: Splits | None = None) -> Splits:
     train, held_out = with_validation(named or named_splits(cfg.data), cfg.data)
     if cfg.data.no_labels:
         train, held_out = replace(train, labels=np.full(len(train), UNLABELLED), classes=[]), None
+    if method_class(cfg.method).uses_labels:
+        train = labelled_only(train, cfg.data)
     if cfg.data.fraction > 0:
         train = train.sample(cfg.data.fraction)
     if cfg.data.max_orbits:

@@ -1,5 +1,6 @@
 """Saves a block's checkpoint so that no kill, full disk or divergence spoils the last one."""
 
+import math
 import shutil
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 from guess_solo.errors import Diverged
 from guess_solo.runs.checkpoints import write_plain
 from guess_solo.runs.files import replacing
+from guess_solo.runs.folder import Run
+from guess_solo.runs.networks import CENTRE_KEY
 from guess_solo.solo.lightning import pl
 
 
@@ -43,3 +46,18 @@ class BlockCheckpointer(pl.Callback):
             if self.keep_previous and trainer.is_global_zero:
                 with replacing(self.path.with_stem(f"epoch-{trainer.current_epoch}")) as draft:
                     shutil.copyfile(self.path, draft)
+
+
+class Snapshots(pl.Callback):
+    """Keeps the backbone after `count` evenly spaced epochs, the last aside, for the report."""
+
+    def __init__(self, run: Run, block: int, count: int) -> None:
+        self.run, self.block, self.count = run, block, count
+
+    def on_train_epoch_end(self, trainer: Any, pl_module: pl.LightningModule) -> None:
+        done, parts = trainer.current_epoch + 1, self.count + 1
+        due = {math.ceil(trainer.max_epochs * k / parts) for k in range(1, parts)}
+        if done in due - {trainer.max_epochs} and trainer.is_global_zero:
+            state = pl_module.state_dict()
+            own = {k: v for k, v in state.items() if k.startswith(("backbone.", CENTRE_KEY))}
+            write_plain({"state_dict": own}, self.run.snapshot_path(self.block, done))

@@ -13,7 +13,7 @@ from guess_solo.config.schema import Config, Machine, TrainerFlags
 from guess_solo.runs.folder import Run
 from guess_solo.solo.lightning import pl, seed_epoch
 from guess_solo.training.monitors import DataWait, FiniteLoss, Geometry
-from guess_solo.training.saving import AtomicWrites, BlockCheckpointer
+from guess_solo.training.saving import AtomicWrites, BlockCheckpointer, Snapshots
 from guess_solo.training.tracking import Logs, wandb_logger
 
 log = logging.getLogger(__name__)
@@ -74,6 +74,7 @@ def create_trainer(
     callbacks = [DataWait(), Geometry(), *extra]
     if cfg.checkpoint.enabled:
         frequency, keep_previous = cfg.checkpoint.frequency, cfg.checkpoint.keep_prev
+        callbacks.append(Snapshots(run, block, cfg.checkpoint.snapshots))
         callbacks.append(BlockCheckpointer(run.checkpoint_path(block), frequency, keep_previous))
     config = cfg.model_dump(mode="json") | {"block": block}
     logs = Logs(run.block_path(block), cfg.name, f"block-{block}", config)

@@ -7,6 +7,7 @@ import torch
 from guess_solo.errors import InputError
 from guess_solo.evaluation import classifiers, evaluator
 from guess_solo.evaluation.splits import labelled_splits
+from guess_solo.runs.pretrained import untrained_backbone
 from guess_solo.training.configuring import load_config
 from tests.helpers import assert_scores_its_weights, build, same, train
 
@@ -24,7 +25,7 @@ def test_every_block_and_the_vote_are_scored(tiny):
 def test_blocks_are_scored_alike_in_groups_of_any_size(tiny, monkeypatch):
     cfg = load_config("guess_cpu", tiny)
     splits = labelled_splits(cfg.data)
-    backbones = [evaluator.untrained_backbone(cfg.model_copy(update={"seed": s})) for s in range(3)]
+    backbones = [untrained_backbone(cfg.model_copy(update={"seed": s})) for s in range(3)]
     alone = [classifiers.classify([backbone], *splits, cfg)[0] for backbone in backbones]
     for features in (1, 2 * 48 * 32, 10**9):
         monkeypatch.setattr(classifiers, "FEATURES_AT_ONCE", features)
@@ -52,7 +53,7 @@ def test_images_have_the_runs_size_and_normalisation(tiny, monkeypatch):
     statistics = ["augmentations.0.mean=[5,5,5]", "augmentations.0.std=[0.5,0.5,0.5]"]
     run = train("barlow_twins_cpu", *tiny, *statistics)
     seen = []
-    monkeypatch.setattr(evaluator, "load_backbone", lambda _: spy(torch.nn.Flatten(), seen))
+    monkeypatch.setattr(evaluator, "load_network", lambda *_: spy(torch.nn.Flatten(), seen))
     evaluator.evaluate(run)
     inputs = torch.cat(seen)
     assert inputs.shape == (48 + 18, 3, 12, 12)  # Each image once, for both classifiers.
@@ -65,7 +66,7 @@ def spy(module, seen):
 
 
 def test_the_untrained_backbone_is_where_block_0_started(tiny):
-    untrained = evaluator.untrained_backbone(load_config("guess_cpu", [*tiny, "seed=0"]))
+    untrained = untrained_backbone(load_config("guess_cpu", [*tiny, "seed=0"]))
     for recipe in ("guess_cpu", "barlow_twins_cpu"):
         assert same(untrained.state_dict(), build(recipe, *tiny).backbone.state_dict())
 

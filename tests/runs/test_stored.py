@@ -1,4 +1,4 @@
-"""A run of each format, as its release wrote it.
+"""A run of format 1, as its release wrote it.
 
 It is GUESS on the digits. Block 0 is finished, and block 1 stopped in the autoencoder's phase.
 The transfer of block 0 stopped after 3 of its 6 steps.
@@ -13,7 +13,6 @@ from PIL import Image
 
 import guess_solo
 from guess_solo.cli import main
-from guess_solo.config.stored import FORMAT_VERSION
 from guess_solo.errors import InputError
 from guess_solo.evaluation.evaluator import evaluate
 from guess_solo.runs.checkpoints import load_backbone
@@ -21,9 +20,9 @@ from guess_solo.runs.folder import Run
 from tests.helpers import ROOT, logged, train
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
-def run(request, tmp_path):
-    shutil.copytree(ROOT / f"tests/stored/format-{request.param}", tmp_path, dirs_exist_ok=True)
+@pytest.fixture
+def run(tmp_path):
+    shutil.copytree(ROOT / "tests/stored/format-1", tmp_path, dirs_exist_ok=True)
     return Run(tmp_path / "run")
 
 

@@ -1,8 +1,7 @@
 """Tables as Markdown and as LaTeX."""
 
 import re
-
-from guess_solo.experiments.report.tables import Table
+from typing import Protocol
 
 LATEX = str.maketrans(
     {character: f"\\{character}" for character in "#$%&_{}"}
@@ -23,7 +22,17 @@ LATEX = str.maketrans(
 )
 
 
-def to_markdown(table: Table) -> str:
+class Grid(Protocol):
+    @property
+    def title(self) -> str: ...
+
+    @property
+    def notes(self) -> list[str]: ...
+
+    def grid(self) -> list[list[str]]: ...
+
+
+def to_markdown(table: Grid) -> str:
     header, *rows = ([_markdown(text) for text in row] for row in table.grid())
     rule = ["---"] + ["---:"] * (len(header) - 1)
     grid = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
@@ -35,7 +44,7 @@ def _markdown(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", " ".join(text.split()))
 
 
-def to_latex(table: Table) -> str:
+def to_latex(table: Grid) -> str:
     header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in table.grid())
     columns = "l" + "r" * (len(table.grid()[0]) - 1)
     lines = [

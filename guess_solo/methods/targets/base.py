@@ -1,6 +1,6 @@
 """The interface of every target."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
@@ -21,6 +21,8 @@ class Setup(NamedTuple):
     architecture: Architecture
     width: int
     options: Any
+    config: Mapping[str, Any] = {}
+    """All of the block's."""
 
 
 class Target(nn.Module):

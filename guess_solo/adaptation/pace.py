@@ -1,0 +1,56 @@
+"""How fast this machine runs a network, from a few steps on noise."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from guess_solo.config.hardware import autocast, choose_device, choose_precision
+from guess_solo.config.schema import Config
+from guess_solo.data.batched import Dice, augment
+from guess_solo.evaluation.features import frozen
+from guess_solo.solo.backbones import Architecture
+
+WARM_UP, TIMED, ENOUGH_SECONDS = 2, 30, 2.5
+IMAGES = 16
+
+
+@torch.no_grad()
+def seconds_an_image(architecture: Architecture, cfg: Config) -> float:
+    """For its features, in the precision of training."""
+    device = choose_device(cfg)
+    network = frozen(architecture.build(), device)
+    images = torch.rand(IMAGES if device.type == "cpu" else 2 * IMAGES, *architecture.shape)
+    with autocast(device, choose_precision(cfg, device)):
+        return _usual(lambda: network(images.to(device))) / len(images)
+
+
+def seconds_a_step(cfg: Config, side: int) -> float:
+    """Of the backbone, with its views of images of this `side` and its optimiser."""
+    device, batch = choose_device(cfg), cfg.optimizer.batch_size
+    network = frozen(Architecture.of(cfg).build(), device).train()
+    optimizer = torch.optim.AdamW(network.parameters(), fused=True)
+    pixels = torch.randint(256, (batch, side, side, cfg.data.channels), device=device).byte()
+
+    def step() -> Tensor:
+        images = pixels.permute(0, 3, 1, 2).contiguous().float()
+        views = augment(images, cfg.augmentations[0], Dice(range(batch), 1))
+        with autocast(device, choose_precision(cfg, device)):
+            loss = network(views.contiguous(memory_format=torch.channels_last)).square().mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    return _usual(step)
+
+
+def _usual(work: Callable[[], Tensor]) -> float:
+    seconds: list[float] = []
+    while len(seconds) < WARM_UP + TIMED and sum(seconds[WARM_UP:]) < ENOUGH_SECONDS:
+        start = time.perf_counter()
+        work().sum().item()  # Waits for the device.
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds[WARM_UP:])

@@ -1,0 +1,92 @@
+"""Chooses the sizes, the images and the steps that fit the minutes."""
+
+import time
+from typing import Any, NamedTuple
+
+import torch
+
+from guess_solo.adaptation import pace
+from guess_solo.adaptation.wish import JOINED_STUDENT, Survey, Wish, values_for
+from guess_solo.config.data import Data
+from guess_solo.config.hardware import (
+    choose_device,
+    count_devices,
+    count_workers,
+    keep_freed_memory,
+)
+from guess_solo.config.overrides import merged
+from guess_solo.config.schema import Config
+from guess_solo.config.teacher import Named
+from guess_solo.data.intake import MAX_DECODED_BYTES
+from guess_solo.runs.folder import Run
+from guess_solo.runs.pretrained import timm_weights
+from guess_solo.solo.backbones import Architecture
+from guess_solo.training.configuring import resolve
+
+STUDENT_SIZES = {"cpu": (64, 96), "gpu": (64, 224)}
+BATCH_SIZES = {"cpu": 32, "gpu": 128}
+RATE = 1e-3
+TRANSFORMERS = ("vit", "deit", "beit", "eva", "swin", "convnext")
+"""Families that a tenth of the others' rate suits."""
+
+TEACHER_SHARE = 0.45
+"""Of the time. With more images than fit, a random part of them is used."""
+MAX_PASSES = 60
+EPOCHS = 8
+"""An epoch here is the stretch between two checkpoints. Long runs have one a minute."""
+STEP_SECONDS, EPOCH_SECONDS, START_SECONDS = 0.012, 1, 4
+"""What the trainer adds."""
+
+
+class Schedule(NamedTuple):
+    cfg: Config
+    images: int
+    steps: int
+    seconds: float
+
+
+def rate_for(backbone: str, rate: float, batch_size: int) -> float:
+    """As `optimizer.lr`, which is per 256 images."""
+    return rate * (0.1 if backbone.startswith(TRANSFORMERS) else 1) * 256 / batch_size
+
+
+def choose_schedule(run: Run, data: Data, wish: Wish, survey: Survey) -> Schedule:
+    student = wish.student or JOINED_STUDENT
+    teacher_size = (None if wish.student else wish.size) or survey.frozen_size
+
+    def config(size: int, values: dict[str, Any]) -> Config:
+        teacher = {"networks": [wish.backbone], "size": teacher_size, "joined": not wish.student}
+        values = merged(values, {"teacher": teacher})
+        return resolve(values_for(run, data, student, size, values, wish.overrides), data.given)
+
+    kind = "cpu" if choose_device(draft := config(teacher_size, {})).type == "cpu" else "gpu"
+    least, most = STUDENT_SIZES[kind]
+    size = (wish.student and wish.size) or min(max(survey.side, least), most, teacher_size)
+    square = max(size, min(survey.side, teacher_size))
+    batch = max(2, min(BATCH_SIZES[kind], survey.images // count_devices(draft)))
+    rate = rate_for(draft.backbone.name, RATE, batch * count_devices(draft))
+    values = {"optimizer": {"batch_size": batch, "lr": rate}, "data": {"square": square}}
+    draft, (name, file) = config(size, values), Named.parse(wish.backbone)
+    teacher = Architecture(name, teacher_size, channels=data.channels)
+    timm_weights(teacher, file)  # The clock starts after any download.
+    timm_weights(Architecture.of(draft), draft.backbone.weights)
+
+    start, ranks, blocks = time.perf_counter(), count_devices(draft), draft.ensemble.size
+    keep_freed_memory(draft)
+    with torch.random.fork_rng(devices=[]):
+        a_step = STEP_SECONDS + pace.seconds_a_step(draft, square)
+        an_image = pace.seconds_an_image(teacher, draft) / ranks
+    an_image += survey.seconds * (1 + 1 / max(1, count_workers(draft)))
+    epochs = max(EPOCHS, round(wish.minutes))
+    fixed = START_SECONDS + epochs * EPOCH_SECONDS
+    left = (60 * wish.minutes - (time.perf_counter() - start)) / blocks - fixed
+
+    fitting = min(TEACHER_SHARE * left / an_image, MAX_DECODED_BYTES / square**2 / data.channels)
+    images = min(survey.images, max(4 * batch * ranks, int(fitting)))
+    steps = min((left - images * an_image) / a_step, MAX_PASSES * images / batch / ranks)
+    steps_an_epoch = max(1, int(steps / epochs))
+    section = {"epoch_size": steps_an_epoch * batch * ranks}
+    section |= {"max_orbits": images} if images < survey.images else {}
+    cfg = config(size, merged(values, {"data": section, "max_epochs": epochs}))
+    steps = cfg.max_epochs * (cfg.data.epoch_size or images) // (cfg.optimizer.batch_size * ranks)
+    return Schedule(cfg, images, steps, blocks * (fixed + images * an_image + steps * a_step))

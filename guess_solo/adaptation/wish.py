@@ -1,0 +1,87 @@
+"""What a user asks of `adapt`, and the config that follows before anything is measured."""
+
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, Self
+
+from pydantic import AfterValidator, Field
+
+from guess_solo.config.compose import compose
+from guess_solo.config.data import Data
+from guess_solo.config.overrides import merged
+from guess_solo.config.section import Options
+from guess_solo.config.teacher import Named
+from guess_solo.config.views import Side
+from guess_solo.data.image_set import ImageSet
+from guess_solo.data.intake import read_each
+from guess_solo.data.preprocessing import Preprocessing
+from guess_solo.runs.folder import Run
+
+DINOV2 = "vit_small_patch14_dinov2.lvd142m"
+JOINED_STUDENT = "resnet18"
+SIZES = (112, 168, 224)
+"""Each is a whole number of DINOv2's patches."""
+ENLARGEMENT = 1.75
+"""Pretrained networks do better on small images that are enlarged."""
+SURVEYED = 32
+
+Network = Annotated[str, Field(min_length=1), AfterValidator(lambda text: str(Named.parse(text)))]
+
+
+class Wish(Options):
+    backbone: Network = DINOV2
+    student: Network | None = None
+    size: Annotated[Side, Field(le=1024)] | None = None
+    """Of the images that the result is given."""
+    minutes: Annotated[float, Field(ge=0, le=100_000)] = 10
+    overrides: list[str] = Field(default_factory=list)
+
+
+class Survey(NamedTuple):
+    """What a sample shows of the images."""
+
+    images: int
+    side: int
+    """The usual shorter one, up to the largest of `SIZES`."""
+    seconds: float
+    """To read one."""
+
+    @classmethod
+    def of(cls, images: ImageSet, data: Data) -> Self:
+        sides, steps = list[int](), Preprocessing(SIZES[0], SIZES[0], (), ())
+
+        def note(picture: Any) -> Any:
+            sides.append(min(picture.shape[:2] if hasattr(picture, "shape") else picture.size))
+            return steps.centre(picture)
+
+        sample, start = replace(images.some_orbits(SURVEYED), draft_side=SIZES[-1]), time.time()
+        list(read_each(sample, note, data.unreadable, 1))
+        side = min(SIZES[-1], statistics.median_low(sides))
+        return cls(len(images), side, (time.time() - start) / len(sides))
+
+    @property
+    def frozen_size(self) -> int:
+        """For a pretrained network that is used as it is."""
+        return next((size for size in SIZES if size >= ENLARGEMENT * self.side), SIZES[-1])
+
+
+def values_for(
+    run: Run, data: Data, network: str, size: int, more: dict[str, Any], overrides: Sequence[str]
+) -> dict[str, Any]:
+    """`pretrained.yaml` for this network and these images, then `more`, then the overrides."""
+    name, file = Named.parse(network)
+    base = {
+        "backbone": {"name": name, "weights": file},
+        "data": data.model_dump(include={"dataset", "train_path", "val_path", "channels"}),
+    }
+    base["data"] |= {"no_labels": True, "val_fraction": data.val_fraction, "num_workers": 4}
+    sized = [f"augmentations.0.crop_size={size}", *overrides]
+    return placed_at(run, compose("pretrained", sized, merged(base, more)))
+
+
+def placed_at(run: Run, values: dict[str, Any]) -> dict[str, Any]:
+    path = Path(run.path).resolve()
+    return merged(values, {"name": path.name, "checkpoint": {"dir": str(path.parent)}})

@@ -1,0 +1,54 @@
+"""The `teacher` section of the config."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from guess_solo.config.section import Options, Role
+from guess_solo.config.views import Side
+
+
+class Named(NamedTuple):
+    """A timm model as `NAME`, or as `NAME=FILE` with its weights in a local file."""
+
+    name: str
+    file: str | None
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        name, _, file = text.partition("=")
+        return cls(name, str(Path(file).expanduser().resolve()) if file else None)
+
+    def __str__(self) -> str:
+        return f"{self.name}={self.file}" if self.file else self.name
+
+
+def is_run(network: str) -> bool:
+    """Of an entry that has been checked, in which a run's folder is absolute."""
+    return Path(network).is_absolute()
+
+
+def _absolute(network: str) -> str:
+    if os.sep in network.partition("=")[0] or Path(network, "config.yaml").is_file():
+        return str(Path(network).expanduser().resolve())
+    return str(Named.parse(network))
+
+
+class Teacher(Options):
+    networks: list[Annotated[str, AfterValidator(_absolute)]] = Field(default_factory=list)
+    """timm's models, and folders of finished runs."""
+    size: Side | None = None
+    """Of the images that they are shown. By default, the first view's."""
+    view: Literal["whole", "same"] = "whole"
+    joined: Annotated[bool, Role.FREE, Role.USE] = False
+    """Whether the run's features are the teachers' beside the student's."""
+    student_share: Annotated[float, Field(gt=0, lt=1), Role.FREE, Role.USE] = 0.4
+    """Of the squared length of joined features."""
+
+    @model_validator(mode="after")
+    def _can_be_joined(self) -> Self:
+        if self.joined and (not self.networks or any(map(is_run, self.networks))):
+            raise ValueError("teacher.joined needs teacher.networks, all of them timm's.")
+        return self

@@ -1,0 +1,54 @@
+"""95% intervals for an accuracy, and for the difference of two on the same images."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+Z = 1.959964
+FOLD_DEPENDENCE = 1.5
+"""Folds share their training images, which raises the variance by up to this factor."""
+
+
+class Estimate(NamedTuple):
+    """In percent."""
+
+    value: float
+    low: float
+    high: float
+
+
+def accuracy(is_right: np.ndarray, series: np.ndarray, dependence: float = 1) -> Estimate:
+    """Wilson's interval. Images of one of the `series` count for less, as far as they agree."""
+    share, count = is_right.mean(), _independent(is_right, series) / dependence
+    middle = (share + Z**2 / (2 * count)) / (1 + Z**2 / count)
+    reach = Z * math.sqrt(share * (1 - share) / count + (Z / 2 / count) ** 2) / (1 + Z**2 / count)
+    return _percent(share, middle - reach, middle + reach, floor=0)
+
+
+def difference(
+    first: np.ndarray, second: np.ndarray, series: np.ndarray, dependence: float = 1
+) -> Estimate:
+    """Bonett and Price's (2012) interval. `first` and `second` say what each got right."""
+    gains = first.astype(float) - second
+    count = _independent(gains, series) / dependence
+    won, lost = ((count * np.mean(gains == sign) + 1) / (count + 2) for sign in (1, -1))
+    reach = Z * math.sqrt((won + lost - (won - lost) ** 2) / (count + 2))
+    return _percent(gains.mean(), won - lost - reach, won - lost + reach, floor=-1)
+
+
+def _independent(values: np.ndarray, series: np.ndarray) -> float:
+    """How many independent images would give a mean that varies as much.
+
+    A sample may hold no series that is wrong as a whole just by luck, so one is imagined.
+    """
+    numbers, errors = np.unique(series, return_inverse=True)[1], values - values.mean()
+    length = (np.bincount(numbers) ** 2).sum() / len(values)
+    alone = (errors**2).sum() + length
+    together = (np.bincount(numbers, errors) ** 2).sum() + length**2
+    return len(values) * alone / max(alone, together)
+
+
+def _percent(value: float, low: float, high: float, floor: float) -> Estimate:
+    bounds = max(floor, min(low, value)), min(1, max(high, value))
+    return Estimate(*(100 * float(number) for number in (value, *bounds)))

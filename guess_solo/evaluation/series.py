@@ -1,0 +1,54 @@
+"""Keeps pictures of one scene together, as one would give away the class of the next."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+
+FOLDS = 5
+MAX_DISTANCE = 0.2
+"""One less the cosine of two images of a series."""
+MAX_SHARE = 0.85
+"""Of the distance to the nearest image of another class."""
+LINKS = 8
+SIMILARITIES_AT_ONCE = 2**24
+
+
+def find_series(features: Sequence[Tensor], labels: np.ndarray) -> np.ndarray:
+    """A number for each image, which chains of very similar images of one class share.
+
+    Each of the `features` has an equal say, so that the series favour none of their networks.
+    """
+    parts = [F.normalize(own - own.mean(dim=0)) for own in features]
+    rows, classes = F.normalize(torch.cat(parts, dim=1)).cpu(), torch.from_numpy(labels)
+    found = []
+    for chunk in torch.arange(len(rows)).split(max(1, SIMILARITIES_AT_ONCE // len(rows))):
+        distances, is_same = 1 - rows[chunk] @ rows.T, classes[chunk, None] == classes
+        nearest = distances.masked_fill(~is_same, 9).topk(min(LINKS, len(rows)), largest=False)
+        found.append((*nearest, distances.masked_fill(is_same, 9).amin(dim=1)))
+    distances, others, strangers = map(torch.cat, zip(*found, strict=True))
+    limits = (MAX_SHARE * torch.minimum(strangers[:, None], strangers[others])).clamp(
+        0, MAX_DISTANCE
+    )
+    is_linked = distances <= limits + 1e-5  # Copies are linked, whatever the rounding.
+    pairs = is_linked.nonzero()[:, 0].numpy(), others[is_linked].numpy()
+    links = coo_array((np.ones(len(pairs[0])), pairs), shape=(len(rows), len(rows)))
+    return connected_components(links, directed=False)[1]
+
+
+def assign_folds(series: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Each image's fold, or -1 in a class of one series, which can only be learnt from."""
+    rng, folds = np.random.default_rng(0), np.full(series.max() + 1, -1)
+    sizes = np.bincount(series)
+    for label in np.unique(labels):
+        own = rng.permutation(np.unique(series[labels == label]))
+        order, filled = rng.permutation(FOLDS), np.zeros(FOLDS)
+        for number in own[np.argsort(-sizes[own], kind="stable")] if len(own) > 1 else ():
+            emptiest = filled.argmin()
+            folds[number] = order[emptiest]
+            filled[emptiest] += sizes[number]
+    return folds[series]

@@ -1,0 +1,109 @@
+"""Whether training has improved on the starting weights, as far as the labels can tell."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from guess_solo.config.schema import Evaluation
+from guess_solo.evaluation import intervals
+from guess_solo.evaluation.features import Features
+from guess_solo.evaluation.logistic import fit_classifier
+from guess_solo.evaluation.series import assign_folds
+from guess_solo.evaluation.vote import majority_vote
+
+ENOUGH_SCORED = 2000
+"""No further fold is scored once so many images have been."""
+LEVEL = 2
+"""Points either way that count as no difference."""
+TOO_FEW = "too few labels to tell"
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Labelled images in folds. Each fold is scored by a classifier fitted on all other images."""
+
+    labels: np.ndarray
+    classes: list[str]
+    series: np.ndarray
+    folds: np.ndarray
+    """With -1 for the images that are never scored."""
+    is_cross_validated: bool
+
+    @classmethod
+    def cross_validated(cls, labels: np.ndarray, classes: list[str], series: np.ndarray) -> Self:
+        folds = assign_folds(series, labels)
+        last = np.bincount(folds[folds >= 0]).cumsum().searchsorted(ENOUGH_SCORED)
+        return cls(labels, classes, series, np.where(folds > last, -1, folds), True)
+
+    @classmethod
+    def held_out(cls, labels: np.ndarray, classes: list[str], series: np.ndarray) -> Self:
+        """The `series` are those of the last images, which are held out."""
+        known = np.full(len(labels) - len(series), -1)
+        return cls(labels, classes, np.r_[known, series], np.r_[known, 0 * series], False)
+
+    @property
+    def scored(self) -> np.ndarray:
+        return self.folds >= 0
+
+    def answers(self, blocks: Sequence[Tensor], settings: Evaluation) -> np.ndarray:
+        """The vote on each scored image, given each block's features of all images."""
+        features, votes = torch.stack(list(blocks)), np.full(len(self.labels), -1)
+        labels = torch.from_numpy(self.labels).to(features.device)
+        for fold in np.unique(self.folds[self.scored]):
+            is_asked = self.folds == fold
+            known = Features(features[:, ~is_asked], labels[~is_asked])
+            logits = fit_classifier(known, len(self.classes), settings)(features[:, is_asked])
+            votes[is_asked] = majority_vote(logits.cpu())
+        return votes[self.scored]
+
+    def accuracy(self, answers: np.ndarray) -> intervals.Estimate:
+        return intervals.accuracy(self._is_right(answers), *self._dependence)
+
+    def verdict(self, answers: np.ndarray, start: np.ndarray | None) -> dict[str, Any]:
+        """`evaluation.json`'s, from the answers of the run and of its starting weights."""
+        truth, scores = self.labels[self.scored], dict.fromkeys(("run", "start", "difference"))
+        answer = "no starting weights" if start is None else TOO_FEW
+        if len(truth):
+            scores["run"] = self.accuracy(answers)._asdict()
+        if len(truth) and start is not None:
+            ours, theirs = self._is_right(answers), self._is_right(start)
+            gain = intervals.difference(ours, theirs, *self._dependence)
+            scores |= {"start": self.accuracy(start)._asdict(), "difference": gain._asdict()}
+            answer = _answer(gain)
+        return scores | {
+            "answer": answer,
+            "scoring": "cross-validation" if self.is_cross_validated else "held out",
+            "images": len(truth),
+            "series": len(set(self.series[self.scored])),
+            "classes": {
+                name: self._of_class(label, truth, answers)
+                for label, name in enumerate(self.classes)
+            },
+        }
+
+    def _is_right(self, answers: np.ndarray) -> np.ndarray:
+        return answers == self.labels[self.scored]
+
+    @property
+    def _dependence(self) -> tuple[np.ndarray, float]:
+        return self.series[self.scored], intervals.FOLD_DEPENDENCE if self.is_cross_validated else 1
+
+    def _of_class(self, label: int, truth: np.ndarray, answers: np.ndarray) -> dict[str, Any]:
+        given, claimed = answers[truth == label], truth[answers == label]
+        return {
+            "images": len(given),
+            "recall": 100 * float(np.mean(given == label)) if len(given) else None,
+            "precision": 100 * float(np.mean(claimed == label)) if len(claimed) else None,
+            "confusion": {self.classes[k]: count for k, count in Counter(given).most_common()},
+        }
+
+
+def _answer(gain: intervals.Estimate) -> str:
+    if gain.low > 0 or gain.high < 0:
+        return "better" if gain.low > 0 else "worse"
+    return "level" if gain.low > -LEVEL and gain.high < LEVEL else TOO_FEW

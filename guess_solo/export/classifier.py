@@ -1,0 +1,71 @@
+"""One ONNX file from an image's pixels, at any size, to the name of its class."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from guess_solo.data.pictures import RGB, WHITE
+from guess_solo.data.preprocessing import MAX_ASPECT_RATIO, Preprocessing
+from guess_solo.errors import InputError
+from guess_solo.evaluation.predictor import Classifier
+from guess_solo.export.onnx import VotingGraph, save, traced
+from guess_solo.models.resizing import cubic
+from guess_solo.models.sizes import sides
+
+
+class FromPixels(nn.Module):
+    """`Preprocessing` in operations that hold for any height and width, and then the vote."""
+
+    def __init__(self, voters: VotingGraph, steps: Preprocessing) -> None:
+        super().__init__()
+        self.voters, self.steps = voters, steps
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        _, vote, _, _, probabilities = self.voters(self.inputs(pixels))
+        return vote, probabilities[0]
+
+    def inputs(self, pixels: Tensor) -> Tensor:
+        places = [torch.arange(pixels.shape[axis]).double() + 0.5 for axis in (0, 1)]
+        whole = torch.stack([own.max() + 0.5 for own in places])
+        kept = torch.minimum(whole, MAX_ASPECT_RATIO * whole.min())
+        resized = torch.tensor(sides(self.steps.resize)).double()
+        if isinstance(self.steps.resize, int):
+            resized = (resized * kept / kept.min()).floor()
+
+        weights = []
+        for axis, crop in enumerate(sides(self.steps.crop)):
+            step, first = kept[axis] / resized[axis], ((resized[axis] - crop) / 2).round()
+            centres = (first + torch.arange(crop)[:, None] + 0.5) * step
+            own = places[axis] - ((whole[axis] - kept[axis]) / 2).round()
+            weights.append(cubic(own, centres, step, kept[axis]).float())
+        # Like Pillow: across and then down, in whole grey levels after each.
+        image = _levels(weights[0] @ _levels(pixels.permute(2, 0, 1).float() @ weights[1].T))
+        mean, std = torch.tensor([self.steps.mean, self.steps.std])[..., None, None]
+        return ((image / WHITE - mean) / std)[None]
+
+
+def _levels(values: Tensor) -> Tensor:
+    return (values + 0.5).floor().clamp(0, WHITE)
+
+
+def write_classifier(
+    backbones: Sequence[nn.Module], classifier: Classifier, steps: Preprocessing, out: Path
+) -> None:
+    from onnx import TensorProto, helper
+
+    if len(steps.mean) != RGB:
+        raise InputError("onnx-classifier takes RGB images, and this run does not. Use onnx.")
+    network = FromPixels(VotingGraph(backbones, classifier.probes), steps)
+    example, free = torch.zeros(37, 41, RGB, dtype=torch.uint8), {0: "height", 1: "width"}
+    model = traced(network, "pixels", example, free, ["vote", "probabilities"])
+
+    # torch has no strings, so the last step is added to the graph.
+    graph, names = model.graph, [name.encode(errors="replace") for name in classifier.classes]
+    graph.initializer.add(
+        name="names", data_type=TensorProto.STRING, dims=[len(names)], string_data=names
+    )
+    graph.node.append(helper.make_node("Gather", ["names", "vote"], ["label"]))
+    graph.output[0].CopyFrom(helper.make_tensor_value_info("label", TensorProto.STRING, [1]))
+    save(model, out, classes=classifier.classes)

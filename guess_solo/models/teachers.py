@@ -1,0 +1,75 @@
+"""Frozen networks side by side, and a student joined to them."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from guess_solo.models.resizing import resized
+from guess_solo.models.sizes import Size
+
+Statistics = tuple[Sequence[float], Sequence[float]]
+"""Each channel's mean, and its standard deviation."""
+
+
+class Refitted(nn.Module):
+    """A network that takes images of any size, normalised as `given` and not as it `wants`."""
+
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(
+        self, network: nn.Module, size: Size, given: Statistics, wants: Statistics
+    ) -> None:
+        super().__init__()
+        self.network, self.size, self.num_features = network, size, network.num_features
+        (mean, std), (own_mean, own_std) = torch.tensor([given, wants])[..., None, None]
+        self.register_buffer("scale", std / own_std)
+        self.register_buffer("shift", (mean - own_mean) / own_std)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.network(resized(images, self.size) * self.scale + self.shift)
+
+
+class Teachers(nn.Module):
+    """Each network's features are centred and scaled to one length, so that all count alike."""
+
+    centre: Tensor
+
+    def __init__(self, networks: Sequence[Refitted]) -> None:
+        super().__init__()
+        self.networks = nn.ModuleList(networks)
+        self.widths: list[int] = [network.num_features for network in networks]  # type: ignore[misc]
+        self.num_features = sum(self.widths)
+        self.register_buffer("centre", torch.zeros(self.num_features))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.balanced(self.raw(images))
+
+    def raw(self, images: Tensor) -> Tensor:
+        return torch.cat([network(images).float() for network in self.networks], dim=1)
+
+    def balanced(self, raw: Tensor) -> Tensor:
+        parts = (raw - self.centre).split(self.widths, dim=1)
+        return torch.cat([F.normalize(part) for part in parts], dim=1) / math.sqrt(len(parts))
+
+
+class Joined(nn.Module):
+    """The teachers' features, then the student's. Together they have length 1."""
+
+    centre: Tensor
+
+    def __init__(
+        self, teachers: Teachers, student: nn.Module, size: Size, centre: Tensor, share: float
+    ) -> None:
+        super().__init__()
+        self.teachers, self.student, self.size, self.share = teachers, student, size, share
+        self.num_features = teachers.num_features + len(centre)
+        self.register_buffer("centre", centre)
+
+    def forward(self, images: Tensor) -> Tensor:
+        own = F.normalize(self.student(resized(images, self.size)).float() - self.centre)
+        theirs = self.teachers(images)
+        return torch.cat([math.sqrt(1 - self.share) * theirs, math.sqrt(self.share) * own], dim=1)

@@ -1,0 +1,109 @@
+"""The networks that give a run's features: its blocks, any teachers, and where they started."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from guess_solo.config.schema import Config
+from guess_solo.config.teacher import Named, Teacher, is_run
+from guess_solo.errors import InputError
+from guess_solo.models.backbones import pretrained_settings
+from guess_solo.models.sizes import Size
+from guess_solo.models.teachers import Joined, Refitted, Statistics, Teachers
+from guess_solo.runs.checkpoints import (
+    backbone_in,
+    load_exactly,
+    read_checkpoint,
+    read_plain,
+    weights_under,
+)
+from guess_solo.runs.folder import Run
+from guess_solo.runs.pretrained import timm_weights, untrained_backbone
+from guess_solo.solo.backbones import Architecture
+
+TEACHERS_KEY, CENTRE_KEY = "target.teachers.", "statistics.running_mean"
+"""Where the checkpoint of a student holds its teachers, and the mean of its own features."""
+
+
+def load_network(path: Path, cfg: Config, snapshot: Path | None = None) -> nn.Module:
+    """A block's backbone, joined to its teachers if `cfg` says so. It takes `cfg.input_view`."""
+    checkpoint = read_checkpoint(path)
+    if snapshot:
+        checkpoint["state_dict"] |= read_plain(snapshot)["state_dict"]
+    backbone = backbone_in(checkpoint, path)
+    if not cfg.teacher.joined:
+        return backbone
+    if CENTRE_KEY not in checkpoint["state_dict"]:
+        raise InputError(f"teacher.joined needs a run of distil, and this is of {cfg.method}.")
+    size, centre = cfg.augmentations[0].crop_size, checkpoint["state_dict"][CENTRE_KEY]
+    teachers = _teachers_in(checkpoint, path, cfg)
+    return Joined(teachers, backbone, size, centre, cfg.teacher.student_share)
+
+
+def starting_network(run: Run, cfg: Config) -> nn.Module:
+    """What a user would have without the run's training. For a joined run, that is its teacher."""
+    if not cfg.teacher.joined:
+        return untrained_backbone(cfg)
+    if cfg.backbone.checkpoint:
+        source = read_checkpoint(Path(cfg.backbone.checkpoint))
+        if CENTRE_KEY in source["state_dict"]:
+            return load_network(Path(cfg.backbone.checkpoint), cfg)
+    path = run.checkpoint_path(0)
+    teachers = _teachers_in(read_checkpoint(path), path, cfg)
+    return teachers if len(teachers.networks) > 1 else teachers.networks[0]
+
+
+def _teachers_in(checkpoint: dict[str, Any], path: Path, cfg: Config) -> Teachers:
+    first = cfg.augmentations[0]
+    teachers = build_teachers(cfg.teacher, first.crop_size, (first.mean, first.std))
+    weights = weights_under(TEACHERS_KEY, checkpoint)
+    load_exactly(teachers, weights, f"{path} does not fit the teachers that it names")
+    return teachers
+
+
+def build_teachers(teacher: Teacher, view_size: Size, given: Statistics) -> Teachers:
+    """For images normalised as `given`. timm's lack their weights until `fetch_weights`."""
+    if not teacher.networks:
+        raise InputError("Name a timm model or a finished run in teacher.networks.")
+    networks: list[Refitted] = []
+    with torch.random.fork_rng(devices=[]):
+        for network in teacher.networks:
+            if is_run(network):
+                networks += _blocks(Run(Path(network)), given)
+            else:
+                name, size = Named.parse(network).name, teacher.size or view_size
+                networks.append(_from_timm(name, size, given))
+    return Teachers(networks)
+
+
+def fetch_weights(teachers: Teachers, teacher: Teacher) -> None:
+    named = (Named.parse(network) for network in teacher.networks if not is_run(network))
+    lacking = [network for network in teachers.networks if isinstance(network, _FromTimm)]
+    for (name, file), own in zip(named, lacking, strict=True):
+        architecture = Architecture(name, own.size, channels=len(own.scale))
+        load_exactly(
+            own.network, timm_weights(architecture, file), f"The weights do not fit {name}"
+        )
+
+
+class _FromTimm(Refitted):
+    pass
+
+
+def _from_timm(name: str, size: Size, given: Statistics) -> Refitted:
+    settings, channels = pretrained_settings(name), len(given[0])
+    wants = (settings.mean, settings.std) if len(settings.mean) == channels else given
+    return _FromTimm(Architecture(name, size, channels=channels).build(), size, given, wants)
+
+
+def _blocks(run: Run, given: Statistics) -> Sequence[Refitted]:
+    cfg = run.read_config()
+    run.check_finished(cfg.ensemble.size)
+    if cfg.data.channels != len(given[0]):
+        raise InputError(f"{run.path} takes {cfg.data.channels} channel(s), not {len(given[0])}.")
+    view, paths = cfg.input_view, map(run.checkpoint_path, range(cfg.ensemble.size))
+    wants = view.mean, view.std
+    return [Refitted(load_network(path, cfg), view.crop_size, given, wants) for path in paths]
