@@ -30,7 +30,7 @@ def predicted(run, images, out, *more):
 
 
 def test_embeddings_are_the_evaluators_features_side_by_side(run, images, tmp_path, monkeypatch):
-    monkeypatch.setattr("guess_solo.api.model.PIXELS_A_BATCH", 1)  # So there are two.
+    monkeypatch.setattr("guess_solo.evaluation.features.PIXELS_A_BATCH", 1)  # So there are two.
     folder = shutil.copytree(images / "train", tmp_path / "new")
     files, model = images_at(folder), guess_solo.load(run)
     (folder / "green/broken.png").touch()
@@ -93,8 +93,8 @@ def test_predictions_name_the_class_and_put_the_doubtful_first(run, images, tmp_
 
 
 def test_the_classifier_is_kept_until_labels_or_blocks_change(run, images, tmp_path, monkeypatch):
-    fits, fit = [], predictor.fit_probes
-    monkeypatch.setattr(predictor, "fit_probes", lambda *args: fits.append(1) or fit(*args))
+    fits, fit = [], predictor.fit_classifier
+    monkeypatch.setattr(predictor, "fit_classifier", lambda *args: fits.append(1) or fit(*args))
     shutil.copytree(images / "val", tmp_path / "few")
     (tmp_path / "few.csv").write_text("path,label\nfew/red/0.png,=warm\nfew/blue/0.png,cold\n")
 

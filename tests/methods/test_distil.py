@@ -91,13 +91,15 @@ def test_a_student_learns_and_resumes_exactly_without_the_teachers_file(
     assert last < 0.8 * first
 
 
-def test_an_ensemble_and_a_timm_model_teach_one_block(taught, networks, run, images, tmp_path):
-    student = train("distil", *taught, f"teacher.networks=[{run},{networks['teacher']}]")
+def test_an_ensemble_and_a_timm_model_teach_one_block(taught, networks, run, images):
+    alone = train("distil", *taught, f"teacher.networks=[{run}]", "teacher.size=null", "name=alone")
     blocks = np.split(guess_solo.load(run).embed(images / "train").embeddings, 3, axis=1)
     expected = torch.cat([standardised(torch.from_numpy(own)) for own in blocks], dim=1)
-    kept, is_live = kept_by(student), expected.isfinite().all(dim=0)
-    assert kept.shape == (48, 3 * 32 + 64)
-    assert (kept[:, :96] - expected)[:, is_live].abs().median() < 0.01
+    assert (kept_by(alone) - expected)[:, expected.isfinite().all(dim=0)].abs().median() < 0.01
+
+    student = train("distil", *taught, f"teacher.networks=[{run},{networks['teacher']}]")
+    timms = kept_by(train("distil", *taught, "name=timm"))
+    torch.testing.assert_close(kept_by(student)[:, 3 * 32 :], timms, atol=0.01, rtol=0)
     shutil.rmtree(run)
     assert main(["report", str(student.path)]) == 0
 
