@@ -1,7 +1,9 @@
 import json
+import shlex
 import shutil
 import signal
 
+import pytest
 from PIL import Image
 
 from guess_solo.cli import main
@@ -34,6 +36,14 @@ def test_main_pretrain_then_evaluate_from_elsewhere(tiny, images, tmp_path, caps
 def test_no_held_out_images_is_no_cause_for_a_warning(tiny, recwarn):
     assert main(["pretrain", "--config", "barlow_twins_cpu", *tiny, "data.val_path=null"]) == 0
     assert not [warning for warning in recwarn if "Total length" in str(warning.message)]
+
+
+@pytest.mark.parametrize(("folder", "command"), [("train", "evaluate"), ("train/red", "report")])
+def test_the_hint_after_training_runs_as_printed(tiny, images, folder, command, capsys):
+    own = [f"data.train_path={images / folder}", "data.val_path=null", "name=my run", "max_steps=1"]
+    assert main(["pretrain", "--config", "barlow_twins_cpu", *tiny, *own]) == 0
+    words = shlex.split(capsys.readouterr().err.rpartition("guess-solo ")[2])
+    assert words[0] == command and main(words) == 0
 
 
 def test_solo_learns_flags(tiny, tmp_path):
