@@ -1,4 +1,4 @@
-"""`embed` on a folder, and on one with ten times the files."""
+"""`embed` on a folder or an archive, and on one with ten times the files."""
 
 import shutil
 import tempfile
@@ -16,21 +16,26 @@ COUNTS = (5_000, 50_000)
 
 
 def races() -> Iterator[Race]:
-    with tempfile.TemporaryDirectory() as name:
-        contenders = {f"{n:,} images": partial(embed, Path(name, str(n)), n) for n in COUNTS}
-        few, many = contenders
-        yield Race(
-            "Embedding CIFAR-sized JPEGs, narrow backbone, 1 kB of output an image",
-            dict(contenders),
-            [Ratio((many,), few, at_most=11)],
-        )
+    for kind in ("folder", "zip", "tar"):
+        with tempfile.TemporaryDirectory() as name:
+            contenders = {
+                f"{n:,} images": partial(embed, Path(name, str(n)), n, kind) for n in COUNTS
+            }
+            few, many = contenders
+            yield Race(
+                f"Embedding a {kind} of CIFAR-sized JPEGs, narrow backbone, 1 kB of output each",
+                dict(contenders),
+                [Ratio((many,), few, at_most=11)],
+            )
 
 
-def embed(folder: Path, count: int) -> Trial:
+def embed(folder: Path, count: int, kind: str = "folder") -> Trial:
     (pictures := folder / "pictures").mkdir(parents=True)
     [original] = photos(folder, 1, (32, 32)).names()
     for index in range(count):
         shutil.copyfile(original, pictures / f"{index}.jpg")
+    if kind != "folder":
+        pictures = Path(shutil.make_archive(str(pictures), kind, pictures))
 
     quieten()
     brief = ("scale=cpu", "data.dataset=digits", "optimizer.batch_size=2", "max_steps=1")

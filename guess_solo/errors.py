@@ -2,10 +2,25 @@
 
 import difflib
 import importlib.util
+import re
 import sys
 from collections.abc import Callable, Iterable
 
 __all__ = ["InputError"]
+
+ENDINGS = {
+    r"MemoryError|out of memory|can't allocate memory|not enough memory|bad_alloc": (
+        "There is not enough memory. Free some, or start a run with a smaller batch or image size."
+    ),
+    r"DataLoader worker .* (killed by signal|exited unexpectedly)": (
+        "A process that reads images has died, most often for want of memory. "
+        "Try a lower data.num_workers."
+    ),
+    r"Connection (closed|reset) by peer|Broken pipe|NCCL communicator was aborted": (
+        "Another process of this run has died."
+    ),
+}
+"""What torch's `RuntimeError`s say, and what that means."""
 
 
 class InputError(ValueError):
@@ -37,17 +52,22 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f" Did you mean {nearest[0]}?" if nearest else ""
 
 
-def exit_status(command: Callable[[], int | None]) -> int:
-    """Run a command, and turn a refusal into a line of text."""
+def exit_status(command: Callable[[], int | None], way_on: str = "") -> int:
+    """Run a command, and turn a refusal or an ending that is no fault of ours into a line."""
     try:
         return command() or 0
     except (InputError, OSError) as error:
         # A data loader puts its worker's traceback in front of the message.
-        message = str(error).rpartition(f"{InputError.__name__}: ")[2].strip()
-        print(f"guess-solo: {message}", file=sys.stderr)
-        return 2
+        status, message = 2, str(error).rpartition(f"{InputError.__name__}: ")[2].strip()
     except KeyboardInterrupt:
-        return 130
+        status, message = 130, f"Interrupted. {way_on}"
+    except (MemoryError, RuntimeError) as error:
+        text = f"{type(error).__name__}: {error}"
+        if not (cause := next((c for sign, c in ENDINGS.items() if re.search(sign, text)), None)):
+            raise
+        status, message = 1, f"{cause} {way_on}"
+    print(f"guess-solo: {message}".rstrip(), file=sys.stderr)
+    return status
 
 
 def require_extra(extra: str, *modules: str) -> None:

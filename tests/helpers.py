@@ -196,7 +196,7 @@ def images_at(place, has_orbits=False):
     from guess_solo.data.image_set import ImageSet
     from guess_solo.data.sources.files import files_at
 
-    return ImageSet.of(files_at(place, has_orbits), has_orbits=has_orbits)
+    return ImageSet.of(files_at([place], has_orbits), has_orbits=has_orbits)
 
 
 def image_set(items, labels, classes=(), **more):

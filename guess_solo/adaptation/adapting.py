@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 
 from guess_solo.adaptation.frozen import frozen_config, store_frozen
-from guess_solo.adaptation.wish import Survey, Wish, placed_at
+from guess_solo.adaptation.wish import Survey, Wish, data_for, placed_at
 from guess_solo.config.data import Data
 from guess_solo.config.fingerprint import changed_values
 from guess_solo.config.hardware import describe_hardware, keep_freed_memory
@@ -55,6 +55,7 @@ def _new(run: Run, data: Data, wish: Wish) -> Config:
     check_writable(run.config_path)
     if not _wish_path(run).exists() and run.path.exists() and any(run.path.iterdir()):
         raise InputError(f"{run.path} holds other files. Name a new or empty folder as --out.")
+    data = data_for(run, data, wish)
     survey, seconds = Survey.of(load_splits(data)[0], data), 0.0
     if not wish.minutes:
         cfg = frozen_config(run, data, wish, survey)
@@ -86,13 +87,15 @@ def _stored(run: Run, data: Data, wish: Wish) -> Config:
         old = json.loads(_wish_path(run).read_bytes())["wish"]
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise InputError(f"{run.path} holds a run that adapt did not begin.") from error
-    if changes := changed_values(old, wish.model_dump(exclude={"overrides"})):
+    if changes := changed_values(run.move().follow(old), wish.model_dump(exclude={"overrides"})):
         raise InputError(
             f"{run.path} was adapted otherwise ({changes}). Name another --out, or undo the change."
         )
     own = run.read_config()
     cfg = Config.parse(placed_at(run, overridden(own.model_dump(mode="json"), wish.overrides)))
-    cfg.data = cfg.data.pointing_at(data)
+    cfg.data = cfg.data.pointing_at(data.model_copy(update={"literal": cfg.data.literal}))
+    if own.data.bands and cfg.data.bands and cfg.data.bands.allows(own.data.bands):
+        cfg.data.bands = own.data.bands
     log.info("%s is begun, and keeps the choices in its config.yaml.", run.path)
     return cfg
 

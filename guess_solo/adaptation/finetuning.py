@@ -39,7 +39,8 @@ def finetuning_config(
         "backbone": own.backbone.model_dump(mode="json") | start,
         "teacher": own.teacher.model_dump() if own.teacher.joined else {},
         "data": data.values_of(Role.SOURCE)
-        | {"channels": data.channels, "epoch_size": max(count, MIN_STEPS_AN_EPOCH * batch)},
+        | data.model_dump(mode="json", include={"channels", "bands"})
+        | {"epoch_size": max(count, MIN_STEPS_AN_EPOCH * batch)},
         "optimizer": {
             "batch_size": batch,
             "lr": rate_for(own.backbone.name, RATE, batch),

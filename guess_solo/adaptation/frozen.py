@@ -21,6 +21,8 @@ def frozen_config(run: Run, data: Data, wish: Wish, survey: Survey) -> Config:
         own if len(own) == data.channels else (sum(own) / len(own),) * data.channels
         for own in (settings.mean, settings.std)
     )
+    if data.bands and data.bands.mean and data.bands.std:
+        view.mean, view.std = data.bands.mean, data.bands.std
     return cfg
 
 

@@ -81,7 +81,8 @@ def choose_schedule(run: Run, data: Data, wish: Wish, survey: Survey) -> Schedul
     fixed = START_SECONDS + epochs * EPOCH_SECONDS
     left = (60 * wish.minutes - (time.perf_counter() - start)) / blocks - fixed
 
-    fitting = min(TEACHER_SHARE * left / an_image, MAX_DECODED_BYTES / square**2 / data.channels)
+    image_bytes = square**2 * data.channels * (4 if data.bands else 1)
+    fitting = min(TEACHER_SHARE * left / an_image, MAX_DECODED_BYTES / image_bytes)
     images = min(survey.images, max(4 * batch * ranks, int(fitting)))
     steps = min((left - images * an_image) / a_step, MAX_PASSES * images / batch / ranks)
     steps_an_epoch = max(1, int(steps / epochs))

@@ -17,6 +17,7 @@ from guess_solo.config.teacher import Named
 from guess_solo.config.views import Side
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.intake import read_each
+from guess_solo.data.measuring import with_bands
 from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.runs.folder import Run
 
@@ -78,8 +79,18 @@ def values_for(
         "data": data.model_dump(include={"dataset", "train_path", "val_path", "channels"}),
     }
     base["data"] |= {"no_labels": True, "val_fraction": data.val_fraction, "num_workers": 4}
+    base["data"] |= data.model_dump(mode="json", include={"literal", "bands"})
     sized = [f"augmentations.0.crop_size={size}", *overrides]
-    return placed_at(run, compose("pretrained", sized, merged(base, more)))
+    values = compose("pretrained", sized, merged(base, more))
+    if data.bands and data.bands.is_complete:  # From these overrides, which say less.
+        values["data"]["bands"] = base["data"]["bands"]
+    return placed_at(run, values)
+
+
+def data_for(run: Run, data: Data, wish: Wish) -> Data:
+    """Under the overrides, and with the bands that its images show."""
+    values = values_for(run, data, wish.backbone, SIZES[0], {}, wish.overrides)
+    return with_bands(Data.parse(values["data"], "data").holding(data.given))
 
 
 def placed_at(run: Run, values: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Adapting a pretrained network, for use from Python."""
 
+import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +10,7 @@ from guess_solo.adaptation import adapting
 from guess_solo.adaptation.wish import DINOV2, Wish
 from guess_solo.api.model import Model
 from guess_solo.config.data import Data
-from guess_solo.config.overrides import listed
+from guess_solo.config.overrides import key_of, listed, overridden
 from guess_solo.data.sources.given import Images, Place, data_of
 from guess_solo.data.splits import load_splits
 from guess_solo.errors import NothingToScore
@@ -17,7 +18,6 @@ from guess_solo.evaluation.splits import labelled_only
 from guess_solo.evaluation.verdict import TOO_FEW
 from guess_solo.evaluation.wording import SENTENCES, describe_scoring, score_rows
 from guess_solo.messages import log, print_messages_unless_handled
-from guess_solo.runs.files import write_json
 from guess_solo.runs.folder import Run
 
 
@@ -40,14 +40,18 @@ def adapt(
     start, run, own = time.perf_counter(), Run(Path(out).expanduser()), data_of(images)
     asked = {"backbone": backbone, "size": size, "student": student, "minutes": minutes}
     wish = Wish.parse(asked | {"overrides": listed(overrides)})
-    labels = None if data is None else data_of(data, own.channels)
+    literal = [item for item in wish.overrides if key_of(item) == "data.literal"]
+    is_literal = overridden({"data": {"literal": False}}, literal)["data"]["literal"]
+    labels = None if data is None else data_of(data, own.channels, is_literal)
     if labels:
         count = len(labelled_only(load_splits(labels)[0], labels))  # Faults show before the work.
         log.info("Afterwards, %d labelled images will give a classifier and a verdict.", count)
 
     cfg = adapting.adapt(run, own, wish)
     log.info("%s is ready, after %s.", run.path, adapting.duration(time.perf_counter() - start))
-    model = Model(run, [f"accelerator={cfg.accelerator}"], cfg.data if own.given else None)
+    model = Model(
+        run, [f"accelerator={cfg.accelerator}", *literal], cfg.data if own.given else None
+    )
     if labels:
         model._classifier(data)
         _judge(model, data, labels, is_trained=bool(minutes))
@@ -60,8 +64,11 @@ def _judge(model: Model, data: Images, labels: Data, is_trained: bool) -> None:
     except NothingToScore as error:
         log.info("%s %s", SENTENCES[TOO_FEW], error)
         return
-    verdict, name = report["verdict"], None if labels.given else Path(data).expanduser()
-    write_json(Run(model.path).evaluation_path_for(name), report)
+    verdict, name = (
+        report["verdict"],
+        Path(data).expanduser() if isinstance(data, str | os.PathLike) else None,
+    )
+    model._run.write_evaluation(model._run.evaluation_path_for(name), report)
     log.info("%s", describe_scoring(verdict))
     for row in score_rows(verdict):
         log.info("  %-17s %6s  (%s)", *row)

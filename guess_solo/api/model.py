@@ -16,7 +16,7 @@ from guess_solo.config.overrides import listed
 from guess_solo.data.image_set import UNLABELLED, ImageSet
 from guess_solo.data.intake import read_each
 from guess_solo.data.preprocessing import Preprocessing
-from guess_solo.data.sources.given import Images, Place, data_of, source_of
+from guess_solo.data.sources.given import Images, Place, source_of
 from guess_solo.evaluation.features import batch_size_for, frozen, in_precision
 from guess_solo.evaluation.predictor import Classifier, classifier_of
 from guess_solo.evaluation.uncertainty import agreement, entropy
@@ -24,7 +24,8 @@ from guess_solo.evaluation.vote import majority_vote, mean_probabilities
 from guess_solo.messages import log
 from guess_solo.runs.folder import Run
 from guess_solo.runs.networks import load_network
-from guess_solo.runs.using import config_for_use
+from guess_solo.runs.outputs import check_output
+from guess_solo.runs.using import config_for_use, labels_for
 
 
 def load(run: Place, overrides: Sequence[str] = ()) -> "Model":
@@ -46,7 +47,9 @@ class Model:
         self._run, self._overrides, self._own = run, listed(overrides), own
         self._cfg = cfg = config_for_use(run, overrides, own)
         run.check_finished(cfg.ensemble.size)
-        self.preprocess = Preprocessing.of(cfg.input_view, run.read_config().data.centre)
+        self.preprocess = Preprocessing.of(
+            cfg.input_view, run.read_config().data.centre, cfg.data.bands
+        )
         blocks = map(run.checkpoint_path, range(cfg.ensemble.size))
         self.backbones = [frozen(load_network(path, cfg), choose_device(cfg)) for path in blocks]
 
@@ -103,7 +106,7 @@ class Model:
         self, format: str, out: Place, block: int | None = None, data: Images = None
     ) -> list[Path]:
         """Write the model in one of the formats of `guess-solo export`. Return the files."""
-        from guess_solo.export.formats import ONE_BACKBONE, Networks, export
+        from guess_solo.export.formats import ONE_BACKBONE, Networks, export, files_of
 
         if self._cfg.teacher.joined and format in ONE_BACKBONE:
             log.warning(
@@ -111,21 +114,22 @@ class Model:
             )
             student = Model(self._run, [*self._overrides, "teacher.joined=false"], self._own)
             return student.export(format, out, block, data)
-        networks, path = (
-            Networks(self._cfg, self.backbones, self.preprocess),
-            Path(out).expanduser(),
-        )
+        path = Path(out).expanduser()
+        for file in files_of(format, path):
+            check_output(file, self._run, self._overrides, data)
+        networks = Networks(self._cfg, self.backbones, self.preprocess)
         return export(networks, format, path, block, lambda: self._classifier(data))
 
     def _data(self, data: Images) -> Data | None:
-        return None if data is None else data_of(data, self._cfg.data.channels)
+        return labels_for(self._run, self._overrides, data)
 
     def _classifier(self, data: Images) -> Classifier:
         return classifier_of(self._run, self._cfg, self.backbones, self._data(data))
 
     def _unlabelled(self, images: Images) -> ImageSet:
-        source = source_of(images, self._cfg.data.channels)
-        return ImageSet(source, np.arange(len(source)), np.full(len(source), UNLABELLED), [])
+        source = source_of(images, self._cfg.data.file_channels)
+        rows, labels = np.arange(len(source)), np.full(len(source), UNLABELLED)
+        return ImageSet(source, rows, labels, [], bands=self._cfg.data.bands)
 
     @torch.no_grad()
     def _features(self, images: ImageSet) -> Iterator[_Batch]:

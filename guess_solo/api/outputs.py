@@ -8,6 +8,7 @@ import numpy as np
 
 from guess_solo.presentation.spreadsheet import to_csv
 from guess_solo.runs.files import replacing, write_text
+from guess_solo.runs.outputs import PREDICTIONS_HEADER, check_output
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Embeddings:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As an .npz of the three arrays, which needs no pickle."""
+        check_output(Path(path))
         with replacing(Path(path)) as draft, draft.open("wb") as file:
             np.savez(file, **vars(self))
 
@@ -38,8 +40,9 @@ class Predictions:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As a CSV, the least certain image first."""
+        check_output(Path(path))
         blocks = (f"block_{block}" for block in range(self.block_votes.shape[1]))
-        header = ["path", "vote", "agreement", "entropy", *blocks]
+        header = [*PREDICTIONS_HEADER, *blocks]
         rows = map(self._row, np.argsort(-self.entropy, kind="stable"))
         write_text(Path(path), to_csv([header, *rows]))
 

@@ -9,10 +9,11 @@ from guess_solo.cli.hints import suggest_command
 def adapt(args: Namespace) -> None:
     flags = {key: getattr(args, key) for key in ("backbone", "size", "student", "minutes")}
     given = {key: value for key, value in flags.items() if value is not None}
-    adapting.adapt(args.images, args.out, args.data, overrides=args.overrides, **given)
+    images = args.images if len(args.images) > 1 else args.images[0]
+    adapting.adapt(images, args.out, args.data, overrides=args.overrides, **given)
     if args.data:
-        words = "predict", args.out, args.images, "--out", args.out / "predictions.csv"
+        words = "predict", args.out, *args.images, "--out", args.out / "predictions.csv"
         suggest_command("Classify your images with", *words)
     else:
-        words = "embed", args.out, args.images, "--out", args.out / "features.npz"
+        words = "embed", args.out, *args.images, "--out", args.out / "features.npz"
         suggest_command("Get your images' features with", *words)

@@ -2,7 +2,6 @@
 
 import logging
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
 
 import rich
@@ -10,7 +9,6 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from guess_solo.data.sources.given import data_of
 from guess_solo.evaluation import evaluator
 from guess_solo.evaluation.episodes import RESAMPLES
 from guess_solo.evaluation.wording import (
@@ -21,8 +19,10 @@ from guess_solo.evaluation.wording import (
     describe_scoring,
     score_rows,
 )
-from guess_solo.runs.files import check_writable, write_json
+from guess_solo.runs.files import write_json
 from guess_solo.runs.folder import Run
+from guess_solo.runs.outputs import check_output
+from guess_solo.runs.using import labels_for
 
 log = logging.getLogger("guess_solo")
 
@@ -32,19 +32,19 @@ SHOWN_CLASSES = 20
 def evaluate(args: Namespace) -> None:
     run = Run(args.run)
     path = args.out or run.evaluation_path_for(args.data)
-    check_writable(path, args.data)
-    data = args.data and data_of(args.data)
+    check_output(path, run, args.overrides, args.data)
+    data = labels_for(run, args.overrides, args.data)
     report = evaluator.evaluate(run, args.overrides, args.untrained, data, args.shots)
-    show(report, path)
+    show(report)
+    (write_json if args.out else run.write_evaluation)(path, report)
+    log.info("Wrote %s", path)
 
 
-def show(report: dict[str, Any], path: Path) -> None:
+def show(report: dict[str, Any]) -> None:
     rich.print(_table(report))
     if "few_shot" in report:
         rich.print(_few_shot_table(report))
     _print_verdict(report["verdict"])
-    write_json(path, report)
-    log.info("Wrote %s", path)
 
 
 def _print_verdict(verdict: dict[str, Any]) -> None:

@@ -3,8 +3,10 @@
 import contextlib
 import gc
 import importlib
+import os
 import sys
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from guess_solo.cli.parser import create_parser
 from guess_solo.errors import exit_status
@@ -12,6 +14,8 @@ from guess_solo.messages import print_messages
 
 IN_USE = ("embed", "predict", "export", "report")
 """Every other command has a module of its own name."""
+CONTINUING = ("adapt", "pretrain", "reproduce", "transfer")
+GOING_ON = "The same command continues from the last checkpoint."
 
 
 @contextlib.contextmanager
@@ -37,9 +41,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(stray)}")
     if rest:
         args.overrides += rest
+    if "images" in args:  # Likewise, it has left all but the first of them among the overrides.
+        more = list(filter(os.path.lexists, args.overrides))
+        args.images = [args.images, *map(Path, more)]
+        args.overrides = [item for item in args.overrides if item not in more]
 
     print_messages()
     name = "use" if args.command in IN_USE else args.command
     with loading():
         module = importlib.import_module(f"guess_solo.cli.{name}")
-    return exit_status(lambda: getattr(module, args.command)(args))
+    way_on = GOING_ON if args.command in CONTINUING else ""
+    return exit_status(lambda: getattr(module, args.command)(args), way_on)

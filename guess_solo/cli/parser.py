@@ -37,7 +37,7 @@ def create_parser() -> argparse.ArgumentParser:
 def _adapt(parser: argparse.ArgumentParser) -> None:
     """Adapt a pretrained network to your images, without labels."""
     add = parser.add_argument
-    add("images", metavar="IMAGES", type=_path, help="a folder or a CSV")
+    add("images", metavar="IMAGES", type=_path, help="one or more folders, archives or tables")
     add("--out", metavar="RUN", type=_path, required=True, help="a new folder, or one to continue")
     _data(parser, "labelled images, for a classifier and a verdict")
     add("--backbone", metavar="TIMM_NAME", help="or NAME=FILE for local weights (DINOv2-S)")
@@ -134,7 +134,8 @@ def _orbits(parser: argparse.ArgumentParser) -> None:
 def _run(parser: argparse.ArgumentParser, with_images: bool = False) -> None:
     parser.add_argument("run", metavar="RUN", type=_path, help="<checkpoint.dir>/<name>")
     if with_images:
-        parser.add_argument("images", metavar="IMAGES", type=_path, help="a folder, CSV or picture")
+        kinds = "one or more folders, archives, tables or pictures"
+        parser.add_argument("images", metavar="IMAGES", type=_path, help=kinds)
 
 
 def _data(parser: argparse.ArgumentParser, help: str) -> None:

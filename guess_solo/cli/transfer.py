@@ -11,12 +11,12 @@ from guess_solo.adaptation.finetuning import finetuning_config
 from guess_solo.api.model import load
 from guess_solo.cli.evaluate import show
 from guess_solo.config.hardware import keep_freed_memory
-from guess_solo.config.overrides import overridden
-from guess_solo.data.sources.given import data_of
+from guess_solo.config.overrides import key_of, overridden
 from guess_solo.detection.config import DEFAULT_FOLDERS, METRIC_NAMES
 from guess_solo.errors import require_extra
 from guess_solo.evaluation.splits import can_be_scored
 from guess_solo.runs.folder import Run
+from guess_solo.runs.using import labels_for
 from guess_solo.solo.lightning import is_rank_zero, quieten
 from guess_solo.training.ensemble import pretrain
 
@@ -29,7 +29,8 @@ def transfer(args: Namespace) -> None:
 
 
 def _classification(args: Namespace) -> None:
-    source, labels = Run(args.run), data_of(args.data) if args.data else None
+    source, literal = Run(args.run), [o for o in args.overrides if key_of(o) == "data.literal"]
+    labels = labels_for(source, literal, args.data or None)
     out = Run(args.out or source.block_path(args.block) / args.task)
     cfg = finetuning_config(source, args.block, labels, out, args.overrides)
     keep_freed_memory(cfg)
@@ -39,7 +40,8 @@ def _classification(args: Namespace) -> None:
     model = load(out.path, [f"accelerator={cfg.accelerator}"])
     model._classifier(None)
     if can_be_scored(cfg.data):
-        show(model.evaluate(), out.evaluation_path)
+        show(report := model.evaluate())
+        out.write_evaluation(out.evaluation_path, report)
     log.info("The model is %s, which predict and export take as RUN.", out.path)
 
 

@@ -4,29 +4,28 @@ import logging
 from argparse import Namespace
 
 from guess_solo.api.model import load
-from guess_solo.data.sources.given import data_of
-from guess_solo.runs.files import check_writable
 from guess_solo.runs.folder import Run
+from guess_solo.runs.outputs import check_output
+from guess_solo.runs.using import labels_for
 
 log = logging.getLogger("guess_solo")
 
 
 def embed(args: Namespace) -> None:
-    check_writable(args.out, args.images)
+    check_output(args.out, Run(args.run), args.overrides, *args.images)
     result = load(args.run, args.overrides).embed(args.images)
     result.save(args.out)
     log.info("Wrote %d x %d features to %s", *result.embeddings.shape, args.out)
 
 
 def predict(args: Namespace) -> None:
-    check_writable(args.out, args.images, args.data)
+    check_output(args.out, Run(args.run), args.overrides, *args.images, args.data)
     result = load(args.run, args.overrides).predict(args.images, args.data)
     result.save(args.out)
     log.info("Wrote %d predictions to %s, the least certain first", len(result.paths), args.out)
 
 
 def export(args: Namespace) -> None:
-    check_writable(args.out, args.data)
     files = load(args.run, args.overrides).export(args.format, args.out, args.block, args.data)
     log.info("Wrote %s", ", ".join(map(str, files)))
 
@@ -36,6 +35,8 @@ def report(args: Namespace) -> None:
 
     run = Run(args.run)
     out = args.out or run.path / "report.html"
-    check_writable(out, args.data)
-    write_run_report(run, args.overrides, args.block, out, args.data and data_of(args.data))
+    check_output(out, run, args.overrides, args.data)
+    write_run_report(
+        run, args.overrides, args.block, out, labels_for(run, args.overrides, args.data)
+    )
     log.info("Wrote %s", out)

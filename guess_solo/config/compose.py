@@ -16,6 +16,7 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from guess_solo.config.limits import checking_each_file
 from guess_solo.config.overrides import TEXT_KEYS, key_of, listed, merged, overridden
 from guess_solo.errors import InputError, suggest
 
@@ -50,6 +51,7 @@ def _path_of(recipe: Recipe) -> Path:
     return Path.cwd() / "<dict>" if is_dict else _find(Path(cast(str, recipe)).expanduser())
 
 
+@checking_each_file()
 def _read(path: Path, for_hydra: Sequence[str], content: Any = None) -> Any:
     try:
         if path.suffix != ".yaml":  # Hydra would not find the file, so hand it the content.

@@ -13,11 +13,13 @@ from pydantic import (
     model_validator,
 )
 
+from guess_solo.config.bands import Bands
 from guess_solo.config.section import Free, Options, Role
 
 AbsolutePath = Annotated[
     str, Field(min_length=1), AfterValidator(lambda path: str(Path(path).expanduser().resolve()))
 ]
+Places = AbsolutePath | Annotated[list[AbsolutePath], Field(min_length=1)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Unreadable = Literal["skip", "error"]
@@ -50,8 +52,10 @@ class Data(Options):
             "python", "tiny_imagenet",
         ]
     ]  # fmt: skip
-    train_path: Which[AbsolutePath | None] = None
-    val_path: Free[Which[AbsolutePath | None]] = None
+    train_path: Which[Places | None] = None
+    val_path: Free[Which[Places | None]] = None
+    literal: Free[Which[bool]] = False
+    """Take the names of folders and labels as they stand. The images' inventory shows a change."""
     val_fraction: Which[Annotated[float, Field(gt=0, lt=1)] | None] = None
     format: Literal["image_folder"] = "image_folder"
     no_labels: bool = False
@@ -61,6 +65,8 @@ class Data(Options):
     unreadable: Annotated[Unreadable, Role.FREE, Role.USE] = "skip"
     epoch_size: PositiveInt | None = None
     channels: PositiveInt = 3
+    bands: Bands | None = None
+    """With None, the images are ordinary pictures."""
     square: Annotated[int, Field(ge=4)] | None = None
     """Train on the images' central squares, which are kept in memory at this side."""
 
@@ -85,6 +91,10 @@ class Data(Options):
         """These settings, for the images of `other`."""
         return self.model_copy(update=other.values_of(Role.SOURCE)).holding(other.given)
 
+    def as_in_format_1(self) -> Self:
+        """Its runs took every folder and label as it stood."""
+        return self.model_copy(update={"literal": True})
+
     @property
     def is_published(self) -> bool:
         """Such a data set is taken to be whole, unchanging, and split without overlap."""
@@ -93,7 +103,20 @@ class Data(Options):
     @property
     def place(self) -> str:
         """What a message calls the training images."""
-        return self.train_path or f"the {self.dataset} data"
+        return describe_places(self.train_path) or f"the {self.dataset} data"
+
+    @property
+    def train_places(self) -> list[Path]:
+        return listed_places(self.train_path)
+
+    @property
+    def val_places(self) -> list[Path]:
+        return listed_places(self.val_path)
+
+    @property
+    def file_channels(self) -> int:
+        """Of an image as it is given, before any bands are picked."""
+        return (self.bands and self.bands.count) or self.channels
 
     @property
     def centre(self) -> float:
@@ -111,4 +134,15 @@ class Data(Options):
             raise ValueError(f"data.dataset={self.dataset} needs data.train_path.")
         if self.orbits == "files" and self.is_published:
             raise ValueError("data.orbits=files needs data.dataset=custom.")
+        if self.is_published and list in (type(self.train_path), type(self.val_path)):
+            raise ValueError("Several paths need data.dataset=custom.")
         return self
+
+
+def listed_places(places: Places | None) -> list[Path]:
+    return [Path(places)] if isinstance(places, str) else list(map(Path, places or ()))
+
+
+def describe_places(places: Places | None) -> str:
+    first, *others = places if isinstance(places, list) else [places or ""]
+    return f"{first} and {len(others)} more" if others else first

@@ -1,5 +1,6 @@
 """Sets `key=value` pairs in a config that is not yet checked."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
@@ -7,6 +8,7 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from guess_solo.config.limits import check_references, check_yaml
 from guess_solo.errors import InputError
 
 # YAML would read name=007 as the number 7, and a folder called "a: b" as a mapping.
@@ -14,6 +16,7 @@ TEXT_KEYS = (
     "name", "backbone.checkpoint", "backbone.weights", "checkpoint.dir", "data.train_path",
     "data.val_path", "resume_from_checkpoint",
 )  # fmt: skip
+LIST_KEYS = ("data.train_path", "data.val_path")
 
 
 def key_of(override: str) -> str:
@@ -36,8 +39,11 @@ def overridden(values: Mapping[Any, Any], overrides: Sequence[str]) -> dict[str,
             raise InputError(f"Expected key=value, but got {item}.")
         try:
             OmegaConf.update(cfg, key, _value(key, text), merge=True)
+        except InputError:
+            raise
         except (OmegaConfBaseException, yaml.YAMLError, ValueError, TypeError) as error:
             raise InputError(f"Cannot set {item}: {str(error).splitlines()[0]}") from error
+    check_references(OmegaConf.to_container(cfg))
     try:
         result = OmegaConf.to_container(cfg, resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:
@@ -46,6 +52,9 @@ def overridden(values: Mapping[Any, Any], overrides: Sequence[str]) -> dict[str,
 
 
 def _value(key: str, text: str) -> Any:
+    check_yaml(text, f"The value of {key}")
+    if key in LIST_KEYS and text[:1] + text[-1:] == "[]" and not os.path.lexists(text):
+        return yaml.load(text, yaml.BaseLoader)  # Every entry stays text.
     if key in TEXT_KEYS and text != "null" and not text.startswith(("'", '"')):
         return text
     return cast(dict, OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"])))["value"]

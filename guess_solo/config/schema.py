@@ -179,6 +179,12 @@ class Config(Machine, TrainerFlags):
         return first.model_copy(update={"crop_size": size}) if size else first
 
     @model_validator(mode="after")
+    def _migrate(self) -> Self:
+        if self.format_version == 1:
+            self.format_version, self.data = FORMAT_VERSION, self.data.as_in_format_1()
+        return self
+
+    @model_validator(mode="after")
     def _trains(self) -> Self:
         if not self.max_epochs and self.method != FROZEN:
             raise ValueError("max_epochs must be 1 or more.")

@@ -1,24 +1,20 @@
-"""Finds and reads image files."""
+"""Reads an image file as an ordinary picture."""
 
 import contextlib
 import functools
 import importlib.util
 import io
-import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps
 
+from guess_solo.data.archives import open_file
+from guess_solo.data.finding import HEIF_SUFFIXES
 from guess_solo.errors import InputError
 
-HEIF_SUFFIXES = (".heic", ".heif", ".hif")
-SUFFIXES = (
-    ".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif",
-    ".tiff", ".webp", *HEIF_SUFFIXES,
-)  # fmt: skip
-SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"})
 MAX_PIXELS = 500_000_000
 
 # Pillow's own limit, which can only be set for the process, is below a phone's 200 megapixels.
@@ -26,37 +22,6 @@ Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, 
 
 if HAS_HEIF := bool(importlib.util.find_spec("pillow_heif")):  # An extra: its wheels are GPL.
     importlib.import_module("pillow_heif").register_heif_opener()
-
-
-def find_images(root: Path) -> list[str]:
-    if not (found := find_files(root, SUFFIXES)):
-        raise InputError(f"There are no images in {root}.")
-    return found
-
-
-def find_files(root: Path, suffixes: tuple[str, ...]) -> list[str]:
-    """Those at any depth below `root`, relative to it and sorted. Hidden ones are left out."""
-    if not root.is_dir():
-        raise InputError(f"There is no folder {root}.")
-    found = []
-    for name, folders, files in os.walk(root, onerror=_refuse, followlinks=True):
-        folder = Path(name)
-        folders[:] = [f for f in folders if not _is_clutter(f) and not _is_loop(folder / f)]
-        paths = (folder.relative_to(root) / file for file in files if not _is_clutter(file))
-        found += [path.as_posix() for path in paths if path.suffix.lower() in suffixes]
-    return sorted(found)
-
-
-def _refuse(error: OSError) -> None:
-    raise InputError(f"Cannot list {error.filename}: {error.strerror}.")
-
-
-def _is_clutter(name: str) -> bool:
-    return name.startswith(".") or name in SYSTEM_FOLDERS
-
-
-def _is_loop(folder: Path) -> bool:
-    return folder.is_symlink() and any(map(folder.samefile, folder.absolute().parents))
 
 
 def read_image(path: Path, draft_side: int | None = None) -> Image.Image:
@@ -80,12 +45,26 @@ def shown_size(path: Path) -> tuple[int, int]:
 
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
+    with reading(path) as file, open_image(file) as image:
+        yield image
+
+
+def open_image(file: BinaryIO) -> Image.Image:
+    image = Image.open(file)
+    if image.width * image.height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    return image
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[BinaryIO]:
+    """The image's open file. Whatever goes wrong inside is named as a fault of that image."""
     try:
-        with Image.open(path) as file:
-            if file.width * file.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
+        with open_file(path) as file:
             yield file
         return
+    except MemoryError:
+        reason = "there is not enough memory to decode it"
     except Image.DecompressionBombError:
         reason = f"it is over the limit of {MAX_PIXELS:,} pixels"
     except Image.UnidentifiedImageError:
@@ -93,7 +72,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         if path.suffix.lower() in HEIF_SUFFIXES and not HAS_HEIF:
             reason = "it needs the heic extra. In a clone, run: pip install '.[heic]'"
     except Exception as error:  # Pillow's decoders raise all kinds on a damaged file.
-        reason = getattr(error, "strerror", None) or str(error)
+        reason = getattr(error, "strerror", None) or str(error).rstrip(".") or "it is damaged"
     raise InputError(f"Cannot read the image {path}: {reason}.")
 
 

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from PIL import Image
 
+from guess_solo.config.bands import Bands
 from guess_solo.data.pictures import Picture
 from guess_solo.data.sources.base import Source
 from guess_solo.data.sources.memory import Pixels
@@ -43,6 +44,8 @@ class ImageSet:
     is_canonical: np.ndarray | None = None
     warps: np.ndarray | None = None
     """A transform to apply to each image as it is read: see `affine.random_warps`."""
+    bands: Bands | None = None
+    """How the source's raw values are scaled. With None, it holds ordinary pictures."""
 
     @classmethod
     def of(cls, source: Source, classes: list[str] | None = None, has_orbits: bool = False) -> Self:
@@ -65,7 +68,8 @@ class ImageSet:
         return len(self.rows)
 
     def picture(self, index: int) -> Picture:
-        picture = self.source._read(int(self.rows[index]), self.draft_side)
+        source, row, bands = self.source, int(self.rows[index]), self.bands
+        picture = source._scaled(row, bands) if bands else source._read(row, self.draft_side)
         return picture if self.warps is None else _warp(picture, self.warps[index])
 
     def names(self) -> list[str]:
@@ -80,7 +84,7 @@ class ImageSet:
     def decoded(self, pixels: np.ndarray) -> Self:
         """With these, one for each image, in place of its source."""
         source = Pixels(pixels, self.names())
-        return replace(self, source=source, rows=np.arange(len(self)), warps=None)
+        return replace(self, source=source, rows=np.arange(len(self)), warps=None, bands=None)
 
     def orbit_numbers(self) -> np.ndarray:
         """Each image's orbit, counted from 0 without gaps."""

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
+from PIL import Image
 from tqdm.auto import tqdm
 
 from guess_solo.config.data import Data, Unreadable
@@ -19,14 +20,26 @@ log = logging.getLogger(__name__)
 MAX_DECODED_SIDE = 128
 MAX_DECODED_BYTES = 2**31
 FILES_A_TASK = 32
+NAMED_FAULTS = 10
+WATCHED_IMAGES = 64
+FLAT = 17
+"""Levels of 255. Twelve bits that are taken for sixteen span one fewer."""
 
 
 def read_each(
     images: ImageSet, convert: Callable[[Picture], np.ndarray], unreadable: Unreadable, threads: int
 ) -> Iterator[tuple[int, np.ndarray]]:
     """Yield the index and the pixels of each readable image, in order and in bounded memory."""
-    skipped = 0
-    outcomes = _attempts(images, convert, max(1, threads) if images.source._is_thread_safe else 1)
+
+    def watching(index: int) -> np.ndarray:
+        picture = images.picture(index)
+        if index % max(1, len(images) // WATCHED_IMAGES) == 0:
+            flat.append(_is_flat(picture))
+        return convert(picture)
+
+    skipped, flat = 0, list[bool]()
+    threads = max(1, threads) if images.source._is_thread_safe else 1
+    outcomes = _attempts(watching, len(images), threads)
     progress = tqdm(outcomes, "Reading images", len(images), leave=False, disable=None)
     for index, outcome in enumerate(progress):
         if not isinstance(outcome, InputError):
@@ -34,29 +47,44 @@ def read_each(
         elif unreadable == "error" or len(images) == 1:
             raise outcome
         else:
-            log.warning("%s", outcome)
-            skipped += 1
+            if (skipped := skipped + 1) <= NAMED_FAULTS:
+                log.warning("%s", outcome)
     if skipped == len(images):
         raise InputError(f"None of the {len(images)} images can be read.")
     if skipped:
-        log.warning("Skipped %d unreadable of %d images.", skipped, len(images))
+        more = f" The first {NAMED_FAULTS} are named above." if skipped > NAMED_FAULTS else ""
+        log.warning("Skipped %d unreadable of %d images.%s", skipped, len(images), more)
+    if 2 * sum(flat) > len(flat):
+        log.warning(
+            "Most images come out flat, with hardly any contrast. If they are not meant to, train "
+            "with data.bands.ranges set to the values that matter, such as [0,4095]."
+        )
+
+
+def _is_flat(picture: Picture) -> bool:
+    if isinstance(picture, np.ndarray):
+        sample = picture[:: 1 + picture.shape[0] // 64, :: 1 + picture.shape[1] // 64]
+    else:
+        sample = np.asarray(picture.resize((48, 48), Image.Resampling.NEAREST))
+    low, high = np.quantile(sample, [0.002, 0.998], axis=(0, 1))
+    return bool((high - low < FLAT).all())
 
 
 def _attempts(
-    images: ImageSet, convert: Callable[[Picture], np.ndarray], threads: int
+    read: Callable[[int], np.ndarray], count: int, threads: int
 ) -> Iterator[np.ndarray | InputError]:
     def attempt(index: int) -> np.ndarray | InputError:
         try:
-            return convert(images.picture(index))
+            return read(index)
         except InputError as error:
             return error
 
     def task(start: int) -> list[np.ndarray | InputError]:
-        return [attempt(index) for index in range(len(images))[start : start + FILES_A_TASK]]
+        return [attempt(index) for index in range(count)[start : start + FILES_A_TASK]]
 
-    starts = range(0, len(images), FILES_A_TASK)
+    starts = range(0, count, FILES_A_TASK)
     if threads == 1:  # A user's data set may belong to the thread that opened it.
-        yield from map(attempt, range(len(images)))
+        yield from map(attempt, range(count))
         return
     with ThreadPoolExecutor(threads) as pool:
         for first in range(0, len(starts), threads):

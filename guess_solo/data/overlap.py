@@ -1,12 +1,12 @@
 """Finds what two splits have in common."""
 
-import hashlib
+import contextlib
 from collections import defaultdict
-from pathlib import Path
 
 import numpy as np
 
 from guess_solo.data.image_set import ImageSet
+from guess_solo.errors import InputError
 
 
 def shared_orbits(first: ImageSet, second: ImageSet) -> str | None:
@@ -17,23 +17,22 @@ def shared_orbits(first: ImageSet, second: ImageSet) -> str | None:
     return f"{len(shared)} orbit(s), such as {shared[0]}" if len(shared) else None
 
 
-def shared_files(first: ImageSet, second: ImageSet) -> str | None:
-    """Likewise for files, of which a copy counts under any name."""
-    ours, theirs = _by_size(first), _by_size(second)
-    sizes = sorted(ours.keys() & theirs.keys())
-    known = {_digest(path): path for size in sizes for path in ours[size]}
-    pairs = [(known.get(_digest(path)), path) for size in sizes for path in theirs[size]]
-    shared = [" and ".join(map(str, dict.fromkeys(pair))) for pair in pairs if pair[0]]
-    return f"{len(shared)} image(s), such as {shared[0]}" if shared else None
+def shared_images(first: ImageSet, second: ImageSet) -> str | None:
+    """Likewise for images, of which a copy counts under any name."""
+    known = defaultdict(list)
+    for index, row in enumerate(first.rows.tolist()):
+        known[first.source.checksum(row)].append(index)
+    known.pop(None, None)
+    pairs = []
+    for index, row in enumerate(second.rows.tolist()):
+        alike = known.get(second.source.checksum(row), ())
+        with contextlib.suppress(InputError):  # An unreadable image is in neither split.
+            same = (k for k in alike if np.array_equal(_pixels(first, k), _pixels(second, index)))
+            if (match := next(same, None)) is not None:
+                pairs.append((first.source.name(first.rows[match]), second.source.name(row)))
+    names = pairs and " and ".join(dict.fromkeys(pairs[0]))
+    return f"{len(pairs)} image(s), such as {names}" if pairs else None
 
 
-def _by_size(images: ImageSet) -> dict[int, list[Path]]:
-    groups = defaultdict(list)
-    for path in map(images.source._file, images.rows):
-        if path and path.is_file() and (size := path.stat().st_size):
-            groups[size].append(path)
-    return groups
-
-
-def _digest(path: Path) -> bytes:
-    return hashlib.sha256(path.read_bytes()).digest()
+def _pixels(images: ImageSet, index: int) -> np.ndarray:
+    return np.asarray(images.picture(index))

@@ -9,13 +9,14 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from guess_solo.data.bands import WHITE, Raw, from_pillow, read_raw
 from guess_solo.data.decoding import as_shown, read_image
 from guess_solo.errors import InputError
 
 Picture = Image.Image | np.ndarray
-"""An RGB image of Pillow's, or for other channels H x W x C values from 0 to `WHITE`."""
+"""An RGB image of Pillow's, or for any other bands H x W x C values from 0 to `WHITE`."""
 
-RGB, WHITE = 3, 255
+RGB = 3
 PILLOWS_CHANNELS = (1, 3, 4)
 """Grey, RGB and RGBA, which all become RGB where that is asked for."""
 
@@ -34,6 +35,14 @@ def as_picture(image: Any, channels: int) -> Picture:
     if values.shape[2] != channels:
         raise InputError(f"It has {values.shape[2]} channel(s), and {channels} are expected.")
     return values
+
+
+def as_raw(image: Any, channels: int) -> Raw:
+    if isinstance(image, str | os.PathLike):
+        return read_raw(Path(image))
+    if isinstance(image, Image.Image):
+        return from_pillow(image)
+    return Raw(channels_last(image, channels))
 
 
 def channels_last(image: Any, channels: int = RGB) -> np.ndarray:
@@ -58,7 +67,7 @@ def _levels(values: np.ndarray) -> np.ndarray:
     if not (values.min() >= 0 and values.max() <= white):
         raise InputError(
             f"Its {values.dtype} values span {values.min():g} to {values.max():g}. Give bytes, or "
-            "floats from 0 to 1 that are not normalised."
+            "floats from 0 to 1 that are not normalised, or train with data.bands.ranges set."
         )
     return values.astype(np.float32) * np.float32(WHITE / white)
 

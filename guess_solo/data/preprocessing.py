@@ -9,9 +9,11 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, Sampler
 from torchvision.transforms import functional as tv
 
+from guess_solo.config.bands import Bands
 from guess_solo.config.views import View
+from guess_solo.data.bands import scaled
 from guess_solo.data.image_set import ImageSet
-from guess_solo.data.pictures import RGB, WHITE, Picture, as_picture, as_tensor
+from guess_solo.data.pictures import RGB, WHITE, Picture, as_picture, as_raw, as_tensor
 from guess_solo.models.sizes import Shape, Size, sides
 
 MAX_ASPECT_RATIO = 32
@@ -29,19 +31,24 @@ class Preprocessing:
     crop: Size
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    bands: Bands | None = None
 
     @classmethod
-    def of(cls, view: View, centre: float) -> Self:
+    def of(cls, view: View, centre: float, bands: Bands | None = None) -> Self:
         height, width = (round(side / centre) for side in sides(view.crop_size))
         resize = height if isinstance(view.crop_size, int) else (height, width)
-        return cls(resize, view.crop_size, view.mean, view.std)
+        return cls(resize, view.crop_size, view.mean, view.std, bands)
 
     @property
     def shape(self) -> Shape:
         return len(self.mean), *sides(self.crop)
 
     def __call__(self, image: Any) -> Tensor:
-        return self.normalise(np.stack([self.centre(as_picture(image, len(self.mean)))]))[0]
+        if self.bands and self.bands.count:
+            picture: Picture = scaled(as_raw(image, self.bands.count).values, self.bands)
+        else:
+            picture = as_picture(image, len(self.mean))
+        return self.normalise(np.stack([self.centre(picture)]))[0]
 
     def centre(self, picture: Picture) -> np.ndarray:
         """H x W x C values from 0 to 255."""
@@ -65,8 +72,12 @@ class Preprocessing:
         return pictures[..., np.linspace(0, len(self.mean) - 1, RGB).astype(int)]
 
     def described(self) -> dict[str, Any]:
-        channels = "RGB" if len(self.mean) == RGB else len(self.mean)
-        return asdict(self) | {"interpolation": "bicubic", "channels": channels, "divisor": WHITE}
+        steps = {key: value for key, value in asdict(self).items() if key != "bands"}
+        channels = "RGB" if len(self.mean) == RGB and not self.bands else len(self.mean)
+        steps |= {"interpolation": "bicubic", "channels": channels, "divisor": WHITE}
+        if self.bands:
+            steps |= {"divisor": 1, "bands": self.bands.model_dump(exclude={"mean", "std"})}
+        return steps
 
 
 class PlainImages(Dataset[tuple[Tensor, int]]):

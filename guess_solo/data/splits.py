@@ -3,12 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
-from guess_solo.config.data import Data
+from guess_solo.config.data import Data, describe_places
 from guess_solo.data.image_set import ImageSet, classes_in
 from guess_solo.data.overlap import shared_orbits
 from guess_solo.data.sources import published
 from guess_solo.data.sources.base import Source
 from guess_solo.data.sources.files import files_at
+from guess_solo.data.sources.names import check_spellings
 from guess_solo.errors import InputError, NoLabels
 
 HELD_OUT_SHARE = 0.2
@@ -33,26 +34,28 @@ def named_splits(data: Data) -> Splits:
         if data.dataset not in published.INSTRUCTIONS:
             raise
         raise InputError(f"{error} {published.INSTRUCTIONS[data.dataset]}") from error
-    if first.channels != data.channels:
+    if first.channels != data.channels and not data.bands:
         raise InputError(
             f"The images of {data.place} have {first.channels} channel(s), "
             f"and the network takes {data.channels}."
         )
 
     has_orbits, classes = data.orbits == "files", classes_in(first)
+
+    def images_of(source: Source) -> ImageSet:
+        images = ImageSet.of(source, classes, has_orbits)
+        return replace(images, centre=data.centre, bands=data.bands)
+
     if second is None:
-        return replace(ImageSet.of(first, classes, has_orbits), centre=data.centre), None
-    place, theirs = data.val_path or "the held-out split", classes_in(second)
+        return images_of(first), None
+    place, theirs = describe_places(data.val_path) or "the held-out split", classes_in(second)
     if not theirs:
         raise InputError(f"The held-out images in {place} need labels, or one folder a class.")
     if has_orbits and classes:  # Held-out orbits may show other people or things.
         classes = list(dict.fromkeys([*classes, *theirs]))
     if unknown := sorted(set(theirs) - set(classes)):
         raise InputError(f"{place} has classes that the training set lacks: {', '.join(unknown)}.")
-    train, held_out = (
-        replace(ImageSet.of(source, classes, has_orbits), centre=data.centre)
-        for source in (first, second)
-    )
+    train, held_out = images_of(first), images_of(second)
     if shared := shared_orbits(train, held_out):
         raise InputError(
             f"{data.place} and {place} share {shared}. Keep each orbit in one split, or rename "
@@ -61,17 +64,26 @@ def named_splits(data: Data) -> Splits:
     return train, held_out
 
 
+def check_classes(images: ImageSet, data: Data) -> None:
+    """Where they are used, since folders need not be classes."""
+    if data.dataset == "custom" and not data.literal:
+        check_spellings(dict.fromkeys(images.classes, data.place), "class")
+
+
 def _sources(data: Data) -> tuple[Source, Source | None]:
-    root, has_orbits = Path(data.train_path or ""), data.orbits == "files"
+    def files(places: list[Path]) -> Source:
+        return files_at(places, data.orbits == "files", data.literal or data.is_published)
+
     if data.dataset == "digits":
         return published.digits(True), published.digits(False)
     if data.dataset in published.DOWNLOADS:
+        [root], [other] = data.train_places, data.val_places or data.train_places
         first = published.download(data.dataset, root, True)
-        return first, published.download(data.dataset, Path(data.val_path or root), False)
+        return first, published.download(data.dataset, other, False)
     if data.dataset == "python" and not data.given:
         raise NoLabels(
             "The images of this run came from Python, and are not stored. Give them again, or "
             "name labelled images with --data FOLDER_OR_CSV."
         )
-    train, held_out = data.given or (files_at(root, has_orbits), None)
-    return train, files_at(Path(data.val_path), has_orbits) if data.val_path else held_out
+    train, held_out = data.given or (files(data.train_places), None)
+    return train, files(data.val_places) if data.val_path else held_out

@@ -81,6 +81,12 @@ def read_coco(file: Path, with_masks: bool) -> list[Scene]:
             raise BadAnnotation(file, f"the segmentation of {owner} {reason}") from None
         name = names[entry.category_id]
         scene.things.append(Thing(name, box, outline, is_crowd=bool(entry.iscrowd)))
+    if content.annotations and all(entry.iscrowd for entry in content.annotations):
+        raise BadAnnotation(
+            file,
+            "every annotation has iscrowd: 1, and crowds are neither learnt nor scored. Some "
+            "converters set it for each RLE mask. Set it to 0 for single objects",
+        )
     return list(scenes.values())
 
 
@@ -113,9 +119,24 @@ def _image_paths(file: Path, images: list[_Image]) -> list[Path]:
         missing[folder] = [name for name in names if not (is_there and (folder / name).is_file())]
         if not missing[folder]:
             return [folder / name for name in names]
+    if found := _without_prefixes(names, [folder for folder in missing if folder.is_dir()]):
+        return found
     nearest = min(missing, key=lambda folder: (len(missing[folder]), not folder.is_dir()))
     lost = missing[nearest]
     raise BadAnnotation(file, f"{len(lost)} of its images are missing, such as {nearest / lost[0]}")
+
+
+def _without_prefixes(names: list[str], folders: list[Path]) -> list[Path] | None:
+    """A labelling server writes its own folders first. Each image must have one file to itself."""
+    paths = []
+    for name in names:
+        parts = name.strip("/").split("/")
+        tails = ("/".join(parts[cut:]) for cut in range(len(parts)))
+        matches = ({path for f in folders if (path := f / tail).is_file()} for tail in tails)
+        if len(found := next(filter(None, matches), set())) != 1:
+            return None
+        paths.append(found.pop())
+    return paths if len(set(paths)) == len(set(names)) else None
 
 
 def _outline(segmentation: Any, width: int, height: int) -> list[np.ndarray] | Rle:

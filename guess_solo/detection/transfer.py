@@ -14,6 +14,7 @@ from torch import nn
 
 from guess_solo.config.fingerprint import changed_values
 from guess_solo.config.hardware import describe_hardware, keep_freed_memory, trainer_hardware
+from guess_solo.config.limits import check_yaml_file
 from guess_solo.config.section import Options
 from guess_solo.data.pictures import RGB
 from guess_solo.data.preprocessing import Preprocessing
@@ -56,6 +57,8 @@ def transfer(run: Run, block: int, cfg: Transfer, out: Path) -> dict[str, Any]:
         raise InputError(
             f"Scenes are RGB, and this run takes {pretraining.data.channels} channel(s)."
         )
+    if pretraining.data.bands:
+        raise InputError("Scenes are ordinary pictures, and this run takes scientific images.")
     trainer_hardware(cfg)
     check_writable(out / CONFIG_NAME)
     keep_freed_memory(cfg)
@@ -133,6 +136,7 @@ def _claim(out: Path, cfg: Transfer, origin: dict[str, str]) -> None:
     if not path.exists() and any(entry.name != LOCK_NAME for entry in out.iterdir()):
         raise InputError(f"{out} holds other files than a transfer's. Name another --out.")
     if (out / "last.ckpt").exists():
+        check_yaml_file(path)
         try:
             stored = yaml.safe_load(path.read_bytes())
             old = stored.pop("origin") | Transfer.parse(stored).deciding_values()

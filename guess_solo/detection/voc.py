@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
-from guess_solo.data.decoding import SUFFIXES, find_files
+from guess_solo.data.finding import SUFFIXES, find_files
 from guess_solo.detection.scenes import BadAnnotation, Scene, Thing, check_box, checked_size
 from guess_solo.errors import InputError
 

@@ -2,14 +2,14 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from guess_solo.config.data import Data
 from guess_solo.data.image_set import ImageSet
-from guess_solo.data.overlap import shared_files, shared_orbits
+from guess_solo.data.overlap import shared_images, shared_orbits
+from guess_solo.data.sources.trees import is_there
 from guess_solo.data.splits import load_splits
 from guess_solo.errors import InputError
 from guess_solo.evaluation.splits import labelled_only, labelled_splits
@@ -48,7 +48,7 @@ def check_unseen(splits: Sequence[ImageSet], data: Data, pretraining: Data) -> N
     if data.is_published:
         if data.val_fraction not in (None, pretraining.val_fraction):
             raise InputError("This data.val_fraction holds out orbits that pretraining has seen.")
-    elif Path(pretraining.train_path or "").exists():
+    elif all(map(is_there, pretraining.train_places)):
         seen, _ = load_splits(pretraining.model_copy(update={"val_path": None}))
         for images in splits:
             _check_apart(seen, images, data, "Pretraining and the labelled images")
@@ -58,7 +58,7 @@ def check_unseen(splits: Sequence[ImageSet], data: Data, pretraining: Data) -> N
 
 def _check_apart(first: ImageSet, second: ImageSet, data: Data, both: str) -> None:
     if not data.is_published and (
-        shared := shared_orbits(first, second) or shared_files(first, second)
+        shared := shared_orbits(first, second) or shared_images(first, second)
     ):
         raise InputError(f"{both} share {shared}. Few-shot evaluation needs them apart.")
 

@@ -16,9 +16,11 @@ from guess_solo.config.hardware import count_workers
 from guess_solo.config.schema import Config
 from guess_solo.config.section import Role
 from guess_solo.config.stored import FORMAT_VERSION, check_format
+from guess_solo.data.archives import stamp
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.intake import take_in
 from guess_solo.data.sources.files import files_at
+from guess_solo.data.sources.trees import is_there
 from guess_solo.data.splits import load_splits
 from guess_solo.evaluation.classifiers import features_of
 from guess_solo.evaluation.features import Features
@@ -46,16 +48,18 @@ def classifier_of(
     if not is_named and run.classifier_path.exists():
         stored = read_plain(run.classifier_path)
         check_format(stored["format_version"], run.classifier_path)
-        source = Data.parse(stored["data"])
+        source = Data.parse(run.move().follow(stored["data"]))
+        source = source.as_in_format_1() if stored["format_version"] == 1 else source
         source = source.holding(cfg.data.given) if _source(source) == _source(own) else source
 
     settings = cfg.evaluation
     kind = settings.probe_epochs if settings.classifier == "probe" else settings.classifier
     key = [kind, *map(_digest, backbones), *[cfg.teacher.student_share] * cfg.teacher.joined]
-    names = _labels_digest(source)
-    if stored.get("key") != key or names not in (None, stored["labels"]):
+    names, stamps = _state_of_labels(source)
+    is_current = stored.get("key") == key and names in (None, stored["labels"])
+    if not is_current or _has_new_files(stored, stamps):
         stored = _fit(backbones, source, own.centre, cfg)
-        stored |= {"key": key, "labels": names, "format_version": FORMAT_VERSION}
+        stored |= {"key": key, "labels": names, "stamps": stamps, "format_version": FORMAT_VERSION}
         write_plain(stored, run.classifier_path)
     log.info(
         "Classifier: %d classes, fitted on %d images of %s",
@@ -85,13 +89,22 @@ def _fit(
     }
 
 
-def _labels_digest(data: Data) -> str | None:
-    """Of a user's labelled files and their classes, if their folder or CSV is still there."""
-    if data.is_published or not data.train_path or not Path(data.train_path).exists():
-        return None
-    images = ImageSet.of(files_at(Path(data.train_path), data.orbits == "files")).labelled()
+def _state_of_labels(data: Data) -> tuple[str | None, list[Any]]:
+    """A digest of a user's labels, and their files' stamps, if their place is still there."""
+    if data.is_published or not data.train_path or not all(map(is_there, data.train_places)):
+        return None, []
+    images = ImageSet.of(files_at(data.train_places, data.orbits == "files", data.literal))
+    images = images.labelled()
     listing = [images.classes, images.names(), images.labels.tolist()]
-    return hashlib.sha256(json.dumps(listing).encode()).hexdigest()
+    stamps = [stamp(Path(name)) for name in images.names()]
+    return hashlib.sha256(json.dumps(listing).encode()).hexdigest(), stamps
+
+
+def _has_new_files(stored: dict[str, Any], stamps: list[Any]) -> bool:
+    """Restored or edited ones. Those that are gone since the fit change nothing."""
+    if "stamps" not in stored:  # Format 1 has only their number.
+        return sum(map(bool, stamps)) > stored["images"]
+    return any(new and new != old for old, new in zip(stored["stamps"], stamps, strict=False))
 
 
 def _digest(backbone: nn.Module) -> str:

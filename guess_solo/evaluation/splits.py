@@ -8,7 +8,8 @@ from guess_solo.config.schema import Config
 from guess_solo.data.affine import transformed
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.intake import take_in
-from guess_solo.data.splits import HELD_OUT_SHARE, load_splits
+from guess_solo.data.overlap import shared_images
+from guess_solo.data.splits import HELD_OUT_SHARE, check_classes, load_splits
 from guess_solo.errors import NoLabels, NothingToScore
 
 log = logging.getLogger(__name__)
@@ -27,10 +28,8 @@ def labelled_splits(data: Data) -> tuple[ImageSet, ImageSet]:
             "No held-out images are named, so the probes hold out %.0f%% of each class.", share
         )
         train, test = train.split(HELD_OUT_SHARE)
-    elif shared := len(_files(train) & _files(test)):
-        log.warning(
-            "%d held-out images are training images too, which flatters the scores.", shared
-        )
+    if not data.is_published and (shared := shared_images(train, test.labelled())):
+        log.warning("The training and held-out images share %s. That flatters the scores.", shared)
     if not len(test.labelled()):
         raise NothingToScore(f"No class in {data.place} has a second image to hold out.")
     if new := len(set(test.labelled().labels) - set(train.labels)):
@@ -45,10 +44,6 @@ def can_be_scored(data: Data) -> bool:
     return len(train.classes) > 1 and len((test or train.split(HELD_OUT_SHARE)[1]).labelled()) > 0
 
 
-def _files(images: ImageSet) -> set[str]:
-    return set(images.names()) if len(images) and images.source._file(0) else set()
-
-
 def read_splits(cfg: Config) -> tuple[ImageSet, ImageSet]:
     train, test = labelled_splits(cfg.data)
     return read_split(train, cfg, KNOWN_SEED), read_split(test, cfg, QUERY_SEED)
@@ -60,6 +55,7 @@ def labelled_only(images: ImageSet, data: Data) -> ImageSet:
             f"A classifier needs two classes or more, and {data.place} has "
             f"{len(images.classes)}. Name labelled images with --data FOLDER_OR_CSV."
         )
+    check_classes(images, data)
     return images.labelled()
 
 

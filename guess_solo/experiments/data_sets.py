@@ -5,6 +5,7 @@ from pathlib import Path
 
 from guess_solo.config.data import Data
 from guess_solo.data.image_set import classes_in
+from guess_solo.data.measuring import with_bands
 from guess_solo.data.sources.files import files_at, names_labelled_orbits
 from guess_solo.data.sources.given import data_of
 from guess_solo.data.sources.published import DOWNLOADS
@@ -55,7 +56,7 @@ class DataSet:
 
     def in_orbits(self) -> "DataSet":
         is_own = not self.data.is_published
-        has_some = is_own and names_labelled_orbits(Path(self.data.train_path or ""))
+        has_some = is_own and names_labelled_orbits(self.data.train_places)
         orbits = "files" if has_some else "affine"
         return replace(self, data=self.data.model_copy(update={"orbits": orbits}))
 
@@ -74,7 +75,7 @@ def find_data_set(text: str, data_root: Path) -> DataSet:
             f"Known: {', '.join(KNOWN)}."
         )
     data = _own_data(folder)
-    images = files_at(Path(data.train_path or ""))
+    images = files_at(data.train_places)
     if len(classes_in(images)) < 2:
         raise InputError(f"To be scored, {data.train_path} needs two class folders or more.")
     # A folder that is merely called cifar10 must not stand beside the paper's figures.
@@ -96,4 +97,5 @@ def _known_data(name: str, folder: Path) -> Data:
 
 def _own_data(source: Path) -> Data:
     data = data_of(source)
-    return data if data.val_path else data.model_copy(update={"val_fraction": HELD_OUT_SHARE})
+    data = data if data.val_path else data.model_copy(update={"val_fraction": HELD_OUT_SHARE})
+    return with_bands(data)

@@ -47,6 +47,7 @@ def row_config(row: Row, source: DataSet, epochs: int, scale: Scale, request: Re
     method, optimizer, kwargs = values["method"], values["optimizer"], values["method_kwargs"]
     is_large = source.known.is_large and not scale.is_reduced
     images = source.data.values_of(Role.SOURCE)
+    images |= source.data.model_dump(mode="json", include={"channels", "bands"})
     values["data"] |= images | {"orbits": images["orbits"] or values["data"].get("orbits")}
     values["max_epochs"] = scale.shorten(epochs)
     if is_large:

@@ -37,7 +37,7 @@ def check_data(plan: Plan, download: bool) -> None:
         *((data, partial(_check_target, data, plan.experiment.shots)) for data in targets.values()),
     ]
     for data, check in checks:
-        place = data.dataset, getattr(data, "train_path", None)
+        place = data.dataset, str(getattr(data, "train_path", None))
         if place in faults or (isinstance(data, Data) and is_download(data) and not download):
             continue
         try:
@@ -96,14 +96,14 @@ def run_jobs(plan: Plan) -> list[Job]:
 
 def _record_images(plan: Plan) -> None:
     """Refuse to report blocks that were trained on an earlier state of a user's folder."""
-    inventories: dict[str | None, Inventory] = {}
+    inventories: dict[str, Inventory] = {}
     for cfg in {job.cfg.name: job.cfg for job in plan.jobs.values()}.values():
         if cfg.data.is_published:
             continue
-        if cfg.data.train_path not in inventories:
-            inventories[cfg.data.train_path] = take_inventory(named_splits(cfg.data)[0])
-        Run.of(cfg).check_images(inventories[cfg.data.train_path])
-        Run.of(cfg).write_inventory(inventories[cfg.data.train_path])
+        if (key := str(cfg.data.train_path)) not in inventories:
+            inventories[key] = take_inventory(named_splits(cfg.data)[0])
+        Run.of(cfg).check_images(inventories[key])
+        Run.of(cfg).write_inventory(inventories[key])
 
 
 def write_jobs(jobs: list[Job]) -> None:

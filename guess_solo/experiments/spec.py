@@ -9,6 +9,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
+from guess_solo.config.limits import check_yaml_file
 from guess_solo.config.section import Options
 from guess_solo.errors import InputError, suggest
 
@@ -124,6 +125,7 @@ def load_scale(name: str, experiment: Experiment) -> Scale:
 
 
 def _read(path: Path) -> Any:
+    check_yaml_file(path)
     try:  # Unlike PyYAML's, this loader refuses a row that is given twice.
         return OmegaConf.to_container(OmegaConf.load(path))
     except (yaml.YAMLError, OmegaConfBaseException, ValueError) as error:

@@ -6,6 +6,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from guess_solo.config.bands import Bands
+from guess_solo.data.bands import LARGEST
 from guess_solo.data.pictures import RGB, WHITE
 from guess_solo.data.preprocessing import MAX_ASPECT_RATIO, Preprocessing
 from guess_solo.errors import InputError
@@ -40,10 +42,20 @@ class FromPixels(nn.Module):
             centres = (first + torch.arange(crop)[:, None] + 0.5) * step
             own = places[axis] - ((whole[axis] - kept[axis]) / 2).round()
             weights.append(cubic(own, centres, step, kept[axis]).float())
-        # Like Pillow: across and then down, in whole grey levels after each.
-        image = _levels(weights[0] @ _levels(pixels.permute(2, 0, 1).float() @ weights[1].T))
+        image = pixels.permute(2, 0, 1).float()
+        if self.steps.bands:
+            image = (weights[0] @ _scaled(image, self.steps.bands) @ weights[1].T).clamp(0, WHITE)
+        else:  # Like Pillow: across and then down, in whole grey levels after each.
+            image = _levels(weights[0] @ _levels(image @ weights[1].T))
         mean, std = torch.tensor([self.steps.mean, self.steps.std])[..., None, None]
         return ((image / WHITE - mean) / std)[None]
+
+
+def _scaled(values: Tensor, bands: Bands) -> Tensor:
+    values = values.index_select(0, torch.tensor(bands.pick))
+    low, high = torch.tensor(bands.ranges).T[..., None, None]
+    values = torch.where(values.abs() <= LARGEST, values, low)
+    return ((values - low) * (WHITE / (high - low))).clamp(0, WHITE)
 
 
 def _levels(values: Tensor) -> Tensor:
@@ -55,10 +67,12 @@ def write_classifier(
 ) -> None:
     from onnx import TensorProto, helper
 
-    if len(steps.mean) != RGB:
+    if len(steps.mean) != RGB and not steps.bands:
         raise InputError("onnx-classifier takes RGB images, and this run does not. Use onnx.")
     network = FromPixels(VotingGraph(backbones, classifier.probes), steps)
     example, free = torch.zeros(37, 41, RGB, dtype=torch.uint8), {0: "height", 1: "width"}
+    if steps.bands and steps.bands.count:
+        example = torch.zeros(37, 41, steps.bands.count)
     model = traced(network, "pixels", example, free, ["vote", "probabilities"])
 
     # torch has no strings, so the last step is added to the graph.

@@ -30,6 +30,7 @@ def write_detectron2(
     backbone: nn.Module, settings: Backbone, steps: Preprocessing, out: Path
 ) -> list[Path]:
     is_plain = settings.kwargs.keys() <= {"zero_init_residual"} and len(steps.mean) == RGB
+    is_plain &= steps.bands is None
     if settings.name not in RESNETS or settings.stem != "standard" or not is_plain:
         raise InputError(
             f"Detectron2 takes {', '.join(RESNETS)} with the standard stem and no other change, "

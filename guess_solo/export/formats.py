@@ -18,7 +18,7 @@ from guess_solo.export import card, onnx
 from guess_solo.export.classifier import write_classifier
 from guess_solo.export.detectron2 import write_detectron2
 from guess_solo.runs.checkpoints import write_plain
-from guess_solo.runs.files import check_writable, replacing, write_text
+from guess_solo.runs.files import replacing, write_text
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +30,11 @@ class Networks(NamedTuple):
     cfg: Config
     backbones: Sequence[nn.Module]
     preprocessing: Preprocessing
+
+
+def files_of(kind: str, out: Path) -> list[Path]:
+    beside = ("yaml",) if kind == "detectron2" else ("md", "json") * (kind in ONE_BACKBONE)
+    return [out, *(Path(f"{out}.{suffix}") for suffix in beside)]
 
 
 def export(
@@ -44,7 +49,9 @@ def export(
         raise InputError(f"The formats are {', '.join(FORMATS)}.{suggest(kind, FORMATS)}")
     if block is not None and block not in range(len(networks.backbones)):
         raise InputError(f"There is no block {block}: the last is {len(networks.backbones) - 1}.")
-    check_writable(out)
+    for file in files_of(kind, out)[1:]:
+        if file.exists() and not _was_exported(file):
+            raise InputError(f"The export would replace {file}. Name another --out.")
     if kind in ONE_BACKBONE:
         files = _write_block(networks, kind, out, block or 0)
         if (count := len(networks.backbones)) > 1:
@@ -67,6 +74,11 @@ def export(
     return [out]
 
 
+def _was_exported(file: Path) -> bool:
+    marks = (b"[self-supervised-learning, guess-solo]", b'"preprocessing":', b"STRIDE_IN_1X1")
+    return any(mark in file.read_bytes() for mark in marks)
+
+
 def _write_block(networks: Networks, kind: str, out: Path, block: int) -> list[Path]:
     cfg, backbone = networks.cfg, networks.backbones[block]
     if kind == "detectron2":
@@ -84,8 +96,7 @@ def _write_block(networks: Networks, kind: str, out: Path, block: int) -> list[P
     else:
         write_plain(weights, out)
 
-    beside = {"md": text, "json": json.dumps(settings, indent=2) + "\n"}
-    files = {out.with_name(f"{out.name}.{suffix}"): text for suffix, text in beside.items()}
-    for path, text in files.items():
-        write_text(path, text)
-    return [out, *files]
+    files = files_of(kind, out)
+    for path, content in zip(files[1:], (text, json.dumps(settings, indent=2) + "\n"), strict=True):
+        write_text(path, content)
+    return files

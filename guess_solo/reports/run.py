@@ -107,7 +107,7 @@ def _inspect(
     yield gallery(
         "Views",
         {"Image": originals, "View a": x_a, "View b": x_b},
-        "Both views should still show what tells your images apart.",
+        f"Both views should still show what tells your images apart.{_shown_bands(cfg)}",
     )
     if model and model.needs_orbits and (outputs := model.reconstruct(originals)) is not None:
         canonicals = plain.batch(images.canonical_rows()[:SHOWN_IMAGES].tolist())
@@ -134,6 +134,14 @@ def _inspect(
         f"By the cosine of their features, among {len(images):,} training images.",
     )
     yield charts.feature_map(features.numpy(), images.labels, images.classes)
+
+
+def _shown_bands(cfg: Config) -> str:
+    pick = (cfg.data.bands and cfg.data.bands.pick) or []
+    if len(pick) < 2:
+        return ""
+    shown = pick[0], pick[(len(pick) - 1) // 2], pick[-1]
+    return " Red, green and blue show the bands {}, {} and {}, over their ranges.".format(*shown)
 
 
 def _corner(matrix: Correlation | Tensor) -> np.ndarray:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import safetensors
 import torch
 from torch import Tensor, nn
 
@@ -18,7 +19,7 @@ from guess_solo.solo.backbones import Architecture
 
 READING_FAULTS = (
     EOFError, LookupError, OSError, RuntimeError, ValueError, pickle.PickleError,
-    zipfile.BadZipFile,
+    safetensors.SafetensorError, zipfile.BadZipFile,
 )  # fmt: skip
 
 
@@ -68,8 +69,17 @@ class _Inert:
 
 
 def read_foreign_checkpoint(path: Path) -> dict[str, Any]:
-    """solo-learn's may hold objects beside the weights, such as SimSiam's schedule."""
+    """solo-learn's may hold objects beside the weights, such as SimSiam's schedule.
+
+    A safetensors file comes as its `state_dict` and its `metadata`.
+    """
     with reading(path):
+        with path.open("rb") as file:
+            is_safetensors = file.read(9)[8:] == b"{"
+        if is_safetensors:
+            with safetensors.safe_open(path, "pt") as tensors:
+                weights = {key: tensors.get_tensor(key) for key in tensors.keys()}  # noqa: SIM118
+                return {"state_dict": weights, "metadata": tensors.metadata() or {}}
         names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
     # torch keeps its list by object, so each name needs a class of its own.
     with torch.serialization.safe_globals([(type("Inert", (_Inert,), {}), n) for n in names]):

@@ -25,10 +25,8 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def check_writable(path: Path, *inputs: Path | None) -> None:
-    """Refuse now what would fail once the work is done, or replace one of the `inputs`."""
-    if path.resolve() in (source.resolve() for source in inputs if source):
-        raise InputError(f"{path} is an input. Name another --out.")
+def check_writable(path: Path) -> None:
+    """Refuse now what would fail once the work is done."""
     folder = next(folder for folder in path.absolute().parents if folder.exists())
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file.")

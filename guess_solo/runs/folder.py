@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import logging
+import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,13 +12,19 @@ from typing import Any, Self
 import yaml
 from filelock import FileLock, Timeout
 
+from guess_solo.config.data import Data
 from guess_solo.config.hardware import count_devices
+from guess_solo.config.limits import check_yaml_file
 from guess_solo.config.schema import Config
+from guess_solo.config.section import Role
 from guess_solo.config.stored import CHECKPOINT_KEY, check_format
 from guess_solo.data.inventory import Inventory, differences
 from guess_solo.errors import InputError
 from guess_solo.runs.checkpoints import read_checkpoint
-from guess_solo.runs.files import write_text
+from guess_solo.runs.files import write_json, write_text
+from guess_solo.runs.moving import Move
+
+log = logging.getLogger(__name__)
 
 LOCK_NAME = "block.lock"
 LOCK_SECONDS = 8
@@ -50,6 +58,20 @@ class Run:
     def evaluation_path_for(self, labels: Path | None) -> Path:
         name = labels and f"evaluation-{labels.resolve().stem}"
         return self.evaluation_path.with_stem(name) if name else self.evaluation_path
+
+    def write_evaluation(self, path: Path, report: dict[str, Any]) -> None:
+        """An earlier result from other images or settings stays, under a name of its own."""
+
+        def origin(values: dict[str, Any]) -> str:
+            places = {key: values["data"].get(key) for key in Data.keys_of(Role.SOURCE)}
+            return json.dumps([places, values["settings"]], sort_keys=True)
+
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            if (old := origin(json.loads(path.read_bytes()))) != origin(report):
+                kept = path.with_stem(f"{path.stem}-{zlib.crc32(old.encode()):08x}")
+                log.info("The earlier result, of other images or settings, is now %s", kept)
+                path.replace(kept)
+        write_json(path, report)
 
     def block_path(self, block: int) -> Path:
         return self.path / f"block-{block}"
@@ -89,8 +111,21 @@ class Run:
             yield
 
     def read_config(self) -> Config:
+        """Its paths follow the run, if they have moved with it."""
+        cfg = self._stored_config()
+        inputs = cfg.model_dump(mode="json", include={"backbone", "data", "teacher"})
+        if (moved := self.move(cfg).follow(inputs)) == inputs:
+            return cfg
+        return Config.parse(cfg.model_dump(mode="json") | moved)
+
+    def move(self, stored: Config | None = None) -> Move:
+        """From where the run was last trained to where it is."""
+        return Move.between(Run.of(stored or self._stored_config()).path, self.path.resolve())
+
+    def _stored_config(self) -> Config:
         if not self.config_path.is_file():
             raise InputError(f"{self.path} is not a run folder: it has no {self.config_path.name}.")
+        check_yaml_file(self.config_path)
         try:
             values = yaml.safe_load(self.config_path.read_bytes())
             check_format(values["format_version"], self.config_path)
@@ -108,17 +143,18 @@ class Run:
         values = stored.model_dump(mode="json")
         write_text(self.config_path, yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
 
-    def check_images(self, inventory: Inventory) -> None:
+    def check_images(self, inventory: Inventory, way_on: str = "Or start another run.") -> None:
         if not self.is_started() or not self.inventory_path.exists():
             return
         try:
             old = json.loads(self.inventory_path.read_bytes())
         except ValueError as error:
             raise InputError(f"{self.inventory_path} is damaged.") from error
-        if changes := differences(old, inventory):
+        moved = dict(zip(map(self.move().of, old), old.values(), strict=True))
+        if differences(moved, inventory) and (changes := differences(old, inventory)):
             raise InputError(
                 f"{self.path} was trained on other images ({'; '.join(changes)}). "
-                "Start another run, or undo the change."
+                f"Undo the change. {way_on}"
             )
 
     def write_inventory(self, inventory: Inventory) -> None:

@@ -17,11 +17,12 @@ from guess_solo.runs.checkpoints import (
     backbone_in,
     load_exactly,
     read_checkpoint,
+    read_foreign_checkpoint,
     read_plain,
     weights_under,
 )
 from guess_solo.runs.folder import Run
-from guess_solo.runs.pretrained import timm_weights, untrained_backbone
+from guess_solo.runs.pretrained import starting_file, timm_weights, untrained_backbone
 from guess_solo.solo.backbones import Architecture
 
 TEACHERS_KEY, CENTRE_KEY = "target.teachers.", "statistics.running_mean"
@@ -48,9 +49,9 @@ def starting_network(run: Run, cfg: Config) -> nn.Module:
     if not cfg.teacher.joined:
         return untrained_backbone(cfg)
     if cfg.backbone.checkpoint:
-        source = read_checkpoint(Path(cfg.backbone.checkpoint))
-        if CENTRE_KEY in source["state_dict"]:
-            return load_network(Path(cfg.backbone.checkpoint), cfg)
+        source = starting_file(cfg.backbone.checkpoint)
+        if CENTRE_KEY in read_foreign_checkpoint(source).get("state_dict", {}):
+            return load_network(source, cfg)
     path = run.checkpoint_path(0)
     teachers = _teachers_in(read_checkpoint(path), path, cfg)
     return teachers if len(teachers.networks) > 1 else teachers.networks[0]

@@ -1,5 +1,9 @@
 """The weights that a backbone starts from, if they are not random."""
 
+import contextlib
+import itertools
+import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +15,43 @@ from guess_solo.config.stored import CHECKPOINT_KEY
 from guess_solo.errors import InputError, NoWeights
 from guess_solo.models.backbones import RESNETS, Stem, pretrained_settings
 from guess_solo.runs.checkpoints import load_exactly, read_foreign_checkpoint, weights_under
+from guess_solo.runs.folder import Run
 from guess_solo.solo.backbones import Architecture
 
+HEADS = ("fc.", "head.", "head_dist.", "classifier.")
+"""Of the classifiers that torchvision's and timm's weights come with."""
 
-def start_from_pretrained(cfg: Config, *backbones: nn.Module) -> None:
+
+def start_from_pretrained(cfg: Config, *backbones: nn.Module, block: int = 0) -> None:
     name, path = cfg.backbone.name, cfg.backbone.checkpoint
     if path or cfg.backbone.pretrained:
         weights = (
-            _solo_learn_weights(Path(path))[0]
+            _backbone_weights(starting_file(path, block))[0]
             if path
             else timm_weights(Architecture.of(cfg), cfg.backbone.weights)
         )
         for backbone in backbones:
-            load_exactly(backbone, weights, f"{path or 'timm'}'s weights do not fit {name}")
+            own = backbone.state_dict()
+            counters = {k: v for k, v in own.items() if k.endswith("num_batches_tracked")}
+            wanted = {k: v for k, v in weights.items() if k in own or not k.startswith(HEADS)}
+            load_exactly(
+                backbone, counters | wanted, f"{path or 'timm'}'s weights do not fit {name}"
+            )
+
+
+def is_run_folder(path: object) -> bool:
+    return isinstance(path, str) and Run(Path(path).expanduser()).config_path.is_file()
+
+
+def starting_file(checkpoint: str, block: int = 0) -> Path:
+    """Of a run, each block takes its namesake. Further ones take them again in turn."""
+    if not is_run_folder(checkpoint):
+        return Path(checkpoint)
+    paths = map(Run(Path(checkpoint)).checkpoint_path, itertools.count())
+    started = list(itertools.takewhile(Path.exists, paths))
+    if not started:
+        raise InputError(f"{checkpoint} has no checkpoint yet.")
+    return started[block % len(started)]
 
 
 def untrained_backbone(cfg: Config) -> nn.Module:
@@ -37,19 +65,27 @@ def untrained_backbone(cfg: Config) -> nn.Module:
 
 def stem_of(path: Path) -> Stem:
     """The weights fit a small stem of either padding, but only one gives the same features."""
-    weights, checkpoint = _solo_learn_weights(path)
-    if own := checkpoint.get(CHECKPOINT_KEY, {}).get("config", {}).get("backbone", {}).get("stem"):
+    weights, settings = _backbone_weights(path)
+    if own := settings.get("stem"):
         return own
     is_small = "conv1.weight" in weights and weights["conv1.weight"].shape[-1] == 3
     return "solo" if is_small else "standard"
 
 
-def _solo_learn_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    checkpoint = read_foreign_checkpoint(path)
-    for prefix in ("backbone.", "encoder."):  # Main's name, and the release's.
-        if weights := weights_under(prefix, checkpoint):
-            return weights, checkpoint
-    raise InputError(f"{path} is not a solo-learn checkpoint: it has no backbone.* weights.")
+def _backbone_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """With the `backbone` section that they were trained under, where we wrote the file."""
+    content = read_foreign_checkpoint(path)
+    for prefix in ("backbone.", "encoder."):  # solo-learn's main branch, and its release.
+        if weights := weights_under(prefix, content):
+            return weights, content.get(CHECKPOINT_KEY, {}).get("config", {}).get("backbone", {})
+    plain = next((content[key] for key in ("state_dict", "model") if key in content), content)
+    if not isinstance(plain, dict) or not plain or not all(map(torch.is_tensor, plain.values())):
+        raise InputError(f"{path} is neither a solo-learn checkpoint nor a plain state dict.")
+    settings = {}
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):  # Of our own export.
+        settings = dict(json.loads(Path(f"{path}.json").read_bytes())["backbone"])
+    weights = {re.sub(r"^(module\.|_orig_mod\.)+", "", str(k)): v for k, v in plain.items()}
+    return weights, settings or json.loads(content.get("metadata", {}).get("backbone", "{}"))
 
 
 def timm_weights(architecture: Architecture, file: str | None) -> dict[str, Tensor]:

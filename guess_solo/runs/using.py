@@ -1,13 +1,15 @@
 """The config with which a stored run is used on this machine."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from guess_solo.config.data import Data
 from guess_solo.config.overrides import key_of, listed, merged, overridden
 from guess_solo.config.schema import Config
 from guess_solo.config.section import Role
 from guess_solo.data.sources.files import names_labelled_orbits
+from guess_solo.data.sources.given import Images, data_of
+from guess_solo.data.sources.layouts import with_splits
+from guess_solo.data.sources.trees import is_tree
 from guess_solo.errors import InputError, suggest
 from guess_solo.runs.folder import Run
 
@@ -27,16 +29,27 @@ def config_for_use(run: Run, overrides: Sequence[str], data: Data | None = None)
     changes = overridden({"accelerator": "auto", "devices": 1}, overrides)
     cfg = Config.parse(merged(stored.model_dump(mode="json"), changes))
     cfg.data = cfg.data.holding(stored.data.given)
+    if "data.train_path" in keys:
+        cfg.data = with_splits(cfg.data)
     is_open = not cfg.data.orbits and "data.orbits" not in keys
     if is_open and (data or cfg.evaluation.shots) and _reads_orbits(cfg, own.data):
         cfg.data.orbits = "files"
     return cfg
 
 
+def labels_for(run: Run, overrides: Sequence[str], images: Images) -> Data | None:
+    """The section for what `--data` names. Only an override makes these labels literal."""
+    if images is None:
+        return None
+    own = config_for_use(run, overrides).data
+    is_literal = own.literal and "data.literal" in map(key_of, overrides)
+    return data_of(images, own.file_channels, is_literal)
+
+
 def _reads_orbits(cfg: Config, own: Data) -> bool:
     """Folders within a class need not be orbits, so only a run on such folders takes them so."""
     if cfg.data.given:
         return cfg.data.given.train.orbit(0) is not None
-    place = Path(cfg.data.train_path or "")
-    is_wanted = own.orbits == "files" or (cfg.evaluation.shots and place.is_file())
-    return bool(is_wanted) and not cfg.data.is_published and names_labelled_orbits(place)
+    places = cfg.data.train_places
+    is_wanted = own.orbits == "files" or (cfg.evaluation.shots and not all(map(is_tree, places)))
+    return bool(is_wanted) and not cfg.data.is_published and names_labelled_orbits(places)

@@ -54,7 +54,7 @@ def prepare_block(
     train, held_out = images
     model = create_method(cfg, block, len(train.classes), train.count_orbits())
     if is_new:
-        start_from_pretrained(cfg, *model.backbones())
+        start_from_pretrained(cfg, *model.backbones(), block=block)
     if model.needs_canonical and cfg.data.orbits == "files" and not block:
         _note_missing_canonicals(train)
 
@@ -75,12 +75,18 @@ def prepare_block(
 
 def block_config(cfg: Config, block: int, num_classes: int, num_orbits: int = 1) -> SoloConfig:
     """As solo-learn's `parse_cfg` would hand it to a method's constructor."""
+    values = block_values(cfg, block)
+    values["data"] |= {"num_classes": max(1, num_classes), "num_orbits": num_orbits}
+    return solo_config(values)
+
+
+def block_values(cfg: Config, block: int) -> dict[str, Any]:
+    """With the block's own seed, and the rates for the whole batch."""
     values = cfg.model_dump(mode="json")
     values["seed"] = block_seed(cfg.seed, block)
     for rate in ("lr", "classifier_lr"):
         values["optimizer"][rate] *= whole_batch(cfg) / 256
-    values["data"] |= {"num_classes": max(1, num_classes), "num_orbits": num_orbits}
-    return solo_config(values)
+    return values
 
 
 def create_method(cfg: Config, block: int, num_classes: int, num_orbits: int = 1) -> BlockModule:

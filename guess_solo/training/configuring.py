@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,15 +11,19 @@ from guess_solo.config.data import IMAGENET_STATISTICS, STATISTICS, Data
 from guess_solo.config.fingerprint import Fingerprint, fingerprint
 from guess_solo.config.schema import Config
 from guess_solo.config.stock import drop_idle_keys
+from guess_solo.config.views import Chance
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.intake import read_each
+from guess_solo.data.measuring import with_bands
 from guess_solo.data.pictures import RGB, WHITE, Picture
 from guess_solo.data.sources.given import Given
+from guess_solo.data.sources.layouts import with_splits
 from guess_solo.errors import InputError
 from guess_solo.methods.outside import references
 from guess_solo.methods.registry import method_class, method_options
 from guess_solo.models.backbones import pretrained_settings, stem_for
-from guess_solo.runs.pretrained import stem_of
+from guess_solo.runs.folder import Run
+from guess_solo.runs.pretrained import is_run_folder, starting_file, stem_of
 
 MEASURED_IMAGES = 256
 
@@ -30,24 +33,53 @@ Statistics = tuple[tuple[float, ...], tuple[float, ...]]
 
 def load_config(recipe: Recipe, overrides: Sequence[str] = (), data: Data | None = None) -> Config:
     """With `data`, its images take the place of the recipe's."""
-    if data is None:
-        return resolve(compose(recipe, overrides))
-    section = data.model_dump(include={"dataset", "train_path", "val_path", "channels"})
-    if data.given and data.given.train.orbit(0) is not None:
-        section["orbits"] = "files"
-    return resolve(compose(recipe, overrides, {"data": section}), data.given)
+    base, given = dict[str, Any](), data.given if data else None
+    if data:
+        base["data"] = data.model_dump(include={"dataset", "train_path", "val_path", "channels"})
+    if given and given.train.orbit(0) is not None:
+        base["data"]["orbits"] = "files"
+    values = compose(recipe, overrides, base)
+    drop_idle_keys(values)
+    draft = Config.parse(_starting_once(values))
+    if values.get("format_version") != 1:  # Its images were all taken for ordinary pictures.
+        values["data"] = looked_at(draft.data.holding(given), Run.of(draft)).model_dump(mode="json")
+    return resolve(values, given)
+
+
+def looked_at(data: Data, run: Run) -> Data:
+    """With the splits and the bands that its images show. A run that has begun keeps its own."""
+    stored = run.read_config().data if run.is_started() else None
+    if stored and "literal" not in data.model_fields_set:
+        data = data.model_copy(update={"literal": stored.literal})
+    data = with_splits(data)
+    if stored and (not data.bands or (stored.bands and data.bands.allows(stored.bands))):
+        return with_bands(data.model_copy(update={"bands": stored.bands})) if stored.bands else data
+    try:
+        return with_bands(data)
+    except InputError:
+        if data.bands:
+            raise
+        return data  # Reading the images will name the fault, after any in the config.
+
+
+def _starting_once(values: dict[str, Any]) -> dict[str, Any]:
+    """A run to go on from takes the place of the weights that it began with."""
+    backbone = values.get("backbone")
+    if isinstance(backbone, dict) and is_run_folder(backbone.get("checkpoint")):
+        backbone |= {"pretrained": False, "weights": None}
+    return values
 
 
 def resolve(values: dict[str, Any], given: Given | None = None) -> Config:
     """Write out whatever follows from other keys, so that a stored run never depends on it."""
     drop_idle_keys(values)
-    cfg = Config.parse(values)
+    cfg = Config.parse(_starting_once(values))
     cfg.data, backbone, first = cfg.data.holding(given), cfg.backbone, cfg.augmentations[0]
     cfg.method_kwargs = method_options(cfg.method, cfg.method_kwargs)
     if method_class(cfg.method).needs_orbits and not cfg.data.class_orbits:
         cfg.data.orbits = cfg.data.orbits or "affine"
     if backbone.stem is None and backbone.checkpoint:
-        backbone.stem = stem_of(Path(backbone.checkpoint))
+        backbone.stem = stem_of(starting_file(backbone.checkpoint))
     backbone.stem = backbone.stem or (
         "standard" if backbone.pretrained else stem_for(first.crop_size)
     )
@@ -57,12 +89,17 @@ def resolve(values: dict[str, Any], given: Given | None = None) -> Config:
         view.mean, view.std = view.mean or first.mean or mean, view.std or first.std or std
         if {len(view.mean), len(view.std)} != {cfg.data.channels}:
             raise InputError(f"A view's mean and std need {cfg.data.channels} value(s) each.")
-        if view.rand_augment.prob and cfg.data.channels != RGB:
-            raise InputError("rand_augment needs RGB images.")
+        if view.rand_augment.prob and (cfg.data.channels != RGB or cfg.data.bands):
+            raise InputError("rand_augment needs RGB images of 8 bits.")
+        if cfg.data.bands and not cfg.data.bands.rgb:
+            view.color_jitter = view.color_jitter.model_copy(update={"saturation": 0, "hue": 0})
+            view.grayscale = view.solarization = Chance()
     return cfg
 
 
 def _statistics(cfg: Config) -> Statistics:
+    if (bands := cfg.data.bands) and bands.mean and bands.std:
+        return bands.mean, bands.std
     if cfg.data.channels != RGB and cfg.data.given:
         return _measure(cfg.data)
     if cfg.backbone.pretrained:

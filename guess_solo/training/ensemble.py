@@ -3,19 +3,15 @@
 import logging
 from pathlib import Path
 
-from guess_solo.config.fingerprint import changed_values, fingerprint
 from guess_solo.config.hardware import trainer_hardware
 from guess_solo.config.schema import Config
-from guess_solo.config.stored import CHECKPOINT_KEY
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.inventory import take_inventory
 from guess_solo.data.splits import named_splits
-from guess_solo.errors import InputError
-from guess_solo.runs.checkpoints import read_checkpoint
 from guess_solo.runs.folder import Run
 from guess_solo.solo.lightning import is_rank_zero
 from guess_solo.training.block import train_block
-from guess_solo.training.configuring import stored_fingerprint
+from guess_solo.training.continuing import check_continuable, check_starting_point, way_on
 from guess_solo.training.images import load_images
 
 log = logging.getLogger(__name__)
@@ -26,11 +22,11 @@ def pretrain(cfg: Config) -> Run:
     run = Run.of(cfg)
     check_continuable(run, cfg)
     hardware = trainer_hardware(cfg)
-    if cfg.resume_from_checkpoint and not run.is_started():
-        _check_starting_point(cfg, Path(cfg.resume_from_checkpoint))
     named, blocks = named_splits(cfg.data), range(cfg.ensemble.size)
     inventory = {} if cfg.data.is_published else take_inventory(named[0])
-    run.check_images(inventory)
+    if cfg.resume_from_checkpoint and not run.is_started():
+        check_starting_point(cfg, Path(cfg.resume_from_checkpoint), inventory)
+    run.check_images(inventory, way_on(run, cfg))
     train, held_out = load_images(cfg, named)
 
     with run.locked(blocks if is_rank_zero() else []):
@@ -52,28 +48,6 @@ def pretrain(cfg: Config) -> Run:
     return run
 
 
-def check_continuable(run: Run, cfg: Config) -> None:
-    """Refuse to mix blocks or epochs that were trained under different configs."""
-    if not run.is_started():
-        return
-    if not cfg.auto_resume.enabled:
-        raise InputError(f"{run.path} exists and auto_resume is off. Choose another name.")
-    if changes := changed_values(stored_fingerprint(run.read_config(), cfg), fingerprint(cfg)):
-        raise InputError(
-            f"{run.path} was trained with another config ({changes}). "
-            "Choose another name, or undo the change."
-        )
-
-
 def _describe_orbits(images: ImageSet, cfg: Config) -> str:
     kind = "generated " if cfg.data.orbits == "affine" else ""
     return "" if images.orbits is None else f" in {images.count_orbits()} {kind}orbits"
-
-
-def _check_starting_point(cfg: Config, path: Path) -> None:
-    checkpoint = read_checkpoint(path)
-    method, epochs = checkpoint[CHECKPOINT_KEY]["config"]["method"], checkpoint["epoch"] + 1
-    if method != cfg.method:
-        raise InputError(f"{path} holds a block of {method}, not of {cfg.method}.")
-    if checkpoint["global_step"] and epochs >= cfg.max_epochs:
-        raise InputError(f"{path} has already had {epochs} epochs. Raise max_epochs.")

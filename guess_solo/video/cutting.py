@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from PIL import Image, ImageOps
 from tqdm.auto import tqdm
 
-from guess_solo.data.decoding import find_files
+from guess_solo.data.finding import find_files
 from guess_solo.errors import InputError
 from guess_solo.runs.files import check_writable
 from guess_solo.video.frames import DamagedVideo, sample_frames

@@ -185,3 +185,24 @@ def test_a_flip_moves_image_boxes_and_masks_alike():
             masks_to_boxes(sample["masks"]) + torch.tensor([0, 0, 1, 1]), sample["boxes"]
         )
         assert torch.equal(sample["image"].amax(dim=0) > 100, sample["masks"].any(dim=0).bool())
+
+
+def test_a_file_of_crowds_alone_is_refused(tmp_path):
+    def change(content):
+        for entry in content["annotations"]:
+            entry["iscrowd"] = 1
+
+    with pytest.raises(InputError, match="every annotation has iscrowd: 1"):
+        read_coco(write_coco(tmp_path / "a.json", tmp_path, change=change), with_masks=True)
+
+
+def test_a_servers_prefix_is_dropped_if_that_leaves_one_file(tmp_path):
+    def change(content):
+        for entry in content["images"]:
+            entry["file_name"] = f"/data/upload/3/{entry['file_name']}"
+
+    file = write_coco(tmp_path / "a.json", tmp_path / "images", change=change)
+    assert read_coco(file, with_masks=False)[1].image == tmp_path / "images/1.png"
+    shutil.copy(tmp_path / "images/0.png", tmp_path / "1.png")
+    with pytest.raises(InputError, match="images are missing"):
+        read_coco(file, with_masks=False)

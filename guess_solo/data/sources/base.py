@@ -1,14 +1,17 @@
 """The interface of every source of images."""
 
+import contextlib
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from guess_solo.data.pictures import Picture, as_picture
+from guess_solo.config.bands import Bands
+from guess_solo.data.bands import Raw, scaled
+from guess_solo.data.pictures import Picture, as_picture, as_raw
 from guess_solo.errors import InputError
 
 
@@ -42,10 +45,10 @@ class Source(ABC):
 
     def checksum(self, index: int) -> int | None:
         """Changes if the image does. By default it reads the image, and is None if it cannot."""
-        try:
-            return zlib.crc32(np.ascontiguousarray(self._read(index)).data)
-        except InputError:
-            return None
+        for read in (self._read, lambda index: self._raw(index).values):
+            with contextlib.suppress(InputError):
+                return zlib.crc32(np.ascontiguousarray(read(index)).data)
+        return None
 
     # The rest is between our own sources and their readers.
 
@@ -58,8 +61,22 @@ class Source(ABC):
 
     def _read(self, index: int, draft_side: int | None = None) -> Picture:
         """With a `draft_side`, it may come smaller than it is, down to that side."""
-        try:
+        with self._naming(index):
             return as_picture(self.image(index), self.channels)
+
+    def _raw(self, index: int) -> Raw:
+        with self._naming(index):
+            return as_raw(self.image(index), self.channels)
+
+    def _scaled(self, index: int, bands: Bands) -> Picture:
+        values = self._raw(index).values
+        with self._naming(index):
+            return scaled(values, bands)
+
+    @contextlib.contextmanager
+    def _naming(self, index: int) -> Iterator[None]:
+        try:
+            yield
         except (InputError, OSError) as error:
             reason = str(error).rstrip(".")
             raise InputError(f"Cannot read the image {self.name(index)}: {reason}.") from error

@@ -1,14 +1,18 @@
-"""Image files in a folder, or listed in a table."""
+"""Image files in folders or archives, or listed in tables."""
 
 import os
 import zlib
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from guess_solo.data.decoding import SUFFIXES, find_images, read_image
+from guess_solo.data.archives import refuse_if_packed, stamp
+from guess_solo.data.bands import Raw, read_raw
+from guess_solo.data.decoding import read_image, reading
+from guess_solo.data.finding import is_image_name
 from guess_solo.data.pictures import Picture
 from guess_solo.data.sources.base import Source
-from guess_solo.data.sources.listing import LABEL_TITLES, Listing, class_name
+from guess_solo.data.sources.listing import LABEL_TITLES, Listing
+from guess_solo.data.sources.names import UNLABELLED_NAMES, class_name
 from guess_solo.data.sources.orbits import (
     ORBIT_TITLES,
     Member,
@@ -16,9 +20,10 @@ from guess_solo.data.sources.orbits import (
     members_in_folders,
     members_in_listing,
 )
+from guess_solo.data.sources.trees import entries_in, expanded, is_tree
 from guess_solo.errors import InputError
 
-UNLABELLED_FOLDERS = ("unlabelled", "unlabeled")
+Labels = dict[str, str | None]
 
 
 class Files(Source):
@@ -52,8 +57,9 @@ class Files(Source):
 
     def checksum(self, index: int) -> int | None:
         try:
-            return zlib.crc32(self._file(index).read_bytes())
-        except OSError:
+            with reading(self._file(index)) as file:
+                return zlib.crc32(file.read())
+        except InputError:
             return None
 
     def _file(self, index: int) -> Path:
@@ -62,63 +68,87 @@ class Files(Source):
     def _read(self, index: int, draft_side: int | None = None) -> Picture:
         return read_image(self._file(index), draft_side)
 
+    def _raw(self, index: int) -> Raw:
+        return read_raw(self._file(index))
 
-def files_at(place: Path, has_orbits: bool = False) -> Files:
-    """The images of a folder or a CSV, with their labels."""
-    labels, members = (_in_folder if place.is_dir() else _in_listing)(place, has_orbits)
+
+def files_at(places: Sequence[Path], has_orbits: bool = False, literal: bool = False) -> Files:
+    """The images of folders, archives and tables, with their labels."""
+    places = expanded(places)
+    trees = list(filter(is_tree, places))
+    parts = [_in_trees(trees, has_orbits, literal)] if trees else []
+    parts += [_in_listing(place, has_orbits, literal) for place in places if place not in trees]
+    labels, members = parts[0]
+    for more_labels, more_members in parts[1:]:
+        labels, members = _joined(labels, more_labels), members | more_members
     if members:
-        labels = classes_by_orbit(members, labels, place)
+        labels = classes_by_orbit(members, labels, places[0])
     files = Files(list(labels), list(labels.values()), list(members.values()))
-    files._prefix = f"{place if place.is_dir() else place.parent}{os.sep}"
+    folders = [place if place in trees else place.parent for place in places]
+    files._prefix = os.path.commonpath(folders) + os.sep
     return files
 
 
 def list_images(place: Path) -> list[str]:
-    """The absolute paths in a folder or a CSV, or that of one picture."""
-    if place.is_dir():
-        return [f"{place.absolute()}/{file}" for file in find_images(place)]
+    """The absolute paths in a folder, an archive or a table, or that of one picture."""
+    if all(map(is_tree, places := expanded([place.absolute()]))) and not _is_packed_picture(place):
+        return list(entries_in(places))
     return [str(place.absolute())] if _is_picture(place) else Listing(place).paths()
 
 
-def names_labelled_orbits(place: Path) -> bool:
-    """Whether a CSV has a column of orbits, or a folder is laid out as CLASS/ORBIT/IMAGE."""
-    if place.is_dir():
-        return any(file.count("/") > 1 for file in find_images(place))
-    return not _is_picture(place) and Listing(place).has(ORBIT_TITLES)
+def names_labelled_orbits(places: Sequence[Path]) -> bool:
+    """Whether a table has a column of orbits, or a folder is laid out as CLASS/ORBIT/IMAGE."""
+    if is_tree(place := expanded(places)[0]):
+        return any(entry.name.count("/") > 1 for entry in entries_in([place]).values())
+    return not _is_picture(place) and Listing(place, literal=True).has(ORBIT_TITLES)
+
+
+def _is_packed_picture(place: Path) -> bool:
+    return not place.is_file() and stamp(place) is not None
 
 
 def _is_picture(file: Path) -> bool:
-    if not file.is_file():
+    if stamp(file) is None:
         raise InputError(f"There is no folder or file {file}.")
-    return file.suffix.lower() in SUFFIXES
+    refuse_if_packed(file)
+    return is_image_name(file.name) or _is_packed_picture(file)
 
 
-def _in_folder(root: Path, has_orbits: bool) -> tuple[dict[str, str | None], dict[str, Member]]:
-    files = find_images(root)
-    paths = (f"{root}/{file}" for file in files)
-    if not has_orbits:
-        return dict(zip(paths, _class_names(root, files), strict=True)), {}
+def _joined(first: Labels, second: Labels) -> Labels:
+    for path in first.keys() & second.keys():
+        if first[path] and second[path] and first[path] != second[path]:
+            raise InputError(f"{path} is both {first[path]} and {second[path]}.")
+    return {path: first.get(path) or second.get(path) for path in first | second}
+
+
+def _in_trees(
+    places: list[Path], has_orbits: bool, literal: bool
+) -> tuple[Labels, dict[str, Member]]:
+    entries = entries_in(places)
+    names = {path: entry.name for path, entry in entries.items()}
     # An image's own folder is its orbit, so only one above that is a class.
-    folders = [file.rpartition("/")[0] for file in files]
-    names = dict(zip(paths, _class_names(root, folders), strict=True))
-    return names, members_in_folders(root, files)
+    below = [name.rpartition("/")[0] if has_orbits else name for name in names.values()]
+    labels: Labels = {}
+    for (path, entry), folder in zip(entries.items(), _classes(places[0], below), strict=True):
+        name = class_name(entry.label or folder, literal)
+        labels[path] = None if name.lower() in ("", *UNLABELLED_NAMES) else name
+    return labels, members_in_folders(places[0], names) if has_orbits else {}
 
 
-def _in_listing(file: Path, has_orbits: bool) -> tuple[dict[str, str | None], dict[str, Member]]:
+def _in_listing(file: Path, has_orbits: bool, literal: bool) -> tuple[Labels, dict[str, Member]]:
     if _is_picture(file):
         raise InputError(f"{file} is one picture. Name a folder or a CSV.")
-    listing = Listing(file)
+    listing = Listing(file, literal)
     if not has_orbits:
         return listing.labels(), {}
     return listing.labels() if listing.has(LABEL_TITLES) else {}, members_in_listing(listing)
 
 
-def _class_names(root: Path, files: list[str]) -> list[str | None]:
+def _classes(root: Path, files: list[str]) -> list[str]:
     """Each file's top-level folder, or what Tiny ImageNet's list of labels says of it."""
     listing = root / "val_annotations.txt"
     if not listing.is_file():
-        names = (class_name(file.partition("/")[0]) if "/" in file else "" for file in files)
-        return [None if name.lower() in ("", *UNLABELLED_FOLDERS) else name for name in names]
+        return [file.partition("/")[0] if "/" in file else "" for file in files]
     lines = listing.read_text(encoding="utf-8-sig", errors="replace").splitlines()
     labels = {row[0]: row[1] for row in map(str.split, lines) if len(row) > 1}
     try:

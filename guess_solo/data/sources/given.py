@@ -11,17 +11,17 @@ from torch import Tensor
 from torch.utils.data import IterableDataset
 
 from guess_solo.config.data import Data
+from guess_solo.data.finding import is_image_name
 from guess_solo.data.pictures import PILLOWS_CHANNELS, RGB
 from guess_solo.data.sources.base import Source
 from guess_solo.data.sources.files import Files, list_images
+from guess_solo.data.sources.layouts import HELD_OUT_NAMES, with_splits
 from guess_solo.data.sources.memory import Items
 from guess_solo.errors import InputError
 
 Place = str | os.PathLike[str]
 Images = Any
-"""A folder, CSV or picture; a PIL image, array or tensor; a list of these; a Dataset; a Source."""
-
-HELD_OUT_NAMES = ("val", "valid", "validation", "test")
+"""A folder, archive, table or picture; an image or array; a list of these; a Dataset; a Source."""
 
 
 class Given(NamedTuple):
@@ -29,17 +29,25 @@ class Given(NamedTuple):
     held_out: Source | None
 
 
-def data_of(images: Images, channels: int | None = None) -> Data:
+def data_of(images: Images, channels: int | None = None, literal: bool = False) -> Data:
     """The section that names these images. A folder or a dict may hold `train` beside `val`."""
-    if not isinstance(images, str | os.PathLike):
+    if not isinstance(images, str | os.PathLike) and not _holds_collections(images):
         train, held_out = _splits(images) if isinstance(images, Mapping) else (images, None)
         first = source_of(train, channels)
         given = Given(first, None if held_out is None else source_of(held_out, first.channels))
         return Data(dataset="python", channels=first.channels).holding(given)
-    place = Path(images).expanduser()
-    inside = {path.name.lower(): str(path) for path in place.glob("*") if path.is_dir()}
-    train, held_out = _splits(inside) if "train" in inside else (str(place), None)
-    return Data.parse({"dataset": "custom", "train_path": train, "val_path": held_out})
+    places = list(map(str, images)) if isinstance(images, list | tuple) else [os.fspath(images)]
+    place = places if len(places) > 1 else places[0] or "."
+    data = with_splits(Data.parse({"dataset": "custom", "train_path": place}))
+    return data.model_copy(update={"literal": literal})
+
+
+def _holds_collections(images: Any) -> bool:
+    """Whether it is a list of folders, archives and tables."""
+    is_list = isinstance(images, list | tuple) and len(images) > 0
+    return is_list and all(
+        isinstance(item, str | os.PathLike) and not is_image_name(str(item)) for item in images
+    )
 
 
 def _splits(named: Mapping[str, Any]) -> tuple[Any, Any]:
@@ -53,7 +61,7 @@ def source_of(images: Images, channels: int | None = None) -> Source:
     if isinstance(images, Source):
         if not len(images):
             raise InputError("There are no images to read.")
-        if channels not in (None, images.channels):
+        if channels not in (None, images.channels) and not isinstance(images, Files):
             raise InputError(f"The source has {images.channels} channel(s), and not {channels}.")
         return images
     if isinstance(images, str | os.PathLike | Image.Image) or _is_one_image(images, channels):

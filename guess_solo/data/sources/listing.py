@@ -1,73 +1,39 @@
-"""Reads a CSV of paths and labels, as a spreadsheet saves it."""
+"""A table of images, with their labels."""
 
-import csv
-import io
 import os
 import re
-import unicodedata
-from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
+from guess_solo.data.archives import stamp
+from guess_solo.data.finding import is_image_name
+from guess_solo.data.sources.ids import find_by_id
+from guess_solo.data.sources.names import INVISIBLE, UNLABELLED_NAMES, check_labels, class_name
+from guess_solo.data.sources.tables import DELIMITERS, ID_TITLES, PATH_TITLES, Line, read_table
 from guess_solo.errors import InputError
-from guess_solo.presentation.spreadsheet import unguard
 
-DELIMITERS = ",;\t|"
-PATH_TITLES = ("path", "filepath", "imagepath", "filename", "file", "image")
 LABEL_TITLES = ("label", "class", "classname", "category")
-PLACEHOLDERS = frozenset({"na", "n/a", "#n/a", "nan", "null", "-", "?"})
-
-
-class Line(NamedTuple):
-    listing: Path
-    number: int
-    cells: list[str]
-
-    @property
-    def place(self) -> str:
-        return f"{self.listing}, line {self.number}"
-
-    def text(self, column: int) -> str:
-        cell = self.cells[column]
-        if re.search(r"[\x00-\x1f]", cell):
-            raise InputError(
-                f"{self.place}: {cell[:60]!r} holds a line break or another control character. "
-                "Is a quote left open?"
-            )
-        return cell
-
-    def path(self, column: int) -> str:
-        """Paths are relative to the listing, with either kind of slash."""
-        if not (path := self.text(column).replace("\\", "/")):
-            raise InputError(f"{self.place} has no path.")
-        return os.path.abspath(self.listing.parent / path)  # noqa: PTH100
-
-
-class Spellings:
-    """Refuses names that may or may not mean the same class or orbit."""
-
-    def __init__(self, kind: str) -> None:
-        self.kind, self.seen = kind, dict[str, str]()
-
-    def check(self, text: str, place: object) -> str:
-        name = class_name(text)
-        if (first := self.seen.setdefault(_sound(name), name)) != name:
-            raise InputError(f"{place}: is {name} the {self.kind} {first}? Spell the two alike.")
-        return name
 
 
 class Listing:
-    def __init__(self, file: Path) -> None:
-        self.file = file
-        self.header, self.lines = _read_table(file)
-        self.path_column = self.column(PATH_TITLES)
+    """If it is `literal`, no image is searched for and no label is questioned."""
+
+    def __init__(self, file: Path, literal: bool = False) -> None:
+        self.file, self.literal, self.found = file, literal, dict[str, str]()
+        self.header, self.lines = read_table(file)
+        self.has_ids = not self.has(PATH_TITLES)
+        self.path_column = self.column(ID_TITLES if self.has_ids else PATH_TITLES)
+        if not literal:
+            self._check_delimiters()
+            paths = self.paths()
+            ids = {p for p in paths if (self.has_ids or not is_image_name(p)) and _is_missing(p)}
+            self.found = find_by_id(file, ids) if 2 * len(ids) > len(paths) else {}
 
     def has(self, known: tuple[str, ...]) -> bool:
-        return bool(set(_titles(self.header)) & set(known))
+        return bool(set(self.header.titles) & set(known))
 
     def column(self, known: tuple[str, ...]) -> int:
         """The one whose title is the first of `known`, or else any of them."""
-        titles = _titles(self.header)
+        titles = self.header.titles
         wanted = known[:1] if known[0] in titles else known
         columns = [index for index, title in enumerate(titles) if title in wanted]
         if len(columns) != 1:
@@ -75,74 +41,70 @@ class Listing:
             raise InputError(f"{place} needs one column called {known[0]}, and has: {found}.")
         return columns[0]
 
+    def path(self, line: Line, column: int | None = None) -> str:
+        """Paths are relative to the table, with either kind of slash."""
+        column = self.path_column if column is None else column
+        cell = line.cells[column]
+        is_odd = not self.literal and ("\\" in cell or not cell.isprintable())
+        if not is_odd or _is_missing(self._absolute(cell)):  # A real file may have any name.
+            cell = line.text(column).replace("\\", "/")
+            cell = INVISIBLE.sub("", cell) if is_odd else cell
+        if not cell:
+            raise InputError(f"{line.place} has no path.")
+        return self.found.get(path := self._absolute(cell), path)
+
     def paths(self) -> list[str]:
-        return sorted({line.path(self.path_column) for line in self.lines})
+        return sorted(set(map(self.path, self.lines)))
 
     def labels(self) -> dict[str, str | None]:
         """Each file's class, or None if its cell is empty, in the order of the paths."""
-        if sum(map(bool, self.header.cells)) == 1:
+        others = [k for k, cell in enumerate(self.header.cells) if cell and k != self.path_column]
+        if not others:
             return dict.fromkeys(self.paths())
-        names, spellings = self.column(LABEL_TITLES), Spellings("class")
+        column = others[0] if self.has_ids and len(others) == 1 else self.column(LABEL_TITLES)
+        rows = [(line, self.path(line), self._label(line, column)) for line in self.lines]
+        if not self.literal:
+            self._check_labels(rows)
         labels: dict[str, str | None] = {}
-        for line in self.lines:
-            path, name = line.path(self.path_column), spellings.check(line.text(names), line.place)
-            if name.casefold() in PLACEHOLDERS:
-                raise InputError(f"{line.place}: is {name} a class? Rename it, or empty the cell.")
+        for line, path, name in rows:
             if name and labels.get(path) not in (None, name):
                 raise InputError(f"{line.place}: {path} is both {labels[path]} and {name}.")
             labels[path] = name or labels.get(path)
         return dict(sorted(labels.items()))
 
+    def _absolute(self, path: str) -> str:
+        return os.path.abspath(os.path.join(self.file.parent, path))  # noqa: PTH100, PTH118
 
-def class_name(text: str) -> str:
-    """macOS stores a folder's accents apart from their letters, and a keyboard does not."""
-    return unicodedata.normalize("NFC", text).strip()
+    def _label(self, line: Line, column: int) -> str:
+        name = class_name(line.text(column), self.literal)
+        return "" if not self.literal and name.lower() in UNLABELLED_NAMES else name
 
+    def _check_labels(self, rows: list[tuple[Line, str, str]]) -> None:
+        """A row that names no image, such as a total, must not bring a class of its own."""
+        firsts: dict[str, Line] = {}
+        for line, path, name in rows:
+            if name and name not in firsts and (is_image_name(path) or not _is_missing(path)):
+                firsts[name] = line
+        for line, _, name in rows:
+            if name and name not in firsts:
+                raise InputError(
+                    f"{line.place}: there is no image called {line.cells[self.path_column]}. "
+                    "Remove any row that is a total or a note."
+                )
+        check_labels({name: line.place for name, line in firsts.items()})
 
-def _sound(name: str) -> str:
-    """What is left of a name without the differences that typing and spreadsheets bring."""
-    return " ".join(re.sub(r"(?<=\d)[.,]0+$", "", name).casefold().split())
-
-
-def _read_table(listing: Path) -> tuple[Line, list[Line]]:
-    """The header is the first line that names a column of paths. Titles may stand above it."""
-    try:
-        text = listing.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{listing} is not UTF-8 text. Save it as CSV UTF-8.") from None
-    headers = [(header, d) for d in DELIMITERS if (header := _header(_lines(listing, text, d)))]
-    if not headers:
-        raise InputError(f"{listing} needs a header with a column called path, as in: path,label")
-    header, delimiter = max(headers, key=lambda pair: len(pair[0].cells))
-
-    lines, width = list(_lines(listing, text, delimiter)), len(header.cells)
-    lines = [line for line in lines if line.number > header.number and line.cells != header.cells]
-    for line in lines:
-        if any(line.cells[width:]):
-            raise InputError(
-                f"{line.place} has more cells than the header. Quote any text with {delimiter!r}."
-            )
-        line.cells.extend([""] * (width - len(line.cells)))
-    if not lines:
-        raise InputError(f"{listing} lists no images.")
-    return header, lines
-
-
-def _lines(listing: Path, text: str, delimiter: str) -> Iterator[Line]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    number = 1
-    try:
-        for cells in reader:
-            if any(cell.strip() for cell in cells):
-                yield Line(listing, number, [unguard(cell.strip()) for cell in cells])
-            number = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"{listing}, line {number}: {error}.") from None
+    def _check_delimiters(self) -> None:
+        """Rows that another program has appended come as one cell."""
+        for line in self.lines if len(self.header.cells) > 1 else ():
+            cell = line.cells[0]
+            other = not any(line.cells[1:]) and re.search(f"[{DELIMITERS}]", cell)
+            is_path = self.path_column == 0 and is_image_name(cell)
+            if other and not is_path and _is_missing(self._absolute(cell)):
+                raise InputError(
+                    f"{line.place} separates its cells with {other[0]!r}, and the header does not. "
+                    "Use one delimiter throughout."
+                )
 
 
-def _header(lines: Iterator[Line]) -> Line | None:
-    return next((line for line in lines if set(_titles(line)) & set(PATH_TITLES)), None)
-
-
-def _titles(line: Line) -> list[str]:
-    return [re.sub(r"[\s_*:-]", "", cell).casefold() for cell in line.cells]
+def _is_missing(path: str) -> bool:
+    return stamp(Path(path)) is None

@@ -29,7 +29,9 @@ class Pixels(Source):
 
     def image(self, index: int) -> Picture:
         pixels = self.pixels[index]
-        return Image.fromarray(pixels) if self.channels == RGB else pixels
+        return (
+            Image.fromarray(pixels) if (self.channels, pixels.dtype) == (RGB, np.uint8) else pixels
+        )
 
     def name(self, index: int) -> str:
         return self.names[index] if self.names else str(index)

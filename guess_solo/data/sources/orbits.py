@@ -2,11 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from guess_solo.data.sources.listing import Listing, Spellings, class_name
+from guess_solo.data.archives import stamp
+from guess_solo.data.sources.listing import Listing
+from guess_solo.data.sources.names import check_spellings, class_name
 from guess_solo.errors import InputError
 
 ORBIT_TITLES = ("orbit", "orbitid", "orbitname")
@@ -20,14 +22,14 @@ class Member(NamedTuple):
     is_canonical: bool
 
 
-def members_in_folders(root: Path, files: Sequence[str]) -> dict[str, Member]:
-    """Each folder is an orbit, whose canonical image has that word in its name."""
+def members_in_folders(root: Path, names: Mapping[str, str]) -> dict[str, Member]:
+    """By path, from each name below `root`. A folder is an orbit, and a name may say canonical."""
     members = {}
-    for file in map(PurePosixPath, files):
-        if not file.parent.name:
-            raise InputError(f"{root / file} is in no orbit. Give each orbit a folder in {root}.")
+    for path, name in names.items():
+        if not (file := PurePosixPath(name)).parent.name:
+            raise InputError(f"{path} is in no orbit. Give each orbit a folder in {root}.")
         is_canonical = "canonical" in re.findall("[a-z]+", file.stem.casefold())
-        members[f"{root}/{file}"] = Member(class_name(str(file.parent)), is_canonical)
+        members[path] = Member(class_name(str(file.parent)), is_canonical)
     return _checked(members, root)
 
 
@@ -36,23 +38,26 @@ def members_in_listing(listing: Listing) -> dict[str, Member]:
     orbits = listing.column(ORBIT_TITLES)
     marks = listing.column(CANONICAL_TITLES) if listing.has(CANONICAL_TITLES) else None
     members: dict[str, Member] = {}
-    spellings = Spellings("orbit")
+    places: dict[str, str] = {}
     for line in listing.lines:
-        if not (orbit := spellings.check(line.text(orbits), line.place)):
+        if not (orbit := class_name(line.text(orbits), listing.literal)):
             raise InputError(f"{line.place} names no orbit.")
+        places.setdefault(orbit, line.place)
         mark = "" if marks is None else line.text(marks).casefold()
-        found = [(line.path(listing.path_column), mark in YES)]
+        found = [(listing.path(line), mark in YES)]
         if marks is not None and mark not in YES | NO:
-            if not Path(line.path(marks)).is_file():
+            if not stamp(Path(listing.path(line, marks))):
                 raise InputError(
                     f"{line.place}: canonical should be yes, no or a file, not {line.text(marks)}."
                 )
-            found.append((line.path(marks), True))
+            found.append((listing.path(line, marks), True))
         for path, is_canonical in found:
             before = members.get(path, Member(orbit, False))
             if before.orbit != orbit:
                 raise InputError(f"{line.place}: {path} is in both {before.orbit} and {orbit}.")
             members[path] = Member(orbit, is_canonical or before.is_canonical)
+    if not listing.literal:
+        check_spellings(places, "orbit")
     return _checked(members, listing.file)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from torchvision.datasets import CIFAR10, CIFAR100, FashionMNIST
 
 from guess_solo.config.data import Data
-from guess_solo.data.decoding import SUFFIXES
+from guess_solo.data.finding import SUFFIXES
 from guess_solo.data.sources.memory import Pixels
 from guess_solo.errors import InputError
 
@@ -47,7 +47,7 @@ class Published(Pixels):
 def is_download(data: Data) -> bool:
     """Whether the data would have to be downloaded first."""
     download = DOWNLOADS.get(data.dataset)
-    return download is not None and not Path(data.train_path or "", download.folder).is_dir()
+    return download is not None and not (data.train_places[0] / download.folder).is_dir()
 
 
 def download(name: str, root: Path, train: bool) -> Published:

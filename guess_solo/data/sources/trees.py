@@ -1,0 +1,97 @@
+"""The images in folders and archives, and the folders that they lie in."""
+
+import glob
+import os
+import posixpath
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from guess_solo.data import archives
+from guess_solo.data.finding import SUFFIXES, find_files, is_clutter, is_image_name
+from guess_solo.errors import InputError
+
+MAX_SHARDS = 100_000
+
+
+class Entry(NamedTuple):
+    name: str
+    """Below the place that was named. Its folders give the class and the orbit."""
+    label: str | None = None
+    """If an archive holds one beside the image."""
+
+
+def is_tree(place: Path) -> bool:
+    return place.is_dir() or archives.locate(place) is not None
+
+
+def is_there(place: Path) -> bool:
+    return all(own.exists() or is_tree(own) for own in expanded([place]))
+
+
+def expanded(places: Sequence[Path]) -> list[Path]:
+    """With `*.tar` and `{000..009}.tar` written out, unless a file has that very name."""
+    found: list[Path] = []
+    for place in places:
+        is_pattern = not os.path.lexists(place) and place.suffix.lower() in archives.SUFFIXES
+        if is_pattern and (span := re.search(r"\{(\d+)\.\.(\d+)\}", text := str(place))):
+            numbers = range(int(span[1]), int(span[2]) + 1)[:MAX_SHARDS]
+            paths = [text.replace(span[0], f"{n:0{len(span[1])}}", 1) for n in numbers]
+        else:
+            paths = sorted(glob.glob(str(place))) if is_pattern else []  # noqa: PTH207
+        found += map(Path, paths or [str(place)])
+    return found
+
+
+def entries_in(places: Sequence[Path]) -> dict[str, Entry]:
+    """By path. The archives count as one, so a folder that wraps all their images is no class."""
+    loose, packed = dict[str, Entry](), dict[str, Entry]()
+    for place in places:
+        files, shards = contents(place) if place.is_dir() else ([], [place])
+        inside = {path: entry for shard in shards for path, entry in _in_archive(shard).items()}
+        if not files and not inside:
+            raise InputError(f"There are no images in {place}.")
+        loose |= {f"{place}/{file}": Entry(file) for file in files}
+        packed |= inside
+    cut = len(_wrapper([entry.name for entry in packed.values()]))
+    return loose | {path: Entry(name[cut:], label) for path, (name, label) in packed.items()}
+
+
+def contents(folder: Path) -> tuple[list[str], list[Path]]:
+    """Its images or, if it has none, its archives."""
+    files = find_files(folder, (*SUFFIXES, *archives.SUFFIXES, *archives.PACKED_SUFFIXES))
+    if images := list(filter(is_image_name, files)):
+        return images, []
+    # Hugging Face's library leaves such files beside a saved data set.
+    shards = [folder / file for file in files if not Path(file).name.startswith("cache-")]
+    readable = list(filter(archives.is_archive, shards))
+    for shard in () if readable else shards:
+        archives.refuse_if_packed(shard)
+    return [], readable
+
+
+def folders_in(place: Path) -> list[Path]:
+    """In an archive, those within any folder that wraps it all."""
+    if place.is_dir():
+        return sorted(p for p in place.iterdir() if p.is_dir() and not is_clutter(p.name))
+    names = [entry.name for entry in _in_archive(place).values()] if is_tree(place) else []
+    wrapper = _wrapper(names)
+    inside = (name.removeprefix(wrapper).partition("/") for name in names)
+    return sorted(place / wrapper / top for top in {top for top, _, rest in inside if rest})
+
+
+def _in_archive(place: Path) -> dict[str, Entry]:
+    archive, folder = archives.locate(place) or (place, "")
+    start = f"{folder}/" if folder else ""
+    return {
+        f"{archive}/{name}": Entry(name.removeprefix(start), label)
+        for name, label in archives.open_archive(archive).images().items()
+        if name.startswith(start)
+    }
+
+
+def _wrapper(names: list[str]) -> str:
+    folders = {name.rpartition("/")[0] for name in names}
+    common = posixpath.commonpath(list(folders)) if folders else ""
+    return f"{common}/" if common else ""
