@@ -21,5 +21,5 @@ scheduler:
 checkpoint:
   snapshots: 3
 evaluation:
-  classifier: logistic
+  classifier: spreading
 max_epochs: 10

@@ -76,6 +76,7 @@ def choose_schedule(run: Run, data: Data, wish: Wish, survey: Survey) -> Schedul
     with torch.random.fork_rng(devices=[]):
         a_step = STEP_SECONDS + pace.seconds_a_step(draft, square)
         an_image = pace.seconds_an_image(teacher, draft) / ranks
+    an_image += a_step / batch / 3  # The student's look at it, after the last step.
     an_image += survey.seconds * (1 + 1 / max(1, count_workers(draft)))
     epochs = max(EPOCHS, round(wish.minutes))
     fixed = START_SECONDS + epochs * EPOCH_SECONDS

@@ -72,7 +72,7 @@ class Ensemble(Options):
 
 
 class Evaluation(Options):
-    classifier: Annotated[Literal["probe", "logistic"], Role.USE] = "probe"
+    classifier: Annotated[Literal["probe", "logistic", "spreading"], Role.USE] = "probe"
     """The one that predicts. `evaluation.json`'s `linear` is always the protocol's probe."""
     precision: Annotated[Literal["32-true", "auto"], Role.USE] = "32-true"
     probe_epochs: Annotated[PositiveInt, Role.USE] = 500

@@ -19,14 +19,14 @@ from guess_solo.evaluation.classifiers import classify
 from guess_solo.evaluation.episodes import check_unseen, few_shot_splits
 from guess_solo.evaluation.features import Features
 from guess_solo.evaluation.few_shot import FewShot
-from guess_solo.evaluation.logistic import fit_logistic
+from guess_solo.evaluation.logistic import Pools, fit_logistic
 from guess_solo.evaluation.scores import score_ensemble
 from guess_solo.evaluation.splits import read_splits
 from guess_solo.evaluation.trials import is_cross_validated, trial_of
 from guess_solo.evaluation.uncertainty import score_uncertainty
 from guess_solo.evaluation.vote import majority_vote
 from guess_solo.runs.folder import Run
-from guess_solo.runs.networks import load_network, starting_network
+from guess_solo.runs.networks import load_network, load_pool, starting_network
 from guess_solo.runs.using import config_for_use
 
 log = logging.getLogger(__name__)
@@ -58,24 +58,28 @@ def evaluate(
 
     def backbones() -> Iterator[nn.Module]:
         for block in range(size):
-            yield load_network(run.checkpoint_path(block), cfg)
+            network = load_network(path := run.checkpoint_path(block), cfg)
+            pools[block] = load_pool(path, cfg, network)
+            yield network
         yield from [start] if start is not None else []
 
     def for_the_verdict(known: Tensor, queries: Tensor) -> dict[str, Tensor]:
         if is_crossed:
             return {"features": torch.cat([known, queries])}
-        if cfg.evaluation.classifier == "probe":
-            return {"features": queries}
-        bank = Features(known[None], torch.from_numpy(train.labels))
-        [own] = fit_logistic(bank, len(train.classes))(queries[None]).cpu()
-        return {"features": queries, "logistic": own}
+        is_probe = cfg.evaluation.classifier == "probe"
+        return {"features": queries} | ({} if is_probe else {"known": known.cpu()})
 
-    def answers(blocks: list[dict[str, Any]]) -> np.ndarray:
+    def answers(blocks: list[dict[str, Any]], pools: Pools = ()) -> np.ndarray:
         if is_crossed:
-            return trial.answers([block["features"] for block in blocks], cfg.evaluation)
-        return majority_vote(torch.stack([b.get("logistic", b["linear"]) for b in blocks])).numpy()
+            return trial.answers([block["features"] for block in blocks], cfg.evaluation, pools)
+        if cfg.evaluation.classifier == "probe":
+            return majority_vote(torch.stack([block["linear"] for block in blocks])).numpy()
+        known, queries = (torch.stack([b[k].cpu() for b in blocks]) for k in ("known", "features"))
+        bank = Features(known, torch.from_numpy(train.labels))
+        return majority_vote(fit_logistic(bank, len(train.classes), pools=pools)(queries)).numpy()
 
     log.info("Scoring %d block(s)", size := cfg.ensemble.size)
+    pools: list[Tensor | None] = [None] * size
     start, is_crossed = start_if_any(run, cfg), is_cross_validated(run, cfg, train, test)
     logits: list[dict[str, Any]] = classify(backbones(), train, test, cfg, for_the_verdict)
     if few_shot:
@@ -84,7 +88,7 @@ def evaluate(
     own, theirs = logits[:size], logits[size:]
     trial = trial_of(train, test, [b["features"] for b in own[:1] + theirs], is_crossed, cfg)
     report = score(own) | ({"untrained": score(theirs)} if untrained and theirs else {})
-    report["verdict"] = trial.verdict(answers(own), answers(theirs) if theirs else None)
+    report["verdict"] = trial.verdict(answers(own, pools), answers(theirs) if theirs else None)
     report["unfinished"] = unfinished
     return report | {
         "format_version": FORMAT_VERSION,

@@ -29,6 +29,7 @@ from guess_solo.evaluation.logistic import fit_classifier
 from guess_solo.evaluation.splits import labelled_only
 from guess_solo.runs.checkpoints import read_plain, write_plain
 from guess_solo.runs.folder import Run
+from guess_solo.runs.networks import load_pool
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +59,7 @@ def classifier_of(
     names, stamps = _state_of_labels(source)
     is_current = stored.get("key") == key and names in (None, stored["labels"])
     if not is_current or _has_new_files(stored, stamps):
-        stored = _fit(backbones, source, own.centre, cfg)
+        stored = _fit(run, backbones, source, cfg)
         stored |= {"key": key, "labels": names, "stamps": stamps, "format_version": FORMAT_VERSION}
         write_plain(stored, run.classifier_path)
     log.info(
@@ -72,15 +73,15 @@ def _source(data: Data) -> dict[str, Any]:
     return data.values_of(Role.SOURCE) | {"val_path": None}
 
 
-def _fit(
-    backbones: Sequence[nn.Module], source: Data, centre: float, cfg: Config
-) -> dict[str, Any]:
+def _fit(run: Run, backbones: Sequence[nn.Module], source: Data, cfg: Config) -> dict[str, Any]:
+    centre = run.read_config().data.centre
     source = cfg.data.pointing_at(source).model_copy(update={"val_path": None})
     images = labelled_only(load_splits(source)[0], source)
     images = take_in(replace(images, centre=centre), source, count_workers(cfg))
     vectors = torch.stack([features_of(backbone, images, cfg) for backbone in backbones])
     known = Features(vectors, torch.from_numpy(images.labels).to(vectors.device))
-    probes = fit_classifier(known, len(images.classes), cfg.evaluation)
+    pools = [load_pool(run.checkpoint_path(k), cfg, own) for k, own in enumerate(backbones)]
+    probes = fit_classifier(known, len(images.classes), cfg.evaluation, pools)
     return {
         "classes": images.classes,
         "probes": [tensor.cpu().contiguous() for tensor in probes],

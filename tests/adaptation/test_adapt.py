@@ -16,6 +16,7 @@ from guess_solo.cli import main
 from guess_solo.data.sources.given import data_of
 from guess_solo.errors import InputError
 from guess_solo.runs.folder import Run
+from guess_solo.runs.networks import load_pool
 from tests.helpers import in_chromium, results, same, stopped_after_a_save, train, weights
 from tests.pretrained import write_digits
 
@@ -65,6 +66,27 @@ def timms_features(network, size, paths):
 def share_right(model, folder):
     paths, votes = (predictions := model.predict(folder)).paths, predictions.vote
     return np.mean([f"/{vote}/" in path for path, vote in zip(paths, votes, strict=True)])
+
+
+def test_a_few_labels_are_spread_over_the_runs_own_features(adapted, digits, tmp_path):
+    run = Run(shutil.copytree(adapted, tmp_path / "run"))
+    for joined in ("false", "true"):
+        model = guess_solo.load(run.path, [f"teacher.joined={joined}"])
+        pool = load_pool(run.checkpoint_path(0), model._cfg, model.backbones[0])
+        features = torch.from_numpy(model.embed(digits / "train").embeddings)
+        distances = torch.cdist(pool, features).sort().values
+        assert len(pool) == 200 and distances[:, 0].mean() < distances[:, 1].mean() / 2
+
+    labels = {"train": write_digits(tmp_path / "few", range(10)), "val": digits / "val"}
+    shutil.copytree(labels["train"], tmp_path / "set/train")
+    shutil.copytree(labels["val"], tmp_path / "set/val")
+    scores = []
+    for kind in ("logistic", "spreading"):
+        model = guess_solo.load(run.path, [f"evaluation.classifier={kind}"])
+        scores.append(model.evaluate(tmp_path / "set")["verdict"]["run"]["value"])
+        model.predict(labels["train"], labels["train"])
+        assert 100 * share_right(model, digits / "val") == pytest.approx(scores[-1], abs=1)
+    assert scores[0] != scores[1]
 
 
 def test_with_no_minutes_it_is_timms_network_and_its_hint_runs(networks, digits, tmp_path, capsys):
@@ -148,7 +170,7 @@ def test_the_schedule_fills_the_minutes(
     )
     assert (plan.cfg.teacher.size, plan.cfg.augmentations[0].crop_size) == sizes
     assert plan.images in images and (plan.cfg.data.max_orbits or count) == plan.images
-    assert plan.steps * 0.112 + plan.images * 0.005 == pytest.approx(60 * minutes - 13, abs=4)
+    assert plan.steps * 0.112 + plan.images * 0.0062 == pytest.approx(60 * minutes - 13, abs=4)
     assert plan.seconds == pytest.approx(60 * minutes, abs=3)
 
 
@@ -262,7 +284,7 @@ def test_the_experiment_scores_each_row_once(networks, tmp_path, monkeypatch):
     ]
     assert main(words) == 0
     rows = results(tmp_path)
-    assert len(rows) == 2 * (3 * 5 + 1) and "| not run |" in (tmp_path / "table.md").read_text()
+    assert len(rows) == 4 * (3 * 5 + 1) and "| not run |" in (tmp_path / "table.md").read_text()
     for name in ("frozen", "adapt"):
         one, every = (
             [float(r["top1"]) for r in rows if (r["row"], r["labels"]) == (name, n)]

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import torch
 from pydantic import Field
-from torch import nn
+from torch import Tensor, nn
 
 from guess_solo.adaptation import adapting
 from guess_solo.adaptation.frozen import frozen_config
@@ -25,8 +25,9 @@ from guess_solo.evaluation.features import Features
 from guess_solo.evaluation.series import assign_folds, find_series
 from guess_solo.evaluation.splits import labelled_splits
 from guess_solo.experiments.adapt.draws import CANDIDATES, LABELS, Regression
+from guess_solo.methods.targets.teacher import MAX_POOL
 from guess_solo.runs.folder import Run
-from guess_solo.runs.networks import load_network
+from guess_solo.runs.networks import load_network, load_pool
 from guess_solo.runs.pretrained import untrained_backbone
 
 SIZE_IMAGES = 800
@@ -64,7 +65,7 @@ class Bench:
             Regression().on_folds(own, assign_folds(series, sample.labels), 5) for own in tried
         ]
         cfg = configs[scores.index(max(scores))]
-        return self._score(untrained_backbone(cfg), cfg, is_tuned=True)
+        return self._score(untrained_backbone(cfg), cfg, None)
 
     def adapted(self, run: Run, seed: int, student: str | None, joined: bool) -> dict[str, Any]:
         asked = self.settings.model_dump(include={"backbone", "minutes"})
@@ -75,7 +76,7 @@ class Bench:
         start, cfg = time.perf_counter(), adapting.adapt(run, self.data, wish)
         times = {"taken": time.perf_counter() - start, "promised": adapting.promised_seconds(run)}
         cfg.teacher.joined, cfg.evaluation.precision = joined, self.settings.precision
-        scores = self._score(load_network(run.checkpoint_path(0), cfg), cfg, is_tuned=False)
+        scores = self._score(load_network(run.checkpoint_path(0), cfg), cfg, run)
         return scores | (times if is_new else {})
 
     def _frozen_config(self, network: str, size: int) -> Config:
@@ -84,12 +85,15 @@ class Bench:
         cfg.evaluation.precision = self.settings.precision
         return cfg
 
-    def _score(self, network: nn.Module, cfg: Config, is_tuned: bool) -> dict[str, Any]:
+    def _score(self, network: nn.Module, cfg: Config, run: Run | None) -> dict[str, Any]:
+        """`otherwise` is a run's score without spreading, and a frozen network's with it."""
         start = time.perf_counter()
         train, test = (_features(network, split, cfg) for split in self.splits)
         speed = sum(map(len, self.splits)) / (time.perf_counter() - start)
-        chosen = dict.fromkeys(LABELS, Regression())
-        if is_tuned:
+        pool = load_pool(run.checkpoint_path(0), cfg, network) if run else None
+        chosen = dict.fromkeys(LABELS, Regression(pool=pool))
+        other = Regression(pool=None if run else train.vectors[_some(len(train.vectors))])
+        if run is None:
             labels = self.splits[0].labels
             folds = assign_folds(find_series([train.vectors], labels), labels)
             for name, count in LABELS.items():
@@ -99,10 +103,15 @@ class Bench:
             "size": cfg.input_view.crop_size,
             "images_a_second": speed,
             "hardware": describe_hardware(cfg),
-            "regressions": {name: own._asdict() for name, own in chosen.items()},
+            "regressions": {name: own[:2] for name, own in chosen.items()},
             "top1": {name: own.on_test(train, test, LABELS[name]) for name, own in chosen.items()},
+            "otherwise": {name: other.on_test(train, test, n) for name, n in LABELS.items()},
         }
 
 
 def _features(network: nn.Module, images: ImageSet, cfg: Config) -> Features:
     return Features(features_of(network, images, cfg).cpu(), torch.from_numpy(images.labels))
+
+
+def _some(count: int) -> Tensor:
+    return torch.randperm(count, generator=torch.Generator().manual_seed(0))[:MAX_POOL]

@@ -72,9 +72,11 @@ def reproduce_adapt(request: Request, may_run: bool) -> list[Table]:
     for source in [find_data_set(text, request.data_root) for text in request.datasets]:
         results: dict[str, list[dict[str, Any]]] = {name: [] for name in rows}
         for name, seed, result in _results(request, source, settings, may_run):
-            results[name].append(result)
-            for count, values in result["top1"].items():
-                lines += [[source.name, name, seed, count, *draw] for draw in enumerate(values)]
+            other = f"{name}, {'with' if rows[name].frozen else 'without'} spreading"
+            for label, top1 in {name: result["top1"], other: result["otherwise"]}.items():
+                results.setdefault(label, []).append(result | {"top1": top1})
+                for count, values in top1.items():
+                    lines += [[source.name, label, seed, count, *d] for d in enumerate(values)]
         tables.append(_table(source.name, results, settings, request))
     write_text(request.out / "results.csv", to_csv(lines))
     write_text(request.out / "table.md", "\n".join(map(to_markdown, tables)))

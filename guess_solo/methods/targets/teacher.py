@@ -13,7 +13,7 @@ from guess_solo.data.image_set import ImageSet
 from guess_solo.data.preprocessing import PlainImages
 from guess_solo.losses.batch import gather, standardise
 from guess_solo.methods.targets.base import Setup, Target
-from guess_solo.runs.networks import build_teachers, fetch_weights
+from guess_solo.runs.networks import POOL_KEY, build_teachers, fetch_weights
 from guess_solo.solo.lightning import pl
 from guess_solo.solo.module import Cost
 
@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 BATCH_SIZE = 32
 CENTRED_ON = 512
 """The images that give the features' mean, where those of all are not kept."""
+MAX_POOL = 6000
+"""The images whose final features are stored, for labels to spread over."""
 
 
 class Pretrained(Target):
@@ -39,6 +41,7 @@ class Pretrained(Target):
         self.teachers = build_teachers(self.settings, setup.architecture.size, (mean, std))
         size = self.settings.size or setup.architecture.size
         self.whole = View(crop_size=size, num_crops=1, mean=tuple(mean), std=tuple(std))
+        self.student_view = self.whole.model_copy(update={"crop_size": setup.architecture.size})
         self.keeps = may_keep and self.settings.view == "whole"
         self.kept: Tensor | None = None
         """The standardised features of each whole image, or of each orbit's canonical one."""
@@ -64,10 +67,18 @@ class Pretrained(Target):
 
 
 class Preparation(pl.Callback):
-    """Gets a new block's teachers their weights, and shows them the images once."""
+    """Gets a new block's teachers their weights, and shows them the images once.
+
+    After the last step, it shows the student the same images.
+    """
+
+    state_key = POOL_KEY
 
     def __init__(self, target: Pretrained) -> None:
         self.target = target
+        self.moments: Any = None
+        """The deviation and the mean that undo the standardising of the kept features."""
+        self.pool: list[Tensor] | None = None
 
     def on_train_start(self, trainer: Any, pl_module: pl.LightningModule) -> None:
         target, images = self.target, getattr(trainer.datamodule, "train", None)
@@ -80,11 +91,26 @@ class Preparation(pl.Callback):
             target.kept = target.kept.to(pl_module.device)
 
     @torch.no_grad()
+    def on_train_batch_end(self, trainer: Any, pl_module: Any, *_: Any) -> None:
+        is_last = trainer.global_step >= trainer.estimated_stepping_batches
+        if not (is_last and trainer.is_global_zero) or (kept := self.target.kept) is None:
+            return
+        rows = np.random.default_rng(0).permutation(len(kept))[:MAX_POOL]
+        images, device = _one_an_orbit(trainer.datamodule.train).select(rows), pl_module.device
+        batches = PlainImages(images, self.target.student_view).loader(
+            BATCH_SIZE, trainer.datamodule.num_workers, device
+        )
+        student = pl_module.backbone.eval()
+        with trainer.precision_plugin.forward_context():
+            own = torch.cat([student(batch.to(device)).cpu() for batch, _ in batches])
+        student.train()
+        deviation, mean = self.moments
+        self.pool = [(kept[rows].cpu() * deviation + mean).half(), own.bfloat16()]
+
+    @torch.no_grad()
     def _look_at(self, images: ImageSet, trainer: Any) -> None:
         target, device = self.target, trainer.strategy.root_device
-        images = images if target.keeps else images.some_orbits(CENTRED_ON)
-        firsts = np.unique(images.orbit_numbers(), return_index=True)[1]
-        images = images.select(images.canonical_rows()[firsts])
+        images = _one_an_orbit(images if target.keeps else images.some_orbits(CENTRED_ON))
         log.info("Computing the teacher's features of %d images", len(images))
 
         share = slice(trainer.global_rank, None, trainer.world_size)
@@ -101,9 +127,15 @@ class Preparation(pl.Callback):
             features = target.teachers.balanced(raw)
             deviation, mean = torch.std_mean(features, dim=0, correction=0)
             target.kept = ((features - mean) / (deviation + 1e-6)).half()
+            self.moments = [deviation.cpu(), mean.cpu()]
 
     def state_dict(self) -> dict[str, Any]:
-        return {"kept": self.target.kept}
+        return {"kept": self.target.kept, "moments": self.moments, "pool": self.pool}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.target.kept = state_dict["kept"]
+        self.target.kept, self.moments = state_dict["kept"], state_dict["moments"]
+
+
+def _one_an_orbit(images: ImageSet) -> ImageSet:
+    firsts = np.unique(images.orbit_numbers(), return_index=True)[1]
+    return images.select(images.canonical_rows()[firsts])
