@@ -1,7 +1,8 @@
-"""A run of format 1, as its release wrote it.
+"""A run of each format, as its release wrote it. Both are on the digits, with block 0 finished.
 
-It is GUESS on the digits. Block 0 is finished, and block 1 stopped in the autoencoder's phase.
-The transfer of block 0 stopped after 3 of its 6 steps.
+Format 1 is GUESS, whose block 1 stopped in the autoencoder's phase. The transfer of block 0
+stopped after 3 of its 6 steps. Format 2 is a student joined to a tiny teacher of random weights,
+whose block 1 stopped after one of its two epochs.
 """
 
 import json
@@ -17,6 +18,7 @@ from guess_solo.errors import InputError
 from guess_solo.evaluation.evaluator import evaluate
 from guess_solo.runs.checkpoints import load_backbone
 from guess_solo.runs.folder import Run
+from guess_solo.runs.networks import load_pool
 from tests.helpers import ROOT, logged, train
 
 
@@ -64,3 +66,30 @@ def test_its_transfer_continues(run, tmp_path, capsys):
     assert main(["transfer", str(run.path), f"--out={tmp_path / 'transfer'}", *task]) == 0
     assert "Continuing after step 3" in capsys.readouterr().err
     assert "mask_ap50" in json.loads((tmp_path / "transfer/metrics.json").read_text())
+
+
+@pytest.fixture
+def joined(tmp_path):
+    shutil.copytree(ROOT / "tests/stored/format-2", tmp_path, dirs_exist_ok=True)
+    return Run(tmp_path / "run")
+
+
+def test_format_2_gives_the_same_features_answers_and_verdict(joined, tmp_path):
+    expected, before = (
+        json.loads((tmp_path / "expected.json").read_text()),
+        joined.classifier_path.read_bytes(),
+    )
+    model, ramp = guess_solo.load(joined.path, ["ensemble.size=1"]), Image.linear_gradient("L")
+    assert model.embed(ramp).embeddings[0] == pytest.approx(expected["features"], abs=1e-4)
+    assert model.predict(ramp).probabilities[0] == pytest.approx(
+        expected["probabilities"], abs=1e-3
+    )
+    assert joined.classifier_path.read_bytes() == before
+    assert model.evaluate()["verdict"]["run"]["value"] == pytest.approx(expected["verdict"], abs=1)
+
+
+def test_format_2_continues_without_its_teachers_file(joined, tmp_path):
+    train(joined.config_path, f"checkpoint.dir={tmp_path}")
+    assert joined.is_finished(1)
+    model = guess_solo.load(joined.path)
+    assert len(load_pool(joined.checkpoint_path(1), model._cfg, model.backbones[1])) == 320
