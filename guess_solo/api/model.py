@@ -1,12 +1,14 @@
 """A finished run, for use from Python."""
 
 import itertools
+import numbers
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from guess_solo.api.outputs import Embeddings, Predictions
@@ -17,6 +19,7 @@ from guess_solo.data.image_set import UNLABELLED, ImageSet
 from guess_solo.data.intake import read_each
 from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.data.sources.given import Images, Place, source_of
+from guess_solo.errors import InputError
 from guess_solo.evaluation.features import batch_size_for, frozen, in_precision
 from guess_solo.evaluation.predictor import Classifier, classifier_of
 from guess_solo.evaluation.uncertainty import agreement, entropy
@@ -26,6 +29,11 @@ from guess_solo.runs.folder import Run
 from guess_solo.runs.networks import load_network
 from guess_solo.runs.outputs import check_output
 from guess_solo.runs.using import config_for_use, labels_for
+
+if TYPE_CHECKING:
+    from guess_solo.api.reviewing import Review
+
+REVIEW_BUDGET = 50
 
 
 def load(run: Place, overrides: Sequence[str] = ()) -> "Model":
@@ -60,14 +68,9 @@ class Model:
 
     def embed(self, images: Images) -> Embeddings:
         """Each readable image's features, with the blocks' side by side."""
-        images, rows = self._unlabelled(images), list[int]()
-        paths = np.array(images.names())
-        width = len(self.backbones) * cast(int, self.backbones[0].num_features)
-        embeddings = np.empty((len(paths), width), np.float32)
-        for batch in self._features(images):
-            embeddings[len(rows) :][: len(batch.rows)] = batch.features.transpose(0, 1).flatten(1)
-            rows += batch.rows
-        return Embeddings(paths[rows], embeddings[: len(rows)], np.delete(paths, rows))
+        images = self._unlabelled(images)
+        paths, (rows, embeddings) = np.array(images.names()), self._embedded(images)
+        return Embeddings(paths[rows], embeddings, np.delete(paths, rows))
 
     def predict(self, images: Images, data: Images = None) -> Predictions:
         """Classify by the blocks' vote. With `data`, fit the classifier on those labels first."""
@@ -102,6 +105,30 @@ class Model:
 
         return evaluate(self._run, self._overrides, untrained, self._data(data) or self._own, shots)
 
+    def review(self, images: Images, data: Images = None, budget: int | None = None) -> "Review":
+        """The `budget` images to label next (50), suspect labels in `data`, copies and outliers."""
+        from guess_solo.api.reviewing import review_of, with_labels
+
+        _check_count("budget", budget := REVIEW_BUDGET if budget is None else budget)
+        subject, labels = self._unlabelled(images), self._data(data)
+        if labels:
+            subject = with_labels(subject, self._cfg.data.pointing_at(labels), data is images)
+        rows, features = self._embedded(subject)
+        return review_of(subject, rows, torch.from_numpy(features), budget)
+
+    def similar(self, image: Images, images: Images, count: int = 20) -> list[dict[str, Any]]:
+        """The `path` and the `score`, a cosine, of the `images` that are nearest to `image`."""
+        _check_count("count", count)
+        if len(query := self._unlabelled(image)) != 1:
+            raise InputError(f"Name one image to compare with, not {len(query)}.")
+        asked, found = self._embedded(query)[1], self.embed(images)
+        rows = F.normalize(
+            torch.from_numpy(np.r_[asked, found.embeddings] - found.embeddings.mean(0))
+        )
+        scores, best = (rows[1:] @ rows[0]).topk(min(count, len(found.paths)))
+        pairs = zip(found.paths[best.numpy()].tolist(), scores.tolist(), strict=True)
+        return [{"path": path, "score": round(score, 6)} for path, score in pairs]
+
     def export(
         self, format: str, out: Place, block: int | None = None, data: Images = None
     ) -> list[Path]:
@@ -131,6 +158,14 @@ class Model:
         rows, labels = np.arange(len(source)), np.full(len(source), UNLABELLED)
         return ImageSet(source, rows, labels, [], bands=self._cfg.data.bands)
 
+    def _embedded(self, images: ImageSet) -> tuple[list[int], np.ndarray]:
+        width = len(self.backbones) * cast(int, self.backbones[0].num_features)
+        rows, embeddings = list[int](), np.empty((len(images), width), np.float32)
+        for batch in self._features(images):
+            embeddings[len(rows) :][: len(batch.rows)] = batch.features.transpose(0, 1).flatten(1)
+            rows += batch.rows
+        return rows, embeddings[: len(rows)]
+
     @torch.no_grad()
     def _features(self, images: ImageSet) -> Iterator[_Batch]:
         cfg, size = self._cfg, batch_size_for(self.preprocess.shape)
@@ -141,3 +176,8 @@ class Model:
             with in_precision(cfg):
                 features = torch.stack([net(inputs) for net in self.backbones])
             yield _Batch(list(chunk), features.float().cpu())
+
+
+def _check_count(name: str, count: int) -> None:
+    if not isinstance(count, numbers.Integral) or count < 1:
+        raise InputError(f"{name} must be a whole number of 1 or more, not {count!r}.")

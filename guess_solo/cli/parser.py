@@ -21,6 +21,7 @@ def create_parser() -> argparse.ArgumentParser:
         (_predict, "data.unreadable=error"),
         (_export, "ensemble.size=3"),
         (_report, "data.train_path=FOLDER"),
+        (_review, "data.unreadable=error"),
         (_transfer, "architecture=fpn"),
         (_reproduce, "wandb.enabled=true"),
         (_orbits, None),
@@ -105,6 +106,16 @@ def _report(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="FILE", type=_path, help="default: RUN/report.html")
 
 
+def _review(parser: argparse.ArgumentParser) -> None:
+    """List what to label next, suspect labels, copies and outliers."""
+    _run(parser, with_images=True)
+    _data(parser, "the labels so far")
+    add = parser.add_argument
+    add("--out", metavar="DIR", type=_path, help="for four lists and review.html")
+    add("--budget", metavar="N", type=_count, help="images to label (50), or similar ones (20)")
+    add("--similar", metavar="IMAGE", type=_path, help="only list the images nearest to this one")
+
+
 def _transfer(parser: argparse.ArgumentParser) -> None:
     """Fine-tune a block to classify images, or to detect or segment objects, and score it."""
     _run(parser)
@@ -139,7 +150,9 @@ def _run(parser: argparse.ArgumentParser, with_images: bool = False) -> None:
 
 
 def _data(parser: argparse.ArgumentParser, help: str) -> None:
-    parser.add_argument("--data", metavar="FOLDER_OR_CSV", type=_path, help=help)
+    parser.add_argument(
+        "--data", metavar="FOLDER_OR_CSV", type=paths, help=f"{help}; A,B joins two"
+    )
 
 
 def _reproduce(parser: argparse.ArgumentParser) -> None:
@@ -182,6 +195,13 @@ def _reproduce(parser: argparse.ArgumentParser) -> None:
 
 def _path(text: str) -> Path:
     return Path(text).expanduser()
+
+
+def paths(text: str) -> Path | list[Path]:
+    """Several, if commas separate things that exist."""
+    parts = list(map(_path, text.split(",")))
+    is_list = not os.path.lexists(_path(text)) and len(parts) > 1 and os.path.lexists(parts[0])
+    return parts if is_list else _path(text)
 
 
 def _data_sets(text: str) -> list[str]:

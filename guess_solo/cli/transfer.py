@@ -10,6 +10,7 @@ from rich.table import Table
 from guess_solo.adaptation.finetuning import finetuning_config
 from guess_solo.api.model import load
 from guess_solo.cli.evaluate import show
+from guess_solo.cli.parser import paths
 from guess_solo.config.hardware import keep_freed_memory
 from guess_solo.config.overrides import key_of, overridden
 from guess_solo.detection.config import DEFAULT_FOLDERS, METRIC_NAMES
@@ -30,7 +31,7 @@ def transfer(args: Namespace) -> None:
 
 def _classification(args: Namespace) -> None:
     source, literal = Run(args.run), [o for o in args.overrides if key_of(o) == "data.literal"]
-    labels = labels_for(source, literal, args.data or None)
+    labels = labels_for(source, literal, paths(args.data) if args.data else None)
     out = Run(args.out or source.block_path(args.block) / args.task)
     cfg = finetuning_config(source, args.block, labels, out, args.overrides)
     keep_freed_memory(cfg)

@@ -1,15 +1,12 @@
 """The charts of a run's report."""
 
-import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from sklearn.manifold import TSNE
 
-from guess_solo.data.image_set import UNLABELLED
 from guess_solo.presentation.axes import add_legend
 from guess_solo.presentation.pages import Chart
 from guess_solo.runs.metrics import read_curve
@@ -29,7 +26,6 @@ CURVES = {
     "train_feature_spread": ("Spread of the features", "From 0 to 1. Near 0 is a collapse."),
     "train_data_wait": ("Share of time spent waiting for data", "From 0 to 1."),
 }
-LEGEND_CLASSES = 10
 
 
 def _figure(height: float) -> Figure:
@@ -74,27 +70,3 @@ def correlations(matrices: dict[str, np.ndarray], images: int) -> Chart:
     figure.colorbar(shown, ax=panels, shrink=0.8)
     title = "C beside its target T" if "T" in matrices else "The projections' correlation C"
     return Chart(title, figure, f"The first {len(matrix)} dimensions, over {images} images.")
-
-
-def tsne(features: np.ndarray) -> np.ndarray:
-    """The two coordinates of each row."""
-    perplexity = min(30, len(features) / 3)
-    return TSNE(perplexity=perplexity, init="random", random_state=0).fit_transform(features).T
-
-
-def feature_map(features: np.ndarray, labels: np.ndarray, classes: list[str]) -> Chart:
-    """Coloured by the largest classes."""
-    x, y = tsne(features)
-    axes = (figure := _figure(4)).add_subplot(xticks=[], yticks=[], frame_on=False)
-
-    present, counts = np.unique(labels[labels != UNLABELLED], return_counts=True)
-    largest = np.sort(present[np.argsort(-counts, kind="stable")[:LEGEND_CLASSES]])
-    others = ~np.isin(labels, largest)
-    axes.scatter(x[others], y[others], 10, "lightgrey")
-    dots = [
-        axes.scatter(x[labels == k], y[labels == k], 10, f"C{i}") for i, k in enumerate(largest)
-    ]
-    if dots:
-        names = [textwrap.fill(classes[label], 24, max_lines=2) for label in largest]
-        add_legend(axes, dots, names)
-    return Chart("Map of the features", figure, f"t-SNE of {len(features):,} training images.")

@@ -26,6 +26,7 @@ from guess_solo.evaluation.evaluator import evaluate
 from guess_solo.losses.correlation import Correlation
 from guess_solo.methods.outside import references
 from guess_solo.presentation.pages import Chart, chart_style, render
+from guess_solo.presentation.scatter import feature_map
 from guess_solo.reports import charts, scores
 from guess_solo.runs.checkpoints import read_checkpoint
 from guess_solo.runs.files import write_text
@@ -133,7 +134,7 @@ def _inspect(
         {"Image": originals} | {f"No. {k}": plain.batch(rows) for k, rows in enumerate(nearest, 1)},
         f"By the cosine of their features, among {len(images):,} training images.",
     )
-    yield charts.feature_map(features.numpy(), images.labels, images.classes)
+    yield feature_map(features.numpy(), images.labels, images.classes)
 
 
 def _shown_bands(cfg: Config) -> str:

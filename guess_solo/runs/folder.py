@@ -55,8 +55,9 @@ class Run:
     def classifier_path(self) -> Path:
         return self.path / "classifier.pt"
 
-    def evaluation_path_for(self, labels: Path | None) -> Path:
-        name = labels and f"evaluation-{labels.resolve().stem}"
+    def evaluation_path_for(self, labels: Path | list[Path] | None) -> Path:
+        first = labels[0] if isinstance(labels, list) else labels
+        name = first and f"evaluation-{first.resolve().stem}"
         return self.evaluation_path.with_stem(name) if name else self.evaluation_path
 
     def write_evaluation(self, path: Path, report: dict[str, Any]) -> None:

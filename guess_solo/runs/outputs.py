@@ -40,7 +40,8 @@ def check_output(
         raise InputError(f"{path} belongs to a run. Name another --out.")
     if not real.is_file():
         return
-    places = [*inputs, *(_inputs_of(run, overrides) if run else ())]
+    named = (item for own in inputs for item in (own if isinstance(own, list | tuple) else [own]))
+    places = [*named, *(_inputs_of(run, overrides) if run else ())]
     files = (Path(place).expanduser() for place in places if isinstance(place, str | os.PathLike))
     if any(file.exists() and file.samefile(real) for file in files):
         raise InputError(f"{path} is an input. Name another --out.")

@@ -34,12 +34,22 @@ def with_splits(data: Data) -> Data:
     return data
 
 
+def split_named(name: str) -> str:
+    """The split that a folder of this name holds, or nothing."""
+    match = SPLIT_NAME.fullmatch(re.sub(r"[\s_-]", "", name.lower()))
+    return match[1] if match else ""
+
+
+def split_of_shard(name: str) -> str:
+    return next(filter(None, map(split_named, re.findall("[A-Za-z]+", name))), "")
+
+
 def _by_folder(place: Path) -> Parts:
     """A train is also a vehicle, so a folder of that name among others like it is a class."""
     parts, others = defaultdict[str, list[Path]](list), []
     for folder in folders_in(place):
-        if match := SPLIT_NAME.fullmatch(re.sub(r"[\s_-]", "", folder.name.lower())):
-            parts[match[1]].append(folder)
+        if split := split_named(folder.name):
+            parts[split].append(folder)
         else:
             others.append(folder)
     unlabelled = [folder for folder in others if folder.name.lower() in UNLABELLED_NAMES]
@@ -56,8 +66,7 @@ def _by_shard(place: Path) -> Parts:
     parts = defaultdict[str, list[Path]](list)
     if place.is_dir() and any(map(is_archive, (*place.glob("*"), *place.glob("*/*train*")))):
         for shard in contents(place)[1]:
-            words = map(SPLIT_NAME.fullmatch, re.findall("[a-z]+", shard.name.lower()))
-            parts[next((match[1] for match in words if match), "")].append(shard)
+            parts[split_of_shard(shard.name)].append(shard)
     return parts if "train" in parts else {}
 
 

@@ -14,7 +14,8 @@ from guess_solo.experiments.report.results import Result
 from guess_solo.experiments.report.tables import Column
 from guess_solo.presentation.axes import add_legend, line_style, new_axes
 from guess_solo.presentation.pages import Chart
-from guess_solo.reports.charts import gallery, tsne
+from guess_solo.presentation.scatter import tsne
+from guess_solo.reports.charts import gallery
 
 Rows = dict[str, list[Result]]
 """Each measured row's results, one a seed."""

@@ -1,0 +1,37 @@
+"""A map of features, on which similar images lie together."""
+
+import textwrap
+
+import numpy as np
+from matplotlib.figure import Figure
+from sklearn.manifold import TSNE
+
+from guess_solo.presentation.axes import add_legend
+from guess_solo.presentation.pages import Chart
+
+LEGEND_CLASSES = 10
+
+
+def tsne(features: np.ndarray) -> np.ndarray:
+    """The two coordinates of each row."""
+    perplexity = min(30, len(features) / 3)
+    return TSNE(perplexity=perplexity, init="random", random_state=0).fit_transform(features).T
+
+
+def feature_map(features: np.ndarray, labels: np.ndarray, classes: list[str]) -> Chart:
+    """Coloured by the largest classes."""
+    x, y = tsne(features)
+    figure = Figure(figsize=(6.4, 4), layout="constrained")
+    axes = figure.add_subplot(xticks=[], yticks=[], frame_on=False)
+
+    present, counts = np.unique(labels[labels >= 0], return_counts=True)
+    largest = np.sort(present[np.argsort(-counts, kind="stable")[:LEGEND_CLASSES]])
+    others = ~np.isin(labels, largest)
+    axes.scatter(x[others], y[others], 10, "lightgrey")
+    dots = [
+        axes.scatter(x[labels == k], y[labels == k], 10, f"C{i}") for i, k in enumerate(largest)
+    ]
+    if dots:
+        names = [textwrap.fill(classes[label], 24, max_lines=2) for label in largest]
+        add_legend(axes, dots, names)
+    return Chart("Map of the features", figure, f"t-SNE of {len(features):,} images.")

@@ -1,0 +1,177 @@
+import csv
+import os
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageFilter
+from sklearn.datasets import load_digits
+
+import guess_solo
+from benchmarks.review import CHANGES
+from guess_solo.cli import main
+from guess_solo.data.sources.files import files_at
+from guess_solo.errors import InputError
+from guess_solo.evaluation.features import Features
+from guess_solo.review import choosing, neighbours
+from guess_solo.review.copies import find_copies, groups_of, thumbnail
+from guess_solo.review.outliers import strangeness
+from guess_solo.review.suspects import suspects
+from tests.helpers import in_chromium
+
+PIXELS, LABELS = map(torch.from_numpy, load_digits(return_X_y=True))
+ROWS = neighbours.unit(PIXELS.float())
+NONE = torch.full_like(LABELS, -1)
+
+
+def table(path):
+    with path.open(encoding="utf-8", errors="surrogateescape", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def accuracy(chosen):
+    beliefs = choosing.probabilities(Features(ROWS[chosen], LABELS[chosen]), ROWS)
+    return (beliefs.argmax(dim=1) == LABELS).float().mean()
+
+
+def test_the_chosen_digits_teach_more_than_random_ones():
+    first, gains = choosing.choose(ROWS, NONE, 15)
+    second, _ = choosing.choose(ROWS, NONE.index_put([first], LABELS[first]), 15)
+    assert len({*first.tolist(), *second.tolist()}) == 30 and (gains.diff() <= 0).all()
+    random = (neighbours.sample_of(torch.arange(len(ROWS)), 30, seed) for seed in range(5))
+    assert accuracy(torch.cat([first, second])) > max(map(accuracy, random))
+
+
+def test_a_budget_may_exceed_what_is_considered_or_left(monkeypatch):
+    monkeypatch.setattr(choosing, "CONSIDERED", 40)
+    assert len(choosing.choose(ROWS, NONE, 90)[0].unique()) == 90
+    assert sorted(choosing.choose(ROWS[[0] * 50], NONE[:50], 90)[0].tolist()) == list(range(50))
+    assert not len(choosing.choose(ROWS, LABELS, 5)[0])
+
+
+def test_swapped_labels_come_first_with_their_true_class():
+    labels = torch.cat([(LABELS[:30] + 3) % 10, LABELS[30:599], torch.tensor([10])])
+    likeliest, scores = suspects(Features(ROWS[:600], labels))
+    assert (scores.topk(30).indices < 30).sum() >= 27 <= (likeliest[:30] == LABELS[:30]).sum()
+    assert (likeliest[-1], scores[-1]) == (10, 0)
+
+
+def test_a_small_group_of_strangers_stands_apart():
+    strangers = PIXELS[LABELS == 4][:10].view(-1, 8, 8).mT.flatten(1)
+    scores = strangeness(neighbours.unit(torch.cat([strangers, PIXELS]).float()))
+    assert (scores.topk(len(scores) // 20).indices < 10).sum() >= 9
+
+
+def test_the_index_finds_the_exact_neighbours(monkeypatch):
+    exact = neighbours.neighbours(ROWS, 5)
+    monkeypatch.setattr(neighbours, "MAX_EXACT", 100)
+    found = neighbours.neighbours(ROWS, 5)
+    assert (found.rows == exact.rows).float().mean() > 0.95
+    assert not (found.rows == torch.arange(len(ROWS))[:, None]).any()
+
+
+def test_copies_are_told_from_pictures_of_the_same_texture():
+    rng = np.random.default_rng(0)
+    noise = rng.integers(60, 160, (60, 64, 64, 3), dtype=np.uint8)
+    pictures = [Image.fromarray(own).filter(ImageFilter.GaussianBlur(1.5)) for own in noise]
+    pictures += [Image.new("RGB", (64, 64), (grey,) * 3) for grey in (10, 90)]
+    pictures += [change(pictures[k], rng) for k, change in enumerate(CHANGES.values())]
+    thumbnails = torch.from_numpy(np.stack(list(map(thumbnail, pictures))))
+    alike = torch.cat([torch.eye(62), torch.eye(62)[:5]])
+    groups = groups_of(find_copies(alike, thumbnails)[0], len(pictures))
+    assert groups.tolist() == [*range(62), *range(5)]
+
+
+@pytest.fixture
+def photos(images, tmp_path):
+    """With a copy across the splits, and a red image that is labelled blue."""
+    root = shutil.copytree(images, tmp_path / "photos")
+    shutil.copy(root / "train/red/1.png", root / "val/red/copy.png")
+    rows = [(f"photos/train/{c}/{k}.png", c) for c in ("blue", "green", "red") for k in range(8)]
+    rows += [
+        ("photos/train/red/9.png", "blue"),
+        ("photos/val/red/copy.png", "red"),
+        ("gone.png", "red"),
+    ]
+    (tmp_path / "labels.csv").write_text("path,label\n" + "".join(f"{p},{c}\n" for p, c in rows))
+    return root
+
+
+def test_a_round_of_labelling(run, photos, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    command = ["review", str(run), "photos", "--data=labels.csv", "--budget=6", "--out=out"]
+    assert main(command) == 0 == main(command)
+    first = table(tmp_path / "out/suspect_labels.csv")[0]
+    assert [*first.values()][:3] == [f"{photos}/train/red/9.png", "blue", "red"]
+    copies = table(tmp_path / "out/duplicates.csv")
+    assert [(r["group"], r["split"], r["across_splits"], r["labels_differ"]) for r in copies] == [
+        ("1", "train", "True", "False"),
+        ("1", "val", "True", "False"),
+    ]
+    assert len(table(tmp_path / "out/outliers.csv")) == 20
+
+    path = tmp_path / "out/to_label.csv"
+    chosen = [row["path"] for row in table(path)]
+    path.write_text("path,label,score\n" + "".join(f"{p},{p.split('/')[-2]},1\n" for p in chosen))
+    assert main(command) == 2
+    assert main([*command, "--data=labels.csv,out/to_label.csv", "--budget=99", "--out=next"]) == 0
+    left = {row["path"] for row in table(tmp_path / "next/to_label.csv")}
+    assert len(left) == 67 - 26 - 6 and not left & set(chosen)
+    assert main(["evaluate", str(run), "--data=labels.csv,out/to_label.csv"]) == 0
+
+
+def test_images_in_memory_and_the_fewest(run, photos, tmp_path):
+    model, files = guess_solo.load(run), sorted(photos.glob("train/*/*.png"))
+    items = [
+        (Image.open(file), file.parent.name if k % 2 else None) for k, file in enumerate(files)
+    ]
+    assert {int(row["path"]) % 2 for row in model.review(items, items).to_label} == {0}
+    (result := model.review(files[:2])).save(tmp_path / "out")
+    assert (len(result.to_label), result.suspect_labels, result.duplicates) == (2, [], [])
+    for images, more in [(files[:1], {}), (files, {"budget": 0}), (items, {"data": photos})]:
+        with pytest.raises(InputError):
+            model.review(images, **more)
+
+
+def test_similar_images(run, photos, tmp_path, capsys):
+    query = photos / "val/red/copy.png"
+    words = ["review", str(run), str(photos / "train"), f"--similar={query}", "--budget=3"]
+    assert main([*words, f"--out={tmp_path}"]) == 0 == main([*words, f"--out={tmp_path}"])
+    rows = guess_solo.load(run).similar(Image.open(query), photos / "train", 3)
+    assert rows[0] == {"path": f"{photos}/train/red/1.png", "score": pytest.approx(1, abs=1e-4)}
+    assert [row["path"] for row in rows] == [row["path"] for row in table(tmp_path / "similar.csv")]
+    assert all(
+        "/red/" in row["path"] and row["path"] in capsys.readouterr().out for row in rows[:1]
+    )
+
+
+def test_the_page_keeps_answers_and_saves_a_table(run, photos, tmp_path):
+    hostile = '=1</script><img src=x onerror="alert(1)">'
+    labels = tmp_path / "labels.csv"
+    labels.write_text(labels.read_text().replace(",green", ',"' + hostile.replace('"', '""') + '"'))
+    for k, file in enumerate(sorted(photos.glob("val/*/[0-9].png"))):
+        file.rename(file.with_name(os.fsdecode(b'<b>"\xe9\n\xf0\x9f\x92\x80%d.png' % k)))
+    result = guess_solo.load(run).review(photos / "val", labels, 4)
+    result.save(tmp_path / "out")
+
+    with in_chromium(tmp_path / "out/review.html") as page:
+        page.keyboard.type("RED\nnew one\n\n")
+        page.get_by_role("button", name=hostile).click()
+        page.locator("#suspect_labels img").first.click()
+        page.keyboard.press("a")
+        page.reload()
+        assert page.inner_text("#status") == "4 answered." and not page.locator("b").count()
+        with page.expect_download() as download:
+            page.click("#save")
+        download.value.save_as(tmp_path / "out/labels.csv")
+        page.get_by_role("button", name="Reject").first.click()
+        assert page.get_by_role("button", name="Reject", pressed=True).count() == 1
+
+    old, new = (
+        dict(zip(f.paths, f.labels, strict=True))
+        for f in map(files_at, ([labels], [tmp_path / "out/labels.csv"]))
+    )
+    first, second, _, fourth = (row["path"] for row in result.to_label)
+    answers = {first: "red", second: "new one", fourth: hostile, f"{photos}/train/red/9.png": "red"}
+    assert new == old | answers
