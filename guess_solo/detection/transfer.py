@@ -13,7 +13,7 @@ import yaml
 from torch import nn
 
 from guess_solo.config.fingerprint import changed_values
-from guess_solo.config.hardware import describe_hardware, keep_freed_memory, trainer_hardware
+from guess_solo.config.hardware import describe_hardware, keep_freed_memory
 from guess_solo.config.limits import check_yaml_file
 from guess_solo.config.section import Options
 from guess_solo.data.pictures import RGB
@@ -30,6 +30,7 @@ from guess_solo.runs.checkpoints import load_backbone, read_checkpoint
 from guess_solo.runs.files import check_writable, write_text
 from guess_solo.runs.folder import LOCK_NAME, Run, lock
 from guess_solo.solo.lightning import is_rank_zero, pl
+from guess_solo.training.launching import trainer_arguments
 from guess_solo.training.saving import BlockCheckpointer
 from guess_solo.training.tracking import Logs
 from guess_solo.training.trainer import open_trainer
@@ -59,7 +60,7 @@ def transfer(run: Run, block: int, cfg: Transfer, out: Path) -> dict[str, Any]:
         )
     if pretraining.data.bands:
         raise InputError("Scenes are ordinary pictures, and this run takes scientific images.")
-    trainer_hardware(cfg)
+    trainer_arguments(cfg)  # Faults show before the work.
     check_writable(out / CONFIG_NAME)
     keep_freed_memory(cfg)
     backbone, splits = load_backbone(run.checkpoint_path(block)), load_splits(cfg.data, cfg.task)

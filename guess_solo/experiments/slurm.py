@@ -28,7 +28,7 @@ POLL_SECONDS = 5
 
 
 def create_executor(request: Request) -> submitit.Executor:
-    settings = {
+    settings: dict[str, Any] = {
         "job_name": request.name,
         "nodes": request.nodes,
         "gpus_per_node": request.devices,
@@ -40,6 +40,9 @@ def create_executor(request: Request) -> submitit.Executor:
         if not has_value:
             raise InputError(f"--slurm takes key=value, but got {item}.")
         settings[key] = _setting(key, text)
+    # Some versions of srun do not inherit it from sbatch.
+    cores = f"--cpus-per-task={settings['cpus_per_task']}"
+    settings["srun_args"] = [cores, *settings.get("srun_args", ())]
     try:
         executor = submitit.SlurmExecutor(request.runs.resolve() / ".slurm", MAX_TIMEOUTS)
         executor.update_parameters(**settings)

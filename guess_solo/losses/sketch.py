@@ -26,16 +26,31 @@ def sketch(views: Tensor) -> Tensor:
     """
     views = at_least_fp32(views)
     if views.shape[-1] > LARGEST_SIDE:
-        views = F.adaptive_avg_pool2d(views, LARGEST_SIDE)
+        views = pooled(views, LARGEST_SIDE)
     grey = sum(views.split(1, dim=1), torch.zeros(())) / views.shape[1]
     across, down = grey[..., 1:, :].diff(dim=3), grey[..., 1:].diff(dim=2)
     diagonals = [(across + down) / math.sqrt(2), (across - down) / math.sqrt(2)]
-    edges = F.adaptive_avg_pool2d(torch.cat([across, down, *diagonals], dim=1).abs(), EDGE_CELLS)
+    edges = pooled(torch.cat([across, down, *diagonals], dim=1).abs(), EDGE_CELLS)
     shares = edges / (edges.mean(dim=1, keepdim=True) + FLAT)
-    colours = F.adaptive_avg_pool2d(views, COLOUR_CELLS)
+    colours = pooled(views, COLOUR_CELLS)
     return torch.cat([shares.flatten(1), colours.flatten(1)], dim=1)
 
 
 def sketch_error(output: Tensor, view: Tensor) -> Tensor:
     """The mean squared error against the view's sketch, standardised over the whole batch."""
     return F.mse_loss(gather(at_least_fp32(output)), standardise(sketch(view)))
+
+
+def pooled(images: Tensor, cells: int) -> Tensor:
+    """`adaptive_avg_pool2d`, which MPS has only where `cells` divides both sides."""
+    rows, columns = (_means(side, cells, images) for side in images.shape[-2:])
+    return rows @ images @ columns.T
+
+
+def _means(side: int, cells: int, like: Tensor) -> Tensor:
+    places, cell = (
+        torch.arange(side, device=like.device),
+        torch.arange(cells, device=like.device)[:, None],
+    )
+    is_inside = ((places + 1) * cells > cell * side) & (places * cells < (cell + 1) * side)
+    return is_inside.to(like.dtype) / is_inside.sum(dim=1, keepdim=True)

@@ -24,7 +24,9 @@ if not torch.cuda.is_available():
 
 def is_rank_zero() -> bool:
     """Known before a trainer exists, from the launcher's environment."""
-    return pl.utilities.rank_zero_only.rank == 0  # type: ignore[attr-defined]
+    # Lightning takes the first process of every node for rank 0, until it has a trainer.
+    is_first_node = os.environ.get("GROUP_RANK", os.environ.get("NODE_RANK", "0")) == "0"
+    return is_first_node and pl.utilities.rank_zero_only.rank == 0  # type: ignore[attr-defined]
 
 
 def seed_epoch(trainer: Any, epoch: int) -> None:

@@ -13,6 +13,7 @@ from guess_solo.solo.lightning import is_rank_zero
 from guess_solo.training.block import train_block
 from guess_solo.training.continuing import check_continuable, check_starting_point, way_on
 from guess_solo.training.images import load_images
+from guess_solo.training.launching import check_launcher
 
 log = logging.getLogger(__name__)
 
@@ -22,11 +23,13 @@ def pretrain(cfg: Config) -> Run:
     run = Run.of(cfg)
     check_continuable(run, cfg)
     hardware = trainer_hardware(cfg)
+    check_launcher(cfg)
     named, blocks = named_splits(cfg.data), range(cfg.ensemble.size)
-    inventory = {} if cfg.data.is_published else take_inventory(named[0])
-    if cfg.resume_from_checkpoint and not run.is_started():
-        check_starting_point(cfg, Path(cfg.resume_from_checkpoint), inventory)
-    run.check_images(inventory, way_on(run, cfg))
+    if is_rank_zero():  # Its refusal ends the other ranks.
+        inventory = {} if cfg.data.is_published else take_inventory(named[0])
+        if cfg.resume_from_checkpoint and not run.is_started():
+            check_starting_point(cfg, Path(cfg.resume_from_checkpoint), inventory)
+        run.check_images(inventory, way_on(run, cfg))
     train, held_out = load_images(cfg, named)
 
     with run.locked(blocks if is_rank_zero() else []):

@@ -8,10 +8,10 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from guess_solo.config.hardware import trainer_hardware
 from guess_solo.config.schema import Config, Machine, TrainerFlags
 from guess_solo.runs.folder import Run
 from guess_solo.solo.lightning import pl, seed_epoch
+from guess_solo.training.launching import trainer_arguments
 from guess_solo.training.monitors import DataWait, FiniteLoss, Geometry
 from guess_solo.training.saving import AtomicWrites, BlockCheckpointer, Snapshots
 from guess_solo.training.tracking import Logs, wandb_logger
@@ -101,15 +101,15 @@ def open_trainer(
         pl.callbacks.LearningRateMonitor("step"),
         pl.callbacks.TQDMProgressBar() if has_bar else summary,
     ]
+    machine = trainer_arguments(cfg)
+    machine["plugins"].append(AtomicWrites())
     on_interrupt = signal.getsignal(signal.SIGINT)
     try:
         yield pl.Trainer(
             **flags,
-            **trainer_hardware(cfg),
-            num_nodes=cfg.num_nodes,
+            **machine,
             logger=loggers,
             callbacks=[*usual, *callbacks],
-            plugins=[AtomicWrites()],
             default_root_dir=logs.folder,
             enable_checkpointing=False,
             enable_model_summary=False,

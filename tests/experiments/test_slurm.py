@@ -68,6 +68,7 @@ def test_the_script_asks_for_a_task_on_each_gpu(trial, sbatch):
         *("constraint='[a100|h100]'", "signal=USR2"),
     ):
         assert f"#SBATCH --{option}" in sbatch.read_text()
+    assert "--cpus-per-task=8" in sbatch.read_text().partition("\nsrun ")[2]
     assert "module load cuda" in sbatch.read_text().splitlines()
 
 

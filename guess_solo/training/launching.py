@@ -1,0 +1,67 @@
+"""What training on several devices needs beyond Lightning's defaults."""
+
+import os
+from datetime import timedelta
+from typing import Any
+
+from torch import nn
+
+from guess_solo.config.hardware import count_devices, trainer_hardware
+from guess_solo.config.schema import Machine
+from guess_solo.errors import InputError
+from guess_solo.solo.lightning import pl
+
+PATIENCE = timedelta(hours=4)
+"""The other ranks wait while the first one takes the checksums of all images."""
+
+
+class SyncedNorms(pl.plugins.TorchSyncBatchNorm):
+    """torch's conversion drops the activation in timm's norm layers, and so does its undoing."""
+
+    def apply(self, model: nn.Module) -> nn.Module:
+        from timm.layers import convert_sync_batchnorm
+
+        is_done = any(isinstance(part, nn.SyncBatchNorm) for part in model.modules())
+        return model if is_done else convert_sync_batchnorm(model)
+
+    def revert(self, model: nn.Module) -> nn.Module:
+        return model  # Outside training, a synced layer is an ordinary one.
+
+
+def trainer_arguments(cfg: Machine) -> dict[str, Any]:
+    arguments = trainer_hardware(cfg) | {"num_nodes": cfg.num_nodes, "plugins": []}
+    check_launcher(cfg)
+    if arguments["sync_batchnorm"]:
+        arguments["plugins"].append(SyncedNorms())
+    if (name := arguments["strategy"]) != "auto":
+        arguments["strategy"] = pl.strategies.DDPStrategy(
+            timeout=PATIENCE, find_unused_parameters=name != "ddp"
+        )
+    return arguments
+
+
+def check_launcher(cfg: Machine) -> None:
+    """Refuse at once what would train on a part of the batch, or wait for ranks that never come."""
+    env, ranks = os.environ, count_devices(cfg) * cfg.num_nodes
+    asked = f"devices={count_devices(cfg)} and num_nodes={cfg.num_nodes} need {ranks}"
+    if "LOCAL_RANK" in env and "WORLD_SIZE" in env:
+        if int(env["WORLD_SIZE"]) != ranks:
+            raise InputError(
+                f"The launcher has started {env['WORLD_SIZE']} process(es), but {asked}."
+            )
+    elif "SLURM_NTASKS" in env and env.get("SLURM_JOB_NAME") not in ("bash", "interactive"):
+        # Without srun, a batch script is one process, however many tasks it has asked for.
+        if (tasks := int(env.get("SLURM_STEP_NUM_TASKS", 1))) != ranks:
+            raise InputError(
+                f"SLURM has started {tasks} task(s), but {asked}. Start the command with: "
+                f"srun --nodes={cfg.num_nodes} --ntasks-per-node={count_devices(cfg)}"
+            )
+    elif cfg.num_nodes > 1 and "LSB_JOBID" not in env and "OMPI_COMM_WORLD_SIZE" not in env:
+        node = env.get("GROUP_RANK", env.get("NODE_RANK", ""))
+        if node not in map(str, range(cfg.num_nodes)) or not {"MASTER_ADDR", "MASTER_PORT"} <= {
+            *env
+        }:
+            raise InputError(
+                f"num_nodes={cfg.num_nodes} needs torchrun or srun. Or set MASTER_ADDR, "
+                f"MASTER_PORT and a NODE_RANK from 0 to {cfg.num_nodes - 1} on each node."
+            )
