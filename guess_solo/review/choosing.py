@@ -1,6 +1,6 @@
 """Which images to label next: those that stand for many others, of which we are unsure.
 
-It is the greedy covering of Bae, Oliveira and Sutherland (2025), weighted by doubt.
+It is greedy covering, weighted by doubt, as in Uncertainty Herding (arXiv 2412.20644).
 """
 
 import torch

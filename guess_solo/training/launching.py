@@ -51,7 +51,8 @@ def check_launcher(cfg: Machine) -> None:
             )
     elif "SLURM_NTASKS" in env and env.get("SLURM_JOB_NAME") not in ("bash", "interactive"):
         # Without srun, a batch script is one process, however many tasks it has asked for.
-        if (tasks := int(env.get("SLURM_STEP_NUM_TASKS", 1))) != ranks:
+        outside_a_step = "1" if env.get("ENVIRONMENT") == "BATCH" else env["SLURM_NTASKS"]
+        if (tasks := int(env.get("SLURM_STEP_NUM_TASKS", outside_a_step))) != ranks:
             raise InputError(
                 f"SLURM has started {tasks} task(s), but {asked}. Start the command with: "
                 f"srun --nodes={cfg.num_nodes} --ntasks-per-node={count_devices(cfg)}"

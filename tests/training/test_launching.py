@@ -13,6 +13,7 @@ from guess_solo.training.launching import SyncedNorms, check_launcher
 from tests.processes import Forked
 
 SRUN = {"SLURM_NTASKS": 2, "SLURM_STEP_NUM_TASKS": 2}
+SBATCH = {"SLURM_NTASKS": 2, "ENVIRONMENT": "BATCH"}
 NODE = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 1}
 
 
@@ -31,8 +32,8 @@ def test_syncing_keeps_timms_activations():
         (SRUN, 1, 1, "started 2 task"),
         (SRUN, 2, 2, "need 4. Start the command with: srun --nodes=2 --ntasks-per-node=2"),
         (SRUN, 2, 1, None),
-        ({"SLURM_NTASKS": 2}, 2, 1, "started 1 task"),
-        ({"SLURM_NTASKS": 2}, 1, 1, None),
+        (SBATCH, 2, 1, "started 1 task"),
+        (SBATCH, 1, 1, None),
         (SRUN | {"SLURM_JOB_NAME": "bash"}, 4, 1, None),
         (SRUN | {"LOCAL_RANK": 0, "WORLD_SIZE": 4}, 2, 2, None),
         ({"LOCAL_RANK": 0, "WORLD_SIZE": 2}, 4, 1, "started 2 process"),
