@@ -15,6 +15,7 @@ MAX_DISTANCE = 0.2
 MAX_SHARE = 0.85
 """Of the distance to the nearest image of another class."""
 LINKS = 8
+LONG_CHAIN, PIECE = 50, 5
 SIMILARITIES_AT_ONCE = 2**24
 
 
@@ -38,6 +39,16 @@ def find_series(features: Sequence[Tensor], labels: np.ndarray) -> np.ndarray:
     pairs = is_linked.nonzero()[:, 0].numpy(), others[is_linked].numpy()
     links = coo_array((np.ones(len(pairs[0])), pairs), shape=(len(rows), len(rows)))
     return connected_components(links, directed=False)[1]
+
+
+def without_plain_classes(series: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """A long chain over much of a class, such as tiles of water, is many scenes. It is cut up."""
+    series, sizes = series.copy(), np.bincount(series)
+    for number in np.flatnonzero(sizes > LONG_CHAIN):
+        members = np.flatnonzero(series == number)
+        if 3 * len(members) > np.sum(labels == labels[members[0]]):
+            series[members] = series.max() + 1 + np.arange(len(members)) // PIECE
+    return series
 
 
 def assign_folds(series: np.ndarray, labels: np.ndarray) -> np.ndarray:

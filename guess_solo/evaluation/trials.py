@@ -10,7 +10,7 @@ from guess_solo.config.schema import Config
 from guess_solo.config.stored import CHECKPOINT_KEY
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.splits import HELD_OUT_SHARE
-from guess_solo.evaluation.series import find_series
+from guess_solo.evaluation.series import find_series, without_plain_classes
 from guess_solo.evaluation.verdict import Trial
 from guess_solo.runs.checkpoints import read_checkpoint
 from guess_solo.runs.folder import Run
@@ -48,7 +48,11 @@ def trial_of(
     if test.orbits is not None:
         orbits = np.concatenate([split.orbits for split in splits])
         series = np.unique(orbits, return_inverse=True)[1]
+    elif cfg.data.is_published:
+        series = np.arange(len(own))
     else:
-        series = np.arange(len(own)) if cfg.data.is_published else find_series(features, own)
+        series = find_series(features, own)
+        # Between folds a true series would give away its class, so there it stays whole.
+        series = series if is_crossed else without_plain_classes(series, own)
     create = Trial.cross_validated if is_crossed else Trial.held_out
     return create(labels, train.classes, series)

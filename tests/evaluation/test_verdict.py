@@ -12,7 +12,7 @@ from guess_solo.evaluation import intervals
 from guess_solo.evaluation.evaluator import evaluate
 from guess_solo.evaluation.features import Features
 from guess_solo.evaluation.logistic import COST, fit_logistic
-from guess_solo.evaluation.series import assign_folds, find_series
+from guess_solo.evaluation.series import assign_folds, find_series, without_plain_classes
 from guess_solo.evaluation.verdict import Trial
 from tests.helpers import stopped_after_a_save, train
 
@@ -78,6 +78,12 @@ def test_series_of_one_scene_do_not_flatter_the_score():
         trial = Trial.cross_validated(labels, list("abcd"), series)
         scores.append(trial.accuracy(trial.answers([features], LOGISTIC)))
     assert scores[0].low < 25 < scores[0].high and scores[1].value > 95
+
+
+def test_a_chain_over_a_plain_class_counts_as_many_scenes():
+    series = np.r_[[0] * 60, [1] * 60, np.arange(2, 142), [142] * 20]
+    sizes = np.bincount(without_plain_classes(series, np.repeat([0, 1, 2], [60, 200, 20])))
+    assert sorted(sizes[sizes > 1]) == [5] * 12 + [20, 60]
 
 
 def test_each_class_is_left_in_every_folds_training_images():
