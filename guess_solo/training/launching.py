@@ -29,7 +29,8 @@ class SyncedNorms(pl.plugins.TorchSyncBatchNorm):
 
 
 def trainer_arguments(cfg: Machine) -> dict[str, Any]:
-    arguments = trainer_hardware(cfg) | {"num_nodes": cfg.num_nodes, "plugins": []}
+    arguments = trainer_hardware(cfg)
+    arguments.update(num_nodes=cfg.num_nodes, plugins=[])
     check_launcher(cfg)
     if arguments["sync_batchnorm"]:
         arguments["plugins"].append(SyncedNorms())
