@@ -26,6 +26,12 @@ def accuracy(is_right: np.ndarray, series: np.ndarray, dependence: float = 1) ->
     return _percent(share, middle - reach, middle + reach, floor=0)
 
 
+def with_all_labels(estimate: Estimate, left_out: float) -> Estimate:
+    """A fold's classifier lacks a share of the labels, so one with them all may do better."""
+    gain = left_out * estimate.value * (1 - estimate.value / 100)
+    return estimate._replace(high=min(100, estimate.high + float(gain)))
+
+
 def difference(
     first: np.ndarray, second: np.ndarray, series: np.ndarray, dependence: float = 1
 ) -> Estimate:

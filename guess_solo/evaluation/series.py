@@ -51,13 +51,13 @@ def without_plain_classes(series: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return series
 
 
-def assign_folds(series: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def assign_folds(series: np.ndarray, labels: np.ndarray, count: int = FOLDS) -> np.ndarray:
     """Each image's fold, or -1 in a class of one series, which can only be learnt from."""
     rng, folds = np.random.default_rng(0), np.full(series.max() + 1, -1)
     sizes = np.bincount(series)
     for label in np.unique(labels):
         own = rng.permutation(np.unique(series[labels == label]))
-        order, filled = rng.permutation(FOLDS), np.zeros(FOLDS)
+        order, filled = rng.permutation(count), np.zeros(count)
         for number in own[np.argsort(-sizes[own], kind="stable")] if len(own) > 1 else ():
             emptiest = filled.argmin()
             folds[number] = order[emptiest]

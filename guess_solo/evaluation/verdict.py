@@ -13,7 +13,7 @@ from guess_solo.config.schema import Evaluation
 from guess_solo.evaluation import intervals
 from guess_solo.evaluation.features import Features
 from guess_solo.evaluation.logistic import Pools, fit_classifier
-from guess_solo.evaluation.series import assign_folds
+from guess_solo.evaluation.series import FOLDS, assign_folds
 from guess_solo.evaluation.vote import majority_vote
 
 ENOUGH_SCORED = 2000
@@ -36,7 +36,9 @@ class Trial:
 
     @classmethod
     def cross_validated(cls, labels: np.ndarray, classes: list[str], series: np.ndarray) -> Self:
-        folds = assign_folds(series, labels)
+        # With more folds than labels a class, the scored class alone would lack one of its labels.
+        usual = np.median(np.unique(labels, return_counts=True)[1])
+        folds = assign_folds(series, labels, int(np.clip(usual, 2, FOLDS)))
         last = np.bincount(folds[folds >= 0]).cumsum().searchsorted(ENOUGH_SCORED)
         return cls(labels, classes, series, np.where(folds > last, -1, folds), True)
 
@@ -66,7 +68,11 @@ class Trial:
         return votes[self.scored]
 
     def accuracy(self, answers: np.ndarray) -> intervals.Estimate:
-        return intervals.accuracy(self._is_right(answers), *self._dependence)
+        estimate = intervals.accuracy(self._is_right(answers), *self._dependence)
+        if not self.is_cross_validated:
+            return estimate
+        a_fold = self.scored.mean() / len(np.unique(self.folds[self.scored]))
+        return intervals.with_all_labels(estimate, a_fold)
 
     def verdict(self, answers: np.ndarray, start: np.ndarray | None) -> dict[str, Any]:
         """`evaluation.json`'s, from the answers of the run and of its starting weights."""
