@@ -4,7 +4,7 @@ import argparse
 import platform
 from importlib.metadata import version
 
-from benchmarks import embedding, evaluator, loss, training, views
+from benchmarks import embedding, evaluator, host, loss, training, views
 from benchmarks.race import run
 from benchmarks.report import markdown
 from benchmarks.workload import config
@@ -14,8 +14,10 @@ from guess_solo.solo.discovery import IS_MAIN
 SECTIONS = {
     "loss": loss.races,
     "views": views.races,
+    "host": host.races,
     "step": training.step_races,
     "epoch": training.epoch_races,
+    "resnet": training.resnet_races,
     "options": training.option_races,
     "scaling": training.scaling_races,
     "evaluator": evaluator.races,
@@ -37,6 +39,8 @@ def main() -> None:
         f"lightly {version('lightly')}; {args.rounds} rounds\n"
     )
     for section in args.sections or SECTIONS:
+        if section == "host":
+            print(host.counts(), flush=True)
         for race in SECTIONS[section]():
             print(markdown(race, run(race, args.rounds)), flush=True)
 

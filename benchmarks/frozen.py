@@ -9,16 +9,15 @@ import tempfile
 import time
 from pathlib import Path
 
-from guess_solo.adaptation.wish import DINOV2
-
-SIZE = 224
+SIZE, DINOV2 = 224, "vit_small_patch14_dinov2.lvd142m"
 
 
 def ours(labelled: str, test: str) -> float:
     import guess_solo
 
     with tempfile.TemporaryDirectory() as out:
-        result = guess_solo.adapt(labelled, out, size=SIZE, minutes=0).predict(test, labelled)
+        model = guess_solo.adapt(labelled, out, backbone=DINOV2, size=SIZE, minutes=0)
+        result = model.predict(test, labelled)
     return float((result.vote == [Path(path).parent.name for path in result.paths]).mean())
 
 

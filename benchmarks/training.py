@@ -40,10 +40,9 @@ def step_races() -> Iterator[Race]:
 
 
 def epoch_races() -> Iterator[Race]:
-    is_cpu, cores = device().type == "cpu", count_cores()
     yield Race(
         "Epoch of 4,096 images, narrow backbone, batch 256",
-        _epochs(NARROW, small_images(4096), list(OURS), workers=[0, cores]),
+        _epochs(NARROW, small_images(4096), list(OURS), workers=[0, count_cores()]),
         [
             Ratio(PEERS, "Barlow Twins", at_least=1.5),
             *(Ratio(("solo-learn",), name) for name in OURS),
@@ -51,6 +50,9 @@ def epoch_races() -> Iterator[Race]:
         ],
     )
 
+
+def resnet_races() -> Iterator[Race]:
+    is_cpu, cores = device().type == "cpu", count_cores()
     batch, count = _resnet_sizes()
     targets = {"Barlow Twins": None} if is_cpu else {"Barlow Twins": 5, "GUESS-E": 4, "GUESS": 1.5}
     size, workers = f"optimizer.batch_size={batch}", [0 if is_cpu else cores]

@@ -41,6 +41,15 @@ def photos(folder: Path, count: int, size: tuple[int, int]) -> ImageSet:
     return _labelled(Files([str(folder / "photo.jpg")] * count))
 
 
+def mixed_photos(folder: Path, count: int) -> ImageSet:
+    """Of ImageNet's usual sizes, in turn."""
+    files: list[str] = []
+    for size in [(500, 375), (375, 500), (500, 333), (500, 400)]:
+        (own := folder / str(size)).mkdir()
+        files += photos(own, 1, size).names()
+    return _labelled(Files((files * count)[:count]))
+
+
 def _labelled(source: Source) -> ImageSet:
     rows = np.arange(len(source))
     return ImageSet(source, rows, rows % len(CLASSES), CLASSES)

@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable
 
 __all__ = ["InputError"]
 
+NO_MEMORY = r"MemoryError|out of memory|can't allocate memory|not enough memory|bad_alloc"
 ENDINGS = {
-    r"MemoryError|out of memory|can't allocate memory|not enough memory|bad_alloc": (
+    NO_MEMORY: (
         "There is not enough memory. Free some, or start a run with a smaller batch or image size."
     ),
     r"DataLoader worker .* (killed by signal|exited unexpectedly)": (

@@ -94,8 +94,7 @@ def _stored(run: Run, data: Data, wish: Wish) -> Config:
     own = run.read_config()
     cfg = Config.parse(placed_at(run, overridden(own.model_dump(mode="json"), wish.overrides)))
     cfg.data = cfg.data.pointing_at(data.model_copy(update={"literal": cfg.data.literal}))
-    if own.data.bands and cfg.data.bands and cfg.data.bands.allows(own.data.bands):
-        cfg.data.bands = own.data.bands
+    cfg.data = cfg.data.continuing(own.data)
     log.info("%s is begun, and keeps the choices in its config.yaml.", run.path)
     return cfg
 

@@ -4,12 +4,15 @@ import statistics
 import time
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from guess_solo.config.hardware import autocast, choose_device, choose_precision
 from guess_solo.config.schema import Config
-from guess_solo.data.batched import Dice, augment
+from guess_solo.data.augmenting import augment
+from guess_solo.data.batched import MAX_RESIDENT_SIDE
+from guess_solo.data.dice import PER_VIEW, hashed_dice
 from guess_solo.evaluation.features import frozen
 from guess_solo.solo.backbones import Architecture
 
@@ -32,11 +35,12 @@ def seconds_a_step(cfg: Config, side: int) -> float:
     device, batch = choose_device(cfg), cfg.optimizer.batch_size
     network = frozen(Architecture.of(cfg).build(), device).train()
     optimizer = torch.optim.AdamW(network.parameters(), fused=True)
+    side = min(side, MAX_RESIDENT_SIDE)
     pixels = torch.randint(256, (batch, side, side, cfg.data.channels), device=device).byte()
 
     def step() -> Tensor:
-        images = pixels.permute(0, 3, 1, 2).contiguous().float()
-        views = augment(images, cfg.augmentations[0], Dice(range(batch), 1))
+        rows = np.arange(batch)
+        views = augment(pixels, rows, hashed_dice(rows, PER_VIEW), cfg.augmentations[0])
         with autocast(device, choose_precision(cfg, device)):
             loss = network(views.contiguous(memory_format=torch.channels_last)).square().mean()
         optimizer.zero_grad()

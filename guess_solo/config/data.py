@@ -23,6 +23,7 @@ Places = AbsolutePath | Annotated[list[AbsolutePath], Field(min_length=1)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Unreadable = Literal["skip", "error"]
+Pipeline = Literal["auto", "solo", "format_1"]
 _T = TypeVar("_T")
 Which = Annotated[_T, Role.SOURCE, Role.USE]
 
@@ -61,7 +62,7 @@ class Data(Options):
     no_labels: bool = False
     fraction: Share | Literal[-1] = -1
     num_workers: Annotated[NonNegativeInt, Role.FREE, Role.USE] = 4
-    pipeline: Free[Literal["auto", "solo"]] = "auto"
+    pipeline: Free[Pipeline] = "auto"
     unreadable: Annotated[Unreadable, Role.FREE, Role.USE] = "skip"
     epoch_size: PositiveInt | None = None
     channels: PositiveInt = 3
@@ -92,8 +93,20 @@ class Data(Options):
         return self.model_copy(update=other.values_of(Role.SOURCE)).holding(other.given)
 
     def as_in_format_1(self) -> Self:
-        """Its runs took every folder and label as it stood."""
-        return self.model_copy(update={"literal": True})
+        """Its runs took every folder and label as it stood, and drew their views otherwise."""
+        pipeline = "solo" if self.pipeline == "solo" else "format_1"
+        return self.model_copy(update={"literal": True, "pipeline": pipeline})
+
+    def continuing(self, begun: "Data") -> Self:
+        """With what a run settled when it began, where these settings leave that open."""
+        kept: dict[str, Any] = {}
+        if "literal" not in self.model_fields_set:
+            kept["literal"] = begun.literal
+        if self.pipeline == "auto" and begun.pipeline == "format_1":
+            kept["pipeline"] = begun.pipeline
+        if begun.bands and (not self.bands or self.bands.allows(begun.bands)):
+            kept["bands"] = begun.bands
+        return self.model_copy(update=kept)
 
     @property
     def is_published(self) -> bool:

@@ -84,10 +84,12 @@ def as_shown(image: Image.Image) -> Image.Image:
         image = Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    if image.mode != "CMYK":
+    if image.mode not in ("CMYK", "RGB"):
         image = image.convert("RGB")
     transform = _to_srgb(profile, image.mode) if profile else None
-    return transform.apply(image) if transform else image.convert("RGB")
+    if transform:
+        return transform.apply(image)
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 @functools.lru_cache(maxsize=16)

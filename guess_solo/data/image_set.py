@@ -1,5 +1,7 @@
 """Some of a source's images, with their labels and orbits."""
 
+import contextlib
+import logging
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -11,6 +13,8 @@ from guess_solo.data.pictures import Picture
 from guess_solo.data.sources.base import Source
 from guess_solo.data.sources.memory import Pixels
 from guess_solo.errors import InputError
+
+log = logging.getLogger(__name__)
 
 UNLABELLED = -1
 PER_IMAGE = ("rows", "labels", "orbits", "is_canonical", "warps")
@@ -46,6 +50,8 @@ class ImageSet:
     """A transform to apply to each image as it is read: see `affine.random_warps`."""
     bands: Bands | None = None
     """How the source's raw values are scaled. With None, it holds ordinary pictures."""
+    has_stand_ins: bool = False
+    """Whether an image that cannot be read gives way to the next of its class."""
 
     @classmethod
     def of(cls, source: Source, classes: list[str] | None = None, has_orbits: bool = False) -> Self:
@@ -68,6 +74,20 @@ class ImageSet:
         return len(self.rows)
 
     def picture(self, index: int) -> Picture:
+        try:
+            return self._picture(index)
+        except InputError as error:
+            if not self.has_stand_ins:
+                raise
+            fellows = np.flatnonzero(self.labels == self.labels[index])
+            for other in np.roll(fellows, -fellows.searchsorted(index))[1:]:
+                with contextlib.suppress(InputError):
+                    picture = self._picture(other)
+                    log.warning("%s The next image of its class stands in.", error)
+                    return picture
+            raise
+
+    def _picture(self, index: int) -> Picture:
         source, row, bands = self.source, int(self.rows[index]), self.bands
         picture = source._scaled(row, bands) if bands else source._read(row, self.draft_side)
         return picture if self.warps is None else _warp(picture, self.warps[index])

@@ -92,8 +92,11 @@ def _attempts(
                 yield from outcomes
 
 
-def take_in(images: ImageSet, data: Data, threads: int = 1) -> ImageSet:
-    """The readable images, which are kept in memory if they are small and of one size."""
+def take_in(images: ImageSet, data: Data, threads: int = 1, may_trust: bool = False) -> ImageSet:
+    """The readable images, which are kept in memory if they are small and of one size.
+
+    With `may_trust`, a published set that stays on disk is not read through.
+    """
     if images.pixels is not None or not len(images):
         return images
     rows: list[int] = []
@@ -104,8 +107,8 @@ def take_in(images: ImageSet, data: Data, threads: int = 1) -> ImageSet:
             pixels = np.empty((len(images), *image.shape), image.dtype)
         if pixels is not None and (image.shape, image.dtype) == (pixels.shape[1:], pixels.dtype):
             pixels[len(rows)] = image
-        elif data.is_published:
-            return images  # It is not worth reading through.
+        elif data.is_published and may_trust:
+            return replace(images, has_stand_ins=data.unreadable == "skip")
         else:
             pixels = None
         rows.append(row)

@@ -1,5 +1,6 @@
 """Which image each view of a draw is made from."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -25,11 +26,19 @@ class Members:
         if with_canonical:
             kept = self.views[0].model_dump(include={"crop_size", "num_crops", "mean", "std"})
             self.views.append(View(**kept, rrc=RandomResizedCrop(enabled=False)))
+        ends = np.cumsum([view.num_crops for view in augmentations] + [1] * with_canonical).tolist()
+        self.groups = [(self.views[a], slice(a, b)) for a, b in itertools.pairwise([0, *ends])]
+        """Each setting, and the views that share it."""
 
         self.orbits, self.canonicals = images.orbit_numbers(), images.canonical_rows()
         self.by_orbit = self.orbits.argsort(kind="stable")
         self.sizes = np.bincount(self.orbits)
         self.starts = self.sizes.cumsum() - self.sizes
+
+    def all_rows(self, draws: np.ndarray) -> np.ndarray:
+        if len(self.sizes) == len(self.orbits):
+            return draws[:, :1].repeat(len(self.views), axis=1)
+        return np.array([self.rows(index, seed) for index, seed in draws.tolist()])
 
     def rows(self, index: int, seed: int) -> list[int]:
         """One for each view. No other member is taken twice before all have been."""

@@ -1,19 +1,21 @@
-"""Augmented views, made an image at a time."""
+"""Which pipeline makes the views, and solo-learn's own, which takes an image at a time."""
 
 import math
 import random
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, default_collate
 
+from guess_solo.config.data import Pipeline
 from guess_solo.config.views import View
-from guess_solo.data.batched import ASPECT_RATIOS, Dice, augment
+from guess_solo.data.batched import Batch, BatchedViews
+from guess_solo.data.dice import ASPECT_RATIOS, format_1_dice, hashed_dice
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.members import Members
-from guess_solo.data.pictures import as_tensor
 from guess_solo.data.streams import Draw
 from guess_solo.models.sizes import sides
 from guess_solo.solo.transforms import view_transform
@@ -23,10 +25,7 @@ Sample = tuple[int, list[Tensor], int]
 
 
 class AugmentedViews(Dataset[Sample]):
-    """solo-learn's views of each drawn image, or of members of its orbit.
-
-    Its transforms take RGB alone, so other channels get our batched kernels, in batches of one.
-    """
+    """solo-learn's views of each drawn image, or of members of its orbit. It takes RGB alone."""
 
     def __init__(
         self, images: ImageSet, augmentations: Sequence[View], with_canonical: bool = False
@@ -45,18 +44,33 @@ class AugmentedViews(Dataset[Sample]):
         random.setstate(state)
         return samples
 
+    def batch(self, draws: Sequence[Draw]) -> Batch:
+        return default_collate(self.__getitems__(draws))
+
     def _sample(self, index: int, seed: int) -> Sample:
         random.seed(seed)
         torch.default_generator.manual_seed(seed)
         rows = self.members.rows(index, seed)
-        pictures, views = {row: self.images.picture(row) for row in set(rows)}, list[Tensor]()
-        dice = Dice([seed], len(rows)) if isinstance(pictures[index], np.ndarray) else None
-        for row, view, transform in zip(rows, self.members.views, self.transforms, strict=True):
-            if dice:
-                views += augment(as_tensor(np.array([pictures[row]])), view, dice)
-            else:
-                views += transform(pictures[row])  # type: ignore[arg-type]
+        pictures: dict[int, Any] = {row: self.images.picture(row) for row in set(rows)}
+        pairs = zip(rows, self.transforms, strict=True)
+        views = [view for row, transform in pairs for view in transform(pictures[row])]
         return int(self.members.orbits[index]), views, int(self.images.labels[index])
+
+
+def views_of(
+    images: ImageSet,
+    augmentations: Sequence[View],
+    pipeline: Pipeline,
+    device: torch.device,
+    with_canonical: bool = False,
+) -> AugmentedViews | BatchedViews:
+    is_old = pipeline == "format_1"
+    wants_solo = pipeline == "solo" or (is_old and images.pixels is None)
+    wants_solo |= any(view.rand_augment.prob for view in augmentations)
+    if wants_solo and not isinstance(images.picture(0), np.ndarray):
+        return AugmentedViews(images, augmentations, with_canonical)
+    dice = format_1_dice if is_old else hashed_dice
+    return BatchedViews(images, augmentations, device, with_canonical, dice)
 
 
 def needed_side(augmentations: Sequence[View]) -> int:

@@ -38,4 +38,5 @@ def frozen(backbone: nn.Module, device: torch.device) -> nn.Module:
 def extract_features(backbone: nn.Module, loader: DataLoader, device: torch.device) -> Tensor:
     frozen(backbone, device)
     batches = tqdm(loader, desc="Features", disable=None, leave=False)
-    return torch.cat([backbone(x.to(device, non_blocking=True)).float() for x, _ in batches])
+    inputs = (x.to(device, non_blocking=device.type == "cuda") for x, _ in batches)
+    return torch.cat([backbone(x).float() for x in inputs])

@@ -1,9 +1,10 @@
 """Spreads a few labels to unlabelled images, along nearest neighbours (Zhou et al. 2004)."""
 
+from typing import Any
+
 import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy import sparse
 from torch import Tensor
 
 from guess_solo.evaluation.features import Features
@@ -47,8 +48,10 @@ def spread_labels(known: Features, pool: Tensor) -> Features:
     )
 
 
-def _links(features: Tensor) -> sparse.csr_array:
+def _links(features: Tensor) -> Any:
     """Between each image and its nearest by cosine, both ways, normalised by their degrees."""
+    from scipy import sparse  # Slow to load, and most commands never get here.
+
     rows = F.normalize(features - features.mean(dim=0))
     cosines, others = (part.flatten() for part in _nearest(rows, rows))
     pairs = np.arange(len(rows)).repeat(NEIGHBOURS), others.numpy()

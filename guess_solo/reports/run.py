@@ -20,7 +20,7 @@ from guess_solo.data.image_set import ImageSet
 from guess_solo.data.intake import take_in
 from guess_solo.data.preprocessing import PlainImages
 from guess_solo.data.splits import load_splits
-from guess_solo.data.views import AugmentedViews, needed_side
+from guess_solo.data.views import needed_side, views_of
 from guess_solo.evaluation.classifiers import features_of
 from guess_solo.evaluation.evaluator import evaluate
 from guess_solo.losses.correlation import Correlation
@@ -101,8 +101,8 @@ def _inspect(
         return Chart(title, charts.gallery(shown), note)
 
     draws = [(row, row) for row in range(min(CORRELATED_IMAGES, len(images)))]
-    samples = AugmentedViews(images, cfg.augmentations).__getitems__(draws)
-    x_a, *others = map(torch.stack, zip(*(views for _, views, _ in samples), strict=True))
+    views = views_of(images, cfg.augmentations, cfg.data.pipeline, torch.device("cpu"))
+    _, (x_a, *others), _ = views.batch(draws)
     x_b = others[0] if others and others[0].shape == x_a.shape else x_a
     originals = plain.batch(list(range(min(SHOWN_IMAGES, len(images)))))
     yield gallery(

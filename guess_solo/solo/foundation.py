@@ -28,6 +28,7 @@ class Foundation(BlockModule):
                 super().__init__(placeholder)
             else:
                 super().__init__(**release.base_arguments(placeholder))
+        self._device = torch.get_default_device()  # Lightning has noted the meta device.
         self.start(self.add_and_assert_specific_cfg(cfg))  # Subclasses read their defaults from it.
 
         # Momentum methods build their second backbone from these. They would rework its stem if

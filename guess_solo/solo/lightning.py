@@ -15,7 +15,7 @@ if TYPE_CHECKING or not IS_MAIN:
 else:
     import lightning.pytorch as pl
 
-__all__ = ["is_rank_zero", "pl", "quieten", "seed_epoch"]
+__all__ = ["is_logging_step", "is_rank_zero", "pl", "quieten", "seed_epoch"]
 
 if not torch.cuda.is_available():
     # Lightning sets this, and every optimiser step would then search for NVIDIA's library anew.
@@ -27,6 +27,12 @@ def is_rank_zero() -> bool:
     # Lightning takes the first process of every node for rank 0, until it has a trainer.
     is_first_node = os.environ.get("GROUP_RANK", os.environ.get("NODE_RANK", "0")) == "0"
     return is_first_node and pl.utilities.rank_zero_only.rank == 0  # type: ignore[attr-defined]
+
+
+def is_logging_step(trainer: Any) -> bool:
+    """Whether the figures of the step that is under way, or about to be, will be written."""
+    every = trainer.log_every_n_steps
+    return bool(every) and (trainer.global_step + 1) % every == 0
 
 
 def seed_epoch(trainer: Any, epoch: int) -> None:

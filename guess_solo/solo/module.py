@@ -12,12 +12,14 @@ from torch.utils.flop_counter import FlopCounterMode
 from guess_solo.config.schedule import Schedule
 from guess_solo.config.stored import CHECKPOINT_KEY, FORMAT_VERSION
 from guess_solo.errors import InputError
+from guess_solo.losses.batch import world_size
 from guess_solo.losses.correlation import Correlation, Matrix
 from guess_solo.models.sizes import sides
 from guess_solo.optim.optimizers import create_optimizer
 from guess_solo.optim.schedules import create_scheduler
 from guess_solo.solo.backbones import Architecture
 from guess_solo.solo.discovery import IS_MAIN, solo
+from guess_solo.solo.lightning import is_logging_step
 
 TRAINED = 3
 """A backward pass costs two forward ones."""
@@ -137,6 +139,20 @@ class BlockModule(solo.methods.BaseMethod):
     def log_terms(self, **terms: Tensor) -> None:
         metrics = {f"train_{name}": value for name, value in terms.items()}
         self.log_dict(metrics, on_epoch=True, sync_dist=True)
+
+    def log(self, name: str, value: Any, *args: Any, **kwargs: Any) -> None:
+        """Lightning would make all ranks meet for each value of each step, also the unwritten."""
+        is_shared = kwargs.get("sync_dist") and not args and world_size() > 1
+        if not is_shared or self._current_fx_name != "training_step":
+            return super().log(name, value, *args, **kwargs)
+        on_step, on_epoch = kwargs.pop("on_step", None) is not False, kwargs.pop("on_epoch", None)
+        if on_epoch:  # The bare name is for callbacks that monitor it.
+            shown = {"logger": False, "prog_bar": False} if on_step else {}
+            super().log(name, value, on_step=False, on_epoch=True, **kwargs | shown)
+        if on_epoch and on_step:
+            super().log(f"{name}_epoch", value, on_step=False, on_epoch=True, **kwargs)
+        if on_step and is_logging_step(self.trainer):
+            super().log(f"{name}_step" if on_epoch else name, value, on_step=True, **kwargs)
 
     def configure_optimizers(self) -> dict[str, Any]:
         optimizer = create_optimizer(

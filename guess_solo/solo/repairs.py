@@ -62,7 +62,11 @@ class ReleaseSimCLR(_Repair):
         owners = gather(labels if self.supervised else indices).repeat(self.num_crops)
         negatives = owners[:, None] != owners
         positives = (~negatives).fill_diagonal_(False)
-        loss = solo.losses.simclr.manual_simclr_loss_func(z, positives, negatives, self.temperature)
+        # Its `manual_simclr_loss_func`, less the selection of rows, which waits for the device.
+        logits = F.normalize(z) @ F.normalize(z).T / self.temperature
+        rivals = logits.masked_fill(~negatives, torch.finfo(logits.dtype).min)
+        errors = F.softplus(rivals.logsumexp(dim=1, keepdim=True) - logits)
+        loss = ((errors * positives).sum(dim=1) / positives.sum(dim=1).clamp(min=1)).mean()
         return self._finish_step("nce", loss, out)
 
 

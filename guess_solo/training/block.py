@@ -10,7 +10,6 @@ import torch
 from guess_solo.config.hardware import count_workers, whole_batch
 from guess_solo.config.schema import Config
 from guess_solo.config.stored import CHECKPOINT_KEY
-from guess_solo.data.batched import can_batch
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.splits import Splits
 from guess_solo.data.views import needed_side
@@ -18,9 +17,10 @@ from guess_solo.errors import Diverged
 from guess_solo.methods.registry import method_class
 from guess_solo.runs.folder import Run
 from guess_solo.runs.pretrained import start_from_pretrained
-from guess_solo.solo.lightning import pl
+from guess_solo.solo.lightning import is_rank_zero, pl
 from guess_solo.solo.module import BlockModule, SoloConfig, solo_config
 from guess_solo.training.feeding import PretrainingData
+from guess_solo.training.memory import check_memory
 from guess_solo.training.seeds import block_seed, stream_seeds
 from guess_solo.training.sharing import share_autoencoder
 from guess_solo.training.trainer import create_trainer
@@ -37,6 +37,8 @@ def train_block(
     start = checkpoint if checkpoint.exists() else cfg.resume_from_checkpoint
     log.info("%s block-%d with seed %d", "Resuming" if start else "Training", block, seed)
 
+    if not run.is_started() and is_rank_zero():
+        check_memory(lambda: _on_trial(cfg, images[0]), cfg)
     model, data = prepare_block(cfg, block, images, is_new=not start)
     sharing = share_autoencoder(model, cfg, block, autoencoder_store) if autoencoder_store else []
     with create_trainer(cfg, run, block, sharing) as trainer:
@@ -58,8 +60,7 @@ def prepare_block(
     if model.needs_canonical and cfg.data.orbits == "files" and not block:
         _note_missing_canonicals(train)
 
-    is_tuned = cfg.data.pipeline == "auto"
-    side = needed_side(cfg.augmentations) if is_tuned else None
+    side = None if cfg.data.pipeline == "solo" else needed_side(cfg.augmentations)
     return model, PretrainingData(
         replace(train, draft_side=side),
         held_out and replace(held_out, draft_side=side),
@@ -67,7 +68,7 @@ def prepare_block(
         stream_seeds(cfg, block),
         cfg.optimizer.batch_size,
         count_workers(cfg),
-        is_batched=is_tuned and can_batch(train, cfg.augmentations),
+        cfg.data.pipeline,
         with_canonical=model.needs_canonical,
         epoch_size=cfg.data.epoch_size or len(train) // cfg.data.members,
     )
@@ -110,6 +111,12 @@ def restore_method(cfg: Config, block: int, checkpoint: dict[str, Any]) -> Block
     model.on_load_checkpoint(checkpoint)
     model.load_state_dict(checkpoint["state_dict"])
     return model.eval()
+
+
+def _on_trial(cfg: Config, images: ImageSet) -> BlockModule:
+    cfg = cfg.model_copy(update={"performance": cfg.performance.model_copy()})
+    cfg.performance.compile = False
+    return create_method(cfg, 0, len(images.classes), images.count_orbits())
 
 
 def _note_missing_canonicals(images: ImageSet) -> None:

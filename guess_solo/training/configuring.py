@@ -49,11 +49,9 @@ def load_config(recipe: Recipe, overrides: Sequence[str] = (), data: Data | None
 def looked_at(data: Data, run: Run) -> Data:
     """With the splits and the bands that its images show. A run that has begun keeps its own."""
     stored = run.read_config().data if run.is_started() else None
-    if stored and "literal" not in data.model_fields_set:
-        data = data.model_copy(update={"literal": stored.literal})
-    data = with_splits(data)
-    if stored and (not data.bands or (stored.bands and data.bands.allows(stored.bands))):
-        return with_bands(data.model_copy(update={"bands": stored.bands})) if stored.bands else data
+    data = with_splits(data.continuing(stored) if stored else data)
+    if stored and not data.bands:
+        return data
     try:
         return with_bands(data)
     except InputError:

@@ -6,12 +6,13 @@ from typing import Any
 
 from torch.utils.data import DataLoader, DistributedSampler, Sampler
 
+from guess_solo.config.data import Pipeline
 from guess_solo.config.views import View
-from guess_solo.data.batched import BatchedViews
+from guess_solo.data.batched import Loader
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.preprocessing import PlainImages
 from guess_solo.data.streams import Streams
-from guess_solo.data.views import AugmentedViews
+from guess_solo.data.views import views_of
 from guess_solo.solo.lightning import pl
 
 
@@ -47,7 +48,7 @@ class PretrainingData(StreamedData):
     seeds: Sequence[int]
     batch_size: int
     num_workers: int
-    is_batched: bool
+    pipeline: Pipeline
     with_canonical: bool = False
     epoch_size: int | None = None
 
@@ -57,14 +58,8 @@ class PretrainingData(StreamedData):
     def train_dataloader(self) -> DataLoader:
         streams = self.streams(len(self.train), self.seeds, self.batch_size, self.epoch_size)
         device = self.trainer.strategy.root_device
-        if not self.is_batched:
-            samples = AugmentedViews(self.train, self.augmentations, self.with_canonical)
-            workers, is_cuda = self.num_workers, device.type == "cuda"
-            return DataLoader(
-                samples, self.batch_size, None, streams, num_workers=workers, pin_memory=is_cuda
-            )
-        views = BatchedViews(self.train, self.augmentations, device, self.with_canonical)
-        return DataLoader(views, self.batch_size, sampler=streams, collate_fn=tuple)
+        views = views_of(self.train, self.augmentations, self.pipeline, device, self.with_canonical)
+        return Loader.of(views, self.batch_size, streams, self.num_workers, device.type == "cuda")
 
     def val_dataloader(self) -> DataLoader | list[DataLoader]:
         if self.held_out is None:

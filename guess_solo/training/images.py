@@ -18,7 +18,10 @@ from guess_solo.methods.registry import method_class
 def load_images(cfg: Config, named: Splits | None = None) -> Splits:
     """Read, and ready to train on. `named` spares a second listing of the config's sources."""
     train, held_out = training_splits(cfg, named)
-    train = (take_in_squares if cfg.data.square else take_in)(train, cfg.data, count_workers(cfg))
+    if cfg.data.square:
+        train = take_in_squares(train, cfg.data, count_workers(cfg))
+    else:
+        train = take_in(train, cfg.data, count_workers(cfg), may_trust=True)
     _check_batch(cfg, len(train))
     train = with_orbits(train, cfg.data)
     if train.orbits is not None and train.count_orbits() < 2:

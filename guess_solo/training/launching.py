@@ -9,7 +9,7 @@ from torch import nn
 from guess_solo.config.hardware import count_devices, trainer_hardware
 from guess_solo.config.schema import Machine
 from guess_solo.errors import InputError
-from guess_solo.solo.lightning import pl
+from guess_solo.solo.lightning import is_logging_step, pl
 
 PATIENCE = timedelta(hours=4)
 """The other ranks wait while the first one takes the checksums of all images."""
@@ -26,6 +26,15 @@ class SyncedNorms(pl.plugins.TorchSyncBatchNorm):
 
     def revert(self, model: nn.Module) -> nn.Module:
         return model  # Outside training, a synced layer is an ordinary one.
+
+
+class FewerMeetings(pl.Callback):
+    """Lightning tells all ranks before each step whether to stop, and waits for the device to."""
+
+    def on_fit_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        loop: Any = trainer.fit_loop.epoch_loop
+        if tell := getattr(loop, "_broadcast_sigterm_tensor", None):
+            loop._broadcast_sigterm_tensor = lambda: is_logging_step(trainer) and tell()
 
 
 def trainer_arguments(cfg: Machine) -> dict[str, Any]:

@@ -9,9 +9,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from guess_solo.config.schema import Config, Machine, TrainerFlags
+from guess_solo.messages import Progress
 from guess_solo.runs.folder import Run
 from guess_solo.solo.lightning import pl, seed_epoch
-from guess_solo.training.launching import trainer_arguments
+from guess_solo.training.launching import FewerMeetings, trainer_arguments
 from guess_solo.training.monitors import DataWait, FiniteLoss, Geometry
 from guess_solo.training.saving import AtomicWrites, BlockCheckpointer, Snapshots
 from guess_solo.training.tracking import Logs, wandb_logger
@@ -20,16 +21,26 @@ log = logging.getLogger(__name__)
 
 
 class EpochSummary(pl.Callback):
-    """A line for each epoch, where there is no progress bar."""
+    """A line for each epoch and each minute of it, where there is no progress bar."""
+
+    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self.progress: Progress | None = None
 
     def on_train_epoch_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self.start = time.perf_counter()
         self.losses: list[Any] = []
+        total = trainer.estimated_stepping_batches
+        self.progress = self.progress or Progress(trainer.global_step, total)
 
     def on_train_batch_end(
         self, trainer: pl.Trainer, pl_module: Any, outputs: Any, *_: Any
     ) -> None:
         self.losses.append(outputs["loss"])
+        if self.progress and self.progress.is_due():
+            steps = f"step {len(self.losses)}/{trainer.num_training_batches}"
+            log.info(
+                "%s, %s%s", self.place(trainer), steps, self.progress.left(trainer.global_step)
+            )
 
     def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         line = f"{self.place(trainer)}: loss {sum(self.losses) / len(self.losses):.4f}"
@@ -37,7 +48,8 @@ class EpochSummary(pl.Callback):
             accuracy := trainer.callback_metrics.get("val_acc1")
         ):
             line += f", online probe {accuracy:.1f}%"
-        log.info("%s (%.0f s)", line, time.perf_counter() - self.start)
+        left = self.progress.left(trainer.global_step) if self.progress else ""
+        log.info("%s (%.0f s%s)", line, time.perf_counter() - self.start, left)
 
     def place(self, trainer: pl.Trainer) -> str:
         return f"Epoch {trainer.current_epoch + 1}/{trainer.max_epochs}"
@@ -96,6 +108,7 @@ def open_trainer(
     usual = [
         ResumeAtNextEpoch(),
         EpochSeeds(),
+        FewerMeetings(),
         FiniteLoss(),
         pl.callbacks.Timer(),  # Checkpoints carry its total from one start to the next.
         pl.callbacks.LearningRateMonitor("step"),

@@ -1,14 +1,24 @@
+import os
+
 import numpy as np
 import pytest
 import torch
-from scipy.stats import ks_2samp
+from PIL import Image
+from scipy.stats import ks_2samp, kstest
 from torchvision.transforms import RandomResizedCrop as Reference
+from torchvision.transforms import functional as tv
 
+from benchmarks.counting import Operations
 from guess_solo.config.views import RandomResizedCrop, View
-from guess_solo.data.batched import BatchedViews, Dice, can_batch, crop_boxes
-from guess_solo.data.views import AugmentedViews
+from guess_solo.data import augmenting
+from guess_solo.data.batched import BatchedViews, Loader
+from guess_solo.data.dice import PER_VIEW, Rolls, crop_boxes, hashed_dice
+from guess_solo.data.image_set import ImageSet
+from guess_solo.data.streams import Streams
+from guess_solo.data.views import AugmentedViews, views_of
 from tests.helpers import image_set, same, train, weights
 
+CPU = torch.device("cpu")
 RAMP = np.linspace(0, 1, 16)
 STEPS = {
     "color_jitter": {
@@ -38,9 +48,14 @@ def view(**settings):
     return View(**defaults | settings)
 
 
-def batched(views, seeds):
-    source = BatchedViews(pictures(), views, torch.device("cpu"))
-    return source.__getitems__([(0, seed) for seed in seeds])
+def batched(views, seeds, images=None):
+    return BatchedViews(images or pictures(), views, CPU).batch([(0, seed) for seed in seeds])
+
+
+@pytest.fixture
+def on_disk(tmp_path):
+    pictures().picture(0).save(tmp_path / "a.png")
+    return image_set([tmp_path / "a.png"], [7])
 
 
 def statistics(images):
@@ -68,7 +83,8 @@ def test_crops_are_distributed_as_torchvisions(height, width, low):
     torch.manual_seed(0)
     image = torch.empty(3, height, width)
     theirs = [Reference.get_params(image, (low, 1), (3 / 4, 4 / 3)) for _ in range(2000)]
-    ours = crop_boxes(Dice(range(2000), 1), RandomResizedCrop(crop_min_scale=low), height, width)
+    rolls = Rolls.of(hashed_dice(np.arange(2000), PER_VIEW))
+    ours = crop_boxes(rolls, view(rrc=RandomResizedCrop(crop_min_scale=low)), height, width)
     assert ks_2samp(ours, theirs).statistic.max() < 0.06
     assert (ours[:, :2] >= 0).all() and (ours[:, :2] + ours[:, 2:] <= (height, width)).all()
 
@@ -81,10 +97,68 @@ def test_an_images_views_depend_on_its_seed_alone():
     torch.testing.assert_close(batched(views, range(8, 16))[1], [crop[8:] for crop in whole])
 
 
-def test_what_cannot_be_batched_goes_through_solo_learn():
-    assert can_batch(pictures(), [view(**STEPS)])
-    assert not can_batch(pictures(), [view(), view(rand_augment={"prob": 0.1})])
-    assert not can_batch(image_set(["a.png"], [0]), [view()])
+def test_the_dice_of_neighbouring_seeds_are_uniform_and_unrelated():
+    rolls = hashed_dice(np.arange(20_000), 8)
+    assert kstest(rolls, "uniform").statistic.max() < 0.015
+    assert abs(np.corrcoef(np.hstack([rolls[1:], rolls[:-1]]).T) - np.eye(16)).max() < 0.03
+
+
+def test_each_image_is_jittered_in_its_own_order(monkeypatch):
+    monkeypatch.setattr(augmenting, "CACHED_VALUES", 50 * 3 * 16 * 16)
+    jitter = {"prob": 0.8, "brightness": 0.9, "contrast": 0.9, "saturation": 0.9, "hue": 0.4}
+    plain = {"crop_size": 16, "rrc": {"enabled": False}, "mean": (0, 0, 0), "std": (1, 1, 1)}
+    [made], [[image]] = (batched([view(**plain, color_jitter=j)], range(n))[1]
+                         for j, n in [(jitter, 120), ({}, 1)])  # fmt: skip
+    rolls = Rolls.of(hashed_dice(np.arange(120), PER_VIEW))
+    steps = [tv.adjust_brightness, tv.adjust_contrast, tv.adjust_saturation, tv.adjust_hue]
+    amounts = [0.1, 0.1, 0.1, -0.4] + rolls.amounts * [1.8, 1.8, 1.8, 0.8]
+    for row, own in enumerate(made):
+        expected = image
+        for step in rolls.order[row].argsort() if rolls.jitter[row] < 0.8 else ():
+            expected = steps[step](expected, amounts[row, step])
+        torch.testing.assert_close(own, expected, atol=1e-4, rtol=0)
+
+
+def test_files_give_the_views_of_memory_but_for_rounding(on_disk):
+    views = [view(num_crops=2, **STEPS | {"equalization": {}}), view(crop_size=(8, 12))]
+    files, memory = (batched(views, range(40), images) for images in (on_disk, pictures()))
+    torch.testing.assert_close(files, memory, atol=4 / 255 / 0.2, rtol=0)
+
+
+def test_two_views_take_few_operations(monkeypatch):
+    monkeypatch.setattr(augmenting, "CACHED_VALUES", 2**40)  # As on a GPU.
+    steps = {name: STEPS[name] for name in ("color_jitter", "grayscale", "horizontal_flip")}
+    views = BatchedViews(pictures(), [view(num_crops=2, **steps)], CPU)
+    draws = [(0, seed) for seed in range(1024)]
+    views.batch(draws)
+    with Operations() as counted:
+        views.batch(draws)
+    assert counted.all <= 130 and 0 < counted.copies <= 4
+
+
+def test_workers_are_kept_and_change_no_view(on_disk, monkeypatch, tmp_path):
+    def noting(*_):
+        (tmp_path / f"{os.getpid()}.pid").touch()
+        return Image.open(tmp_path / "a.png")
+
+    monkeypatch.setattr(ImageSet, "picture", noting)
+    views, epochs = BatchedViews(on_disk, [view(**STEPS)], CPU), {0: [], 1: []}
+    for workers, made in epochs.items():
+        loader = Loader.of(views, 2, Streams(1, [1], 2, epoch_size=4), workers, False)
+        for epoch in range(3):
+            loader.sampler.set_epoch(epoch)
+            made += list(loader)
+    torch.testing.assert_close(*epochs.values(), atol=0, rtol=0)
+    assert len(list(tmp_path.glob("*.pid"))) == 2
+
+
+def test_what_cannot_be_batched_goes_through_solo_learn(on_disk):
+    def kind(images, pipeline, **settings):
+        return type(views_of(images, [view(), view(**settings)], pipeline, CPU))
+
+    assert kind(on_disk, "auto") is kind(pictures(), "format_1") is BatchedViews
+    assert kind(pictures(), "auto", rand_augment={"prob": 0.1}) is AugmentedViews
+    assert kind(on_disk, "format_1") is AugmentedViews
 
 
 def test_solo_learns_pipeline_can_be_chosen(tiny, monkeypatch):

@@ -6,6 +6,7 @@ import pytest
 import torchvision
 from PIL import Image, ImageOps
 
+import guess_solo
 from guess_solo.config.data import Data
 from guess_solo.config.views import View
 from guess_solo.data.preprocessing import PlainImages
@@ -140,3 +141,18 @@ def test_a_failed_download_says_where_to_put_the_archive(tmp_path, monkeypatch):
     monkeypatch.setattr(torchvision.datasets.CIFAR10, "download", offline)
     with pytest.raises(InputError, match=r"no network.*cifar-10-python\.tar\.gz and unpack"):
         load_splits(Data(dataset="cifar10", train_path=str(tmp_path)))
+
+
+@pytest.mark.parametrize("unreadable", ["skip", "error"])
+def test_a_damaged_image_deep_in_imagenet(tiny, tmp_path, caplog, unreadable):
+    write_images(tmp_path / "large", per_class=16, size=(130, 140))
+    (tmp_path / "large/red/9.png").write_bytes(b"damaged")
+    keys = [*tiny, "data.dataset=imagenet", f"data.unreadable={unreadable}"]
+    keys += [f"data.{split}_path={tmp_path / 'large'}" for split in ("train", "val")]
+    if unreadable == "error":
+        with pytest.raises(InputError, match=r"9\.png"):
+            train("barlow_twins_cpu", *keys, "data.no_labels=true")
+        return
+    run = train("barlow_twins_cpu", *keys)
+    assert "stands in" in caplog.text
+    assert guess_solo.load(run.path).evaluate()["data"]["val_images"] == 47

@@ -6,11 +6,10 @@ from PIL import Image
 from guess_solo.config.data import Affine, Data
 from guess_solo.config.views import View
 from guess_solo.data import affine
-from guess_solo.data.batched import BatchedViews
 from guess_solo.data.intake import take_in
 from guess_solo.data.splits import load_splits
 from guess_solo.data.streams import Streams
-from guess_solo.data.views import AugmentedViews
+from guess_solo.data.views import views_of
 from guess_solo.errors import InputError
 from tests.helpers import image_set, images_at, write_orbits
 
@@ -77,21 +76,15 @@ def test_splits_share_no_orbit(tmp_path):
         load_splits(files(tmp_path / "train", val_path=str(tmp_path / "val")))
 
 
-@pytest.mark.parametrize("is_batched", [False, True])
-def test_views_are_two_members_of_one_orbit_and_its_canonical_image(is_batched):
+@pytest.mark.parametrize("pipeline", ["auto", "solo"])
+def test_views_are_two_members_of_one_orbit_and_its_canonical_image(pipeline):
     levels = np.arange(9, dtype=np.uint8)
     orbits = np.array(list("abcabcabd"))
     pixels = np.tile(levels[:, None, None, None], (1, 6, 6, 3))
     images = image_set(pixels, np.zeros(9, int), ["x"], orbits=orbits, is_canonical=levels == 3)
     views = [View(crop_size=4, num_crops=2, mean=(0, 0, 0), std=(1, 1, 1))]
     draws = [(row, seed) for row in range(9) for seed in range(8)]
-    if is_batched:
-        numbers, made, _ = BatchedViews(images, views, torch.device("cpu"), True).__getitems__(
-            draws
-        )
-    else:
-        samples = AugmentedViews(images, views, True).__getitems__(draws)
-        numbers, made, _ = torch.utils.data.default_collate(samples)
+    numbers, made, _ = views_of(images, views, pipeline, torch.device("cpu"), True).batch(draws)
 
     a, b, canonical = ((255 * view.mean(dim=(1, 2, 3))).round().int().numpy() for view in made)
     assert a.tolist() == [row for row, _ in draws]

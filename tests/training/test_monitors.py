@@ -1,9 +1,13 @@
+import itertools
 import math
+import re
 import time
+from types import SimpleNamespace
 
 import pytest
 import torch
 
+from guess_solo import messages
 from guess_solo.data.batched import BatchedViews
 from guess_solo.errors import Diverged
 from guess_solo.losses.batch import standardise
@@ -79,3 +83,20 @@ def test_a_diverged_autoencoder_is_not_saved(tiny, tmp_path, monkeypatch):
     with pytest.raises(Diverged, match="autoencoder's loss"):
         train("guess_cpu", *tiny)
     assert not Run(tmp_path / "run").is_started()
+
+
+def test_a_piped_run_says_each_minute_how_long_is_left(tiny, caplog, monkeypatch):
+    clock = itertools.count(0, 40)
+    monkeypatch.setattr(messages, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    with caplog.at_level("INFO", "guess_solo"):
+        train("guess_cpu", *tiny, "method_kwargs.ae_pretrain_epochs=2")
+    for start in ("Autoencoder epoch 1/2", "Epoch 1/2"):
+        assert re.search(rf"{start}, step 2/3, about \d+ min left", caplog.text)
+        assert re.search(rf"{start}: loss .* about \d+ min left", caplog.text)
+    assert "left" not in caplog.messages[-1]
+
+
+def test_the_time_left_follows_the_pace_since_the_start(monkeypatch):
+    clock = iter([0, 600])
+    monkeypatch.setattr(messages, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    assert messages.Progress(done=100, total=140).left(110) == ", about 30 min left"

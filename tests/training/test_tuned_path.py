@@ -41,7 +41,7 @@ def test_views_and_step_never_wait_for_the_device(tiny, method):
     views = BatchedViews(load_images(cfg)[0], cfg.augmentations, torch.device("cpu"))
     model = build("barlow_twins_cpu", *tiny, f"method={method}", "~method_kwargs.lamb")
     with Waits() as waits:
-        model.training_step(views.__getitems__([(i, i) for i in range(16)]), 0).backward()
+        model.training_step(views.batch([(i, i) for i in range(16)]), 0).backward()
     assert not waits.seen
 
 

@@ -13,6 +13,7 @@ from tqdm.auto import tqdm
 
 from guess_solo.errors import Diverged
 from guess_solo.losses.reconstruction import reconstruction_error
+from guess_solo.messages import Progress
 from guess_solo.optim.optimizers import create_optimizer
 from guess_solo.solo.lightning import pl, seed_epoch
 
@@ -104,6 +105,7 @@ class AutoencoderPretraining(pl.Callback):
             disable=not (bar and getattr(bar, "is_enabled", True) and trainer.is_global_zero),
             leave=False,
         )
+        pace = Progress(self.state["epochs_done"] * batches, self.epochs * batches)
         with progress:
             for epoch in range(self.state["epochs_done"], self.epochs):
                 total = torch.zeros((), device=device)
@@ -112,16 +114,21 @@ class AutoencoderPretraining(pl.Callback):
                     optimizer.param_groups[0]["lr"] = rate
                     total += _step(trainer, model, optimizer, scaler, torch.cat(views))
                     progress.update()
+                    if progress.disable and trainer.is_global_zero and pace.is_due():
+                        place = epoch + 1, self.epochs, step % batches + 1, batches
+                        left = pace.left(step + 1)
+                        log.info("Autoencoder epoch %d/%d, step %d/%d%s", *place, left)
                 progress.clear()
                 self.state |= {"epochs_done": epoch + 1, "optimizer": optimizer.state_dict()}
-                self._end_epoch(trainer, float(trainer.strategy.reduce(total)) / batches)
+                loss = float(trainer.strategy.reduce(total)) / batches
+                self._end_epoch(trainer, loss, pace.left((epoch + 1) * batches))
 
-    def _end_epoch(self, trainer: pl.Trainer, loss: float) -> None:
+    def _end_epoch(self, trainer: pl.Trainer, loss: float, left: str) -> None:
         done = self.state["epochs_done"]
         if not math.isfinite(loss):
             raise Diverged(f"The autoencoder's loss is not finite in epoch {done}.")
         if trainer.is_global_zero:
-            log.info("Autoencoder epoch %d/%d: loss %.4f", done, self.epochs, loss)
+            log.info("Autoencoder epoch %d/%d: loss %.4f%s", done, self.epochs, loss, left)
         for logger in trainer.loggers:
             metrics = {"ae_pretrain_epoch": done - 1, "ae_pretrain_loss": loss}
             logger.log_metrics(metrics, step=done * int(trainer.num_training_batches) - 1)

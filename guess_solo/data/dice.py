@@ -1,0 +1,85 @@
+"""The random numbers of views. They come from each image's seed alone, and are drawn on the host.
+
+So views do not depend on how a batch is spread over ranks, and no choice waits for the device.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from guess_solo.config.views import View
+
+# What solo-learn and torchvision fix.
+ASPECT_RATIOS = (3 / 4, 4 / 3)
+CROP_ATTEMPTS = 10
+
+WIDTHS = (CROP_ATTEMPTS, CROP_ATTEMPTS, 2, 4, 1, 4, 1, 1, 1, 1, 1, 1)
+"""Of the fields of `Rolls`."""
+PER_VIEW = sum(WIDTHS)
+
+Dice = Callable[[np.ndarray, int], np.ndarray]
+"""For each seed, a row of so many uniform numbers from 0 to 1."""
+
+
+def hashed_dice(seeds: np.ndarray, count: int) -> np.ndarray:
+    """SplitMix64 (Steele, Lea and Flood 2014), for all seeds at once."""
+    states = (seeds.astype(np.uint64)[:, None] << 32) + np.arange(count, dtype=np.uint64)
+    states *= np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in [(30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)]:
+        states ^= states >> shift
+        states *= np.uint64(factor)
+    return (states >> 40).astype(np.int32) * 2.0**-24
+
+
+def format_1_dice(seeds: np.ndarray, count: int) -> np.ndarray:
+    return np.stack([np.random.default_rng(seed).random(count) for seed in seeds.tolist()])
+
+
+class Rolls(NamedTuple):
+    """Each has a row for each view to be made. Stored runs depend on their order."""
+
+    areas: np.ndarray
+    ratios: np.ndarray
+    corner: np.ndarray
+    amounts: np.ndarray
+    """Of brightness, contrast, saturation and hue."""
+    jitter: np.ndarray
+    order: np.ndarray
+    grey: np.ndarray
+    blur: np.ndarray
+    sigma: np.ndarray
+    solarise: np.ndarray
+    equalise: np.ndarray
+    flip: np.ndarray
+
+    @classmethod
+    def of(cls, numbers: np.ndarray) -> Self:
+        parts = np.hsplit(numbers, np.cumsum(WIDTHS[:-1]))
+        return cls(*(part[:, 0] if part.shape[1] == 1 else part for part in parts))
+
+
+def between(low: float | np.ndarray, high: float | np.ndarray, rolls: np.ndarray) -> np.ndarray:
+    return low + (high - low) * rolls
+
+
+def crop_boxes(rolls: Rolls, view: View, height: int, width: int) -> np.ndarray:
+    """Top, left, height and width, distributed as torchvision's `RandomResizedCrop` draws them."""
+    crop, whole = view.rrc, np.array([height, width])
+    # If no attempt fits, the largest central box of an allowed ratio. Without cropping, a square.
+    central = np.minimum(whole, np.round(whole[::-1] * (ASPECT_RATIOS[1] if crop.enabled else 1)))
+    if not crop.enabled and not isinstance(view.crop_size, int):
+        central = whole
+    boxes = np.tile([*(whole - central) // 2, *central], (len(rolls.areas), 1))
+    if crop.enabled:
+        area = height * width * between(crop.crop_min_scale, crop.crop_max_scale, rolls.areas)
+        low, high = map(math.log, ASPECT_RATIOS)
+        ratio = np.exp(between(low, high, rolls.ratios))
+        heights, widths = np.sqrt(area / ratio).round(), np.sqrt(area * ratio).round()
+        fits = (heights > 0) & (heights <= height) & (widths > 0) & (widths <= width)
+        first = np.arange(len(fits)), fits.argmax(axis=1)
+        found = np.stack([heights[first], widths[first]], axis=1)
+        corner = np.floor(rolls.corner * (whole - found + 1))
+        boxes = np.where(fits[first][:, None], np.hstack([corner, found]), boxes)
+    return boxes.astype(np.int64)
