@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-EXPERIMENTS := $(addprefix reproduce-,adapt table1 table2 table3 barlow-variants ablations rates readings orbits)
+EXPERIMENTS := $(addprefix reproduce-,adapt table1 table2 table3 barlow-variants ablations rates readings scaling orbits)
 
-.PHONY: install demo test test-slow lint bench $(EXPERIMENTS)
+.PHONY: install demo test test-slow lint bench gpu $(EXPERIMENTS)
 
 install: .venv/installed
 
@@ -22,6 +22,9 @@ $(EXPERIMENTS): reproduce-%: install
 
 bench: install
 	$(BIN)/python -m benchmarks $(ARGS)
+
+gpu: install
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 test: install
 	$(BIN)/pytest -m 'not slow' --numprocesses auto --maxprocesses 4 --dist worksteal

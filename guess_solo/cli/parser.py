@@ -25,6 +25,7 @@ def create_parser() -> argparse.ArgumentParser:
         (_transfer, "architecture=fpn"),
         (_reproduce, "wandb.enabled=true"),
         (_orbits, None),
+        (_check, "precision=16-mixed"),
     ]:
         name, summary = add_arguments.__name__.lstrip("_"), add_arguments.__doc__
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
@@ -55,6 +56,13 @@ def _pretrain(parser: argparse.ArgumentParser) -> None:
     )
     config.add_argument("--config-name", metavar="NAME", help="the same, as solo-learn spells it")
     parser.add_argument("--config-path", metavar="DIR", default="", help="the config's folder")
+
+
+def _check(parser: argparse.ArgumentParser) -> None:
+    """Test this machine, offline and in a few minutes."""
+    add = parser.add_argument
+    add("--config", metavar="NAME_OR_PATH", help="also measure this run's speed and memory")
+    add("--out", metavar="FILE.json", type=_path, help="write the findings, to attach to a report")
 
 
 def _evaluate(parser: argparse.ArgumentParser) -> None:
@@ -165,7 +173,7 @@ def _reproduce(parser: argparse.ArgumentParser) -> None:
         "experiment",
         metavar="TABLE",
         help="adapt, table1, table2, table3, barlow-variants, ablations, rates, readings, "
-        "orbits, or a YAML file",
+        "scaling, orbits, or a YAML file",
     )
     parser.add_argument(
         "--scale",
@@ -180,6 +188,7 @@ def _reproduce(parser: argparse.ArgumentParser) -> None:
 
     several: dict[str, Any] = {"action": "extend", "default": []}
     add("--rows", "A,B", _names, "the rows to run (default: all)", **several)
+    add("--epochs", "N,M", _counts, "of a table's lengths of training (default: all)", **several)
     add("--seeds", "N,M", _seeds, "default: 5", **several)
     add("--datasets", "A,B", _data_sets, "each NAME, NAME=FOLDER or your own FOLDER", **several)
     add("--transfer", "A,B", _data_sets, "score on these data sets instead", **several)

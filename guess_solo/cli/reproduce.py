@@ -16,6 +16,7 @@ from guess_solo.experiments.detection import Benchmark
 from guess_solo.experiments.plan import Plan
 from guess_solo.experiments.report.writing import write_tables
 from guess_solo.experiments.request import Request
+from guess_solo.messages import duration
 from guess_solo.solo.lightning import quieten
 
 log = logging.getLogger("guess_solo")
@@ -51,7 +52,13 @@ def reproduce(args: Namespace) -> int:
 
 
 def _adapt(args: Namespace) -> int:
-    if args.scale or args.transfer or args.image_size or args.devices * args.nodes > 1:
+    if (
+        args.scale
+        or args.epochs
+        or args.transfer
+        or args.image_size
+        or args.devices * args.nodes > 1
+    ):
         raise InputError("reproduce adapt runs on one device, and minutes=M sets its scale.")
     args.out = args.out or RESULTS / "adapt"
     for table in reproduce_adapt(create_request(args), not (args.dry_run or args.report_only)):
@@ -69,6 +76,7 @@ def create_request(args: Namespace) -> Request:
         out,
         runs=args.runs or (args.out or RESULTS) / "runs",
         rows=args.rows,
+        epochs=args.epochs,
         datasets=args.datasets,
         transfer=args.transfer,
         seeds=args.seeds or Request.seeds,
@@ -85,7 +93,7 @@ def create_request(args: Namespace) -> Request:
 def _print_plan(plan: Plan) -> None:
     rows: dict[tuple[str, ...], None] = {}
     for entry in plan.entries:
-        if entry.label in plan.chosen:
+        if plan.is_chosen(entry.label, entry.setting):
             cfg, blocks = entry.jobs[0].cfg, [job for job in entry.jobs if job.block is not None]
             recipe = (entry.setting.pretrain.name, cfg.backbone.name, cfg.max_epochs * bool(blocks))
             tflop = f"{sum(job.flops for job in blocks) / 1e12:,.2f}"
@@ -98,9 +106,7 @@ def _print_plan(plan: Plan) -> None:
         hours = sum(job.flops for job in pending) / 1e14 / 3600
         notes.append(f"Estimate: {hours:,.1f} GPU hours, if a GPU sustains 100 TFLOP/s.")
     elif pending:
-        minutes = steps.estimate_seconds(plan) / 60
-        time = f"{max(1, minutes):.0f} min" if minutes < 120 else f"{minutes / 60:,.0f} hours"
-        slots = len(steps.local_slots(plan))
+        time, slots = duration(steps.estimate_seconds(plan)), len(steps.local_slots(plan))
         notes.append(f"Estimate: roughly {time} on this machine, {slots} at a time.")
     if tunings := sum(isinstance(t, Benchmark) for job in pending for t in job.unscored()):
         notes.append(f"That leaves out {tunings} fine-tunings for detection or segmentation.")

@@ -19,7 +19,7 @@ from guess_solo.config.hardware import describe_hardware, keep_freed_memory
 from guess_solo.config.schema import Config
 from guess_solo.errors import exit_status
 from guess_solo.experiments.detection import Benchmark
-from guess_solo.experiments.scoring import few_shot_scores, probe_scores
+from guess_solo.experiments.scoring import few_shot_scores, patch_features, probe_scores
 from guess_solo.messages import print_messages
 from guess_solo.runs.checkpoints import load_backbone, read_plain, training_seconds, write_plain
 from guess_solo.runs.folder import LOCK_NAME, Run
@@ -39,12 +39,16 @@ class Job(BaseModel):
     """None stands for the weights that block 0 starts from."""
     is_pixels: bool = False
     """Whether the images stand in for their features."""
+    patches: int | None = None
+    """The width of the patch features that stand in for a backbone's."""
     targets: list[ScoredOn] = []
     flops: float = 0
 
     @property
     def folder(self) -> Path:
         run = Run.of(self.cfg)
+        if self.patches:
+            return run.path / f"patches-{self.patches}"
         if self.block is None:
             return run.path / ("pixels" if self.is_pixels else "untrained")
         return run.block_path(self.block)
@@ -103,6 +107,8 @@ class Job(BaseModel):
         checkpoint = None if self.block is None else self.folder / "last.ckpt"
         if checkpoint:
             backbone = load_backbone(checkpoint)
+        elif self.patches:
+            backbone = patch_features(self.cfg, self.patches)
         else:
             backbone = nn.Flatten() if self.is_pixels else untrained_backbone(self.cfg)
         cfg = self.cfg.model_copy(update={"data": self.cfg.data.pointing_at(target)})

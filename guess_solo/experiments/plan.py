@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from guess_solo.config.data import Data
 from guess_solo.config.fingerprint import Fingerprint, fingerprint
@@ -67,6 +67,9 @@ class Plan:
 
         check_overrides(self.request.overrides)
         self.chosen = _choose(self.request.rows, self.experiment.parts)
+        lengths = sorted({epochs for part in self.experiment.parts for epochs in part.epochs})
+        if not set(self.request.epochs) <= set(lengths):
+            raise InputError(f"--epochs takes some of {', '.join(map(str, lengths))}.")
         for part in self.experiment.parts:
             for (label, row), setting in itertools.product(part.rows.items(), self.settings(part)):
                 try:
@@ -74,6 +77,9 @@ class Plan:
                 except InputError as error:
                     if label in self.chosen:
                         raise InputError(f"{label} on {setting.pretrain.name}: {error}") from error
+
+    def is_chosen(self, label: str, setting: Setting) -> bool:
+        return label in self.chosen and setting.epochs in (self.request.epochs or [setting.epochs])
 
     def settings(self, part: Part) -> list[Setting]:
         request, scale = self.request, self.scale
@@ -117,20 +123,23 @@ class Plan:
         return [self.sources[text] for text in dict.fromkeys(texts)]
 
     def _add(self, part: Part, label: str, row: Row, setting: Setting) -> None:
-        data, is_trained = setting.target.data, not (row.untrained or row.pixels)
+        data, is_trained = setting.target.data, row.is_trained
         is_wanted = label in (self.scale.detection_rows or [label])
         if isinstance(data, Benchmark) and not (is_wanted and is_trained and row.blocks == 1):
             return
-        base = row_config(row, setting.pretrain, setting.epochs, self.scale, self.request)
+        lengths = setting.epochs, part.autoencoder_share
+        base = row_config(row, setting.pretrain, *lengths, self.scale, self.request)
         base.evaluation.shots = self.experiment.shots
         flops = self._flops(base, setting.pretrain) if is_trained else 0
-        is_due = label in self.chosen and self._is_possible(data, base)
+        is_due = self.is_chosen(label, setting) and self._is_possible(data, base)
 
         for seed in dict.fromkeys(self.request.seeds):
             cfg = base.model_copy(update={"seed": seed})
             cfg.name = self._name(cfg, setting.pretrain)
+            cfg.data = cfg.data.continuing(self._runs[cfg.name].data)
             blocks = range(row.blocks) if is_trained else [None]
-            jobs = [Job(cfg=cfg, block=k, is_pixels=row.pixels, flops=flops) for k in blocks]
+            kind: dict[str, Any] = {"is_pixels": row.pixels, "patches": row.patches}
+            jobs = [Job(cfg=cfg, block=k, flops=flops, **kind) for k in blocks]
             if is_due:
                 jobs = [self.jobs.setdefault(job.name, job) for job in jobs]
                 for job in jobs:

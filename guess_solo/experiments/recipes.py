@@ -40,7 +40,14 @@ def check_overrides(overrides: Sequence[str]) -> None:
             raise InputError(f"An experiment sets {item.partition('=')[0]} itself. See {flag}.")
 
 
-def row_config(row: Row, source: DataSet, epochs: int, scale: Scale, request: Request) -> Config:
+def row_config(
+    row: Row,
+    source: DataSet,
+    epochs: int,
+    autoencoder_share: float | None,
+    scale: Scale,
+    request: Request,
+) -> Config:
     """From weakest to strongest: recipe, data set, scale, row, and the user's overrides."""
     check_overrides(row.set)
     values = read_recipe(row.recipe, [f"scale={scale.group}"])
@@ -57,7 +64,8 @@ def row_config(row: Row, source: DataSet, epochs: int, scale: Scale, request: Re
         optimizer["lr"] = rate * 256 / optimizer["batch_size"]
 
     if "ae_pretrain_epochs" in kwargs:
-        kwargs["ae_pretrain_epochs"] = scale.shorten(kwargs["ae_pretrain_epochs"])
+        own = epochs * autoencoder_share if autoencoder_share else kwargs["ae_pretrain_epochs"]
+        kwargs["ae_pretrain_epochs"] = scale.shorten(own)
     if method_class(method).has_protocol_projector:  # Most baselines keep their own heads.
         for key in ("proj_hidden_dim", "proj_output_dim"):
             width = LARGE_PROJECTOR if is_large else scale.projector or kwargs[key]
@@ -69,9 +77,15 @@ def row_config(row: Row, source: DataSet, epochs: int, scale: Scale, request: Re
         settings = [f"crop_size={size}", *source.known.views, *row.views]
         views += [f"augmentations.{index}.{setting}" for setting in settings]
 
-    own = scale.methods.get(method, [])
     scoring = ["evaluation.affine=true"] if source.data.orbits == "affine" else []
-    changes = [*views, *scoring, *scale.set, *own, *row.set, *request.overrides]
+    changes = [
+        *views,
+        *scoring,
+        *scale.set,
+        *scale.methods.get(method, []),
+        *row.set,
+        *request.overrides,
+    ]
     config = resolve(overridden(values, changes))
     config.ensemble.size = row.blocks
     config.checkpoint.dir = str(request.runs.resolve())

@@ -14,6 +14,7 @@ class Request:
     out: Path
     runs: Path
     rows: Sequence[str] = ()
+    epochs: Sequence[int] = ()
     datasets: Sequence[str] = ()
     transfer: Sequence[str] = ()
     seeds: Sequence[int] = (5,)

@@ -18,12 +18,26 @@ from guess_solo.evaluation.episodes import few_shot_splits
 from guess_solo.evaluation.few_shot import FewShot
 from guess_solo.evaluation.splits import read_splits
 from guess_solo.methods.registry import method_class
+from guess_solo.models.patches import PatchFeatures
 from guess_solo.runs.checkpoints import read_checkpoint
+from guess_solo.solo.backbones import Architecture
 from guess_solo.solo.module import BlockModule
 from guess_solo.training.block import restore_method
+from guess_solo.training.images import training_splits
 
 SAMPLED_ORBITS, SAMPLED_MEMBERS, SAMPLED_CLASSES = 60, 6, 10
 SHOWN_IMAGES = 8
+PATCH_PIXELS = 10_000 * 32 * 32
+
+
+def patch_features(cfg: Config, width: int) -> nn.Module:
+    """Made of some of the images that a block would train on."""
+    images, _ = training_splits(cfg)
+    _, rows, columns = Architecture.of(cfg).shape
+    images = take_in(images.some_orbits(PATCH_PIXELS // (rows * columns)), cfg.data)
+    return PatchFeatures(
+        PlainImages(images, cfg.input_view).batch([*range(len(images))]), width, cfg.seed
+    )
 
 
 def probe_scores(cfg: Config, backbone: nn.Module) -> dict[str, Any]:

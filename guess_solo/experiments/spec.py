@@ -12,6 +12,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from guess_solo.config.limits import check_yaml_file
 from guess_solo.config.section import Options
 from guess_solo.errors import InputError, suggest
+from guess_solo.models.patches import WIDTH
 
 HERE = Path(__file__).parent
 PAPER_EPOCHS = 1000
@@ -28,6 +29,8 @@ class Row(Options):
     untrained: bool = False
     pixels: bool = False
     """Score the images themselves, as the recipe would feed them to a backbone."""
+    patches: Annotated[int, Field(ge=1, le=WIDTH)] | None = None
+    """Score so many features of the images' own patches, which need no training."""
     set: list[str] = Field(default_factory=list)
     views: list[str] = Field(default_factory=list)
     """Overrides for every entry of `augmentations`."""
@@ -38,6 +41,10 @@ class Row(Options):
     published: str | None = None
     """The row's label in published.csv, if that is not its own."""
 
+    @property
+    def is_trained(self) -> bool:
+        return not (self.untrained or self.pixels or self.patches)
+
 
 class Part(Options):
     """One table. Its data sets and epochs are those of the full protocol."""
@@ -46,6 +53,8 @@ class Part(Options):
     datasets: Annotated[list[str], Field(min_length=1)]
     transfer: list[str] = Field(default_factory=list)
     epochs: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (PAPER_EPOCHS,)
+    autoencoder_share: PositiveFloat | None = None
+    """Of each length of training, in place of a recipe's own `ae_pretrain_epochs`."""
     metrics: Annotated[tuple[Metric, ...], Field(min_length=1)] = ("linear", "knn")
     figures: list[Figure] = Field(default_factory=list)
     """Few-shot figures, which take the place of the usual charts."""
@@ -106,7 +115,7 @@ class Scale(Options):
     def is_reduced(self) -> bool:
         return self.epochs < 1
 
-    def shorten(self, epochs: int) -> int:
+    def shorten(self, epochs: float) -> int:
         return math.ceil(round(epochs * self.epochs, 6))
 
 

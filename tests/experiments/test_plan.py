@@ -143,3 +143,13 @@ def test_jobs_get_their_own_gpus_from_the_visible_ones(trial, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7,3,4,5,1")
     slots = local.divide_machine(plan.pending()[0].cfg, plan.request, jobs=9)
     assert [slot.environment()["CUDA_VISIBLE_DEVICES"] for slot in slots] == ["7,3", "4,5"]
+
+
+def test_scaling_keeps_the_autoencoders_share_and_runs_the_chosen_lengths(tmp_path):
+    arguments = ["scaling", "--scale=cpu", "--rows=GUESS", f"--out={tmp_path}"]
+    configs = [job.cfg for job in plan_of(*arguments, "--epochs=3,10,100").pending()]
+    lengths = [(cfg.max_epochs, cfg.method_kwargs["ae_pretrain_epochs"]) for cfg in configs]
+    assert lengths == [(100, 25), (10, 3), (3, 1)]
+    assert {cfg.backbone.name for cfg in configs} == {"narrow"}
+    with pytest.raises(InputError, match="3, 10, 30, 100"):
+        plan_of(*arguments, "--epochs=5")

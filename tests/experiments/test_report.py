@@ -69,6 +69,8 @@ def test_a_row_is_one_line_through_its_budgets(tmp_path):
     [axes] = chart.figure.axes
     assert [text.get_text() for text in axes.get_legend().get_texts()] == ["SimCLR", "B-Twins"]
     assert [line.get_xydata().tolist() for line in axes.lines] == [[[2, 50], [8, 60]], [[3, 40]]]
+    [by_epochs] = (c for c in draw(*arrange(plan, measured)) if "against epochs" in c.title)
+    assert by_epochs.figure.axes[0].lines[0].get_xydata().tolist() == [[1, 50], [4, 60]]
     assert not budget_charts([r for r in measured if r.entry.setting.epochs == 200])
 
 

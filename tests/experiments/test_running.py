@@ -13,7 +13,7 @@ from tests.processes import Forked
 
 # Between them, these rows have every recipe and every kind of setting.
 SMOKE_ROWS = {
-    "table1": "Untrained,SimCLR,BYOL,SwAV,SimSiam,W-MSE4,GUESS-3-E",
+    "table1": "Untrained,Patches-512,SimCLR,BYOL,SwAV,SimSiam,W-MSE4,GUESS-3-E",
     "table2": "GUESS-1",
     "table3": "GUESS-1-NP",
     "barlow-variants": "B-Twins lambda=0.1,B-Twins autoencoder G,B-Twins Gaussian G",
@@ -34,7 +34,7 @@ def test_each_experiment_at_smoke_scale(reproduce, tmp_path, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [*SMOKE_ROWS, "orbits"])
+@pytest.mark.parametrize("name", [*SMOKE_ROWS, "orbits", "scaling"])
 def test_every_row_at_smoke_scale(reproduce, tmp_path, name):
     assert reproduce(name, "--scale=smoke", "--out", tmp_path) == 0
     assert "not run" not in (tmp_path / "table.md").read_text()

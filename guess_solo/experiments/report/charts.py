@@ -119,10 +119,21 @@ def _budgets(table: Table) -> Iterator[Chart]:
         if any(len(points) > 1 for points in lines.values()):
             title = " and ".join(column.title for column in columns)
             yield Chart(f"{title}: accuracy against the budget", _against_cost(lines))
+            yield Chart(
+                f"{title}: accuracy against epochs", _on_log_scale(lines, "Epochs", _epochs)
+            )
 
 
 def _against_cost(lines: Lines) -> Figure:
-    figure, axes = _lines(lines, "Training TFLOP", lambda point: point.result.tflop)
+    return _on_log_scale(lines, "Training TFLOP", lambda point: point.result.tflop)
+
+
+def _epochs(point: Point) -> int:
+    return point.result.entry.jobs[0].cfg.max_epochs
+
+
+def _on_log_scale(lines: Lines, x_label: str, x: Callable[[Point], float]) -> Figure:
+    figure, axes = _lines(lines, x_label, x)
     axes.set_xscale("log")
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_formatter(LogFormatter(minor_thresholds=(1.5, 0.4)))

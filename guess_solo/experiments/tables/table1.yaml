@@ -6,6 +6,8 @@ parts:
     detection: {imagenet: [voc0712, coco]}
     rows:
       Untrained: {recipe: barlow_twins, untrained: true}
+      Patches: {recipe: barlow_twins, patches: 2048}
+      Patches-512: {recipe: barlow_twins, patches: 512}
       SimCLR: {recipe: simclr}
       BYOL: {recipe: byol}
       SwAV: {recipe: swav}

@@ -1,0 +1,16 @@
+# Whether GUESS catches up with longer training. The autoencoder gets a quarter of the epochs.
+title: Scaling
+scales:
+  smoke: {epochs: 0.04}
+  cpu: {epochs: 1}
+  gpu: {epochs: 1, datasets: [cifar10]}
+parts:
+  - datasets: [cifar10]
+    epochs: [3, 10, 30, 100]
+    autoencoder_share: 0.25
+    rows:
+      B-Twins: {recipe: barlow_twins}
+      GUESS: {recipe: guess}
+      GUESS-E: {recipe: guess_e}
+      B-Twins tuned: {recipe: barlow_twins_tuned_cpu}
+      GUESS+: {recipe: guess_plus_cpu}
