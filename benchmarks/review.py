@@ -23,9 +23,9 @@ from guess_solo.data.decoding import read_image
 from guess_solo.data.sources.files import list_images
 from guess_solo.evaluation.features import Features
 from guess_solo.evaluation.logistic import fit_logistic
+from guess_solo.evaluation.neighbours import nearest, neighbours, sample_of, unit
 from guess_solo.review.choosing import choose, probabilities
 from guess_solo.review.copies import find_copies, groups_of, thumbnail
-from guess_solo.review.neighbours import nearest, neighbours, sample_of, unit
 from guess_solo.review.outliers import strangeness
 from guess_solo.review.suspects import suspects
 from guess_solo.runs.networks import load_pool

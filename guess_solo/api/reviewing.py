@@ -1,6 +1,5 @@
 """A review of a data set, and its files."""
 
-import csv
 import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,13 +14,13 @@ from guess_solo.data.intake import read_each
 from guess_solo.data.sources.files import Files
 from guess_solo.data.splits import check_classes, named_splits
 from guess_solo.errors import InputError
+from guess_solo.evaluation.neighbours import unit
 from guess_solo.presentation.spreadsheet import to_csv
 from guess_solo.review.copies import SIDE, thumbnail
 from guess_solo.review.lists import COLUMNS, Lists, Row, lists_of
-from guess_solo.review.neighbours import unit
 from guess_solo.review.subject import Subject
 from guess_solo.runs.files import check_writable, write_text
-from guess_solo.runs.outputs import check_output
+from guess_solo.runs.outputs import check_output, is_as_written
 
 PAGE = "review.html"
 DRAFT_SIDE = 160
@@ -55,11 +54,8 @@ def check_folder(out: Path, *inputs: Path) -> None:
         check_writable(path := out / f"{name}.csv")
         if not path.exists():
             continue
-        with path.open(encoding="utf-8", errors="replace", newline="") as file:
-            header, *rows = [*csv.reader(file)] or [columns]
-        is_filled = name == "to_label" and any(row[1:2] not in ([], [""]) for row in rows)
-        is_widened = tuple(header) != columns or any(len(row) > len(columns) for row in rows)
-        if is_filled or is_widened or any(map(path.samefile, filter(Path.exists, inputs))):
+        is_input = any(map(path.samefile, filter(Path.exists, inputs)))
+        if is_input or not is_as_written(path, columns, "label" if name == "to_label" else ""):
             raise InputError(f"{path} holds your labels or notes. Name another --out.")
 
 

@@ -8,7 +8,7 @@ from guess_solo.api.reviewing import PAGE, check_folder
 from guess_solo.errors import InputError
 from guess_solo.presentation.spreadsheet import to_csv
 from guess_solo.runs.files import check_writable, write_text
-from guess_solo.runs.outputs import check_output
+from guess_solo.runs.outputs import check_output, is_as_written
 
 log = logging.getLogger("guess_solo")
 
@@ -33,7 +33,7 @@ def review(args: Namespace) -> None:
 
 def _similar(args: Namespace) -> None:
     path = args.out and args.out / "similar.csv"
-    if path and path.is_file() and path.read_bytes().startswith(to_csv([SIMILAR_HEADER]).encode()):
+    if path and path.is_file() and is_as_written(path, SIMILAR_HEADER):
         check_writable(path)
     elif path:
         check_output(path)

@@ -72,6 +72,11 @@ def _levels(values: np.ndarray) -> np.ndarray:
     return values.astype(np.float32) * np.float32(WHITE / white)
 
 
+def shown_bands(count: int) -> list[int]:
+    """Those that a page shows as red, green and blue: the first, the middle one and the last."""
+    return [0, (count - 1) // 2, count - 1]
+
+
 def as_tensor(pixels: np.ndarray) -> Tensor:
     """From N x H x W x C to N x C x H x W floats."""
     return torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous().float()

@@ -13,7 +13,7 @@ from guess_solo.config.bands import Bands
 from guess_solo.config.views import View
 from guess_solo.data.bands import scaled
 from guess_solo.data.image_set import ImageSet
-from guess_solo.data.pictures import RGB, WHITE, Picture, as_picture, as_raw, as_tensor
+from guess_solo.data.pictures import RGB, WHITE, Picture, as_picture, as_raw, as_tensor, shown_bands
 from guess_solo.models.sizes import Shape, Size, sides
 
 MAX_ASPECT_RATIO = 32
@@ -67,9 +67,9 @@ class Preprocessing:
         return tv.normalize(as_tensor(centres) / WHITE, self.mean, self.std, inplace=True)
 
     def restore(self, batch: Tensor) -> np.ndarray:
-        """From inputs to N x H x W x 3 pictures from 0 to 1: the first, middle and last channel."""
+        """From inputs to N x H x W x 3 pictures from 0 to 1."""
         pictures = (batch.permute(0, 2, 3, 1).numpy() * self.std + self.mean).clip(0, 1)
-        return pictures[..., np.linspace(0, len(self.mean) - 1, RGB).astype(int)]
+        return pictures[..., shown_bands(len(self.mean))]
 
     def described(self) -> dict[str, Any]:
         steps = {key: value for key, value in asdict(self).items() if key != "bands"}

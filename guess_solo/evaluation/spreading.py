@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from guess_solo.evaluation.features import Features
+from guess_solo.evaluation.neighbours import nearest, unit
 
 NEIGHBOURS, SHARPNESS = 10, 3
 REACH, ROUNDS = 0.9, 30
@@ -17,7 +18,7 @@ WEIGHT = 3
 """Of a given label, against one that was spread."""
 ALIKE = 0.8
 """The usual labelled image must lie as near to the pool as this share of the pool's own."""
-ROWS_AT_ONCE = 1024
+SAMPLED = 1024
 
 
 def is_worth_spreading(known: Features, pool: Tensor) -> bool:
@@ -25,7 +26,7 @@ def is_worth_spreading(known: Features, pool: Tensor) -> bool:
     if len(pool) <= max(POOL_A_LABEL * len(known.labels), NEIGHBOURS) or not known.labels.any():
         return False
     ours, theirs = (F.normalize(own - pool.mean(dim=0)) for own in (known.vectors, pool))
-    near = [_nearest(own, theirs)[0][:, -1] for own in (ours, theirs[:ROWS_AT_ONCE])]
+    near = [_nearest(own, theirs)[0][:, -1] for own in (ours, theirs[:SAMPLED])]
     return bool(near[0].median() >= near[1].quantile(1 - ALIKE))
 
 
@@ -52,7 +53,7 @@ def _links(features: Tensor) -> Any:
     """Between each image and its nearest by cosine, both ways, normalised by their degrees."""
     from scipy import sparse  # Slow to load, and most commands never get here.
 
-    rows = F.normalize(features - features.mean(dim=0))
+    rows = unit(features)
     cosines, others = (part.flatten() for part in _nearest(rows, rows))
     pairs = np.arange(len(rows)).repeat(NEIGHBOURS), others.numpy()
     links = sparse.csr_array((cosines.clamp(min=0).numpy() ** SHARPNESS, pairs), (len(rows),) * 2)
@@ -63,5 +64,4 @@ def _links(features: Tensor) -> Any:
 
 def _nearest(queries: Tensor, rows: Tensor) -> list[Tensor]:
     """Their cosines and indices. The very nearest, which may be the query itself, is left out."""
-    found = ((chunk @ rows.T).topk(1 + NEIGHBOURS) for chunk in queries.split(ROWS_AT_ONCE))
-    return [torch.cat(part)[:, 1:] for part in zip(*found, strict=True)]
+    return [part[:, 1:] for part in nearest(queries, rows, 1 + NEIGHBOURS)]

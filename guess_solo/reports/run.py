@@ -18,6 +18,7 @@ from guess_solo.config.teacher import is_run
 from guess_solo.data.affine import with_orbits
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.intake import take_in
+from guess_solo.data.pictures import shown_bands
 from guess_solo.data.preprocessing import PlainImages
 from guess_solo.data.splits import load_splits
 from guess_solo.data.views import needed_side, views_of
@@ -141,7 +142,7 @@ def _shown_bands(cfg: Config) -> str:
     pick = (cfg.data.bands and cfg.data.bands.pick) or []
     if len(pick) < 2:
         return ""
-    shown = pick[0], pick[(len(pick) - 1) // 2], pick[-1]
+    shown = [pick[band] for band in shown_bands(len(pick))]
     return " Red, green and blue show the bands {}, {} and {}, over their ranges.".format(*shown)
 
 

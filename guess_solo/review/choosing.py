@@ -8,7 +8,7 @@ from torch import Tensor
 
 from guess_solo.evaluation.features import Features
 from guess_solo.evaluation.logistic import fit_logistic
-from guess_solo.review.neighbours import nearest, sample_of
+from guess_solo.evaluation.neighbours import nearest, sample_of
 
 CONSIDERED = 6000
 """Of more unlabelled images, a random part is."""

@@ -16,7 +16,7 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from guess_solo.data.pictures import Picture
-from guess_solo.review.neighbours import neighbours
+from guess_solo.evaluation.neighbours import neighbours
 
 SIDE, DETAIL, ROUGH = 48, 20, 8
 """Of a thumbnail, of the detail that is compared, and of the outline that also proposes pairs."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from guess_solo.data.pictures import RGB, Picture
+from guess_solo.data.pictures import Picture, shown_bands
 from guess_solo.presentation.pages import chart_style, picture_uri, render
 from guess_solo.presentation.scatter import feature_map
 from guess_solo.review.lists import Lists
@@ -44,7 +44,7 @@ def review_page(subject: Subject, lists: Lists) -> str:
 
 def _small(picture: Picture) -> Image.Image:
     if isinstance(picture, np.ndarray):
-        bands = np.linspace(0, picture.shape[2] - 1, RGB).astype(int)
+        bands = shown_bands(picture.shape[2])
         picture = Image.fromarray(picture[..., bands].round().astype(np.uint8))
     picture.thumbnail((SIDE, SIDE))
     return picture

@@ -6,8 +6,8 @@ from torch import Tensor
 
 from guess_solo.evaluation.features import Features
 from guess_solo.evaluation.logistic import fit_logistic
+from guess_solo.evaluation.neighbours import sample_of
 from guess_solo.evaluation.series import FOLDS, assign_folds
-from guess_solo.review.neighbours import sample_of
 
 COST = 10
 DISTRUSTED = 0.1

@@ -77,10 +77,17 @@ def _holds_labels(path: Path) -> bool:
             return bool(re.search(r'"(file_name|annotations|categories)"\s*:', start))
         if not tables.csv_header(path, "\n".join(start.splitlines()[:20])):
             return False
-        file.seek(0)
-        with contextlib.suppress(csv.Error):
-            header = next(rows := csv.reader(file))
-            blocks = [f"block_{k}" for k in range(len(header) - len(PREDICTIONS_HEADER))]
-            is_ours = header == PREDICTIONS_HEADER + blocks
-            return not is_ours or any(any(row[len(header) :]) for row in rows)
-    return True
+    blocks = start.partition("\n")[0].count(",block_")
+    return not is_as_written(path, PREDICTIONS_HEADER + [f"block_{k}" for k in range(blocks)])
+
+
+def is_as_written(path: Path, header: Sequence[str], empty: str = "") -> bool:
+    """Whether a table of ours has had no column added, and nothing filled into the `empty` one."""
+    with (
+        path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file,
+        contextlib.suppress(csv.Error),
+    ):
+        rows = csv.DictReader(file)
+        is_filled = (row.get(empty) or any(row.get(None, ())) for row in rows)
+        return list(rows.fieldnames or header) == list(header) and not any(is_filled)
+    return False

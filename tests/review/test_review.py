@@ -13,8 +13,9 @@ from benchmarks.review import CHANGES
 from guess_solo.cli import main
 from guess_solo.data.sources.files import files_at
 from guess_solo.errors import InputError
+from guess_solo.evaluation import neighbours
 from guess_solo.evaluation.features import Features
-from guess_solo.review import choosing, neighbours
+from guess_solo.review import choosing
 from guess_solo.review.copies import find_copies, groups_of, thumbnail
 from guess_solo.review.outliers import strangeness
 from guess_solo.review.suspects import suspects
@@ -138,6 +139,10 @@ def test_similar_images(run, photos, tmp_path, capsys):
     query = photos / "val/red/copy.png"
     words = ["review", str(run), str(photos / "train"), f"--similar={query}", "--budget=3"]
     assert main([*words, f"--out={tmp_path}"]) == 0 == main([*words, f"--out={tmp_path}"])
+    noted = tmp_path / "noted/similar.csv"
+    noted.parent.mkdir()
+    noted.write_bytes((tmp_path / "similar.csv").read_bytes().rstrip() + b",my note\r\n")
+    assert main([*words, f"--out={noted.parent}"]) == 2 and b"my note" in noted.read_bytes()
     rows = guess_solo.load(run).similar(Image.open(query), photos / "train", 3)
     assert rows[0] == {"path": f"{photos}/train/red/1.png", "score": pytest.approx(1, abs=1e-4)}
     assert [row["path"] for row in rows] == [row["path"] for row in table(tmp_path / "similar.csv")]
