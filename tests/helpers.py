@@ -156,7 +156,7 @@ def assert_scores_its_weights(run, untrained=None):
     from sklearn.neighbors import KNeighborsClassifier
 
     import guess_solo
-    from guess_solo.models.backbones import NarrowNet
+    from guess_solo.models.small import NarrowNet
 
     keys = ["data.dataset=digits", "evaluation.knn_k=1", "evaluation.probe_epochs=1"]
     model, digits = guess_solo.load(run.path, [*keys, "accelerator=cpu"]), load_digits()

@@ -6,12 +6,13 @@ It stays registered for good, so `install` needs a process of its own.
 import collections
 
 import torch
+from torch.utils import backend_registration
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
 from torch.utils._pytree import tree_leaves, tree_map_only
-from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 aten = torch.ops.aten
 NAME, CPU = "standin", torch.device("cpu")
+REGISTER = getattr(backend_registration, "_setup_privateuseone_for_python_backend", None)
 COUNTS = collections.Counter()
 """Of `copies` to the device, and of `waits` for it."""
 KERNELS = torch.library.Library("aten", "IMPL", "PrivateUse1")
@@ -107,7 +108,7 @@ def install():
     from guess_solo.config import hardware
     from guess_solo.solo.lightning import pl
 
-    _setup_privateuseone_for_python_backend(NAME)
+    REGISTER(NAME)
     backend = getattr(torch, NAME)
     backend.get_amp_supported_dtype = lambda: [torch.bfloat16, torch.float16]
     backend.empty_cache = lambda: None

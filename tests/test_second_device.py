@@ -13,6 +13,8 @@ from tests import stand_in
 from tests.helpers import BASELINES, logged, train
 from tests.processes import Forked
 
+pytestmark = pytest.mark.skipif(not stand_in.REGISTER, reason="needs a torch after 2.9")
+
 OURS = [
     "guess", "guess_e", "guess_plus", "barlow_twins_tuned", "barlow_twins_gaussian",
     "barlow_twins_autoencoder", "orbit_joint", "orbit_triplet", "orbit_encoder", "orbit_exemplar",

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from guess_solo.config.hardware import autocast, choose_device, choose_precision
+from guess_solo.config.hardware import autocast, choose_device, choose_precision, memory_format
 from guess_solo.config.schema import Config
 from guess_solo.data.augmenting import augment
 from guess_solo.data.batched import MAX_RESIDENT_SIDE
@@ -42,7 +42,7 @@ def seconds_a_step(cfg: Config, side: int) -> float:
         rows = np.arange(batch)
         views = augment(pixels, rows, hashed_dice(rows, PER_VIEW), cfg.augmentations[0])
         with autocast(device, choose_precision(cfg, device)):
-            loss = network(views.contiguous(memory_format=torch.channels_last)).square().mean()
+            loss = network(views.contiguous(memory_format=memory_format(device))).square().mean()
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

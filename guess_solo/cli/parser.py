@@ -173,7 +173,7 @@ def _reproduce(parser: argparse.ArgumentParser) -> None:
         "experiment",
         metavar="TABLE",
         help="adapt, table1, table2, table3, barlow-variants, ablations, rates, readings, "
-        "scaling, orbits, or a YAML file",
+        "quick, scaling, orbits, or a YAML file",
     )
     parser.add_argument(
         "--scale",

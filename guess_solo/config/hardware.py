@@ -68,6 +68,11 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
     return torch.autocast(device.type, dtype, enabled=dtype is not None)
 
 
+def memory_format(device: torch.device) -> torch.memory_format:
+    """Channels last is faster. But on MPS, it gives BatchNorm and pooling wrong gradients."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
+
+
 def keep_freed_memory(cfg: Machine) -> None:
     """For a whole process that trains on the CPU: have glibc reuse large blocks.
 

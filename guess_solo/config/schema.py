@@ -50,7 +50,7 @@ class Backbone(Options):
 class Optimizer(Options):
     """Rates are per 256 images, as in solo-learn: they are scaled with the whole batch."""
 
-    name: Literal["adam", "adamw", "sgd", "lars"] = "adam"
+    name: Literal["adam", "adamw", "muon", "sgd", "lars"] = "adam"
     batch_size: Free[PositiveInt]
     """On each device. The fingerprint holds the whole batch."""
     lr: PositiveFloat

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from guess_solo.errors import InputError
-from guess_solo.models.backbones import NarrowNet
+from guess_solo.models.small import NarrowNet
 
 RESNET_STAGES = ("layer1", "layer2", "layer3", "layer4")
 PROBE_SIDE = 128

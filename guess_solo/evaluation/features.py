@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 from tqdm.auto import tqdm
 
-from guess_solo.config.hardware import autocast, choose_device, choose_precision
+from guess_solo.config.hardware import autocast, choose_device, choose_precision, memory_format
 from guess_solo.config.schema import Config
 from guess_solo.models.sizes import Shape
 
@@ -31,7 +31,7 @@ def in_precision(cfg: Config) -> torch.autocast:
 
 
 def frozen(backbone: nn.Module, device: torch.device) -> nn.Module:
-    return backbone.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return backbone.eval().to(device, memory_format=memory_format(device))  # type: ignore[call-overload]
 
 
 @torch.no_grad()

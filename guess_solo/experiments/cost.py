@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from guess_solo.config.hardware import autocast, choose_device, choose_precision
+from guess_solo.config.hardware import autocast, choose_device, choose_precision, memory_format
 from guess_solo.config.schema import Config
 from guess_solo.methods.registry import method_class
 from guess_solo.solo.backbones import Architecture
@@ -61,7 +61,7 @@ def _pace(network: Architecture, device: torch.device, precision: str, threads: 
     shape, backbone = network.shape, network.build()
     batch = max(2, TIMED_PIXELS[device.type] // math.prod(shape[1:]))
     flops = batch * TRAINED * forward_flops(backbone.eval(), shape, "cpu")
-    backbone.train().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    backbone.train().to(device, memory_format=memory_format(device))  # type: ignore[call-overload]
     images = torch.randn(batch, *shape, device=device)
 
     def step() -> float:

@@ -1,12 +1,15 @@
 """The model card beside exported weights, with a program that loads them."""
 
+import inspect
+
 import jinja2
 from torch import nn
 
 from guess_solo.config.schema import Config
 from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.errors import InputError
-from guess_solo.models.backbones import RESNETS, timm_arguments
+from guess_solo.models.backbones import OURS, RESNETS, timm_arguments
+from guess_solo.models.small import conv_block
 
 
 def model_card(
@@ -24,6 +27,7 @@ def model_card(
         loader=jinja2.PackageLoader(__package__, "."), trim_blocks=True, keep_trailing_newline=True
     )
     environment.filters["python"] = repr
+    environment.filters["source"] = inspect.getsource
     return environment.get_template("card.md").render(
         cfg=cfg,
         block=block,
@@ -34,13 +38,14 @@ def model_card(
         library=library,
         arguments="".join(f", {key}={value!r}" for key, value in arguments.items()),
         padding={"small": 1, "solo": 2}.get(cfg.backbone.stem or "") if name in RESNETS else None,
-        convolutions=[layer for layer in backbone.modules() if isinstance(layer, nn.Conv2d)],
+        network=OURS.get(name),
+        conv_block=conv_block,
     )
 
 
 def _library(name: str, kind: str) -> str | None:
     """The one that builds the network: torchvision, timm, torch, or None for solo-learn's own."""
-    able = {"torchvision": name in RESNETS, "torch": name == "narrow"}
+    able = {"torchvision": name in RESNETS, "torch": name in OURS}
     if kind == "timm" or not able.get(kind, any(able.values())):
         import timm
 

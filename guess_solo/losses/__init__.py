@@ -1,5 +1,6 @@
 """The losses, as functions of tensors. They need torch alone."""
 
+from guess_solo.losses.distillation import similarity_loss
 from guess_solo.losses.orbits import orbit_loss
 from guess_solo.losses.whitening import (
     barlow_twins_loss,
@@ -12,4 +13,5 @@ __all__ = [
     "efficient_pseudo_whitening_loss",
     "orbit_loss",
     "pseudo_whitening_loss",
+    "similarity_loss",
 ]

@@ -4,41 +4,19 @@ from typing import Any, Literal
 
 import torch
 import torchvision
-from torch import Tensor, nn
+from torch import nn
 
 from guess_solo.errors import InputError, suggest
 from guess_solo.models.sizes import Shape, Size, sides
+from guess_solo.models.small import NarrowNet, ShallowNet
 
 Stem = Literal["standard", "small", "solo"]
 
+OURS: dict[str, type[nn.Module]] = {"narrow": NarrowNet, "shallow": ShallowNet}
 RESNETS = ("resnet18", "resnet34", "resnet50", "resnet101", "resnet152")
 LARGEST_SMALL_IMAGE = 64
 SIZED_FAMILIES = ("vit", "swin")
 """Their constructors take `img_size`."""
-
-
-def conv_block(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False),
-        nn.BatchNorm2d(outputs),
-        nn.ReLU(inplace=True),
-    )
-
-
-class NarrowNet(nn.Module):
-    """Four convolutions, from `width` to 8 x `width` channels: small enough to train on a CPU."""
-
-    def __init__(self, width: int = 32, channels: int = 3) -> None:
-        super().__init__()
-        self.layers = nn.Sequential(
-            conv_block(channels, width, stride=2),
-            conv_block(width, 2 * width, stride=2),
-            conv_block(2 * width, 4 * width, stride=2),
-            conv_block(4 * width, 8 * width),
-        )
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.layers(images).mean(dim=(2, 3))
 
 
 def stem_for(size: Size) -> Stem:
@@ -48,16 +26,16 @@ def stem_for(size: Size) -> Stem:
 def create_backbone(
     name: str, size: Size, stem: Stem, channels: int = 3, **kwargs: Any
 ) -> nn.Module:
-    """Build `narrow`, one of torchvision's ResNets, or else the timm model of that name."""
-    if name == "narrow":
-        return NarrowNet(channels=channels, **kwargs)
+    """Build one of `OURS`, one of torchvision's ResNets, or else the timm model of that name."""
+    if name in OURS:
+        return OURS[name](channels=channels, **kwargs)
     if name in RESNETS:
         return _resnet(name, stem, channels, **kwargs)
     import timm
 
     if not timm.is_model(name):
-        hint = suggest(name, ["narrow", *timm.list_models()])
-        raise InputError(f"backbone.name={name} is not narrow, a ResNet or a timm model.{hint}")
+        hint = suggest(name, [*OURS, *timm.list_models()])
+        raise InputError(f"backbone.name={name} is not ours, a ResNet or a timm model.{hint}")
     return timm.create_model(name, **timm_arguments(name, size, channels) | kwargs)
 
 

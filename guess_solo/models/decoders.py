@@ -5,8 +5,8 @@ import math
 from torch import Tensor, nn
 from torchvision.models import ResNet
 
-from guess_solo.models.backbones import conv_block
 from guess_solo.models.sizes import Shape
+from guess_solo.models.small import conv_block
 
 SEED_SIZE = 4
 Sides = tuple[int, ...]

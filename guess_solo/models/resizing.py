@@ -34,4 +34,5 @@ def resized(images: Tensor, size: Size) -> Tensor:
         bicubic_weights(start, start + old, old, new)[0]
         for old, new in zip(images.shape[2:], sides(size), strict=True)
     )
-    return (rows @ images @ columns.T).contiguous(memory_format=torch.channels_last)
+    layout = torch.contiguous_format if images.is_mps else torch.channels_last
+    return (rows @ images @ columns.T).contiguous(memory_format=layout)

@@ -7,6 +7,7 @@ import torch
 from torch.optim import Optimizer
 
 from guess_solo.errors import InputError
+from guess_solo.optim.muon import Muon
 
 Group = dict[str, Any]
 
@@ -33,6 +34,7 @@ def create_optimizer(
     create: Any = {
         "adam": torch.optim.Adam,
         "adamw": torch.optim.AdamW,
+        "muon": Muon,
         "sgd": torch.optim.SGD,
         "lars": _lars,
     }[name]

@@ -10,6 +10,7 @@ from torch import nn
 from guess_solo.config.schema import Config
 from guess_solo.errors import InputError
 from guess_solo.models.backbones import (
+    OURS,
     RESNETS,
     SIZED_FAMILIES,
     Stem,
@@ -84,7 +85,7 @@ class Architecture:
         return backbone
 
     def _solo_learns(self) -> Callable[..., nn.Module] | None:
-        if self.name in ("narrow", *RESNETS) or "." in self.name:  # Only timm's names have a tag.
+        if self.name in (*OURS, *RESNETS) or "." in self.name:  # Only timm's names have a tag.
             return None
         from guess_solo.solo.discovery import IS_MAIN, solo
 

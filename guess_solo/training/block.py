@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from guess_solo.config.hardware import count_workers, whole_batch
+from guess_solo.config.hardware import choose_device, count_workers, memory_format, whole_batch
 from guess_solo.config.schema import Config
 from guess_solo.config.stored import CHECKPOINT_KEY
 from guess_solo.data.image_set import ImageSet
@@ -92,8 +92,11 @@ def block_values(cfg: Config, block: int) -> dict[str, Any]:
 
 def create_method(cfg: Config, block: int, num_classes: int, num_orbits: int = 1) -> BlockModule:
     pl.seed_everything(block_seed(cfg.seed, block), verbose=False)
-    model = method_class(cfg.method)(block_config(cfg, block, num_classes, num_orbits))
-    if not cfg.performance.disable_channel_last:
+    settings = block_config(cfg, block, num_classes, num_orbits)
+    if memory_format(choose_device(cfg)) != torch.channels_last:
+        settings.performance.disable_channel_last = True
+    model = method_class(cfg.method)(settings)
+    if not settings.performance.disable_channel_last:
         model.to(memory_format=torch.channels_last)
     if cfg.performance.compile:
         decoders = (part for name, part in model.named_modules() if name.endswith("decoder"))

@@ -14,7 +14,7 @@ from guess_solo.losses.batch import standardise
 from guess_solo.losses.correlation import Correlation, off_diagonal_rms
 from guess_solo.methods import Guess
 from guess_solo.methods.targets import pretraining
-from guess_solo.models.backbones import NarrowNet
+from guess_solo.models.small import NarrowNet
 from guess_solo.runs.checkpoints import read_checkpoint
 from guess_solo.runs.folder import Run
 from guess_solo.training import monitors

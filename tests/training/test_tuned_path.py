@@ -6,7 +6,7 @@ from guess_solo.data.batched import BatchedViews
 from guess_solo.runs.checkpoints import read_checkpoint
 from guess_solo.runs.folder import Run
 from guess_solo.solo.lightning import pl
-from guess_solo.training.block import prepare_block
+from guess_solo.training.block import create_method, prepare_block
 from guess_solo.training.configuring import load_config
 from guess_solo.training.images import load_images
 from guess_solo.training.trainer import create_trainer
@@ -101,3 +101,14 @@ def test_compiling_changes_neither_keys_nor_weights(tiny):
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"] > before
     both = (weights(run.checkpoint_path(0)) for run in (compiled, eager))
     torch.testing.assert_close(*both, rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("method", ["guess", "barlow_twins"])
+@pytest.mark.parametrize("kind", ["cpu", "mps"])
+def test_mps_gets_no_channels_last(tiny, monkeypatch, method, kind):
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    cfg = load_config("guess_cpu", [*tiny, f"method={method}", f"accelerator={kind}"])
+    model, seen = create_method(cfg, 0, 3), []
+    model.backbone.layers[1][1].register_forward_pre_hook(lambda _, x: seen.append(x[0]))
+    model(random_batch()[1][0])
+    assert seen[0].is_contiguous() == (kind == "mps")

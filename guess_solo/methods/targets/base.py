@@ -51,6 +51,14 @@ class Target(nn.Module):
         """The features of a batch's view number `which`, and the target's own loss on it."""
         return self(view), view.new_zeros(())
 
+    def features(
+        self, views: Sequence[Tensor], indices: Tensor | None = None
+    ) -> tuple[Sequence[Tensor], Tensor]:
+        """Of each view, and the target's own loss. With `indices`, they may have any width."""
+        with torch.set_grad_enabled(self.learns and torch.is_grad_enabled()):
+            features, losses = zip(*map(self.encode, views, range(len(views))), strict=True)
+        return features, torch.stack(losses).sum()
+
     def correlation(
         self, views: Sequence[Tensor], coupled: bool = False
     ) -> tuple[Correlation | Tensor, Tensor]:
@@ -58,15 +66,14 @@ class Target(nn.Module):
 
         Gradients pass through T only if it is `coupled`.
         """
-        with torch.set_grad_enabled(self.learns and torch.is_grad_enabled()):
-            features, losses = zip(*map(self.encode, views, range(len(views))), strict=True)
+        features, loss = self.features(views)
         if (shape := tuple(features[0].shape)) != (len(views[0]), self.width):
             raise InputError(
                 f"{type(self).__name__} gave {shape} features for {len(views[0])} images, but must "
                 f"give method_kwargs.proj_output_dim={self.width} for each."
             )
         matrix = correlation_of(*(own if coupled else own.detach() for own in features))
-        return matrix, torch.stack(losses).sum()
+        return matrix, loss
 
     def train(self, mode: bool = True) -> Self:
         return super().train(mode and self.learns)

@@ -1,6 +1,7 @@
 """Frozen pretrained networks as a target."""
 
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,15 @@ class Pretrained(Target):
 
     def forward(self, view: Tensor) -> Tensor:
         return self.teachers(view) @ self.projection
+
+    @torch.no_grad()
+    def features(
+        self, views: Sequence[Tensor], indices: Tensor | None = None
+    ) -> tuple[Sequence[Tensor], Tensor]:
+        if indices is None:
+            return super().features(views)
+        own = [self.teachers(view) if self.kept is None else self.kept[indices] for view in views]
+        return own, views[0].new_zeros(())
 
     @torch.no_grad()
     def describe(self, view: Tensor, indices: Tensor) -> Tensor:

@@ -1,0 +1,21 @@
+# The best features that we can learn from scratch in minutes on a CPU (docs/choosing.md).
+defaults:
+  - scale: cpu
+  - _self_
+  - override augmentations: small_crops
+
+name: quick_cpu
+method: guess_plus
+backbone:
+  name: shallow
+method_kwargs:
+  proj_output_dim: 256
+optimizer:
+  name: muon
+  batch_size: 64
+  lr: 1.2e-2  # per 256 images, so 3e-3 at this batch size
+scheduler:
+  name: warmup_cosine
+  warmup_epochs: 0.05
+max_epochs: 3
+limit_train_batches: 0.8  # So that it takes no longer than guess_plus_cpu.yaml.
