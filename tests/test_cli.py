@@ -65,7 +65,7 @@ def test_a_workers_refusal_is_one_line_too(tiny, images, tmp_path, capsys):
     broken.write_text("not a picture")
     data = [f"data.train_path={tmp_path / 'train'}", "data.num_workers=1", "data.dataset=imagenet"]
     Image.new("RGB", (200, 200)).save(tmp_path / "train/blue/0.png")  # So the files are streamed.
-    assert main(["pretrain", "--config", "guess_cpu", *tiny, *data]) == 2
+    assert main(["pretrain", "--config", "guess_cpu", *tiny, *data, "data.unreadable=error"]) == 2
     errors = capsys.readouterr().err
     assert f"guess-solo: Cannot read the image {broken}" in errors and "Traceback" not in errors
 

@@ -51,7 +51,7 @@ def test_an_image_that_does_not_fit_in_memory_says_so(run, images, monkeypatch):
         raise MemoryError
 
     model = guess_solo.load(run)
-    monkeypatch.setattr(Image.Image, "convert", fail)
+    monkeypatch.setattr(Image.Image, "copy", fail)
     with pytest.raises(InputError, match=r"0\.png: there is not enough memory"):
         model.embed(images / "val/red/0.png")
 

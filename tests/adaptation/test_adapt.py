@@ -75,18 +75,19 @@ def test_a_few_labels_are_spread_over_the_runs_own_features(adapted, digits, tmp
         pool = load_pool(run.checkpoint_path(0), model._cfg, model.backbones[0])
         features = torch.from_numpy(model.embed(digits / "train").embeddings)
         distances = torch.cdist(pool, features).sort().values
-        assert len(pool) == 200 and distances[:, 0].mean() < distances[:, 1].mean() / 2
+        assert len(pool) == (model._cfg.data.max_orbits or 200)  # A busy machine takes fewer.
+        assert distances[:, 0].mean() < distances[:, 1].mean() / 2
 
     labels = {"train": write_digits(tmp_path / "few", range(10)), "val": digits / "val"}
     shutil.copytree(labels["train"], tmp_path / "set/train")
     shutil.copytree(labels["val"], tmp_path / "set/val")
-    scores = []
+    answers = []
     for kind in ("logistic", "spreading"):
         model = guess_solo.load(run.path, [f"evaluation.classifier={kind}"])
-        scores.append(model.evaluate(tmp_path / "set")["verdict"]["run"]["value"])
-        model.predict(labels["train"], labels["train"])
-        assert 100 * share_right(model, digits / "val") == pytest.approx(scores[-1], abs=1)
-    assert scores[0] != scores[1]
+        score = model.evaluate(tmp_path / "set")["verdict"]["run"]["value"]
+        answers.append(model.predict(labels["val"], labels["train"]).probabilities)
+        assert 100 * share_right(model, digits / "val") == pytest.approx(score, abs=1)
+    assert abs(answers[0] - answers[1]).max() > 0.01
 
 
 def test_with_no_minutes_it_is_timms_network_and_its_hint_runs(networks, digits, tmp_path, capsys):

@@ -66,7 +66,8 @@ def test_idle_keys_are_named_and_typos_refused(caplog):
 
 
 def test_wandb_without_a_login_logs_offline(tiny, tmp_path, offline_wandb, monkeypatch):
-    monkeypatch.delenv("WANDB_API_KEY", raising=False)
+    for name in ("WANDB_API_KEY", "WANDB_MODE"):
+        monkeypatch.delenv(name, raising=False)
     command = ["pretrain", "--config", "barlow_twins_cpu", *tiny, "wandb.enabled=true"]
     output = Forked("-m", "guess_solo", *command, HOME=tmp_path, NETRC=tmp_path / "none").output()
     assert "no login" in output and list(tmp_path.glob("run/block-0/wandb/offline-run-*"))

@@ -111,6 +111,8 @@ def test_faces_side_by_side_and_across_a_cut_are_other_orbits(tmp_path):
 
 def test_frames_are_as_a_player_shows_them(tmp_path):
     def prepare(stream):
+        if not hasattr(stream, "set_display_rotation"):
+            pytest.skip("this PyAV reads a rotation, but cannot write one")
         stream.set_display_rotation(90)
         stream.codec_context.sample_aspect_ratio = Fraction(2)
 
