@@ -2,9 +2,7 @@
 
 import contextlib
 import multiprocessing
-import resource
 import statistics
-import sys
 import time
 import warnings
 from collections.abc import Callable, Sequence
@@ -12,6 +10,8 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 
 import torch
+
+from guess_solo.checking.speed import peak_resident_bytes
 
 Trial = Callable[[], float]
 """Does the work once, and returns the seconds that it took."""
@@ -94,7 +94,7 @@ class _Lane:
         multiprocessing.set_start_method(None, force=True)  # Loaders get the platform's own.
         warnings.simplefilter("ignore")
         torch.manual_seed(0)
-        cls.bytes_before = _peak_resident_bytes()
+        cls.bytes_before = peak_resident_bytes()
         cls.trial = contender()
 
     @classmethod
@@ -105,9 +105,4 @@ class _Lane:
     def peak(cls) -> int:
         if torch.cuda.is_initialized():
             return torch.cuda.max_memory_allocated()
-        return _peak_resident_bytes() - cls.bytes_before
-
-
-def _peak_resident_bytes() -> int:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        return peak_resident_bytes() - cls.bytes_before

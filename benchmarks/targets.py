@@ -6,9 +6,9 @@ DATA holds train/ and test/. Runs stay in --out, and a second start goes on.
 import argparse
 import json
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -21,56 +21,68 @@ import guess_solo
 from guess_solo.config.hardware import keep_freed_memory
 from guess_solo.config.schema import Machine
 from guess_solo.data.sources.given import source_of
-from guess_solo.methods import Guess, Options, Setup, Step, Target
+from guess_solo.losses import similarity_loss
+from guess_solo.losses.correlation import off_diagonal_error
+from guess_solo.losses.whitening import correlation_of, many_view_terms
+from guess_solo.methods import BarlowTwinsTuned, Step
+from guess_solo.runs.checkpoints import read_checkpoint
+from guess_solo.training.block import restore_method
 
-SHARED = [
-    "method=benchmarks.targets:Trial", "method_kwargs.proj_output_dim=256",
-    "method_kwargs.beta=0.05", "method_kwargs.ae_frozen=true", "method_kwargs.ae_pretrain_epochs=1",
-    "optimizer.batch_size=64", "optimizer.lr=0.012", "scheduler.name=warmup_cosine",
-    "scheduler.warmup_epochs=0.05", "data.epoch_size=16000", "max_epochs=2", "data.num_workers=0",
-]  # fmt: skip
-TEACHER, DUAL = "method_kwargs.target=benchmarks.targets:Stored", "method_kwargs.loss=dual"
+STEPS = ["optimizer.batch_size=64", "data.epoch_size=16000", "data.num_workers=0"]
+SHARED = [*STEPS, "method=benchmarks.targets:Trial", "augmentations.0.num_crops=2"]
 ROWS = {
-    "T = 0": ["method_kwargs.target=none"],
-    "Teacher, N x N": [TEACHER, DUAL],
-    "Teacher, shuffled, N x N": [TEACHER, DUAL, "method_kwargs.target_kwargs.shuffled=true"],
-    "Teacher, D x D": [TEACHER],
-    "Autoencoder, N x N": [DUAL],
-    "Autoencoder, D x D": [],
+    "None": ("teacher", "none"),
+    "DINOv2-S, N x N": ("teacher", "nxn"),
+    "DINOv2-S of other images, N x N": ("teacher", "shuffled"),
+    "The autoencoder, N x N": ("autoencoder", "nxn"),
+    "DINOv2-S, D x D": ("teacher", "dxd"),
 }
-SHOTS, DRAWS = 5, 10
+SHOTS, DRAWS, SIMILARITY_WEIGHT = 5, 10, 10
 
 
-class Stored(Target):
-    """The teacher's features of whole images, from a file, so that all rows share one pass."""
+class Trial(BarlowTwinsTuned):
+    """Its target's features are of whole images, and come from a file that all rows share."""
 
-    class Options(Options):
+    class Options(BarlowTwinsTuned.Options):
         file: str
-        shuffled: bool = False
+        form: Literal["none", "nxn", "shuffled", "dxd"]
 
-    kept: Tensor
-    mapped: Tensor
-    indices: Tensor
-
-    def __init__(self, setup: Setup) -> None:
-        super().__init__(setup)
+    def __init__(self, cfg: Mapping[str, Any]) -> None:
+        super().__init__(cfg)
         kept, generator = torch.load(self.options.file), torch.Generator().manual_seed(0)
-        kept = (
-            kept[torch.randperm(len(kept), generator=generator)] if self.options.shuffled else kept
-        )
-        matrix = torch.randn(kept.shape[1], self.width, generator=generator)
-        self.register_buffer("kept", kept, persistent=False)
-        self.register_buffer("mapped", kept @ matrix, persistent=False)
+        if self.options.form == "shuffled":
+            kept = kept[torch.randperm(len(kept), generator=generator)]
+        if self.options.form == "dxd":
+            kept = kept @ torch.randn(
+                len(kept.T), self.options.proj_output_dim, generator=generator
+            )
+        self.kept = torch.nn.Buffer(kept, persistent=False)
 
-    def features(self, views: Sequence[Tensor], indices: Tensor | None = None) -> Any:
-        own = self.mapped[self.indices] if indices is None else self.kept[indices]
-        return [own] * len(views), own.new_zeros(())
+    def loss(self, step: Step) -> dict[str, Tensor]:
+        terms, h, options = super().loss(step), self.kept[step.indices], self.options
+        if options.form == "dxd":
+            c, weight = many_view_terms(*step.projections, lamb=0).c, options.redundancy_weight
+            terms["redundancy"] = weight * off_diagonal_error(c, correlation_of(h)) / len(h.T) ** 2
+        elif options.form != "none":
+            errors = torch.stack([similarity_loss(z, h) for z in step.projections])
+            terms["similarity"] = SIMILARITY_WEIGHT * errors.mean()
+        return terms
 
 
-class Trial(Guess):
-    def loss(self, step: Step) -> Tensor:
-        self.target.indices = step.indices
-        return super().loss(step)
+def features(kind: str, images: Path, out: Path, size: int) -> Tensor:
+    """The autoencoder is GUESS's, pretrained for as many steps as a row trains."""
+    if kind == "teacher":
+        model = guess_solo.adapt(images, out / kind, size=size, minutes=0)
+    else:
+        keys = ["method_kwargs.ae_pretrain_epochs=2", "max_steps=1", "optimizer.lr=1e-9"]
+        place = [f"checkpoint.dir={out}", f"name={kind}"]
+        model = guess_solo.pretrain("guess_cpu", [*STEPS, *keys, *place], images)
+        method: Any = restore_method(model._cfg, 0, read_checkpoint(model._run.checkpoint_path(0)))
+        model.backbones = [method.target.to(next(model.backbones[0].parameters()).device)]
+        method.target.num_features = method.target.width
+    found, source = model.embed(images), source_of(images, 3)
+    assert found.paths.tolist() == [source.name(row) for row in range(len(source))]
+    return torch.from_numpy(found.embeddings)
 
 
 def accuracies(model: Any, data: Path) -> tuple[float, float]:
@@ -96,20 +108,17 @@ def main() -> None:
     args = parser.parse_args()
     out, images = (args.out / args.data.name).resolve(), args.data / "train"
     keep_freed_memory(Machine())
-    if not (file := out / "teacher.pt").exists():
-        found = guess_solo.adapt(images, out / "teacher", size=args.size, minutes=0).embed(images)
-        source = source_of(images, 3)
-        assert found.paths.tolist() == [source.name(row) for row in range(len(source))]
-        torch.save(torch.from_numpy(found.embeddings), file)
 
     print("| Target | All labels | Five a class |\n| --- | ---: | ---: |")
-    for number, (label, keys) in enumerate(list(ROWS.items())[: args.rows]):
-        own = [f"method_kwargs.target_kwargs.file={file}"] if TEACHER in keys else []
+    for number, (label, (kind, form)) in enumerate(list(ROWS.items())[: args.rows]):
+        if not (file := out / f"{kind}.pt").exists():
+            torch.save(features(kind, images, out, args.size), file)
+        keys = [*SHARED, f"method_kwargs.file={file}", f"method_kwargs.form={form}"]
         scores = []
         for seed in (1, 2, 3):
             if not (path := out / f"{number}-{seed}.json").exists():
                 place = [f"checkpoint.dir={out}", f"name={path.stem}", f"seed={seed}"]
-                model = guess_solo.pretrain("guess_cpu", [*SHARED, *keys, *own, *place], images)
+                model = guess_solo.pretrain("barlow_twins_tuned_cpu", [*keys, *place], images)
                 path.write_text(json.dumps(accuracies(model, args.data)))
             scores.append(json.loads(path.read_bytes()))
         cells = (f"{np.mean(x):.1f} ± {np.std(x, ddof=1):.1f}" for x in np.transpose(scores))

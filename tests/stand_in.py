@@ -77,6 +77,8 @@ def dispatch(func, args, kwargs):
     elif is_here and (hosts or (func._schema.is_mutable and not isinstance(tensors[0], Held))):
         raise RuntimeError(f"{func} got tensors on two devices, {NAME} and cpu.")
     COUNTS["waits"] += op in WAITING
+    if op is aten.nll_loss2d_forward and args[3] and torch.are_deterministic_algorithms_enabled():
+        raise RuntimeError(f"On CUDA, {func} has no deterministic reduction.")
 
     plain, named = tree_map_only(Held, lambda own: own.inner, (args, kwargs))
     out = func(*plain, **named | ({"device": CPU} if asked else {}))

@@ -8,9 +8,19 @@ import torch
 
 import guess_solo
 from guess_solo.cli import main
-from tests.helpers import BASELINES, logged, same, stopped_after_a_save, train, weights
+from guess_solo.config.hardware import allow_determinism
+from tests.helpers import (
+    BASELINES,
+    assert_learnt,
+    logged,
+    same,
+    stopped_after_a_save,
+    train,
+    weights,
+)
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+allow_determinism()
 
 OURS = [
     "guess", "guess_e", "guess_plus", "barlow_twins_tuned", "barlow_twins_gaussian",
@@ -32,6 +42,12 @@ def test_a_method_trains_in_each_precision(on_gpu, method, precision):
     first, last = (weights(block / f"{name}.ckpt", "backbone.") for name in ("epoch-0", "last"))
     assert not torch.equal(first["layers.0.0.weight"], last["layers.0.0.weight"])
     assert np.isfinite(logged(block, "train_ssl_loss_epoch")).sum() == 8
+
+
+@pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
+def test_the_quick_recipe_learns(on_gpu, precision):
+    keys = [*on_gpu, "backbone.name=shallow", f"precision={precision}", "max_epochs=8"]
+    assert_learnt(train("quick_cpu", *keys))
 
 
 @pytest.mark.parametrize("method", ["guess", "guess_plus", "barlow_twins", "orbit_joint"])

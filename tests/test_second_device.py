@@ -78,6 +78,11 @@ def test_a_method_learns_as_on_the_cpu_and_a_step_does_not_wait(tiny, tmp_path, 
     assert counts.get("waits", 0) == 0
 
 
+def test_the_quick_recipe_does_too(tiny, tmp_path):
+    options = [*tiny, "backbone.name=shallow", "limit_train_batches=3"]
+    assert "waits" not in assert_as_on_the_cpu("quick_cpu", options, tmp_path)
+
+
 @pytest.mark.parametrize("view", ["whole", "same"])
 def test_a_student_does_too(tiny, networks, tmp_path, view):
     teacher = [f"teacher.networks=[{networks['teacher']}]", "teacher.size=32"]
@@ -86,6 +91,7 @@ def test_a_student_does_too(tiny, networks, tmp_path, view):
 
 
 def use(run, images, out):
+    torch.use_deterministic_algorithms(True)  # As a training with deterministic=true leaves it.
     model, cpu = (guess_solo.load(run, [f"accelerator={kind}"]) for kind in ("auto", "cpu"))
     assert isinstance(next(model.backbones[0].parameters()), stand_in.Held)
     np.testing.assert_allclose(*(m.embed(images).embeddings for m in (model, cpu)), atol=1e-5)

@@ -1,6 +1,5 @@
 """What a config's run would cost on this machine, from some of its steps."""
 
-import resource
 import sys
 import time
 from pathlib import Path
@@ -105,5 +104,11 @@ def _peak_bytes(device: torch.device) -> int:
         return torch.cuda.max_memory_allocated(device)
     if device.type == "mps":
         return torch.mps.driver_allocated_memory()
+    return peak_resident_bytes()
+
+
+def peak_resident_bytes() -> int:
+    import resource  # Windows has none.
+
     unit = 1 if sys.platform == "darwin" else 1024
     return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

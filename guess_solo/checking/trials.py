@@ -28,6 +28,7 @@ RECIPES = (
     "barlow_twins", "guess", "guess_e", "guess_plus", "barlow_twins_tuned_cpu",
     "barlow_twins_gaussian", "barlow_twins_autoencoder", "simclr", "byol", "swav", "simsiam",
     "wmse", "orbit_joint", "orbit_triplet", "orbit_encoder", "orbit_exemplar", "distil", "finetune",
+    "quick_cpu",
 )  # fmt: skip
 BRIEF = ["max_epochs=2", "limit_train_batches=9", "limit_val_batches=1", "log_every_n_steps=1"]
 ON_THE_CPU = ["accelerator=cpu", "precision=32-true"]
@@ -121,10 +122,10 @@ class Trials:
         return self.runs[name]
 
     def _config(self, recipe: str, *keys: str) -> Config:
-        own = {"finetune": ["backbone.pretrained=false"]}.get(recipe, [])
+        own = ["backbone.name=narrow", "backbone.pretrained=false"] if recipe == "finetune" else []
         if recipe == "distil":
             own = [f"teacher.networks=['{self._train('guess').path}']", "teacher.size=null"]
-        row = Row(recipe=recipe, set=["backbone.name=narrow", *own, *BRIEF, *self._keys(), *keys])
+        row = Row(recipe=recipe, set=[*own, *BRIEF, *self._keys(), *keys])
         scale = load_scale("smoke", load_experiment("table1"))
         request = Request("check", "smoke", self.folder, self.folder)
         cfg = row_config(row, find_data_set("digits", Path()), PAPER_EPOCHS, None, scale, request)

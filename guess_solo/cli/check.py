@@ -8,6 +8,7 @@ from typing import Any
 from guess_solo.checking.findings import attempt, describe_machine, describe_speed
 from guess_solo.checking.speed import measure
 from guess_solo.checking.trials import Trials
+from guess_solo.config.hardware import allow_determinism
 from guess_solo.config.overrides import overridden
 from guess_solo.config.schema import Machine
 from guess_solo.runs.files import write_json
@@ -18,6 +19,7 @@ from guess_solo.training.configuring import load_config
 
 def check(args: Namespace) -> int:
     quieten()
+    allow_determinism()
     cfg = load_config(args.config, args.overrides) if args.config else None
     machine = cfg or Machine.parse(overridden({}, args.overrides))
     if args.out:

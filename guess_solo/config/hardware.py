@@ -73,6 +73,11 @@ def memory_format(device: torch.device) -> torch.memory_format:
     return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
 
+def allow_determinism() -> None:
+    """Lightning sets this too, but torch may read it only once, at its first product on a GPU."""
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+
+
 def keep_freed_memory(cfg: Machine) -> None:
     """For a whole process that trains on the CPU: have glibc reuse large blocks.
 

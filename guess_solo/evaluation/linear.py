@@ -52,7 +52,8 @@ def fit_probes(train: Features, num_classes: int, epochs: int) -> Probes:
             logits = torch.baddbmm(bias, weight, inputs.index_select(1, rows).mT)
             labels = train.labels[rows].expand(blocks, -1)
             optimizer.zero_grad()
-            (F.cross_entropy(logits, labels, reduction="sum") / len(rows)).backward()
+            # CUDA refuses to add these up itself once a training has asked for determinism.
+            (F.cross_entropy(logits, labels, reduction="none").sum() / len(rows)).backward()
             optimizer.step()
         scheduler.step()
     return Probes(mean, deviation, weight.detach(), bias.detach())

@@ -27,17 +27,16 @@ from guess_solo.training.images import training_splits
 
 SAMPLED_ORBITS, SAMPLED_MEMBERS, SAMPLED_CLASSES = 60, 6, 10
 SHOWN_IMAGES = 8
-PATCH_PIXELS = 10_000 * 32 * 32
+PATCH_PIXELS, MIN_PATCH_IMAGES = 10_000 * 32 * 32, 1024
 
 
 def patch_features(cfg: Config, width: int) -> nn.Module:
     """Made of some of the images that a block would train on."""
     images, _ = training_splits(cfg)
     _, rows, columns = Architecture.of(cfg).shape
-    images = take_in(images.some_orbits(PATCH_PIXELS // (rows * columns)), cfg.data)
-    return PatchFeatures(
-        PlainImages(images, cfg.input_view).batch([*range(len(images))]), width, cfg.seed
-    )
+    count = max(MIN_PATCH_IMAGES, PATCH_PIXELS // (rows * columns))
+    plain = PlainImages(take_in(images.some_orbits(count), cfg.data), cfg.input_view)
+    return PatchFeatures(plain.batch(list(range(len(plain)))), width, cfg.seed)
 
 
 def probe_scores(cfg: Config, backbone: nn.Module) -> dict[str, Any]:

@@ -7,7 +7,13 @@ from typing import Any
 
 import torch
 
-from guess_solo.config.hardware import choose_device, count_workers, memory_format, whole_batch
+from guess_solo.config.hardware import (
+    allow_determinism,
+    choose_device,
+    count_workers,
+    memory_format,
+    whole_batch,
+)
 from guess_solo.config.schema import Config
 from guess_solo.config.stored import CHECKPOINT_KEY
 from guess_solo.data.image_set import ImageSet
@@ -37,6 +43,8 @@ def train_block(
     start = checkpoint if checkpoint.exists() else cfg.resume_from_checkpoint
     log.info("%s block-%d with seed %d", "Resuming" if start else "Training", block, seed)
 
+    if cfg.deterministic:
+        allow_determinism()
     if not run.is_started() and is_rank_zero():
         check_memory(lambda: _on_trial(cfg, images[0]), cfg)
     model, data = prepare_block(cfg, block, images, is_new=not start)
