@@ -1,4 +1,4 @@
-# GUESS+ on a narrow backbone: the best recipe that we have for minutes on a CPU.
+# GUESS+ on the narrow backbone, for minutes on a CPU.
 defaults:
   - barlow_twins_tuned_cpu
   - _self_

@@ -153,3 +153,20 @@ def test_scaling_keeps_the_autoencoders_share_and_runs_the_chosen_lengths(tmp_pa
     assert {cfg.backbone.name for cfg in configs} == {"narrow"}
     with pytest.raises(InputError, match="3, 10, 30, 100"):
         plan_of(*arguments, "--epochs=5")
+
+
+@pytest.mark.parametrize("name", sorted({p.stem for p in HERE.glob("tables/*")} - set(PAPERS)))
+def test_each_of_our_own_tables_has_a_job_for_every_row(name, tmp_path):
+    plan = plan_of(name, "--scale=smoke", f"--out={tmp_path}")
+    assert {entry.label for entry in plan.entries if entry.jobs} == plan.chosen
+
+
+def test_quicks_opponent_differs_from_it_in_the_method_alone(tmp_path):
+    plan = plan_of("quick", "--scale=cpu", "--rows=Quick,Quick without decoder", "--out", tmp_path)
+    quick, opponent = (
+        entry(plan, label, "cifar10").jobs[0].cfg for label in ("Quick", "Quick without decoder")
+    )
+    assert (quick.method, opponent.method) == ("guess_plus", "barlow_twins_tuned")
+    own = {"name", "method", "method_kwargs"}
+    assert opponent.model_dump(exclude=own) == quick.model_dump(exclude=own)
+    assert opponent.method_kwargs.items() <= quick.method_kwargs.items()
