@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 import torch
 
-from benchmarks import fitting, gpu, loss, peers, views, workload
+from benchmarks import blocks, fitting, gpu, loss, peers, views, workload
 from benchmarks.race import Race, Ratio, Timing, run
 from benchmarks.report import verdict
 from guess_solo.runs.folder import Run
@@ -71,3 +71,11 @@ def test_the_gpu_stages_train_both_methods_alike_and_are_not_repeated(tiny, tmp_
     assert ours.max_epochs == theirs.max_epochs == gpu.epochs_that_fit(tmp_path, 0.03)
     assert all((tmp_path / f"{name}.json").exists() for name in gpu.TRAINED)
     assert "==" not in python(*command, f"--out={tmp_path}", *keys, cwd=ROOT).stdout
+
+
+def test_blocks_that_err_alike_gain_only_from_a_vote_across_kinds():
+    wrong = torch.eye(3, dtype=torch.long)[:, None].expand(3, 3, 3)  # Kind k errs on image k.
+    found = blocks.top_1(torch.eye(2)[wrong], torch.zeros(3))
+    assert found["One block"] == pytest.approx([200 / 3] * 9)
+    assert found["Three of one kind"] == pytest.approx([200 / 3] * 3)
+    assert found["Three of different kinds"] == [100] * 3
