@@ -22,7 +22,7 @@ WITHOUT_THE_HUB = (
     "Without the Hugging Face Hub, there are two ways:\n"
     "- Copy a network's model.safetensors from huggingface.co/timm, and name it as "
     "--backbone NAME=FILE. Add --student NAME=FILE to train, or --minutes 0.\n"
-    "- Train from scratch: guess-solo pretrain --config guess_plus_cpu.yaml data.dataset=custom "
+    "- Train from scratch: guess-solo pretrain --config quick_cpu.yaml data.dataset=custom "
     "data.train_path=IMAGES"
 )
 
