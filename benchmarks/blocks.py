@@ -14,7 +14,8 @@ from torch import Tensor
 import guess_solo
 from guess_solo.config.hardware import keep_freed_memory
 from guess_solo.config.schema import Machine
-from guess_solo.evaluation import majority_vote
+from guess_solo.evaluation.scores import top_k
+from guess_solo.evaluation.vote import rank_by_vote
 
 KINDS = {
     "The paper's": [],
@@ -40,7 +41,7 @@ def top_1(logits: Tensor, labels: Tensor) -> dict[str, list[float]]:
         "Three of different kinds": torch.stack([logits[kinds, kinds.roll(k)] for k in (0, 1, 2)]),
     }
     return {
-        name: [100 * (majority_vote(blocks) == labels).double().mean().item() for blocks in own]
+        name: [top_k(rank_by_vote(blocks), labels, 1) for blocks in own]
         for name, own in votes.items()
     }
 
