@@ -108,6 +108,8 @@ def _print_plan(plan: Plan) -> None:
     elif pending:
         time, slots = duration(steps.estimate_seconds(plan)), len(steps.local_slots(plan))
         notes.append(f"Estimate: roughly {time} on this machine, {slots} at a time.")
+    if scorings := sum(not job.needs_training() for job in pending):
+        notes.append(f"That leaves out the scoring in {scorings} job(s) with nothing to train.")
     if tunings := sum(isinstance(t, Benchmark) for job in pending for t in job.unscored()):
         notes.append(f"That leaves out {tunings} fine-tunings for detection or segmentation.")
     _print(f"Plan for {plan.request.name}", [header, *map(list, rows)], notes)

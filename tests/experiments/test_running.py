@@ -82,6 +82,7 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(reproduce, trial, tmp_path
     assert reproduce(*trial, "--dry-run") == 0
     printed = capsys.readouterr().out
     assert "4 of 4 jobs" in printed and "Estimate" in printed and not (tmp_path / "out").exists()
+    assert "the scoring in 1 job(s) with nothing to train" in printed
 
 
 def test_all_missing_data_is_reported_before_any_job(reproduce, trial, tmp_path, capsys):
