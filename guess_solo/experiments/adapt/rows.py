@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import torch
 from pydantic import Field
-from torch import Tensor, nn
+from torch import nn
 
 from guess_solo.adaptation import adapting
 from guess_solo.adaptation.frozen import frozen_config
@@ -22,6 +22,7 @@ from guess_solo.data.image_set import ImageSet
 from guess_solo.data.intake import take_in
 from guess_solo.evaluation.classifiers import features_of
 from guess_solo.evaluation.features import Features
+from guess_solo.evaluation.neighbours import sample_of
 from guess_solo.evaluation.series import assign_folds, find_series
 from guess_solo.evaluation.splits import labelled_splits
 from guess_solo.experiments.adapt.draws import CANDIDATES, LABELS, Regression
@@ -92,7 +93,7 @@ class Bench:
         speed = sum(map(len, self.splits)) / (time.perf_counter() - start)
         pool = load_pool(run.checkpoint_path(0), cfg, network) if run else None
         chosen = dict.fromkeys(LABELS, Regression(pool=pool))
-        other = Regression(pool=None if run else train.vectors[_some(len(train.vectors))])
+        other = Regression(pool=None if run else sample_of(train.vectors, MAX_POOL))
         if run is None:
             labels = self.splits[0].labels
             folds = assign_folds(find_series([train.vectors], labels), labels)
@@ -111,7 +112,3 @@ class Bench:
 
 def _features(network: nn.Module, images: ImageSet, cfg: Config) -> Features:
     return Features(features_of(network, images, cfg).cpu(), torch.from_numpy(images.labels))
-
-
-def _some(count: int) -> Tensor:
-    return torch.randperm(count, generator=torch.Generator().manual_seed(0))[:MAX_POOL]
