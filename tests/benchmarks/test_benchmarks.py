@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 import torch
 
-from benchmarks import blocks, fitting, gpu, loss, peers, views, workload
+from benchmarks import blocks, fitting, gpu, loss, peers, scaling, views, workload
 from benchmarks.race import Race, Ratio, Timing, run
 from benchmarks.report import verdict
 from guess_solo.runs.folder import Run
@@ -79,3 +79,18 @@ def test_blocks_that_err_alike_gain_only_from_a_vote_across_kinds():
     assert found["One block"] == pytest.approx([200 / 3] * 9)
     assert found["Three of one kind"] == pytest.approx([200 / 3] * 3)
     assert found["Three of different kinds"] == [100] * 3
+
+
+def test_the_scaling_table_and_plot_give_a_spread_only_where_there_are_seeds(tmp_path):
+    (tmp_path / "results.csv").write_text(
+        "method,metric,value,epochs,train_tflop,train_minutes\n"
+        "A,linear,70,10,2000,9\nA,knn,60,10,2000,9\n"
+        "A,linear,50,3,5,1\nA,knn,40,3,5,1\nA,linear,52,3,5,2\nA,knn,40,3,5,2\n"
+    )
+    lines = scaling.read_lines(tmp_path / "results.csv")
+    assert scaling.table(lines).splitlines()[2:] == [
+        "| A | 3 | 2 | 51.00 ± 1.41 | 40.00 ± 0.00 | 5 | 1.5 |",
+        "| A | 10 | 1 | 70.00 | 60.00 | 2,000 | 9.0 |",
+    ]
+    drawn = [axes.lines[0].get_xydata().tolist() for axes in scaling.plot(lines).axes]
+    assert drawn[0] == [[3, 51], [10, 70]] and drawn[3] == [[5, 40], [2000, 60]]
