@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import mean, median, stdev
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from guess_solo.presentation.axes import line_style
 from guess_solo.presentation.pages import chart_style
@@ -74,6 +75,7 @@ def plot(lines: dict[str, list[Point]]) -> Figure:
         axes.xaxis.set_major_formatter("{x:g}")
         axes.tick_params(which="minor", labelbottom=False)
     grid[-1, 0].set_xticks(sorted({point.epochs for own in lines.values() for point in own}))
+    grid[-1, 1].xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     legend = grid[0, 0].get_legend_handles_labels()
     figure.legend(*legend, loc="outside upper center", ncols=len(lines), frameon=False)
     return figure
