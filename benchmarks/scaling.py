@@ -6,7 +6,6 @@ The table is printed, and the plot goes beside CSV, as an SVG of the same name.
 
 import argparse
 import csv
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import mean, median, stdev
@@ -14,6 +13,8 @@ from statistics import mean, median, stdev
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
+from guess_solo.experiments.report.markup import markdown_grid
+from guess_solo.experiments.report.tables import with_spread
 from guess_solo.presentation.axes import line_style
 from guess_solo.presentation.pages import chart_style
 
@@ -43,18 +44,13 @@ def read_lines(path: Path) -> dict[str, list[Point]]:
 
 
 def table(lines: dict[str, list[Point]]) -> str:
-    header = ["Method", "Epochs", "Seeds", *METRICS.values(), "TFLOP", "Minutes"]
-    rows = [header, ["---", *["---:"] * (len(header) - 1)]]
+    rows = [["Method", "Epochs", "Seeds", *METRICS.values(), "TFLOP", "Minutes"]]
     points = [(method, point) for method, own in lines.items() for point in own]
     for method, point in sorted(points, key=lambda pair: pair[1].epochs):
-        scores = [_with_spread(point.top_1[metric]) for metric in METRICS]
+        scores = [with_spread(point.top_1[metric]) for metric in METRICS]
         cost = f"{point.tflop:,.0f}", f"{median(point.minutes):.1f}"
         rows.append([method, str(point.epochs), str(len(point.minutes)), *scores, *cost])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
-
-
-def _with_spread(values: Sequence[float]) -> str:
-    return f"{mean(values):.2f}" + (f" ± {stdev(values):.2f}" if len(values) > 1 else "")
+    return markdown_grid(rows)
 
 
 def plot(lines: dict[str, list[Point]]) -> Figure:

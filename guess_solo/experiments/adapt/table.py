@@ -18,6 +18,7 @@ from guess_solo.experiments.adapt.draws import DRAWS, LABELS
 from guess_solo.experiments.adapt.rows import Bench, Settings
 from guess_solo.experiments.data_sets import DataSet, find_data_set
 from guess_solo.experiments.report.markup import to_markdown
+from guess_solo.experiments.report.tables import with_spread
 from guess_solo.experiments.request import Request
 from guess_solo.presentation.spreadsheet import to_csv
 from guess_solo.runs.files import write_json, write_text
@@ -115,9 +116,7 @@ def _table(
     def cells(each: list[dict[str, Any]]) -> Iterator[str]:
         yield str(each[0]["size"])
         for count in LABELS:
-            values = [value for own in each for value in own["top1"][count]]
-            spread = f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else ""
-            yield f"{statistics.mean(values):.1f}{spread}"
+            yield with_spread([value for own in each for value in own["top1"][count]], digits=1)
         yield f"{statistics.mean(own['images_a_second'] for own in each):.0f}"
         for key in ("promised", "taken"):
             seconds = [own[key] for own in each if key in own]

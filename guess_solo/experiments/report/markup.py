@@ -33,11 +33,14 @@ class Grid(Protocol):
 
 
 def to_markdown(table: Grid) -> str:
-    header, *rows = ([_markdown(text) for text in row] for row in table.grid())
-    rule = ["---"] + ["---:"] * (len(header) - 1)
-    grid = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
     notes = "\n".join(f"- {_markdown(note)}" for note in table.notes)
-    return f"## {_markdown(table.title)}\n\n{grid}\n\n{notes}\n"
+    return f"## {_markdown(table.title)}\n\n{markdown_grid(table.grid())}\n\n{notes}\n"
+
+
+def markdown_grid(grid: list[list[str]]) -> str:
+    header, *rows = ([_markdown(text) for text in row] for row in grid)
+    rule = ["---"] + ["---:"] * (len(header) - 1)
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
 
 
 def _markdown(text: str) -> str:

@@ -26,6 +26,12 @@ REPAIR_NOTE = (
 )
 
 
+def with_spread(values: Sequence[float], digits: int = 2) -> str:
+    """The mean, and of several values the standard deviation."""
+    spread = f" ± {statistics.stdev(values):.{digits}f}" if len(values) > 1 else ""
+    return f"{statistics.mean(values):.{digits}f}{spread}"
+
+
 @dataclass(frozen=True)
 class Cell:
     results: list[Result]
@@ -46,9 +52,8 @@ class Cell:
     def text(self, seeds: int) -> str:
         if not self.values:
             return self.blank
-        spread = f" ± {self.spread:.2f}" if len(self.values) > 1 else ""
         short = f" ({len(self.results)} of {seeds} seeds)" if len(self.results) < seeds else ""
-        return f"{self.mean:.2f}{spread}{short}"
+        return with_spread(self.values) + short
 
 
 @dataclass(frozen=True)
