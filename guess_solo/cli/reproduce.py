@@ -103,7 +103,7 @@ def _print_plan(plan: Plan) -> None:
     pending = plan.pending()
     notes = [f"{len(pending)} of {len(plan.jobs)} jobs are left. Rows share their blocks."]
     if plan.request.slurm is not None:
-        hours = sum(job.flops for job in pending) / 1e14 / 3600
+        hours = sum(job.flops_left() for job in pending) / 1e14 / 3600
         notes.append(f"Estimate: {hours:,.1f} GPU hours, if a GPU sustains 100 TFLOP/s.")
     elif pending:
         time, slots = duration(steps.estimate_seconds(plan)), len(steps.local_slots(plan))

@@ -21,7 +21,13 @@ from guess_solo.errors import exit_status
 from guess_solo.experiments.detection import Benchmark
 from guess_solo.experiments.scoring import few_shot_scores, patch_features, probe_scores
 from guess_solo.messages import print_messages
-from guess_solo.runs.checkpoints import load_backbone, read_plain, training_seconds, write_plain
+from guess_solo.runs.checkpoints import (
+    load_backbone,
+    read_checkpoint,
+    read_plain,
+    training_seconds,
+    write_plain,
+)
 from guess_solo.runs.folder import LOCK_NAME, Run
 from guess_solo.runs.pretrained import untrained_backbone
 from guess_solo.solo.lightning import is_rank_zero, quieten
@@ -84,6 +90,14 @@ class Job(BaseModel):
 
     def needs_training(self) -> bool:
         return self.block is not None and not Run.of(self.cfg).is_finished(self.block)
+
+    def flops_left(self) -> float:
+        """In proportion to the epochs that are left, counting the last one saved among them."""
+        if not self.needs_training():
+            return 0
+        last = self.folder / "last.ckpt"
+        epoch: int = read_checkpoint(last)["epoch"] if last.exists() else 0
+        return self.flops * (1 - epoch / self.cfg.max_epochs) if epoch else self.flops
 
     def run(self) -> None:
         # A launcher that was killed may have left this very job running.

@@ -68,7 +68,7 @@ def estimate_seconds(plan: Plan) -> float:
     slots = local_slots(plan)
     ends = [0.0] * len(slots)
     for job in plan.pending():
-        flops = job.flops / plan.request.devices if job.needs_training() else 0
+        flops = job.flops_left() / plan.request.devices
         seconds = seconds_here(job.cfg, flops, slots[0].threads)
         ends[ends.index(min(ends))] += JOB_OVERHEAD_SECONDS + STEP_OVERHEAD * seconds
     return max(ends, default=0)

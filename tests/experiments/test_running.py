@@ -8,7 +8,7 @@ from guess_solo.cli import main
 from guess_solo.evaluation.evaluator import evaluate
 from guess_solo.experiments import local
 from guess_solo.runs.folder import Run
-from tests.helpers import logged, plan_of, results, wait_for
+from tests.helpers import logged, plan_of, results, stopped_after_a_save, wait_for
 from tests.processes import Forked
 
 # Between them, these rows have every recipe and every kind of setting.
@@ -124,6 +124,19 @@ def test_the_same_command_continues_after_a_kill(reproduce, trial):
         log.unlink()
     assert reproduce(*arguments) == 0 and not job.unscored()
     assert len(logged(job.folder, "train_ssl_loss_epoch")) == 20 - done
+
+
+def test_the_estimate_counts_only_the_training_that_is_left(reproduce, trial):
+    arguments = [*trial, "--rows=B-Twins", "max_epochs=4"]
+    [job] = plan_of(*arguments).pending()
+    assert job.flops_left() == job.flops > 0
+
+    with stopped_after_a_save(3):
+        reproduce(*arguments)
+    assert job.flops_left() == job.flops / 2
+
+    reproduce(*arguments)
+    assert job.flops_left() == 0
 
 
 @pytest.mark.slow
