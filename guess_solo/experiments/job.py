@@ -60,6 +60,10 @@ class Job(BaseModel):
         return run.block_path(self.block)
 
     @property
+    def checkpoint_path(self) -> Path | None:
+        return None if self.block is None else Run.of(self.cfg).checkpoint_path(self.block)
+
+    @property
     def name(self) -> str:
         return f"{self.cfg.name}/{self.folder.name}"
 
@@ -95,8 +99,8 @@ class Job(BaseModel):
         """In proportion to the epochs that are left, counting the last one saved among them."""
         if not self.needs_training():
             return 0
-        last = self.folder / "last.ckpt"
-        epoch: int = read_checkpoint(last)["epoch"] if last.exists() else 0
+        last = self.checkpoint_path
+        epoch: int = read_checkpoint(last)["epoch"] if last and last.exists() else 0
         return self.flops * (1 - epoch / self.cfg.max_epochs) if epoch else self.flops
 
     def run(self) -> None:
@@ -118,7 +122,7 @@ class Job(BaseModel):
 
     def _score(self, target: Data) -> None:
         log.info("Scoring on the %s data", target.dataset)
-        checkpoint = None if self.block is None else self.folder / "last.ckpt"
+        checkpoint = self.checkpoint_path
         if checkpoint:
             backbone = load_backbone(checkpoint)
         elif self.patches:
@@ -134,7 +138,7 @@ class Job(BaseModel):
 
     def _store(self, scores: dict[str, Any], target: ScoredOn) -> None:
         if is_rank_zero():
-            seconds = 0.0 if self.block is None else training_seconds(self.folder / "last.ckpt")
+            seconds = training_seconds(self.checkpoint_path) if self.checkpoint_path else 0.0
             cost = {"seconds": seconds, "hardware": describe_hardware(self.cfg)}
             write_plain(scores | cost, self.scores_path(target))
 
