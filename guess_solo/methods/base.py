@@ -177,16 +177,13 @@ class Method(BlockModule):
     def _set_solo_learns_attributes(self) -> None:
         cfg, given = self.cfg, plain(self.cfg, "optimizer")
         known = {key: given[key] for key in Optimizer.model_fields if key in given}
-        settings, steps = Optimizer.parse(known, "optimizer"), cfg.get("accumulate_grad_batches")
+        settings, steps = Optimizer.parse(known, "optimizer"), cfg.accumulate_grad_batches
         self.optimizer, self.batch_size = settings.name, settings.batch_size
-        self.lr, self.classifier_lr = (
-            settings.lr * (steps or 1),
-            settings.classifier_lr * (steps or 1),
-        )
+        self.lr, self.classifier_lr = settings.lr * steps, settings.classifier_lr * steps
         self.weight_decay, self.max_epochs = settings.weight_decay, cfg.get("max_epochs")
         self.num_large_crops, self.num_small_crops = (
             cfg.data.num_large_crops,
             cfg.data.num_small_crops,
         )
         self.num_crops, self.num_classes = len(self.view_shapes), cfg.data.num_classes
-        self.no_channel_last = plain(cfg, "performance").get("disable_channel_last", False)
+        self.no_channel_last = cfg.performance.disable_channel_last

@@ -27,6 +27,24 @@ TRAINED = 3
 SoloConfig = DictConfig
 """What solo-learn hands to a method's constructor."""
 
+BASE_DEFAULTS: dict[str, Any] = {
+    "accumulate_grad_batches": 1,
+    "backbone.kwargs": {},
+    "knn_eval.enabled": False,
+    "knn_eval.k": 20,
+    "knn_eval.distance_func": "euclidean",
+    "method_kwargs": {},
+    "optimizer.exclude_bias_n_norm_wd": False,
+    "optimizer.kwargs": {},
+    "performance.disable_channel_last": False,
+    "scheduler.interval": "step",
+    "scheduler.lr_decay_steps": None,
+    "scheduler.min_lr": 0.0,
+    "scheduler.warmup_epochs": 10,
+    "scheduler.warmup_start_lr": 3e-5,
+}
+"""What solo-learn's base class writes into a config. Its script reads them from there."""
+
 
 class Cost(NamedTuple):
     """Floating-point operations for one image."""
@@ -36,12 +54,15 @@ class Cost(NamedTuple):
 
 
 def solo_config(values: Mapping[str, Any]) -> SoloConfig:
-    """With the counts that solo-learn's `parse_cfg` adds, where they are missing."""
+    """Fill in, in place, whatever solo-learn's `parse_cfg` and its base class would."""
     cfg = values if isinstance(values, DictConfig) else DictConfig(dict(values))
     OmegaConf.set_struct(cfg, False)
     for key in ("augmentations", "backbone", "optimizer"):
         if not cfg.get(key):
             raise InputError(f"The config must set {key}.")
+    for key, default in BASE_DEFAULTS.items():
+        if OmegaConf.select(cfg, key) is None:
+            OmegaConf.update(cfg, key, default)
     views, size = cfg.augmentations, cfg.augmentations[0].crop_size
     counts = {
         "num_classes": 1,
@@ -98,7 +119,7 @@ class BlockModule(solo.methods.BaseMethod):
     def start(self, cfg: SoloConfig) -> None:
         """Read the config, and build the backbone and the online probe on it."""
         self.cfg, values = cfg, plain(cfg)
-        self.schedule = Schedule.parse(values.get("scheduler", {}), "scheduler")
+        self.schedule = Schedule.parse(values["scheduler"], "scheduler")
         self.architecture, views = Architecture.of(values), values["augmentations"]
         self.view_shapes = [
             (self.architecture.channels, *sides(view["crop_size"]))
@@ -158,7 +179,7 @@ class BlockModule(solo.methods.BaseMethod):
         optimizer = create_optimizer(
             self.optimizer,
             self.learnable_params,
-            self.cfg.optimizer.get("exclude_bias_n_norm_wd", False),
+            self.cfg.optimizer.exclude_bias_n_norm_wd,
             may_fuse=not self.trainer.gradient_clip_val,  # Lightning cannot clip for a fused one.
             lr=self.lr,
             weight_decay=self.weight_decay,

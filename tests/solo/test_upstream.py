@@ -53,7 +53,7 @@ def test_their_script_and_recipe_train_guess_on_two_ranks(their_script):
     checkpoint = read_checkpoint(path)
     assert checkpoint["guess_solo"]["solo_learn"] == "main" and checkpoint["global_step"] == 3
     assert checkpoint["callbacks"]["AutoencoderPretraining"] == {"epochs_done": 2, "finished": True}
-    assert "Autoencoder" in output and load_backbone(path).num_features == 512
+    assert "Autoencoder:" in output and load_backbone(path).num_features == 512
 
 
 def test_their_own_methods_checkpoint_starts_our_run(their_script, tiny):
@@ -72,10 +72,27 @@ def test_their_own_methods_checkpoint_starts_our_run(their_script, tiny):
 
 def test_their_script_takes_our_recipe_and_resumes_without_pretraining(their_script):
     path, output = their_script("--config-name", "guess_cpu", "max_epochs=1")
-    assert "Autoencoder" in output
+    assert "Autoencoder:" in output
     resume = f"+resume_from_checkpoint='{path}'"
     path, output = their_script("--config-name", "guess_cpu", "max_epochs=2", resume)
-    assert "Autoencoder" not in output and read_checkpoint(path)["global_step"] == 12
+    assert "Autoencoder:" not in output and read_checkpoint(path)["global_step"] == 12
+
+
+def test_we_fill_in_what_their_base_class_does(solo_learn):
+    script = """
+from omegaconf import DictConfig
+from solo.methods.base import BaseMethod
+from guess_solo.solo.module import plain, solo_config
+
+def bare():
+    views = [{"crop_size": 32, "num_crops": 2}]
+    sections = {"backbone": {"name": "resnet18"}, "optimizer": {"lr": 1}, "scheduler": {}}
+    return DictConfig(sections | {"augmentations": views})
+
+theirs, ours = plain(BaseMethod.add_and_assert_specific_cfg(bare())), plain(solo_config(bare()))
+assert theirs == {key: ours[key] for key in theirs}
+"""
+    python("-c", script, cwd=ROOT, PYTHONPATH=solo_learn)
 
 
 def test_both_versions_train_the_same_weights(tiny, tmp_path, solo_learn):

@@ -1,0 +1,42 @@
+"""What solo-learn's script does around a method's constructor, without a checkout of it."""
+
+import json
+
+import pytest
+from omegaconf import DictConfig, OmegaConf
+
+from guess_solo.config.compose import compose
+from guess_solo.methods import METHODS, Method
+
+OURS = sorted(name for name, method in METHODS.items() if issubclass(method, Method))
+LEFT_TO_THE_METHOD = {
+    "accumulate_grad_batches": 1,
+    "backbone.kwargs": {},
+    "knn_eval.enabled": False,
+    "optimizer.exclude_bias_n_norm_wd": False,
+    "performance.disable_channel_last": False,
+    "scheduler.interval": "step",
+}
+
+
+def as_parsed(name, networks, *overrides):
+    """Our recipe as their `parse_cfg` leaves it, which knows nothing of our schema."""
+    teacher = [f"teacher.networks=['{networks['teacher']}']"] * (name == "distil")
+    values = compose("barlow_twins_cpu", [f"method={name}", *teacher, *overrides])
+    values["method_kwargs"] = {}
+    values["data"] |= {"num_classes": 10, "num_large_crops": 2, "num_small_crops": 0}
+    values["data"] |= {"orbits": "affine", "num_orbits": 4}
+    return DictConfig(values)
+
+
+@pytest.mark.parametrize("name", OURS)
+def test_the_script_finds_its_keys_in_the_config_that_it_handed_over(name, networks):
+    METHODS[name](cfg := as_parsed(name, networks))
+    found = {key: OmegaConf.select(cfg, key) for key in LEFT_TO_THE_METHOD}
+    assert found == LEFT_TO_THE_METHOD
+    assert json.loads(json.dumps(OmegaConf.to_container(cfg)))["method"] == name  # Its args.json
+
+
+def test_what_the_user_set_stays(networks):
+    cfg = as_parsed("guess", networks, "performance.disable_channel_last=true")
+    assert METHODS["guess"](cfg).no_channel_last and cfg.performance.disable_channel_last
