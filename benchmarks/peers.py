@@ -74,7 +74,7 @@ def lightly_loader(cfg: Config, images: ImageSet) -> DataLoader:
         min_scale=view.rrc.crop_min_scale,
         random_gray_scale=view.grayscale.prob,
         gaussian_blur=view.gaussian_blur.prob,
-        hf_prob=view.horizontal_flip.prob,
+        hf_prob=view.horizontal_flip.prob or 0,
     )
     return DataLoader(
         Transformed(images, transform),

@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image, ImageEnhance, ImageOps
+from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 import guess_solo
@@ -25,10 +26,10 @@ from guess_solo.evaluation.features import Features
 from guess_solo.evaluation.logistic import fit_logistic
 from guess_solo.evaluation.neighbours import nearest, neighbours, sample_of, unit
 from guess_solo.review.choosing import choose, probabilities
-from guess_solo.review.copies import find_copies, groups_of, thumbnail
+from guess_solo.review.copies import find_copies
+from guess_solo.review.matching import Thumbnails, thumbnail
 from guess_solo.review.outliers import strangeness
 from guess_solo.review.suspects import suspects
-from guess_solo.runs.networks import load_pool
 
 SEEDS, ROUNDS, PLANTED = range(5), 4, 100
 Scores = Iterator[tuple[str, float]]
@@ -54,7 +55,7 @@ CHANGES: dict[str, Callable[[Image.Image, np.random.Generator], Image.Image]] = 
 }
 
 
-def labelling(train: Features, test: Features, pool: Tensor | None, seed: int) -> Scores:
+def labelling(train: Features, test: Features, seed: int) -> Scores:
     """In rounds of 2.5 images a class, from a random nine tenths of the training images."""
     classes, part = (
         int(train.labels.max()) + 1,
@@ -80,14 +81,9 @@ def labelling(train: Features, test: Features, pool: Tensor | None, seed: int) -
                 chosen = free[torch.special.entr(beliefs).sum(dim=1).topk(budget).indices]
             labels[chosen] = truth[chosen]
             known = Features(features[labels >= 0][None], labels[labels >= 0])
-            for how, own in (
-                {"": pool, ", without spreading": None}.items() if turn % 2 == 0 else ()
-            ):
-                logits = fit_logistic(known, classes, pools=[own])(test.vectors[None])[0]
-                yield (
-                    f"Top-1 at {2.5 * turn:g} a class{how}: {name}",
-                    _share(logits.argmax(dim=1) == test.labels),
-                )
+            if turn % 2 == 0:
+                answers = fit_logistic(known, classes)(test.vectors[None])[0].argmax(dim=1)
+                yield f"Top-1 at {2.5 * turn:g} a class: {name}", _share(answers == test.labels)
 
 
 def swapped_labels(test: Features, seed: int) -> Scores:
@@ -115,6 +111,16 @@ def swapped_labels(test: Features, seed: int) -> Scores:
             )
 
 
+def group_numbers(rows: Tensor, pictures: list[Image.Image]) -> np.ndarray:
+    """For each picture the index of the one that `review` would keep for it."""
+    pixels, sizes = np.stack(list(map(thumbnail, pictures))), np.array([p.size for p in pictures])
+    thumbnails = Thumbnails(torch.from_numpy(pixels), torch.from_numpy(sizes.min(axis=1)))
+    numbers = np.arange(len(pictures))
+    for group in find_copies(rows, thumbnails, lambda index: int(sizes[index].prod())):
+        numbers[list(group)] = next(iter(group))
+    return numbers
+
+
 def planted_copies(model: Model, paths: list[str], features: Tensor, seed: int) -> Scores:
     import imagehash
 
@@ -125,17 +131,14 @@ def planted_copies(model: Model, paths: list[str], features: Tensor, seed: int) 
     )
     copies = [CHANGES[kind](pictures[k], rng) for k, kind in zip(originals, kinds, strict=True)]
     rows = unit(torch.cat([features, torch.from_numpy(model.embed(copies).embeddings)]))
-    thumbnails = torch.from_numpy(np.stack(list(map(thumbnail, pictures + copies))))
     bits = torch.tensor(
         np.stack([imagehash.phash(p).hash.ravel() for p in pictures + copies])
     ).float()
     distances = torch.cdist(bits, bits, p=1).fill_diagonal_(64)
-    found = {"review": find_copies(rows, thumbnails)[0]}
-    found |= {
-        f"perceptual hash, {limit} bits": torch.nonzero(distances <= limit) for limit in (6, 10, 14)
-    }
-    for name, pairs in found.items():
-        groups = groups_of(pairs, len(rows))
+    found = {"review": group_numbers(rows, pictures + copies)}
+    for limit in (6, 10, 14):
+        found[f"perceptual hash, {limit} bits"] = connected_components(distances <= limit)[1]
+    for name, groups in found.items():
         is_found, sizes = (
             torch.from_numpy(groups[originals] == groups[len(paths) :]),
             np.bincount(groups),
@@ -206,10 +209,9 @@ def main() -> None:
     args = parser.parse_args()
     model, results = guess_solo.load(args.run), defaultdict(list)
     train, test = (embedded(model, args.data / split) for split in ("train", "test"))
-    pool = load_pool(model._run.checkpoint_path(0), model._cfg, model.backbones[0])
     for seed in SEEDS:
         for name, value in itertools.chain(
-            labelling(train, test, pool, seed),
+            labelling(train, test, seed),
             swapped_labels(test, seed),
             planted_copies(model, list_images(args.data / "test"), test.vectors, seed),
             strangers(model, list_images(args.other), test.vectors, seed),

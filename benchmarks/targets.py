@@ -30,6 +30,7 @@ from guess_solo.training.block import restore_method
 
 STEPS = ["optimizer.batch_size=64", "data.epoch_size=16000", "data.num_workers=0"]
 SHARED = [*STEPS, "method=benchmarks.targets:Trial", "augmentations.0.num_crops=2"]
+SHARED += ["augmentations.0.horizontal_flip.prob=0.5"]  # As on the known data sets.
 ROWS = {
     "None": ("teacher", "none"),
     "DINOv2-S, N x N": ("teacher", "nxn"),

@@ -21,5 +21,5 @@ scheduler:
 checkpoint:
   snapshots: 3
 evaluation:
-  classifier: spreading
+  classifier: logistic
 max_epochs: 10

@@ -10,5 +10,3 @@ teacher:
 optimizer:
   lr: 2.0e-3
   classifier_lr: 2.0e-2
-evaluation:
-  classifier: logistic

@@ -28,6 +28,10 @@ class InputError(ValueError):
     """A config, data set, run or tensor that cannot be used. The message says why."""
 
 
+class NoImages(InputError):
+    """A Parquet or Arrow file has no column of images."""
+
+
 class NoLabels(InputError):
     """The images have too few classes to fit a classifier."""
 

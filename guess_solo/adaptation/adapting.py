@@ -9,8 +9,9 @@ from guess_solo.adaptation.wish import Survey, Wish, data_for, placed_at
 from guess_solo.config.data import Data
 from guess_solo.config.fingerprint import changed_values
 from guess_solo.config.hardware import describe_hardware, keep_freed_memory
-from guess_solo.config.overrides import overridden
+from guess_solo.config.overrides import merged, overridden
 from guess_solo.config.schema import FROZEN, Config
+from guess_solo.config.section import Role
 from guess_solo.data.splits import load_splits
 from guess_solo.errors import InputError, NoWeights
 from guess_solo.runs.files import check_writable, write_json
@@ -30,10 +31,7 @@ WITHOUT_THE_HUB = (
 def adapt(run: Run, data: Data, wish: Wish) -> Config:
     try:
         cfg = _stored(run, data, wish) if run.is_started() else _new(run, data, wish)
-        if cfg.method != FROZEN:
-            _train(cfg)
-        elif not run.is_started():
-            store_frozen(cfg)
+        (store_frozen if cfg.method == FROZEN else _train)(cfg)
     except NoWeights as error:
         raise InputError(f"{error}\n{WITHOUT_THE_HUB}") from error
     return cfg
@@ -82,7 +80,7 @@ def _new(run: Run, data: Data, wish: Wish) -> Config:
 
 
 def _stored(run: Run, data: Data, wish: Wish) -> Config:
-    """The trainer refuses other images, and overrides that would change what is learnt."""
+    """Other images, and overrides that would change what is learnt, are refused later."""
     try:
         old = json.loads(_wish_path(run).read_bytes())["wish"]
     except (OSError, ValueError, LookupError, TypeError) as error:
@@ -92,9 +90,10 @@ def _stored(run: Run, data: Data, wish: Wish) -> Config:
             f"{run.path} was adapted otherwise ({changes}). Name another --out, or undo the change."
         )
     own = run.read_config()
-    cfg = Config.parse(placed_at(run, overridden(own.model_dump(mode="json"), wish.overrides)))
-    cfg.data = cfg.data.pointing_at(data.model_copy(update={"literal": cfg.data.literal}))
-    cfg.data = cfg.data.continuing(own.data)
+    images = data.values_of(Role.SOURCE) | {"literal": data.literal or own.data.literal}
+    values = overridden(merged(own.model_dump(mode="json"), {"data": images}), wish.overrides)
+    cfg = Config.parse(placed_at(run, values))
+    cfg.data = cfg.data.continuing(own.data).holding(data.given)
     log.info("%s is begun, and keeps the choices in its config.yaml.", run.path)
     return cfg
 

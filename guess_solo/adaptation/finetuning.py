@@ -39,7 +39,7 @@ def finetuning_config(
         "backbone": own.backbone.model_dump(mode="json") | start,
         "teacher": own.teacher.model_dump() if own.teacher.joined else {},
         "data": data.values_of(Role.SOURCE)
-        | data.model_dump(mode="json", include={"channels", "bands"})
+        | data.model_dump(mode="json", include={"channels", "bands", "file_checks"})
         | {"epoch_size": max(count, MIN_STEPS_AN_EPOCH * batch)},
         "optimizer": {
             "batch_size": batch,
@@ -48,6 +48,8 @@ def finetuning_config(
         },
         "limit_val_batches": 0,
     }
-    kept = view.model_dump(mode="json", include={"crop_size", "mean", "std", "horizontal_flip"})
+    flip = {"horizontal_flip"} if data.is_published else set()
+    kept = view.model_dump(mode="json", include={"crop_size", "mean", "std", *flip})
     views = [f"augmentations.0.{key}={value}" for key, value in kept.items()]
-    return resolve(placed_at(out, compose("finetune", [*views, *overrides], base)), data.given)
+    values = placed_at(out, compose("finetune", [*views, *overrides], base))
+    return resolve(values, data.given, out.begun_config())

@@ -1,33 +1,52 @@
 """A run that holds a pretrained network as it is. It takes no trainer."""
 
-from guess_solo.adaptation.wish import Survey, Wish, values_for
+from pathlib import Path
+
+from guess_solo.adaptation.wish import Survey, Wish, size_for, values_for
 from guess_solo.config.data import Data
+from guess_solo.config.fingerprint import changed_values, fingerprint
+from guess_solo.config.overrides import key_of
 from guess_solo.config.schema import FROZEN, Config
 from guess_solo.config.stored import CHECKPOINT_KEY, FORMAT_VERSION
+from guess_solo.errors import InputError
 from guess_solo.models.backbones import pretrained_settings
 from guess_solo.runs.checkpoints import write_plain
 from guess_solo.runs.folder import Run
+from guess_solo.runs.input_sizes import check_sizes
 from guess_solo.runs.pretrained import timm_weights
 from guess_solo.solo.backbones import Architecture
 
 
 def frozen_config(run: Run, data: Data, wish: Wish, survey: Survey) -> Config:
     more = {"method": FROZEN, "max_epochs": 0, "teacher": {"networks": [], "size": None}}
-    network, size = wish.student or wish.backbone, wish.size or survey.frozen_size
+    network = wish.student or wish.backbone
+    size = size_for(network, wish.size, survey.frozen_size)
     cfg = Config.parse(values_for(run, data, network, size, more, wish.overrides))
     cfg.data, cfg.method_kwargs, cfg.backbone.stem = cfg.data.holding(data.given), {}, "standard"
+    cfg.settle()
+    if any(key_of(item).endswith(("crop_size", "backbone.name")) for item in wish.overrides):
+        check_sizes(cfg)
     settings, view = pretrained_settings(cfg.backbone.name), cfg.augmentations[0]
-    view.mean, view.std = (
+    mean, std = (
         own if len(own) == data.channels else (sum(own) / len(own),) * data.channels
         for own in (settings.mean, settings.std)
     )
     if data.bands and data.bands.mean and data.bands.std:
-        view.mean, view.std = data.bands.mean, data.bands.std
+        mean, std = data.bands.mean, data.bands.std
+    view.mean, view.std = view.mean or mean, view.std or std
+    if {len(view.mean), len(view.std)} != {data.channels}:
+        raise InputError(f"A view's mean and std need {data.channels} value(s) each.")
     return cfg
 
 
 def store_frozen(cfg: Config) -> None:
-    run, weights = Run.of(cfg), timm_weights(Architecture.of(cfg), cfg.backbone.weights)
+    """Write the run. If it is there, take the keys that may change and refuse the others."""
+    run = Run.of(cfg)
+    if cfg.ensemble.size > 1:
+        raise InputError("With --minutes 0 nothing is trained, so ensemble.size must be 1.")
+    if run.is_started():
+        return _update(run, cfg)
+    weights = timm_weights(Architecture.of(cfg), cfg.backbone.weights)
     entry = {"format_version": FORMAT_VERSION, "config": cfg.model_dump(mode="json")}
     checkpoint = {
         "state_dict": {f"backbone.{key}": value for key, value in weights.items()},
@@ -37,3 +56,16 @@ def store_frozen(cfg: Config) -> None:
     with run.locked([0]):
         run.write_config(cfg)
         write_plain(checkpoint, run.checkpoint_path(0))
+
+
+def _update(run: Run, cfg: Config) -> None:
+    stored = run.read_config()
+    moved = [Path(run.move().of(str(place))) for place in stored.data.train_places]
+    if moved == cfg.data.train_places:  # This is a copy of the project.
+        stored.data.train_path = cfg.data.train_path
+    if changes := changed_values(fingerprint(stored), fingerprint(cfg)):
+        raise InputError(
+            f"{run.path} was adapted otherwise ({changes}). Name another --out, or undo the change."
+        )
+    if cfg.model_dump() != stored.model_dump():
+        run.write_config(cfg)

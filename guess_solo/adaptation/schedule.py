@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 
 from guess_solo.adaptation import pace
-from guess_solo.adaptation.wish import JOINED_STUDENT, Survey, Wish, values_for
+from guess_solo.adaptation.wish import JOINED_STUDENT, Survey, Wish, size_for, values_for
 from guess_solo.config.data import Data
 from guess_solo.config.hardware import (
     choose_device,
@@ -52,7 +52,7 @@ def rate_for(backbone: str, rate: float, batch_size: int) -> float:
 
 def choose_schedule(run: Run, data: Data, wish: Wish, survey: Survey) -> Schedule:
     student = wish.student or JOINED_STUDENT
-    teacher_size = (None if wish.student else wish.size) or survey.frozen_size
+    teacher_size = size_for(wish.backbone, None if wish.student else wish.size, survey.frozen_size)
 
     def config(size: int, values: dict[str, Any]) -> Config:
         teacher = {"networks": [wish.backbone], "size": teacher_size, "joined": not wish.student}
@@ -61,7 +61,8 @@ def choose_schedule(run: Run, data: Data, wish: Wish, survey: Survey) -> Schedul
 
     kind = "cpu" if choose_device(draft := config(teacher_size, {})).type == "cpu" else "gpu"
     least, most = STUDENT_SIZES[kind]
-    size = (wish.student and wish.size) or min(max(survey.side, least), most, teacher_size)
+    usual = min(max(survey.side, least), most, teacher_size)
+    size = size_for(student, wish.size if wish.student else None, usual)
     square = max(size, min(survey.side, teacher_size))
     batch = max(2, min(BATCH_SIZES[kind], survey.images // count_devices(draft)))
     rate = rate_for(draft.backbone.name, RATE, batch * count_devices(draft))
@@ -76,7 +77,6 @@ def choose_schedule(run: Run, data: Data, wish: Wish, survey: Survey) -> Schedul
     with torch.random.fork_rng(devices=[]):
         a_step = STEP_SECONDS + pace.seconds_a_step(draft, square)
         an_image = pace.seconds_an_image(teacher, draft) / ranks
-    an_image += a_step / batch / 3  # The student's look at it, after the last step.
     an_image += survey.seconds * (1 + 1 / max(1, count_workers(draft)))
     epochs = max(EPOCHS, round(wish.minutes))
     fixed = START_SECONDS + epochs * EPOCH_SECONDS

@@ -18,13 +18,16 @@ from guess_solo.config.views import Side
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.intake import read_each
 from guess_solo.data.measuring import with_bands
+from guess_solo.data.pictures import size_of
 from guess_solo.data.preprocessing import Preprocessing
+from guess_solo.messages import log
 from guess_solo.runs.folder import Run
+from guess_solo.runs.input_sizes import whole_size
 
 DINOV2 = "vit_small_patch14_dinov2.lvd142m"
 JOINED_STUDENT = "resnet18"
 SIZES = (112, 168, 224)
-"""Each is a whole number of DINOv2's patches."""
+"""Each is a whole number of DINOv2's patches. Other networks get the next that they take."""
 ENLARGEMENT = 1.75
 """Pretrained networks do better on small images that are enlarged."""
 SURVEYED = 32
@@ -46,7 +49,7 @@ class Survey(NamedTuple):
 
     images: int
     side: int
-    """The usual shorter one, up to the largest of `SIZES`."""
+    """The usual longer one, up to the largest of `SIZES`."""
     seconds: float
     """To read one."""
 
@@ -55,8 +58,8 @@ class Survey(NamedTuple):
         sides, steps = list[int](), Preprocessing(SIZES[0], SIZES[0], (), ())
 
         def note(picture: Any) -> Any:
-            sides.append(min(picture.shape[:2] if hasattr(picture, "shape") else picture.size))
-            return steps.centre(picture)
+            sides.append(max(size_of(picture)))
+            return steps.framed(picture)
 
         sample, start = replace(images.some_orbits(SURVEYED), draft_side=SIZES[-1]), time.time()
         list(read_each(sample, note, data.unreadable, 1))
@@ -67,6 +70,16 @@ class Survey(NamedTuple):
     def frozen_size(self) -> int:
         """For a pretrained network that is used as it is."""
         return next((size for size in SIZES if size >= ENLARGEMENT * self.side), SIZES[-1])
+
+
+def size_for(network: str, asked: int | None, usual: int) -> int:
+    """A size at which `network` sees all of an image."""
+    size = whole_size(network, asked or usual, is_asked_for=bool(asked))
+    if asked and size != asked:
+        log.info(
+            "%s cannot take %d px whole, so it gets %d.", Named.parse(network).name, asked, size
+        )
+    return size
 
 
 def values_for(

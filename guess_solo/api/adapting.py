@@ -9,13 +9,11 @@ from typing import Any
 from guess_solo.adaptation import adapting
 from guess_solo.adaptation.wish import DINOV2, Wish
 from guess_solo.api.model import Model
-from guess_solo.config.data import Data
 from guess_solo.config.overrides import key_of, listed, overridden
 from guess_solo.data.sources.given import Images, Place, data_of
 from guess_solo.data.splits import load_splits
 from guess_solo.errors import NothingToScore
-from guess_solo.evaluation.splits import labelled_only
-from guess_solo.evaluation.verdict import TOO_FEW
+from guess_solo.evaluation.splits import check_each_class, labelled_only
 from guess_solo.evaluation.wording import SENTENCES, describe_scoring, score_rows
 from guess_solo.messages import log, print_messages_unless_handled
 from guess_solo.runs.folder import Run
@@ -37,15 +35,17 @@ def adapt(
     `data` are labelled images. They fit the classifier and give the verdict, and train nothing.
     """
     print_messages_unless_handled()
-    start, run, own = time.perf_counter(), Run(Path(out).expanduser()), data_of(images)
+    start, run = time.perf_counter(), Run(Path(out).expanduser())
     asked = {"backbone": backbone, "size": size, "student": student, "minutes": minutes}
     wish = Wish.parse(asked | {"overrides": listed(overrides)})
     literal = [item for item in wish.overrides if key_of(item) == "data.literal"]
     is_literal = overridden({"data": {"literal": False}}, literal)["data"]["literal"]
+    own = data_of(images, literal=is_literal)
     labels = None if data is None else data_of(data, own.channels, is_literal)
     if labels:
-        count = len(labelled_only(load_splits(labels)[0], labels))  # Faults show before the work.
-        log.info("Afterwards, %d labelled images will give a classifier and a verdict.", count)
+        known = labelled_only(load_splits(labels)[0], labels)  # Faults show before the work.
+        check_each_class(known, labels)
+        log.info("Afterwards, %d labelled images will give a classifier.", len(known))
 
     cfg = adapting.adapt(run, own, wish)
     log.info("%s is ready, after %s.", run.path, adapting.duration(time.perf_counter() - start))
@@ -54,15 +54,15 @@ def adapt(
     )
     if labels:
         model._classifier(data)
-        _judge(model, data, labels, is_trained=bool(minutes))
+        _judge(model, data)
     return model
 
 
-def _judge(model: Model, data: Images, labels: Data, is_trained: bool) -> None:
+def _judge(model: Model, data: Images) -> None:
     try:
         report: dict[str, Any] = model.evaluate(data)
     except NothingToScore as error:
-        log.info("%s %s", SENTENCES[TOO_FEW], error)
+        log.info("There are too few labels to tell how good the classifier is. %s", error)
         return
     verdict, name = (
         report["verdict"],
@@ -72,5 +72,4 @@ def _judge(model: Model, data: Images, labels: Data, is_trained: bool) -> None:
     log.info("%s", describe_scoring(verdict))
     for row in score_rows(verdict):
         log.info("  %-17s %6s  (%s)", *row)
-    if is_trained:
-        log.info("%s", SENTENCES[verdict["answer"]])
+    log.info("%s", SENTENCES[verdict["answer"]])

@@ -27,7 +27,7 @@ from guess_solo.evaluation.vote import majority_vote, mean_probabilities
 from guess_solo.messages import log
 from guess_solo.runs.folder import Run
 from guess_solo.runs.networks import load_network
-from guess_solo.runs.outputs import check_output
+from guess_solo.runs.outputs import check_output, writing
 from guess_solo.runs.using import config_for_use, labels_for
 
 if TYPE_CHECKING:
@@ -107,14 +107,14 @@ class Model:
 
     def review(self, images: Images, data: Images = None, budget: int | None = None) -> "Review":
         """The `budget` images to label next (50), suspect labels in `data`, copies and outliers."""
-        from guess_solo.api.reviewing import review_of, with_labels
+        from guess_solo.api.reviewing import gather, review_of
 
         _check_count("budget", budget := REVIEW_BUDGET if budget is None else budget)
-        subject, labels = self._unlabelled(images), self._data(data)
-        if labels:
-            subject = with_labels(subject, self._cfg.data.pointing_at(labels), data is images)
+        subject, is_held_out = gather(
+            self._unlabelled(images), images, data, self._data(data), self._cfg.data
+        )
         rows, features = self._embedded(subject)
-        return review_of(subject, rows, torch.from_numpy(features), budget)
+        return review_of(subject, is_held_out, rows, torch.from_numpy(features), budget)
 
     def similar(self, image: Images, images: Images, count: int = 20) -> list[dict[str, Any]]:
         """The `path` and the `score`, a cosine, of the `images` that are nearest to `image`."""
@@ -142,10 +142,11 @@ class Model:
             student = Model(self._run, [*self._overrides, "teacher.joined=false"], self._own)
             return student.export(format, out, block, data)
         path = Path(out).expanduser()
-        for file in files_of(format, path):
+        for file in (files := files_of(format, path)):
             check_output(file, self._run, self._overrides, data)
         networks = Networks(self._cfg, self.backbones, self.preprocess)
-        return export(networks, format, path, block, lambda: self._classifier(data))
+        with writing(*files):
+            return export(networks, format, path, block, lambda: self._classifier(data))
 
     def _data(self, data: Images) -> Data | None:
         return labels_for(self._run, self._overrides, data)
@@ -156,7 +157,8 @@ class Model:
     def _unlabelled(self, images: Images) -> ImageSet:
         source = source_of(images, self._cfg.data.file_channels)
         rows, labels = np.arange(len(source)), np.full(len(source), UNLABELLED)
-        return ImageSet(source, rows, labels, [], bands=self._cfg.data.bands)
+        data = self._cfg.data
+        return ImageSet(source, rows, labels, [], bands=data.bands, file_checks=data.file_checks)
 
     def _embedded(self, images: ImageSet) -> tuple[list[int], np.ndarray]:
         width = len(self.backbones) * cast(int, self.backbones[0].num_features)
@@ -169,8 +171,8 @@ class Model:
     @torch.no_grad()
     def _features(self, images: ImageSet) -> Iterator[_Batch]:
         cfg, size = self._cfg, batch_size_for(self.preprocess.shape)
-        centres = read_each(images, self.preprocess.centre, cfg.data.unreadable, count_workers(cfg))
-        while chunk := dict(itertools.islice(centres, size)):
+        framed = read_each(images, self.preprocess.framed, cfg.data.unreadable, count_workers(cfg))
+        while chunk := dict(itertools.islice(framed, size)):
             inputs = self.preprocess.normalise(np.stack(list(chunk.values())))
             inputs = inputs.to(choose_device(cfg))
             with in_precision(cfg):

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from guess_solo.presentation.spreadsheet import to_csv
-from guess_solo.runs.files import replacing, write_text
-from guess_solo.runs.outputs import PREDICTIONS_HEADER, check_output
+from guess_solo.runs.files import replacing
+from guess_solo.runs.outputs import write_outputs, writing
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,7 @@ class Embeddings:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As an .npz of the three arrays, which needs no pickle."""
-        check_output(Path(path))
-        with replacing(Path(path)) as draft, draft.open("wb") as file:
+        with writing(Path(path)), replacing(Path(path)) as draft, draft.open("wb") as file:
             np.savez(file, **vars(self))
 
 
@@ -40,11 +39,10 @@ class Predictions:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As a CSV, the least certain image first."""
-        check_output(Path(path))
         blocks = (f"block_{block}" for block in range(self.block_votes.shape[1]))
-        header = [*PREDICTIONS_HEADER, *blocks]
+        header = ["path", "vote", "agreement", "entropy", *blocks]
         rows = map(self._row, np.argsort(-self.entropy, kind="stable"))
-        write_text(Path(path), to_csv([header, *rows]))
+        write_outputs({Path(path): to_csv([header, *rows])})
 
     def _row(self, row: int) -> list[object]:
         doubt = (round(abs(float(values[row])), 4) for values in (self.agreement, self.entropy))

@@ -11,16 +11,20 @@ from torch import Tensor
 from guess_solo.config.data import Data
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.intake import read_each
+from guess_solo.data.pictures import RGB, Picture, size_of
 from guess_solo.data.sources.files import Files
-from guess_solo.data.splits import check_classes, named_splits
+from guess_solo.data.sources.given import Images, places_in
+from guess_solo.data.sources.layouts import held_out_in
+from guess_solo.data.sources.trees import expanded
+from guess_solo.data.splits import check_classes, describe_classes, named_splits
 from guess_solo.errors import InputError
 from guess_solo.evaluation.neighbours import unit
+from guess_solo.messages import log
 from guess_solo.presentation.spreadsheet import to_csv
-from guess_solo.review.copies import SIDE, thumbnail
 from guess_solo.review.lists import COLUMNS, Lists, Row, lists_of
+from guess_solo.review.matching import SIDE, Thumbnails, thumbnail
 from guess_solo.review.subject import Subject
-from guess_solo.runs.files import check_writable, write_text
-from guess_solo.runs.outputs import check_output, is_as_written
+from guess_solo.runs.outputs import write_outputs
 
 PAGE = "review.html"
 DRAFT_SIDE = 160
@@ -40,50 +44,92 @@ class Review:
         """As the four CSV files and `review.html`."""
         from guess_solo.review.page import review_page
 
-        check_folder(out := Path(folder).expanduser())
+        files = files_in(Path(folder).expanduser())
         lists = Lists(*(getattr(self, name) for name in COLUMNS))
-        for name, rows in lists._asdict().items():
-            write_text(out / f"{name}.csv", to_csv([COLUMNS[name], *map(dict.values, rows)]))
-        write_text(out / PAGE, review_page(self._subject, lists))
+        texts = {
+            files[name]: to_csv([COLUMNS[name], *map(dict.values, rows)])
+            for name, rows in lists._asdict().items()
+        }
+        write_outputs(texts | {files[PAGE]: review_page(self._subject, lists)})
 
 
-def check_folder(out: Path, *inputs: Path) -> None:
-    """An earlier review's lists are replaced, unless they are inputs or have been written in."""
-    check_output(out / PAGE)
-    for name, columns in COLUMNS.items():
-        check_writable(path := out / f"{name}.csv")
-        if not path.exists():
-            continue
-        is_input = any(map(path.samefile, filter(Path.exists, inputs)))
-        if is_input or not is_as_written(path, columns, "label" if name == "to_label" else ""):
-            raise InputError(f"{path} holds your labels or notes. Name another --out.")
+def files_in(folder: Path) -> dict[str, Path]:
+    return {name: folder / f"{name}.csv" for name in COLUMNS} | {PAGE: folder / PAGE}
 
 
-def review_of(images: ImageSet, rows: list[int], features: Tensor, budget: int) -> Review:
+def gather(
+    images: ImageSet, named: Images, data: Images, labels: Data | None, own: Data
+) -> tuple[ImageSet, np.ndarray]:
+    """The images and the labelled ones, each file once, and whether each is held out.
+
+    `named` and `data` are what the caller gave for `images` and `labels`. `own` is the run's.
+    """
+    splits = [split for split in named_splits(own.pointing_at(labels)) if split] if labels else []
+    if labels:
+        check_classes(splits[0], labels)
+        log.info("Classes: %s", describe_classes(splits[0].class_counts()))
+    if not images.source._file(0) and (data is named or not labels):
+        if labels:
+            images = replace(images, labels=splits[0].labels, classes=splits[0].classes)
+        return images, np.zeros(len(images), bool)
+    if not all(split.source._file(0) for split in (images, *splits)):
+        raise InputError("Labels are matched by file. For images in memory, give them as data too.")
+
+    paths: dict[str, str] = {}  # A link and its target are one file, under the target's name.
+    for path in images.names():
+        if (real := os.path.realpath(path)) not in paths or not Path(path).is_symlink():
+            paths[real] = path
+    classes: list[dict[str, str]] = [{}, {}]
+    for found, split in zip(classes, (split.labelled() for split in splits), strict=False):
+        for path, label in zip(split.names(), split.labels, strict=True):
+            paths.setdefault(real := os.path.realpath(path), path)
+            found[real] = split.classes[label]
+    training, others = classes
+
+    held_out = _within(held_out_in(places_in(data)), paths) | others.keys()
+    if len(own_split := _within(own.val_places, paths)) < len(paths) - len(training):
+        held_out |= own_split if own_split.isdisjoint(training) else set()
+    for place in held_out_in(places_in(named)):
+        # Where labels to learn from lie in a folder called test, it is no held-out split.
+        held_out |= inside if (inside := _within([place], paths)).isdisjoint(training) else set()
+    held_out -= training.keys()
+    if held_out:
+        log.info(
+            "%d images are held out, so they are only checked for copies and outliers.",
+            len(held_out),
+        )
+    files = Files(list(paths.values()), [training.get(real) or others.get(real) for real in paths])
+    joined = replace(ImageSet.of(files), bands=images.bands, file_checks=images.file_checks)
+    return joined, np.array([real in held_out for real in paths])
+
+
+def _within(places: list[Path], paths: dict[str, str]) -> set[str]:
+    """Of `paths`, which are by their real ones, those that lie in these folders or archives."""
+    folders = {own for place in expanded(places) for own in (place, place.resolve())}
+    starts = tuple(f"{folder}{os.sep}" for folder in folders)
+    return {
+        real for real, path in paths.items() if real.startswith(starts) or path.startswith(starts)
+    }
+
+
+def review_of(
+    images: ImageSet, is_held_out: np.ndarray, rows: list[int], features: Tensor, budget: int
+) -> Review:
     """`rows` are those of the `images` that have `features`."""
     if len(rows) < 2:
         raise InputError("A review needs two readable images or more.")
-    lost = images.select(np.setdiff1d(np.arange(len(images)), rows)).labelled()
+    lost = images.select(np.setdiff1d(np.flatnonzero(~is_held_out), rows)).labelled()
     unread = dict(zip(lost.names(), (images.classes[k] for k in lost.labels), strict=True))
     readable = replace(images.select(np.array(rows)), draft_side=DRAFT_SIDE)
-    thumbnails = np.empty((len(rows), SIDE, SIDE), np.float16)
-    for row, own in read_each(readable, thumbnail, "error", torch.get_num_threads()):
-        thumbnails[row] = own
-    subject = Subject(readable, unit(features), torch.from_numpy(thumbnails), unread)
+    subject = Subject(readable, unit(features), _thumbnails(readable), is_held_out[rows], unread)
     return Review(*lists_of(subject, budget), subject)
 
 
-def with_labels(images: ImageSet, labels: Data, is_own: bool) -> ImageSet:
-    """Labelled files join the others. `is_own` says that `labels` names these very images."""
-    splits = [split for split in named_splits(labels) if split is not None]
-    check_classes(splits[0], labels)
-    if is_own and not images.source._file(0):
-        return replace(images, labels=splits[0].labels, classes=splits[0].classes)
-    if not all(own.source._file(0) for own in (images, *splits)):
-        raise InputError("Labels are matched by file. For images in memory, give them as data too.")
-    names: dict[str, str | None] = dict.fromkeys(images.names())
-    known = {os.path.realpath(path): path for path in names}
-    for own in (split.labelled() for split in splits):
-        paths = (known.get(os.path.realpath(path), path) for path in own.names())
-        names |= zip(paths, (own.classes[label] for label in own.labels), strict=True)
-    return replace(ImageSet.of(Files(list(names), list(names.values()))), bands=images.bands)
+def _thumbnails(images: ImageSet) -> Thumbnails:
+    def shrunk(picture: Picture) -> tuple[np.ndarray, int]:
+        return thumbnail(picture), min(size_of(picture))
+
+    pixels, sides = np.empty((len(images), RGB, SIDE, SIDE), np.uint8), np.empty(len(images), int)
+    for row, found in read_each(images, shrunk, "error", torch.get_num_threads()):
+        pixels[row], sides[row] = found
+    return Thumbnails(torch.from_numpy(pixels), torch.from_numpy(sides))

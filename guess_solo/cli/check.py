@@ -12,7 +12,7 @@ from guess_solo.config.hardware import allow_determinism
 from guess_solo.config.overrides import overridden
 from guess_solo.config.schema import Machine
 from guess_solo.runs.files import write_json
-from guess_solo.runs.outputs import check_output
+from guess_solo.runs.outputs import check_output, writing
 from guess_solo.solo.lightning import quieten
 from guess_solo.training.configuring import load_config
 
@@ -41,7 +41,8 @@ def check(args: Namespace) -> int:
             print(f"{finding.outcome:8}{name:26}{finding.found}", flush=True)
             report["checks"].append(finding._asdict())
             if args.out:  # A fault of the device may end the process.
-                write_json(args.out, report)
+                with writing(args.out):
+                    write_json(args.out, report)
 
     failed = [own["name"] for own in report["checks"] if own["outcome"] == "failed"]
     where = f"{args.out} has the details." if args.out else "--out FILE.json gives the details."

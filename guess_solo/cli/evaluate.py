@@ -19,9 +19,9 @@ from guess_solo.evaluation.wording import (
     describe_scoring,
     score_rows,
 )
-from guess_solo.runs.files import write_json
+from guess_solo.runs.files import check_writable, write_json
 from guess_solo.runs.folder import Run
-from guess_solo.runs.outputs import check_output
+from guess_solo.runs.outputs import check_output, writing
 from guess_solo.runs.using import labels_for
 
 log = logging.getLogger("guess_solo")
@@ -32,11 +32,19 @@ SHOWN_CLASSES = 20
 def evaluate(args: Namespace) -> None:
     run = Run(args.run)
     path = args.out or run.evaluation_path_for(args.data)
-    check_output(path, run, args.overrides, args.data)
+    is_own = path.resolve() == run.evaluation_path_for(args.data).resolve()
+    if is_own:
+        check_writable(path)
+    else:
+        check_output(path, run, args.overrides, args.data)
     data = labels_for(run, args.overrides, args.data)
     report = evaluator.evaluate(run, args.overrides, args.untrained, data, args.shots)
     show(report)
-    (write_json if args.out else run.write_evaluation)(path, report)
+    if is_own:
+        run.write_evaluation(path, report)
+    else:
+        with writing(path):
+            write_json(path, report)
     log.info("Wrote %s", path)
 
 

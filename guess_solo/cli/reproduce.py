@@ -9,12 +9,13 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from guess_solo.config.hardware import effective_rate
 from guess_solo.errors import InputError
 from guess_solo.experiments import reproduce as steps
 from guess_solo.experiments.adapt.table import reproduce_adapt
 from guess_solo.experiments.detection import Benchmark
 from guess_solo.experiments.plan import Plan
-from guess_solo.experiments.report.writing import write_tables
+from guess_solo.experiments.report.writing import check_folder, write_tables
 from guess_solo.experiments.request import Request
 from guess_solo.messages import duration
 from guess_solo.solo.lightning import quieten
@@ -29,6 +30,10 @@ def reproduce(args: Namespace) -> int:
     if args.experiment == "adapt":
         return _adapt(args)
     plan, failed = Plan(create_request(args)), []
+    if not args.dry_run:
+        check_folder(plan.request.out)
+    if names := ", ".join(plan.outdated):
+        log.warning("Your code has been edited, so these runs are no longer used: %s", names)
     if not args.report_only:
         _print_plan(plan)
         for omission in plan.omissions:
@@ -61,6 +66,7 @@ def _adapt(args: Namespace) -> int:
     ):
         raise InputError("reproduce adapt runs on one device, and minutes=M sets its scale.")
     args.out = args.out or RESULTS / "adapt"
+    check_folder(args.out)
     for table in reproduce_adapt(create_request(args), not (args.dry_run or args.report_only)):
         _print(table.title, table.grid(), table.notes)
     log.info("Wrote results.csv and table.md in %s", args.out)
@@ -96,9 +102,10 @@ def _print_plan(plan: Plan) -> None:
         if plan.is_chosen(entry.label, entry.setting):
             cfg, blocks = entry.jobs[0].cfg, [job for job in entry.jobs if job.block is not None]
             recipe = (entry.setting.pretrain.name, cfg.backbone.name, cfg.max_epochs * bool(blocks))
+            rate = f"{effective_rate(cfg):.3g}" if blocks else ""
             tflop = f"{sum(job.flops for job in blocks) / 1e12:,.2f}"
-            rows[entry.label, *map(str, recipe), str(len(blocks)), tflop] = None
-    header = ["Row", "Data", "Backbone", "Epochs", "Blocks", "TFLOP a seed"]
+            rows[entry.label, *map(str, recipe), rate, str(len(blocks)), tflop] = None
+    header = ["Row", "Data", "Backbone", "Epochs", "Rate", "Blocks", "TFLOP a seed"]
 
     pending = plan.pending()
     notes = [f"{len(pending)} of {len(plan.jobs)} jobs are left. Rows share their blocks."]

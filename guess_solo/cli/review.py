@@ -4,11 +4,10 @@ import logging
 from argparse import Namespace
 
 from guess_solo.api.model import load
-from guess_solo.api.reviewing import PAGE, check_folder
+from guess_solo.api.reviewing import PAGE, files_in
 from guess_solo.errors import InputError
 from guess_solo.presentation.spreadsheet import to_csv
-from guess_solo.runs.files import check_writable, write_text
-from guess_solo.runs.outputs import check_output, is_as_written
+from guess_solo.runs.outputs import check_output, write_outputs
 
 log = logging.getLogger("guess_solo")
 
@@ -20,8 +19,8 @@ def review(args: Namespace) -> None:
         return _similar(args)
     if not args.out:
         raise InputError("Name a folder for the review with --out.")
-    labels = args.data if isinstance(args.data, list) else [args.data] * bool(args.data)
-    check_folder(args.out, *args.images, *labels)
+    for path in files_in(args.out).values():
+        check_output(path, None, (), args.images, args.data)
     result = load(args.run, args.overrides).review(args.images, args.data, args.budget)
     result.save(args.out)
     log.info(
@@ -33,13 +32,11 @@ def review(args: Namespace) -> None:
 
 def _similar(args: Namespace) -> None:
     path = args.out and args.out / "similar.csv"
-    if path and path.is_file() and is_as_written(path, SIMILAR_HEADER):
-        check_writable(path)
-    elif path:
-        check_output(path)
+    if path:
+        check_output(path, None, (), args.images)
     rows = load(args.run, args.overrides).similar(args.similar, args.images, args.budget or 20)
     text = to_csv([SIMILAR_HEADER, *map(dict.values, rows)])
     print(text.replace("\r\n", "\n").encode(errors="replace").decode(), end="")
     if path:
-        write_text(path, text)
+        write_outputs({path: text})
         log.info("Wrote %s", path)

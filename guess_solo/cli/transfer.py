@@ -17,7 +17,7 @@ from guess_solo.detection.config import DEFAULT_FOLDERS, METRIC_NAMES
 from guess_solo.errors import require_extra
 from guess_solo.evaluation.splits import can_be_scored
 from guess_solo.runs.folder import Run
-from guess_solo.runs.using import labels_for
+from guess_solo.runs.using import fitted_labels, labels_for
 from guess_solo.solo.lightning import is_rank_zero, quieten
 from guess_solo.training.ensemble import pretrain
 
@@ -32,6 +32,7 @@ def transfer(args: Namespace) -> None:
 def _classification(args: Namespace) -> None:
     source, literal = Run(args.run), [o for o in args.overrides if key_of(o) == "data.literal"]
     labels = labels_for(source, literal, paths(args.data) if args.data else None)
+    labels = labels or fitted_labels(source)
     out = Run(args.out or source.block_path(args.block) / args.task)
     cfg = finetuning_config(source, args.block, labels, out, args.overrides)
     keep_freed_memory(cfg)

@@ -4,8 +4,9 @@ import logging
 from argparse import Namespace
 
 from guess_solo.api.model import load
+from guess_solo.runs.files import check_writable, write_text
 from guess_solo.runs.folder import Run
-from guess_solo.runs.outputs import check_output
+from guess_solo.runs.outputs import check_output, write_outputs
 from guess_solo.runs.using import labels_for
 
 log = logging.getLogger("guess_solo")
@@ -31,12 +32,17 @@ def export(args: Namespace) -> None:
 
 
 def report(args: Namespace) -> None:
-    from guess_solo.reports.run import write_run_report
+    from guess_solo.reports.run import run_report
 
     run = Run(args.run)
-    out = args.out or run.path / "report.html"
-    check_output(out, run, args.overrides, args.data)
-    write_run_report(
-        run, args.overrides, args.block, out, labels_for(run, args.overrides, args.data)
-    )
+    out = args.out or run.report_path
+    if is_own := out.resolve() == run.report_path.resolve():
+        check_writable(out)
+    else:
+        check_output(out, run, args.overrides, args.data)
+    page = run_report(run, args.overrides, args.block, labels_for(run, args.overrides, args.data))
+    if is_own:
+        write_text(out, page)
+    else:
+        write_outputs({out: page})
     log.info("Wrote %s", out)

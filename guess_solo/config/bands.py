@@ -1,6 +1,6 @@
 """The `data.bands` section, which turns scientific images' raw values into a network's input."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -11,7 +11,7 @@ from pydantic import (
     model_validator,
 )
 
-from guess_solo.config.section import Options
+from guess_solo.config.section import Free, Options
 
 
 class Bands(Options):
@@ -28,10 +28,12 @@ class Bands(Options):
     mean: tuple[float, ...] | None = None
     std: tuple[PositiveFloat, ...] | None = None
     """Of the scaled bands. A view's own `mean` and `std` come first."""
+    frames: Free[Literal["first"] | None] = None
+    """Earlier formats read only the `first` of a TIFF's depths, time points and separate pages."""
 
     @property
     def is_complete(self) -> bool:
-        return None not in dict(self).values()
+        return None not in self.model_dump(exclude={"frames"}).values()
 
     def allows(self, complete: "Bands") -> bool:
         """Whether `complete` agrees with every key that is set here."""

@@ -24,6 +24,8 @@ Probability = Annotated[float, Field(ge=0, le=1)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Unreadable = Literal["skip", "error"]
 Pipeline = Literal["auto", "solo", "format_1"]
+Framing = Literal["whole", "centre"]
+FileChecks = Literal["all", "depth", "none"]
 _T = TypeVar("_T")
 Which = Annotated[_T, Role.SOURCE, Role.USE]
 
@@ -68,8 +70,12 @@ class Data(Options):
     channels: PositiveInt = 3
     bands: Bands | None = None
     """With None, the images are ordinary pictures."""
+    file_checks: Annotated[FileChecks, Role.FREE, Role.USE] = "all"
+    """Which files a run on ordinary pictures refuses: see `data.checks`."""
+    framing: Framing | None = None
+    """What the network sees of an image. With None, `Config.settle` decides."""
     square: Annotated[int, Field(ge=4)] | None = None
-    """Train on the images' central squares, which are kept in memory at this side."""
+    """Train on the framed images, which are kept in memory as squares of this side."""
 
     orbits: Which[Literal["affine", "files"] | None] = None
     affine: Affine = Affine()
@@ -90,18 +96,31 @@ class Data(Options):
 
     def pointing_at(self, other: "Data") -> Self:
         """These settings, for the images of `other`."""
-        return self.model_copy(update=other.values_of(Role.SOURCE)).holding(other.given)
+        images = other.values_of(Role.SOURCE) | {"no_labels": other.no_labels}
+        return self.model_copy(update=images).holding(other.given)
 
-    def as_in_format_1(self) -> Self:
-        """Its runs took every folder and label as it stood, and drew their views otherwise."""
-        pipeline = "solo" if self.pipeline == "solo" else "format_1"
-        return self.model_copy(update={"literal": True, "pipeline": pipeline})
+    def as_in_format(self, version: int) -> Self:
+        """With the keys under which images are read as a run of that format read them."""
+        kept: dict[str, Any] = {}
+        if version <= 2:
+            kept["framing"] = self.framing or "centre"
+            if "file_checks" not in self.model_fields_set:
+                kept["file_checks"] = "depth" if version == 2 else "none"
+            if self.bands:
+                kept["bands"] = self.bands.model_copy(
+                    update={"frames": self.bands.frames or "first"}
+                )
+        if version == 1:  # It took every folder and label as it stood, and drew other views.
+            kept |= {"literal": True, "pipeline": "solo" if self.pipeline == "solo" else "format_1"}
+        return self.model_copy(update=kept)
 
     def continuing(self, begun: "Data") -> Self:
         """With what a run settled when it began, where these settings leave that open."""
         kept: dict[str, Any] = {}
         if "literal" not in self.model_fields_set:
             kept["literal"] = begun.literal
+        if "file_checks" not in self.model_fields_set:
+            kept["file_checks"] = begun.file_checks
         if self.pipeline == "auto" and begun.pipeline == "format_1":
             kept["pipeline"] = begun.pipeline
         if begun.bands and (not self.bands or self.bands.allows(begun.bands)):
@@ -132,8 +151,10 @@ class Data(Options):
         return (self.bands and self.bands.count) or self.channels
 
     @property
-    def centre(self) -> float:
-        """The share of an image's shorter side that evaluation looks at."""
+    def centre(self) -> float | None:
+        """The share of an image's shorter side that evaluation looks at. None for all of it."""
+        if self.framing == "whole":
+            return None
         return 224 / 256 if self.dataset.startswith("imagenet") else 1.0
 
     @property

@@ -39,6 +39,11 @@ def whole_batch(cfg: Config) -> int:
     return cfg.optimizer.batch_size * count_devices(cfg) * cfg.num_nodes
 
 
+def effective_rate(cfg: Config) -> float:
+    """What the optimiser is given. `optimizer.lr` is per 256 images."""
+    return cfg.optimizer.lr * whole_batch(cfg) * cfg.accumulate_grad_batches / 256
+
+
 def count_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return cores or 1

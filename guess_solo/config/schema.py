@@ -11,12 +11,12 @@ from pydantic import (
     model_validator,
 )
 
-from guess_solo.config.data import AbsolutePath, Data, Probability
+from guess_solo.config.data import AbsolutePath, Data, Framing, Probability
 from guess_solo.config.schedule import Schedule
 from guess_solo.config.section import Feed, Free, Options, Role
 from guess_solo.config.stored import FORMAT_VERSION
 from guess_solo.config.teacher import Teacher
-from guess_solo.config.views import View
+from guess_solo.config.views import Flip, View
 from guess_solo.models.backbones import Stem
 
 Accelerator = Literal["auto", "cpu", "gpu", "cuda", "mps"]
@@ -72,7 +72,7 @@ class Ensemble(Options):
 
 
 class Evaluation(Options):
-    classifier: Annotated[Literal["probe", "logistic", "spreading"], Role.USE] = "probe"
+    classifier: Annotated[Literal["probe", "logistic"], Role.USE] = "probe"
     """The one that predicts. `evaluation.json`'s `linear` is always the protocol's probe."""
     precision: Annotated[Literal["32-true", "auto"], Role.USE] = "32-true"
     probe_epochs: Annotated[PositiveInt, Role.USE] = 500
@@ -178,10 +178,38 @@ class Config(Machine, TrainerFlags):
         first, size = self.augmentations[0], self.teacher.joined and self.teacher.size
         return first.model_copy(update={"crop_size": size}) if size else first
 
+    def settle(self, begun: "Config | None" = None, is_protocol: bool = False) -> None:
+        """Fill in the framing and the flips that were left open, as in `begun` if there is one.
+
+        The papers' protocols take an image's centre, and its mirror image for the same class.
+        Neither is safe on a user's own images.
+        """
+        is_protocol = is_protocol or self.data.is_published
+        usual: Framing = "centre" if is_protocol else "whole"
+        self.data.framing = self.data.framing or (begun.data.framing if begun else usual)
+        flip = begun.augmentations[0].horizontal_flip if begun else Flip(prob=0.5 * is_protocol)
+        for view in self.augmentations:
+            if view.horizontal_flip.prob is None:
+                view.horizontal_flip = flip
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate_classifier(cls, values: Any) -> Any:
+        """Format 2 could spread labels before it fitted the logistic regression."""
+        section = values.get("evaluation") if isinstance(values, dict) else None
+        if not isinstance(section, dict) or section.get("classifier") != "spreading":
+            return values
+        if values.get("format_version") != 2:
+            raise ValueError(
+                "Labels are no longer spread, which misled where classes are unequal. "
+                "Set evaluation.classifier=logistic."
+            )
+        return values | {"evaluation": section | {"classifier": "logistic"}}
+
     @model_validator(mode="after")
     def _migrate(self) -> Self:
-        if self.format_version == 1:
-            self.format_version, self.data = FORMAT_VERSION, self.data.as_in_format_1()
+        self.data = self.data.as_in_format(self.format_version)
+        self.format_version = FORMAT_VERSION
         return self
 
     @model_validator(mode="after")

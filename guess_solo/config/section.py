@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Self, TypeVar, get_args
+from typing import Annotated, Any, Self, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.fields import FieldInfo
@@ -77,9 +77,8 @@ class Options(BaseModel):
     def _fields(cls, prefix: str) -> Iterator[tuple[str, FieldInfo]]:
         for name, field in cls.model_fields.items():
             yield prefix + name, field
-            nested = {f"{name}.": field.annotation}
-            nested |= {f"{name}.0.": item for item in get_args(field.annotation)}
-            for path, kind in nested.items():
+            path = f"{name}.0." if get_origin(field.annotation) is list else f"{name}."
+            for kind in (field.annotation, *get_args(field.annotation)):
                 if isinstance(kind, type) and issubclass(kind, Options):
                     yield from kind._fields(prefix + path)
 

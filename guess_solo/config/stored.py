@@ -4,7 +4,7 @@ from pathlib import Path
 
 from guess_solo.errors import InputError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """Of checkpoints and run folders. A change to either needs a new number and a migration."""
 
 CHECKPOINT_KEY = "guess_solo"

@@ -22,6 +22,11 @@ class Chance(Options):
     prob: Probability = 0
 
 
+class Flip(Options):
+    prob: Probability | None = 0
+    """With None, it depends on the images: see `Config.settle`."""
+
+
 class ColorJitter(Chance):
     brightness: NonNegativeFloat = 0
     contrast: NonNegativeFloat = 0
@@ -59,7 +64,7 @@ class View(Options):
     gaussian_blur: Chance = Chance()
     solarization: Chance = Chance()
     equalization: Chance = Chance()
-    horizontal_flip: Chance = Chance()
+    horizontal_flip: Flip = Flip()
     mean: tuple[float, ...] = ()
     std: tuple[PositiveFloat, ...] = ()
     """One for each channel. Composition fills both in."""

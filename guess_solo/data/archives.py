@@ -12,7 +12,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from guess_solo.data.finding import is_clutter, is_image_name
+from guess_solo.data.finding import is_clutter, is_image_name, without_annotations
 from guess_solo.errors import InputError, require_extra
 
 SUFFIXES = (".zip", ".tar", ".parquet", ".arrow")
@@ -30,7 +30,8 @@ class Archive(ABC):
     def images(self) -> dict[str, str | None]:
         """Each one's name, and the label in its `.cls` file, as WebDataset's shards have it."""
         names = (n for n in self.members if not any(map(is_clutter, n.split("/"))))
-        return {name: self._label(name) for name in sorted(filter(is_image_name, names))}
+        images = without_annotations(filter(is_image_name, names), isinstance(self, Tar))
+        return {name: self._label(name) for name in images}
 
     def _label(self, name: str) -> str | None:
         folder, file = posixpath.split(name)

@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from guess_solo.data.archives import Archive
-from guess_solo.errors import InputError
+from guess_solo.errors import InputError, NoImages
 
 LABEL_COLUMNS = ("label", "labels", "fine_label", "class")
 KEPT_GROUPS = 16
@@ -32,7 +32,7 @@ class Rows(Archive):
         columns = [field.name for field in self.schema if _holds_images(field.type)]
         if len(columns) != 1 and "image" not in columns:
             found = ", ".join(self.schema.names)
-            raise InputError(f"{path} needs one column of images, and has: {found}.")
+            raise NoImages(f"{path} needs one column of images, and has: {found}.")
         self.column = "image" if "image" in columns else columns[0]
         self.starts = list(itertools.accumulate(sizes, initial=0))
         self.members = {f"{row:07d}": row for row in range(self.starts[-1])}

@@ -17,36 +17,48 @@ CACHED_VALUES = 2**21
 
 
 def augment(
-    pixels: Tensor, rows: np.ndarray, numbers: np.ndarray, view: View, is_cut: bool = False
+    pixels: Tensor,
+    rows: np.ndarray,
+    numbers: np.ndarray,
+    view: View,
+    is_cut: bool = False,
+    is_whole: bool = False,
 ) -> Tensor:
     """A view of these `rows` of N x H x W x C `pixels`, each by its own row of random `numbers`.
 
-    `is_cut` says that the pixels are the crops already.
+    `is_cut` says that the pixels are the crops already. `is_whole` is that of `crop_boxes`.
     """
     (height, width), device = sides(view.crop_size), pixels.device
-    views = torch.empty(len(rows), pixels.shape[3], height, width, device=device)
+    _, old_height, old_width, channels = pixels.shape
+    views = torch.empty(len(rows), channels, height, width, device=device)
     step = max(1, CACHED_VALUES // views.stride(0)) if device.type == "cpu" else len(rows)
     with torch.autocast(device.type, enabled=False):
         for start in range(0, len(rows), step):
             own = slice(start, start + step)
-            _fill(views[own], pixels, rows[own], Rolls.of(numbers[own]), view, is_cut)
+            rolls = Rolls.of(numbers[own])
+            boxes = None if is_cut else crop_boxes(rolls, view, old_height, old_width, is_whole)
+            _fill(views[own], pixels, rows[own], Choices(rolls, view), view, boxes)
     return views
 
 
 def _fill(
-    views: Tensor, pixels: Tensor, rows: np.ndarray, rolls: Rolls, view: View, is_cut: bool
+    views: Tensor,
+    pixels: Tensor,
+    rows: np.ndarray,
+    choices: Choices,
+    view: View,
+    boxes: np.ndarray | None,
 ) -> None:
-    choices, whole = Choices(rolls, view), pixels.shape[1:3]
     places = [choices.order.argsort(), rows[choices.order], *choices.steps.values()]
-    if not is_cut:
-        corners, sizes = np.hsplit(crop_boxes(rolls, view, *whole)[choices.order], 2)
-        places += [*(whole - corners - sizes).T, *sizes.T]
+    if boxes is not None:
+        corners, sizes = np.hsplit(boxes[choices.order], 2)
+        places += [*(pixels.shape[1:3] - corners - sizes).T, *sizes.T]
     unsorted, sources, *chosen = send(places, torch.int64, views.device)
     values = [choices.sigmas, *(own for turn in choices.turns for own in turn.values)]
     sigmas, *amounts = send([own.reshape(-1, 1, 1, 1) for own in values], views.dtype, views.device)
 
     images = pixels.index_select(0, sources).permute(0, 3, 1, 2).contiguous().float()
-    if not is_cut:
+    if boxes is not None:
         images = kernels.resized_crop(images, chosen[-4:], sides(view.crop_size))
     for turn in choices.turns:
         kernel = kernels.hue_ if turn.is_hue else kernels.blend_

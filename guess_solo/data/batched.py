@@ -45,6 +45,7 @@ class BatchedViews(Dataset[Drawn]):
     ) -> None:
         self.images, self.device, self.dice = images, device, dice
         self.members = Members(images, augmentations, with_canonical)
+        self.is_whole = images.centre is None
         self.resident: Tensor | None = None
         if (pixels := images.pixels) is not None and max(pixels.shape[1:3]) <= MAX_RESIDENT_SIDE:
             is_whole = np.array_equal(images.rows, np.arange(len(pixels)))
@@ -64,7 +65,7 @@ class BatchedViews(Dataset[Drawn]):
                 crops = drawn.crops[group].to(self.device, non_blocking=self.device.type == "cuda")
                 made = augment(crops, np.arange(len(rows)), numbers, view, is_cut=True)
             else:
-                made = augment(self.resident, rows, numbers, view)
+                made = augment(self.resident, rows, numbers, view, is_whole=self.is_whole)
             views += made.split(len(draws))
         known = [own[draws[:, 0]] for own in (self.members.orbits, self.images.labels)]
         orbits, labels = send(known, torch.int64, self.device)
@@ -87,7 +88,9 @@ class BatchedViews(Dataset[Drawn]):
             image = torch.from_numpy(np.array(self.images.picture(row)))
             for (view, rows, numbers), made in zip(groups, crops, strict=True):
                 places = np.flatnonzero(rows == row)
-                boxes = crop_boxes(Rolls.of(numbers[places]), view, *image.shape[:2])
+                boxes = crop_boxes(
+                    Rolls.of(numbers[places]), view, len(image), image.shape[1], self.is_whole
+                )
                 for place, (top, left, height, width) in zip(places, boxes.tolist(), strict=True):
                     made[place] = _resized(image[top : top + height, left : left + width], view)
         return [torch.stack(made) for made in crops]

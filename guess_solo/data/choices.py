@@ -43,7 +43,7 @@ class Choices:
             "blur": view.gaussian_blur.prob,
             "solarise": view.solarization.prob,
             "equalise": view.equalization.prob,
-            "flip": view.horizontal_flip.prob,
+            "flip": view.horizontal_flip.prob or 0,
         }
         chosen = {name: getattr(rolls, name)[self.order] < p for name, p in chances.items()}
         self.steps = {name: np.flatnonzero(own) for name, own in chosen.items() if own.any()}

@@ -64,18 +64,23 @@ def between(low: float | np.ndarray, high: float | np.ndarray, rolls: np.ndarray
     return low + (high - low) * rolls
 
 
-def crop_boxes(rolls: Rolls, view: View, height: int, width: int) -> np.ndarray:
-    """Top, left, height and width, distributed as torchvision's `RandomResizedCrop` draws them."""
+def crop_boxes(
+    rolls: Rolls, view: View, height: int, width: int, is_whole: bool = False
+) -> np.ndarray:
+    """Top, left, height and width, distributed as torchvision's `RandomResizedCrop` draws them.
+
+    With `is_whole`, they are drawn as on the image squeezed to a square, so they reach its ends.
+    """
     crop, whole = view.rrc, np.array([height, width])
     # If no attempt fits, the largest central box of an allowed ratio. Without cropping, a square.
     central = np.minimum(whole, np.round(whole[::-1] * (ASPECT_RATIOS[1] if crop.enabled else 1)))
-    if not crop.enabled and not isinstance(view.crop_size, int):
+    if is_whole or not (crop.enabled or isinstance(view.crop_size, int)):
         central = whole
     boxes = np.tile([*(whole - central) // 2, *central], (len(rolls.areas), 1))
     if crop.enabled:
         area = height * width * between(crop.crop_min_scale, crop.crop_max_scale, rolls.areas)
         low, high = map(math.log, ASPECT_RATIOS)
-        ratio = np.exp(between(low, high, rolls.ratios))
+        ratio = np.exp(between(low, high, rolls.ratios)) * (width / height if is_whole else 1)
         heights, widths = np.sqrt(area / ratio).round(), np.sqrt(area * ratio).round()
         fits = (heights > 0) & (heights <= height) & (widths > 0) & (widths <= width)
         first = np.arange(len(fits)), fits.argmax(axis=1)

@@ -1,6 +1,9 @@
 """Finds the image files in a folder."""
 
 import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 from guess_solo.errors import InputError
@@ -11,6 +14,12 @@ SUFFIXES = (
     ".tiff", ".webp", *HEIF_SUFFIXES,
 )  # fmt: skip
 SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"})
+ANNOTATION = re.compile(
+    r"(sem(antic)?_?|inst(ance)?_?)?(seg(mentation)?|mask|label)(_?map)?s?|depth(_?map)?|normals?"
+    r"|disp(arity)?|flow|gt|ann(otation)?s?|target|alpha|instances?|semantics?|panoptic",
+    re.IGNORECASE,
+)
+"""What stands between the dots of `0001.seg.png`, if that file describes the image `0001.jpg`."""
 
 
 def find_files(root: Path, suffixes: tuple[str, ...]) -> list[str]:
@@ -28,6 +37,25 @@ def find_files(root: Path, suffixes: tuple[str, ...]) -> list[str]:
 
 def is_image_name(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
+
+
+def without_annotations(names: Iterable[str], is_shard: bool = False) -> list[str]:
+    """Of a sample's images, those that are not its masks or depth maps.
+
+    As in WebDataset, a sample's files agree up to their first dot. In a shard, whatever is named
+    by a further word beside a plain `KEY.jpg` is taken for such a file.
+    """
+    samples: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+    for name in names:
+        folder, _, file = name.rpartition("/")
+        key, _, rest = file.partition(".")
+        samples[folder, key][name] = rest.rpartition(".")[0]
+    kept: list[str] = []
+    for fields in samples.values():
+        is_plain = is_shard and "" in fields.values()
+        extra = re.compile(r"[^\W\d]\w*") if is_plain else ANNOTATION
+        kept += [name for name, field in fields.items() if not extra.fullmatch(field)] or fields
+    return sorted(kept)
 
 
 def _refuse(error: OSError) -> None:

@@ -9,6 +9,8 @@ import numpy as np
 from PIL import Image
 
 from guess_solo.config.bands import Bands
+from guess_solo.config.data import FileChecks
+from guess_solo.data.checks import check_picture
 from guess_solo.data.pictures import Picture
 from guess_solo.data.sources.base import Source
 from guess_solo.data.sources.memory import Pixels
@@ -39,8 +41,8 @@ class ImageSet:
     rows: np.ndarray
     labels: np.ndarray
     classes: list[str]
-    centre: float = 1.0
-    """The share of an image's shorter side that evaluation looks at."""
+    centre: float | None = 1.0
+    """The share of an image's shorter side that evaluation looks at. None for all of it."""
     draft_side: int | None = None
     """Files may be decoded smaller than they are, down to this side."""
     orbits: np.ndarray | None = None
@@ -50,6 +52,7 @@ class ImageSet:
     """A transform to apply to each image as it is read: see `affine.random_warps`."""
     bands: Bands | None = None
     """How the source's raw values are scaled. With None, it holds ordinary pictures."""
+    file_checks: FileChecks = "all"
     has_stand_ins: bool = False
     """Whether an image that cannot be read gives way to the next of its class."""
 
@@ -90,6 +93,8 @@ class ImageSet:
     def _picture(self, index: int) -> Picture:
         source, row, bands = self.source, int(self.rows[index]), self.bands
         picture = source._scaled(row, bands) if bands else source._read(row, self.draft_side)
+        if isinstance(picture, Image.Image) and not isinstance(source, Pixels):
+            check_picture(source, row, picture, self.file_checks)
         return picture if self.warps is None else _warp(picture, self.warps[index])
 
     def names(self) -> list[str]:
@@ -105,6 +110,10 @@ class ImageSet:
         """With these, one for each image, in place of its source."""
         source = Pixels(pixels, self.names())
         return replace(self, source=source, rows=np.arange(len(self)), warps=None, bands=None)
+
+    def class_counts(self) -> dict[str, int]:
+        counts = np.bincount(self.labels[self.labels != UNLABELLED], minlength=len(self.classes))
+        return dict(zip(self.classes, counts.tolist(), strict=True))
 
     def orbit_numbers(self) -> np.ndarray:
         """Each image's orbit, counted from 0 without gaps."""

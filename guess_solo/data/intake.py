@@ -4,18 +4,22 @@ import logging
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 from PIL import Image
 from tqdm.auto import tqdm
 
 from guess_solo.config.data import Data, Unreadable
+from guess_solo.config.views import View
 from guess_solo.data.image_set import ImageSet
-from guess_solo.data.pictures import Picture
+from guess_solo.data.pictures import Picture, size_of
 from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.errors import InputError
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 MAX_DECODED_SIDE = 128
 MAX_DECODED_BYTES = 2**31
@@ -27,11 +31,11 @@ FLAT = 17
 
 
 def read_each(
-    images: ImageSet, convert: Callable[[Picture], np.ndarray], unreadable: Unreadable, threads: int
-) -> Iterator[tuple[int, np.ndarray]]:
-    """Yield the index and the pixels of each readable image, in order and in bounded memory."""
+    images: ImageSet, convert: Callable[[Picture], T], unreadable: Unreadable, threads: int
+) -> Iterator[tuple[int, T]]:
+    """Yield each readable image's index and its conversion, in order and in bounded memory."""
 
-    def watching(index: int) -> np.ndarray:
+    def watching(index: int) -> T:
         picture = images.picture(index)
         if index % max(1, len(images) // WATCHED_IMAGES) == 0:
             flat.append(_is_flat(picture))
@@ -70,16 +74,14 @@ def _is_flat(picture: Picture) -> bool:
     return bool((high - low < FLAT).all())
 
 
-def _attempts(
-    read: Callable[[int], np.ndarray], count: int, threads: int
-) -> Iterator[np.ndarray | InputError]:
-    def attempt(index: int) -> np.ndarray | InputError:
+def _attempts(read: Callable[[int], T], count: int, threads: int) -> Iterator[T | InputError]:
+    def attempt(index: int) -> T | InputError:
         try:
             return read(index)
         except InputError as error:
             return error
 
-    def task(start: int) -> list[np.ndarray | InputError]:
+    def task(start: int) -> list[T | InputError]:
         return [attempt(index) for index in range(count)[start : start + FILES_A_TASK]]
 
     starts = range(0, count, FILES_A_TASK)
@@ -117,12 +119,12 @@ def take_in(images: ImageSet, data: Data, threads: int = 1, may_trust: bool = Fa
 
 
 def take_in_squares(images: ImageSet, data: Data, threads: int = 1) -> ImageSet:
-    """The readable images' central squares, in memory at the side that `data.square` gives."""
+    """The readable images, framed and in memory at the side that `data.square` gives."""
     assert data.square
-    steps = Preprocessing(data.square, data.square, (), ())
+    steps = Preprocessing.of(View(crop_size=data.square, num_crops=1), images.centre and 1)
     rows, pixels = list[int](), np.empty(0)
     drafts = replace(images, draft_side=data.square)
-    for row, square in read_each(drafts, steps.centre, data.unreadable, threads):
+    for row, square in read_each(drafts, steps.framed, data.unreadable, threads):
         pixels = pixels if rows else np.empty((len(images), *square.shape), square.dtype)
         pixels[len(rows)] = square
         rows.append(row)
@@ -130,5 +132,4 @@ def take_in_squares(images: ImageSet, data: Data, threads: int = 1) -> ImageSet:
 
 
 def _if_small(picture: Picture) -> np.ndarray:
-    sides = picture.shape[:2] if isinstance(picture, np.ndarray) else picture.size
-    return np.asarray(picture) if max(sides) <= MAX_DECODED_SIDE else np.empty(0)
+    return np.asarray(picture) if max(size_of(picture)) <= MAX_DECODED_SIDE else np.empty(0)

@@ -9,9 +9,10 @@ import numpy as np
 
 from guess_solo.config.bands import Bands
 from guess_solo.config.data import Data
-from guess_solo.data.bands import WHITE, Raw, is_scientific, picked, scaled
+from guess_solo.data.bands import WHITE, is_scientific, picked, scaled
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.pictures import RGB
+from guess_solo.data.raw import Raw
 from guess_solo.data.sources.base import Source
 from guess_solo.data.splits import load_splits
 from guess_solo.errors import InputError
@@ -55,21 +56,17 @@ def _is_mostly_scientific(source: Source, rows: list[int]) -> bool:
                 kinds[row] = bool((source._raw(row).values > WHITE).any())
     if not source._file(0):  # A dark one among arrays has no header to tell its kind.
         return any(kinds.values())
-    is_mostly = 2 * sum(kinds.values()) > len(kinds)
-    if odd := [row for row in kinds if kinds[row] != is_mostly]:
-        log.warning(
-            "8-bit pictures are mixed with scientific images, and one scale cannot suit both. "
-            "%s is of the rarer kind, as are %d of the %d that were looked at.",
-            *(source.name(odd[0]), len(odd), len(kinds)),
-        )
-    return is_mostly
+    return 2 * sum(kinds.values()) > len(kinds)
 
 
 def _measure(source: Source, rows: list[int], asked: Bands) -> Bands:
-    samples = list(_samples(source, rows))
+    samples = list(_samples(source, rows, asked))
     count = asked.count or Counter(raw.values.shape[2] for raw in samples).most_common(1)[0][0]
     if not (samples := [raw for raw in samples if raw.values.shape[2] == count]):
         raise InputError(f"data.bands.count is {count}, and the images have another number.")
+    # Bytes among deeper images, or the reverse, are refused when they are read.
+    are_bytes = 2 * sum(raw.values.dtype == np.uint8 for raw in samples) > len(samples)
+    samples = [raw for raw in samples if (raw.values.dtype == np.uint8) == are_bytes]
     pick = asked.pick or list(range(count))
     is_rgb = samples[0].is_rgb and pick == list(range(RGB))
     known = {"count": count, "pick": pick, "rgb": is_rgb} | asked.model_dump(exclude_none=True)
@@ -84,12 +81,12 @@ def _measure(source: Source, rows: list[int], asked: Bands) -> Bands:
     return bands
 
 
-def _samples(source: Source, rows: list[int]) -> Iterator[Raw]:
+def _samples(source: Source, rows: list[int], asked: Bands) -> Iterator[Raw]:
     """Some pixels of each readable image, as N x 1 x bands."""
     faults, rng = [], np.random.default_rng(0)
     for row in rows:
         try:
-            values, is_rgb = source._raw(row)
+            values, is_rgb = source._raw(row, asked)
         except InputError as error:
             faults.append(error)
             continue

@@ -19,19 +19,30 @@ def shared_orbits(first: ImageSet, second: ImageSet) -> str | None:
 
 def shared_images(first: ImageSet, second: ImageSet) -> str | None:
     """Likewise for images, of which a copy counts under any name."""
+    return describe_copies(copies_of(first, second), second)
+
+
+def copies_of(first: ImageSet, second: ImageSet) -> dict[int, str]:
+    """For each index of `second` whose image is also in `first`, its name there."""
     known = defaultdict(list)
     for index, row in enumerate(first.rows.tolist()):
         known[first.source.checksum(row)].append(index)
     known.pop(None, None)
-    pairs = []
+    copies = {}
     for index, row in enumerate(second.rows.tolist()):
         alike = known.get(second.source.checksum(row), ())
         with contextlib.suppress(InputError):  # An unreadable image is in neither split.
             same = (k for k in alike if np.array_equal(_pixels(first, k), _pixels(second, index)))
             if (match := next(same, None)) is not None:
-                pairs.append((first.source.name(first.rows[match]), second.source.name(row)))
-    names = pairs and " and ".join(dict.fromkeys(pairs[0]))
-    return f"{len(pairs)} image(s), such as {names}" if pairs else None
+                copies[index] = first.source.name(first.rows[match])
+    return copies
+
+
+def describe_copies(copies: dict[int, str], images: ImageSet) -> str | None:
+    for index, original in copies.items():
+        names = dict.fromkeys([original, images.source.name(images.rows[index])])
+        return f"{len(copies)} image(s), such as {' and '.join(names)}"
+    return None
 
 
 def _pixels(images: ImageSet, index: int) -> np.ndarray:

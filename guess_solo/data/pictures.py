@@ -9,8 +9,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from guess_solo.data.bands import WHITE, Raw, from_pillow, read_raw
+from guess_solo.config.bands import Bands
+from guess_solo.data.bands import WHITE, from_pillow, read_raw
 from guess_solo.data.decoding import as_shown, read_image
+from guess_solo.data.raw import Raw
 from guess_solo.errors import InputError
 
 Picture = Image.Image | np.ndarray
@@ -37,9 +39,9 @@ def as_picture(image: Any, channels: int) -> Picture:
     return values
 
 
-def as_raw(image: Any, channels: int) -> Raw:
+def as_raw(image: Any, channels: int, bands: Bands | None = None) -> Raw:
     if isinstance(image, str | os.PathLike):
-        return read_raw(Path(image))
+        return read_raw(Path(image), bands)
     if isinstance(image, Image.Image):
         return from_pillow(image)
     return Raw(channels_last(image, channels))
@@ -70,6 +72,11 @@ def _levels(values: np.ndarray) -> np.ndarray:
             "floats from 0 to 1 that are not normalised, or train with data.bands.ranges set."
         )
     return values.astype(np.float32) * np.float32(WHITE / white)
+
+
+def size_of(picture: Picture) -> tuple[int, int]:
+    """Its width and height."""
+    return (picture.shape[1], picture.shape[0]) if isinstance(picture, np.ndarray) else picture.size
 
 
 def shown_bands(count: int) -> list[int]:

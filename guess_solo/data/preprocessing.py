@@ -1,6 +1,6 @@
 """How a picture becomes a backbone's input, when nothing is augmented."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +17,7 @@ from guess_solo.data.pictures import RGB, WHITE, Picture, as_picture, as_raw, as
 from guess_solo.models.sizes import Shape, Size, sides
 
 MAX_ASPECT_RATIO = 32
-"""Beyond it only the middle is resized, or a strip one pixel wide would grow to gigabytes."""
+"""Longer strips are first shortened, or one that is a pixel wide would grow to gigabytes."""
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,14 @@ class Preprocessing:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     bands: Bands | None = None
+    is_whole: bool = False
+    """Whether nothing is cut off, however long the image is."""
 
     @classmethod
-    def of(cls, view: View, centre: float, bands: Bands | None = None) -> Self:
+    def of(cls, view: View, centre: float | None, bands: Bands | None = None) -> Self:
+        """`centre` is the share of the shorter side to keep. With None, all is squeezed to fit."""
+        if centre is None:
+            return cls(sides(view.crop_size), view.crop_size, view.mean, view.std, bands, True)
         height, width = (round(side / centre) for side in sides(view.crop_size))
         resize = height if isinstance(view.crop_size, int) else (height, width)
         return cls(resize, view.crop_size, view.mean, view.std, bands)
@@ -45,17 +50,21 @@ class Preprocessing:
 
     def __call__(self, image: Any) -> Tensor:
         if self.bands and self.bands.count:
-            picture: Picture = scaled(as_raw(image, self.bands.count).values, self.bands)
+            values = as_raw(image, self.bands.count, self.bands).values
+            picture: Picture = scaled(values, self.bands)
         else:
             picture = as_picture(image, len(self.mean))
-        return self.normalise(np.stack([self.centre(picture)]))[0]
+        return self.normalise(np.stack([self.framed(picture)]))[0]
 
-    def centre(self, picture: Picture) -> np.ndarray:
+    def framed(self, picture: Picture) -> np.ndarray:
         """H x W x C values from 0 to 255."""
         image = as_tensor(picture[None].copy())[0] if isinstance(picture, np.ndarray) else picture
         _, height, width = tv.get_dimensions(image)
         if max(height, width) > (longest := MAX_ASPECT_RATIO * min(height, width)):
-            image = tv.center_crop(image, [min(height, longest), min(width, longest)])
+            if not self.is_whole:
+                image = tv.center_crop(image, [min(height, longest), min(width, longest)])
+            elif height > width:  # Rows are resized first, so only a tall strip grows.
+                image = tv.resize(image, [self.shape[1], width], tv.InterpolationMode.BICUBIC)
         image = tv.center_crop(
             tv.resize(image, self.resize, tv.InterpolationMode.BICUBIC), self.crop
         )
@@ -63,8 +72,8 @@ class Preprocessing:
             return image.clamp(0, WHITE).permute(1, 2, 0).numpy()
         return np.asarray(image)
 
-    def normalise(self, centres: np.ndarray) -> Tensor:
-        return tv.normalize(as_tensor(centres) / WHITE, self.mean, self.std, inplace=True)
+    def normalise(self, framed: np.ndarray) -> Tensor:
+        return tv.normalize(as_tensor(framed) / WHITE, self.mean, self.std, inplace=True)
 
     def restore(self, batch: Tensor) -> np.ndarray:
         """From inputs to N x H x W x 3 pictures from 0 to 1."""
@@ -72,21 +81,25 @@ class Preprocessing:
         return pictures[..., shown_bands(len(self.mean))]
 
     def described(self) -> dict[str, Any]:
-        steps = {key: value for key, value in asdict(self).items() if key != "bands"}
+        steps = {key: getattr(self, key) for key in ("resize", "crop", "mean", "std")}
         channels = "RGB" if len(self.mean) == RGB and not self.bands else len(self.mean)
         steps |= {"interpolation": "bicubic", "channels": channels, "divisor": WHITE}
         if self.bands:
-            steps |= {"divisor": 1, "bands": self.bands.model_dump(exclude={"mean", "std"})}
+            steps |= {
+                "divisor": 1,
+                "bands": self.bands.model_dump(exclude={"mean", "std", "frames"}),
+            }
         return steps
 
 
 class PlainImages(Dataset[tuple[Tensor, int]]):
-    """The centre of each image, at a view's size and with its normalisation."""
+    """Each image as its run frames it, at a view's size and with its normalisation."""
 
     def __init__(self, images: ImageSet, view: View) -> None:
         self.images, self.steps = images, Preprocessing.of(view, images.centre)
         pixels, (_, *crop) = images.pixels, self.steps.shape
-        self.is_batched = images.centre == 1 and pixels is not None and [*pixels.shape[1:3]] == crop
+        is_sized = pixels is not None and [*pixels.shape[1:3]] == crop
+        self.is_batched = is_sized and images.centre in (None, 1)
         """Whether the images are in memory at the right size, which leaves workers idle."""
 
     def __len__(self) -> int:
@@ -98,8 +111,8 @@ class PlainImages(Dataset[tuple[Tensor, int]]):
     def batch(self, rows: list[int]) -> Tensor:
         if self.is_batched and (pixels := self.images.pixels) is not None:
             return self.steps.normalise(pixels[self.images.rows[rows]])
-        centres = [self.steps.centre(self.images.picture(row)) for row in rows]
-        return self.steps.normalise(np.stack(centres))
+        framed = [self.steps.framed(self.images.picture(row)) for row in rows]
+        return self.steps.normalise(np.stack(framed))
 
     def loader(
         self, batch_size: int, workers: int, device: torch.device, sampler: Sampler | None = None

@@ -1,5 +1,6 @@
 """Turns the `data` section into training images and held-out ones."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from guess_solo.data.overlap import shared_orbits
 from guess_solo.data.sources import published
 from guess_solo.data.sources.base import Source
 from guess_solo.data.sources.files import files_at
-from guess_solo.data.sources.names import check_spellings
+from guess_solo.data.sources.names import check_labels
 from guess_solo.errors import InputError, NoLabels
 
 HELD_OUT_SHARE = 0.2
@@ -44,7 +45,7 @@ def named_splits(data: Data) -> Splits:
 
     def images_of(source: Source) -> ImageSet:
         images = ImageSet.of(source, classes, has_orbits)
-        return replace(images, centre=data.centre, bands=data.bands)
+        return replace(images, centre=data.centre, bands=data.bands, file_checks=data.file_checks)
 
     if second is None:
         return images_of(first), None
@@ -65,9 +66,28 @@ def named_splits(data: Data) -> Splits:
 
 
 def check_classes(images: ImageSet, data: Data) -> None:
-    """Where they are used, since folders need not be classes."""
-    if data.dataset == "custom" and not data.literal:
-        check_spellings(dict.fromkeys(images.classes, data.place), "class")
+    """Refuse labels that may not be classes. It is called only where they are used."""
+    if data.is_published or data.literal or images.source.classes is not None:
+        return
+    counts, lines = images.class_counts(), images.source._label_places
+    names = dict.fromkeys([*(name for name in lines if name in counts), *counts])
+    check_labels({name: lines.get(name, data.place) for name in names}, counts)
+
+
+def check_read(listed: ImageSet, left: Mapping[str, int], place: str) -> None:
+    """Refuse to go on without a class of which no image is `left` after reading."""
+    counts = listed.class_counts()
+    for label, name in enumerate(listed.classes):
+        if counts[name] and not left[name]:
+            example = listed.select(listed.labels == label).names()[0]
+            raise InputError(
+                f"No image of the class {name} can be read: {place} has {counts[name]}, such as "
+                f"{example}. Restore them, or remove their labels."
+            )
+
+
+def describe_classes(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} ({count})" for name, count in counts.items())
 
 
 def _sources(data: Data) -> tuple[Source, Source | None]:

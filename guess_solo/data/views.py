@@ -51,10 +51,16 @@ class AugmentedViews(Dataset[Sample]):
         random.seed(seed)
         torch.default_generator.manual_seed(seed)
         rows = self.members.rows(index, seed)
-        pictures: dict[int, Any] = {row: self.images.picture(row) for row in set(rows)}
+        pictures: dict[int, Any] = {row: self._picture(row) for row in set(rows)}
         pairs = zip(rows, self.transforms, strict=True)
         views = [view for row, transform in pairs for view in transform(pictures[row])]
         return int(self.members.orbits[index]), views, int(self.images.labels[index])
+
+    def _picture(self, row: int) -> Any:
+        """solo-learn's crops are nearly square, and would miss the ends of a long picture."""
+        picture: Any = self.images.picture(row)
+        side = math.isqrt(picture.width * picture.height)
+        return picture.resize((side, side)) if self.images.centre is None else picture
 
 
 def views_of(

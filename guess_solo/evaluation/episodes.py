@@ -12,7 +12,7 @@ from guess_solo.data.overlap import shared_images, shared_orbits
 from guess_solo.data.sources.trees import is_there
 from guess_solo.data.splits import load_splits
 from guess_solo.errors import InputError
-from guess_solo.evaluation.splits import labelled_only, labelled_splits
+from guess_solo.evaluation.splits import labelled_only, listed_splits
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ class Episode(NamedTuple):
 def few_shot_splits(data: Data, from_held_out: bool) -> tuple[ImageSet, ImageSet | None]:
     """The images to draw labels from, and to score on. Without the second, the first is halved."""
     if not from_held_out:
-        known, queries = labelled_splits(data)
+        known, queries = listed_splits(data)
         _check_apart(known, queries, data, "The training and the held-out images")
         return known, queries
     train, held_out = load_splits(data)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from guess_solo.config.data import Data
-from guess_solo.config.schema import Config
+from guess_solo.config.schema import FROZEN, Config
 from guess_solo.config.section import Role
 from guess_solo.config.stored import FORMAT_VERSION
 from guess_solo.errors import InputError
@@ -19,15 +19,16 @@ from guess_solo.evaluation.classifiers import classify
 from guess_solo.evaluation.episodes import check_unseen, few_shot_splits
 from guess_solo.evaluation.features import Features
 from guess_solo.evaluation.few_shot import FewShot
-from guess_solo.evaluation.logistic import Pools, fit_logistic
+from guess_solo.evaluation.logistic import fit_logistic
 from guess_solo.evaluation.scores import score_ensemble
 from guess_solo.evaluation.splits import read_splits
-from guess_solo.evaluation.trials import is_cross_validated, trial_of
+from guess_solo.evaluation.trials import is_cross_validated, seen_with_labels, trial_of
 from guess_solo.evaluation.uncertainty import score_uncertainty
+from guess_solo.evaluation.verdict import NOT_TRAINED
 from guess_solo.evaluation.vote import majority_vote
 from guess_solo.runs.folder import Run
-from guess_solo.runs.networks import load_network, load_pool, starting_network
-from guess_solo.runs.using import config_for_use
+from guess_solo.runs.networks import load_network, starting_network
+from guess_solo.runs.using import config_for_use, fitted_labels
 
 log = logging.getLogger(__name__)
 
@@ -43,10 +44,10 @@ def evaluate(
 ) -> dict[str, Any]:
     """The content of `evaluation.json`. One block is in memory at a time."""
     asked = [f"evaluation.shots=[{','.join(map(str, shots))}]"] if len(shots) else []
-    cfg = config_for_use(run, [*overrides, *asked], data)
+    cfg = config_for_use(run, [*overrides, *asked], data or fitted_labels(run, overrides))
     unfinished = _take_started_blocks(run, cfg)
     few_shot = _few_shot(cfg, run.read_config().data, bool(data)) if cfg.evaluation.shots else None
-    train, test = read_splits(cfg)
+    train, test = read_splits(cfg, seen_with_labels(run))
     labels = torch.from_numpy(test.labels)
 
     def score(logits: list[dict[str, Any]]) -> dict[str, Any]:
@@ -58,9 +59,7 @@ def evaluate(
 
     def backbones() -> Iterator[nn.Module]:
         for block in range(size):
-            network = load_network(path := run.checkpoint_path(block), cfg)
-            pools[block] = load_pool(path, cfg, network)
-            yield network
+            yield load_network(run.checkpoint_path(block), cfg)
         yield from [start] if start is not None else []
 
     def for_the_verdict(known: Tensor, queries: Tensor) -> dict[str, Tensor]:
@@ -69,26 +68,30 @@ def evaluate(
         is_probe = cfg.evaluation.classifier == "probe"
         return {"features": queries} | ({} if is_probe else {"known": known.cpu()})
 
-    def answers(blocks: list[dict[str, Any]], pools: Pools = ()) -> np.ndarray:
+    def answers(blocks: list[dict[str, Any]]) -> np.ndarray:
         if is_crossed:
-            return trial.answers([block["features"] for block in blocks], cfg.evaluation, pools)
+            return trial.answers([block["features"] for block in blocks], cfg.evaluation)
         if cfg.evaluation.classifier == "probe":
             return majority_vote(torch.stack([block["linear"] for block in blocks])).numpy()
         known, queries = (torch.stack([b[k].cpu() for b in blocks]) for k in ("known", "features"))
         bank = Features(known, torch.from_numpy(train.labels))
-        return majority_vote(fit_logistic(bank, len(train.classes), pools=pools)(queries)).numpy()
+        return majority_vote(fit_logistic(bank, len(train.classes))(queries)).numpy()
 
     log.info("Scoring %d block(s)", size := cfg.ensemble.size)
-    pools: list[Tensor | None] = [None] * size
-    start, is_crossed = start_if_any(run, cfg), is_cross_validated(run, cfg, train, test)
+    is_frozen, is_crossed = cfg.method == FROZEN, is_cross_validated(run, cfg, train, test)
+    start = None if is_frozen else start_if_any(run, cfg)
     logits: list[dict[str, Any]] = classify(backbones(), train, test, cfg, for_the_verdict)
     if few_shot:
         for block, backbone in zip(logits, backbones(), strict=True):
             block |= few_shot.classify(backbone)
     own, theirs = logits[:size], logits[size:]
     trial = trial_of(train, test, [b["features"] for b in own[:1] + theirs], is_crossed, cfg)
-    report = score(own) | ({"untrained": score(theirs)} if untrained and theirs else {})
-    report["verdict"] = trial.verdict(answers(own, pools), answers(theirs) if theirs else None)
+    report = score(own)
+    if untrained and (theirs or is_frozen):
+        report["untrained"] = score(theirs or own)
+    report["verdict"] = trial.verdict(answers(own), answers(theirs) if theirs else None)
+    if is_frozen:
+        report["verdict"]["answer"] = NOT_TRAINED
     report["unfinished"] = unfinished
     return report | {
         "format_version": FORMAT_VERSION,

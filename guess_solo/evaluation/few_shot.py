@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from guess_solo.config.schema import Config
 from guess_solo.data.image_set import ImageSet
+from guess_solo.data.splits import check_read
 from guess_solo.evaluation.classifiers import features_of
 from guess_solo.evaluation.episodes import draw_episodes
 from guess_solo.evaluation.scores import top_k
@@ -46,7 +47,8 @@ class FewShot:
 
     def __init__(self, known: ImageSet, queries: ImageSet | None, cfg: Config) -> None:
         self.cfg, self.counts = cfg, sorted(set(cfg.evaluation.shots))
-        known = read_split(known, cfg, KNOWN_SEED)
+        listed, known = known, read_split(known, cfg, KNOWN_SEED)
+        check_read(listed, known.class_counts(), cfg.data.place)
         queries = None if queries is None else read_split(queries, cfg, QUERY_SEED)
         self.episodes = list(draw_episodes(known, queries, max(self.counts)))
         self.drawn = np.unique([episode.shots for episode in self.episodes])

@@ -1,8 +1,6 @@
 """Logistic regression that keeps the features' relative sizes, which suits few labels."""
 
-import itertools
 import warnings
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -10,36 +8,23 @@ from torch import Tensor
 from guess_solo.config.schema import Evaluation
 from guess_solo.evaluation.features import Features
 from guess_solo.evaluation.linear import Probes, fit_probes
-from guess_solo.evaluation.spreading import is_worth_spreading, spread_labels
 
-COST, SPREAD_COST = 100, 30
+COST = 100
 """scikit-learn's C, for centred features whose RMS length is 1."""
 ABSENT = -100.0
 """The logit of a class without a labelled image."""
 
-Pools = Sequence[Tensor | None]
-"""For each block, its features of unlabelled images, if it has kept any."""
 
-
-def fit_classifier(
-    train: Features, num_classes: int, settings: Evaluation, pools: Pools = ()
-) -> Probes:
+def fit_classifier(train: Features, num_classes: int, settings: Evaluation) -> Probes:
     """The one that `evaluation.classifier` names, for blocks x N x D features."""
     if settings.classifier == "probe":
         return fit_probes(train, num_classes, settings.probe_epochs)
-    return fit_logistic(train, num_classes, pools=pools)
+    return fit_logistic(train, num_classes)
 
 
-def fit_logistic(
-    train: Features, num_classes: int, cost: float = COST, pools: Pools = ()
-) -> Probes:
-    blocks = []
-    for vectors, pool in itertools.zip_longest(train.vectors.cpu(), pools):
-        known = Features(vectors, train.labels.cpu())
-        if pool is not None and is_worth_spreading(known, pool):
-            blocks.append(_fit(*spread_labels(known, pool), num_classes, SPREAD_COST))
-        else:
-            blocks.append(_fit(*known, num_classes, cost))
+def fit_logistic(train: Features, num_classes: int, cost: float = COST) -> Probes:
+    labels = train.labels.cpu()
+    blocks = [_fit(vectors, labels, num_classes, cost) for vectors in train.vectors.cpu()]
     return Probes(
         *(torch.stack(part).to(train.vectors.device) for part in zip(*blocks, strict=True))
     )

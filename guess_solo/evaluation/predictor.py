@@ -15,21 +15,21 @@ from guess_solo.config.data import Data
 from guess_solo.config.hardware import count_workers
 from guess_solo.config.schema import Config
 from guess_solo.config.section import Role
-from guess_solo.config.stored import FORMAT_VERSION, check_format
+from guess_solo.config.stored import FORMAT_VERSION
 from guess_solo.data.archives import stamp
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.intake import take_in
 from guess_solo.data.sources.files import files_at
 from guess_solo.data.sources.trees import is_there
-from guess_solo.data.splits import load_splits
+from guess_solo.data.splits import check_read, describe_classes, load_splits
 from guess_solo.evaluation.classifiers import features_of
 from guess_solo.evaluation.features import Features
 from guess_solo.evaluation.linear import Probes
 from guess_solo.evaluation.logistic import fit_classifier
 from guess_solo.evaluation.splits import labelled_only
-from guess_solo.runs.checkpoints import read_plain, write_plain
+from guess_solo.messages import print_messages_unless_handled
+from guess_solo.runs.checkpoints import write_plain
 from guess_solo.runs.folder import Run
-from guess_solo.runs.networks import load_pool
 
 log = logging.getLogger(__name__)
 
@@ -47,21 +47,24 @@ def classifier_of(
     source, own = labels or cfg.data, run.read_config().data
     is_named = labels or _source(cfg.data) != _source(own)
     if not is_named and run.classifier_path.exists():
-        stored = read_plain(run.classifier_path)
-        check_format(stored["format_version"], run.classifier_path)
-        source = Data.parse(run.move().follow(stored["data"]))
-        source = source.as_in_format_1() if stored["format_version"] == 1 else source
+        stored, source = run.read_classifier()
         source = source.holding(cfg.data.given) if _source(source) == _source(own) else source
 
     settings = cfg.evaluation
     kind = settings.probe_epochs if settings.classifier == "probe" else settings.classifier
     key = [kind, *map(_digest, backbones), *[cfg.teacher.student_share] * cfg.teacher.joined]
     names, stamps = _state_of_labels(source)
-    is_current = stored.get("key") == key and names in (None, stored["labels"])
+    was_spread = kind == "logistic" and stored.get("key") == ["spreading", *key[1:]]
+    is_current = (was_spread or stored.get("key") == key) and names in (None, stored["labels"])
     if not is_current or _has_new_files(stored, stamps):
         stored = _fit(run, backbones, source, cfg)
         stored |= {"key": key, "labels": names, "stamps": stamps, "format_version": FORMAT_VERSION}
         write_plain(stored, run.classifier_path)
+    elif was_spread:
+        log.warning(
+            "The stored classifier spread its labels, which misleads where classes are unequal. "
+            "Name the labels with --data to fit it without."
+        )
     log.info(
         "Classifier: %d classes, fitted on %d images of %s",
         *(len(stored["classes"]), stored["images"], source.place),
@@ -75,13 +78,15 @@ def _source(data: Data) -> dict[str, Any]:
 
 def _fit(run: Run, backbones: Sequence[nn.Module], source: Data, cfg: Config) -> dict[str, Any]:
     centre = run.read_config().data.centre
-    source = cfg.data.pointing_at(source).model_copy(update={"val_path": None})
-    images = labelled_only(load_splits(source)[0], source)
-    images = take_in(replace(images, centre=centre), source, count_workers(cfg))
+    source = cfg.data.pointing_at(source)
+    listed = labelled_only(load_splits(source.model_copy(update={"val_path": None}))[0], source)
+    images = take_in(replace(listed, centre=centre), source, count_workers(cfg))
+    check_read(listed, counts := images.class_counts(), source.place)
+    print_messages_unless_handled()
+    log.info("Fitting the classifier on %s", describe_classes(counts))
     vectors = torch.stack([features_of(backbone, images, cfg) for backbone in backbones])
     known = Features(vectors, torch.from_numpy(images.labels).to(vectors.device))
-    pools = [load_pool(run.checkpoint_path(k), cfg, own) for k, own in enumerate(backbones)]
-    probes = fit_classifier(known, len(images.classes), cfg.evaluation, pools)
+    probes = fit_classifier(known, len(images.classes), cfg.evaluation)
     return {
         "classes": images.classes,
         "probes": [tensor.cpu().contiguous() for tensor in probes],

@@ -1,6 +1,5 @@
 """Chooses between held-out images and cross-validation, for a run and its labelled images."""
 
-import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,13 +8,13 @@ from torch import Tensor
 from guess_solo.config.schema import Config
 from guess_solo.config.stored import CHECKPOINT_KEY
 from guess_solo.data.image_set import ImageSet
-from guess_solo.data.splits import HELD_OUT_SHARE
+from guess_solo.data.sources.files import Files
+from guess_solo.data.sources.orbits import Member
+from guess_solo.data.splits import with_validation
 from guess_solo.evaluation.series import find_series, without_plain_classes
 from guess_solo.evaluation.verdict import Trial
 from guess_solo.runs.checkpoints import read_checkpoint
 from guess_solo.runs.folder import Run
-
-log = logging.getLogger(__name__)
 
 FEW_HELD_OUT = 100
 MAX_CROSS_VALIDATED = 20_000
@@ -25,15 +24,23 @@ def has_seen_labels(run: Run) -> bool:
     return read_checkpoint(run.checkpoint_path(0))[CHECKPOINT_KEY].get("uses_labels", False)
 
 
+def seen_with_labels(run: Run) -> set[int]:
+    """The checksums of the images whose labels have trained the run's backbone."""
+    entries = list(run.read_inventory().values()) if has_seen_labels(run) else []
+    if not entries:
+        return set()
+    labels, sums, *places = zip(*entries, strict=True)
+    members = list(map(Member, *places)) if places else []
+    images = ImageSet.of(Files([""] * len(entries), labels, members), has_orbits=bool(members))
+    train, _ = with_validation((images, None), run.read_config().data)
+    return {sums[row] for row in train.labelled().rows} - {None}
+
+
 def is_cross_validated(run: Run, cfg: Config, train: ImageSet, test: ImageSet) -> bool:
     """Unless enough held-out images are named, or the backbone has learnt from the others."""
     data = cfg.data
     is_named = data.is_published or data.val_path or (data.given and data.given.held_out)
     if has_seen_labels(run):
-        own = run.read_config().data
-        share = data.val_fraction or (None if is_named else HELD_OUT_SHARE)
-        if (data.train_path, share) != (own.train_path, own.val_fraction):
-            log.warning("This run learnt from labels. Any that are scored now flatter it.")
         return False
     is_few = len(test) < FEW_HELD_OUT or not is_named
     return is_few and len(train) + len(test) <= MAX_CROSS_VALIDATED

@@ -12,7 +12,7 @@ from torch import Tensor
 from guess_solo.config.schema import Evaluation
 from guess_solo.evaluation import intervals
 from guess_solo.evaluation.features import Features
-from guess_solo.evaluation.logistic import Pools, fit_classifier
+from guess_solo.evaluation.logistic import fit_classifier
 from guess_solo.evaluation.series import FOLDS, assign_folds
 from guess_solo.evaluation.vote import majority_vote
 
@@ -21,6 +21,7 @@ ENOUGH_SCORED = 2000
 LEVEL = 2
 """Points either way that count as no difference."""
 TOO_FEW = "too few labels to tell"
+NOT_TRAINED = "not trained"
 
 
 @dataclass(frozen=True)
@@ -52,18 +53,14 @@ class Trial:
     def scored(self) -> np.ndarray:
         return self.folds >= 0
 
-    def answers(
-        self, blocks: Sequence[Tensor], settings: Evaluation, pools: Pools = ()
-    ) -> np.ndarray:
+    def answers(self, blocks: Sequence[Tensor], settings: Evaluation) -> np.ndarray:
         """The vote on each scored image, given each block's features of all images."""
         features, votes = torch.stack(list(blocks)), np.full(len(self.labels), -1)
         labels = torch.from_numpy(self.labels).to(features.device)
         for fold in np.unique(self.folds[self.scored]):
             is_asked = self.folds == fold
             known = Features(features[:, ~is_asked], labels[~is_asked])
-            logits = fit_classifier(known, len(self.classes), settings, pools)(
-                features[:, is_asked]
-            )
+            logits = fit_classifier(known, len(self.classes), settings)(features[:, is_asked])
             votes[is_asked] = majority_vote(logits.cpu())
         return votes[self.scored]
 

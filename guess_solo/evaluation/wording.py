@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from guess_solo.evaluation.verdict import LEVEL, TOO_FEW
+from guess_solo.evaluation.verdict import LEVEL, NOT_TRAINED, TOO_FEW
 
 CLASS_HEADER = ["class", "images", "recall", "precision", "most often taken for"]
 SCORE_HEADER = ["", "top-1", "interval"]
@@ -12,6 +12,7 @@ SENTENCES = {
     "level": f"The run is within {LEVEL} points of its starting weights.",
     TOO_FEW: "There are too few labels to tell whether the run beats its starting weights.",
     "no starting weights": "The starting weights are gone, so nothing is compared.",
+    NOT_TRAINED: "The run is a pretrained network as it is, so nothing is compared.",
 }
 
 

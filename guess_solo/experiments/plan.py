@@ -17,6 +17,7 @@ from guess_solo.experiments.job import Job
 from guess_solo.experiments.recipes import check_overrides, row_config
 from guess_solo.experiments.request import Request
 from guess_solo.experiments.spec import Metric, Part, Row, load_experiment, load_scale
+from guess_solo.methods.digest import code_digest
 from guess_solo.runs.folder import Run
 from guess_solo.training.configuring import stored_fingerprint
 
@@ -55,6 +56,8 @@ class Plan:
     """Those of the chosen rows, by name."""
     omissions: dict[str, None] = field(default_factory=dict)
     """Why some detection columns cannot be filled."""
+    outdated: dict[str, None] = field(default_factory=dict)
+    """The stored runs that a row would share, but for an edit to the user's code."""
 
     def __post_init__(self) -> None:
         self.experiment = load_experiment(self.request.experiment)
@@ -165,12 +168,15 @@ class Plan:
 
     def _name(self, cfg: Config, source: DataSet) -> str:
         """The run that learns what `cfg` asks for, whichever row or experiment began it."""
-        values = fingerprint(cfg)
+        values, code, edited = fingerprint(cfg), code_digest(cfg), []
         for name, other in self._runs.items():
             if name not in self._fingerprints and other.method == cfg.method:
                 self._fingerprints[name] = stored_fingerprint(other, cfg)
             if self._fingerprints.get(name) == values:
-                return name
+                if not Run(self.request.runs / name).is_of_other_code(code):
+                    return name
+                edited.append(name)
+        self.outdated |= dict.fromkeys(edited)
         stem = "-".join(
             re.sub(r"\W+", "_", part) for part in (source.name, cfg.method, f"seed{cfg.seed}")
         )

@@ -1,6 +1,7 @@
 """Turns a row of an experiment into the config of its run."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from guess_solo.config.compose import read_recipe
 from guess_solo.config.overrides import key_of, overridden
@@ -48,7 +49,10 @@ def row_config(
     scale: Scale,
     request: Request,
 ) -> Config:
-    """From weakest to strongest: recipe, data set, scale, row, and the user's overrides."""
+    """From weakest to strongest: recipe, data set, scale, row, and the user's overrides.
+
+    Another batch size leaves the rate as it is.
+    """
     check_overrides(row.set)
     values = read_recipe(row.recipe, [f"scale={scale.group}"])
     method, optimizer, kwargs = values["method"], values["optimizer"], values["method_kwargs"]
@@ -60,8 +64,7 @@ def row_config(
     if is_large:
         values["backbone"]["name"] = LARGE_BACKBONE
     optimizer["batch_size"] = scale.batch_size or optimizer["batch_size"]
-    if rate := row.rate or scale.rates.get(method) or scale.rates.get("default"):
-        optimizer["lr"] = rate * 256 / optimizer["batch_size"]
+    rate = row.rate or _usual_rate(method, optimizer, scale)
 
     if "ae_pretrain_epochs" in kwargs:
         own = epochs * autoencoder_share if autoencoder_share else kwargs["ae_pretrain_epochs"]
@@ -86,12 +89,33 @@ def row_config(
         *row.set,
         *request.overrides,
     ]
-    config = resolve(overridden(values, changes))
+    config = resolve(overridden(values, changes), is_protocol=True)
+    if not any(map(_sets_the_rate, changes)):
+        images_a_step = config.optimizer.batch_size * config.accumulate_grad_batches
+        config.optimizer.lr = rate * 256 / images_a_step
+    elif row.rate:
+        raise InputError(
+            f"The row's rate is {row.rate:g}, and optimizer.lr sets another. Keep one."
+        )
     config.ensemble.size = row.blocks
     config.checkpoint.dir = str(request.runs.resolve())
     config.wandb.group = config.wandb.group or request.name
     _spread_over_ranks(config, request)
     return config
+
+
+def _usual_rate(method: str, optimizer: dict[str, Any], scale: Scale) -> float:
+    """The scale's for this method, unless the recipe sets a rate of its own."""
+    inherited = read_recipe("guess", [f"scale={scale.group}"])["optimizer"]["lr"]
+    of_scale = scale.rates.get(method) or scale.rates.get("default")
+    if of_scale and optimizer["lr"] == inherited:
+        return of_scale
+    return optimizer["lr"] * optimizer["batch_size"] / 256
+
+
+def _sets_the_rate(override: str) -> bool:
+    is_section = key_of(override) == "optimizer" and "lr" in overridden({}, [override])["optimizer"]
+    return is_section or key_of(override) == "optimizer.lr"
 
 
 def _spread_over_ranks(cfg: Config, request: Request) -> None:

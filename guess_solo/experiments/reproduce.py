@@ -1,5 +1,7 @@
 """Runs an experiment from its plan to its report."""
 
+import hashlib
+import json
 import logging
 from collections.abc import Callable
 from functools import partial
@@ -16,8 +18,10 @@ from guess_solo.experiments.cost import seconds_here
 from guess_solo.experiments.job import Job, ScoredOn
 from guess_solo.experiments.local import Slot, divide_machine, run_locally
 from guess_solo.experiments.plan import Plan
+from guess_solo.methods.digest import code_digest
 from guess_solo.runs.files import write_text
 from guess_solo.runs.folder import Run
+from guess_solo.runs.input_sizes import check_sizes
 from guess_solo.training.images import training_splits
 
 log = logging.getLogger(__name__)
@@ -30,6 +34,8 @@ STEP_OVERHEAD = 1.25
 def check_data(plan: Plan, download: bool) -> None:
     """Report all data that is missing or unusable, at once and before any job starts."""
     jobs, faults = plan.pending(), {}
+    for cfg in {job.cfg.name: job.cfg for job in jobs if not Run.of(job.cfg).is_started()}.values():
+        check_sizes(cfg)
     configs = {job.cfg.data.model_dump_json(): job.cfg for job in jobs}
     targets = {data.model_dump_json(): data for job in jobs for data in job.unscored()}
     checks: list[tuple[ScoredOn, Callable[[], object]]] = [
@@ -76,7 +82,8 @@ def estimate_seconds(plan: Plan) -> float:
 
 def run_jobs(plan: Plan) -> list[Job]:
     """Run what is pending, and return the jobs that failed."""
-    _record_images(plan)
+    _record_origins(plan)
+    _drop_outdated_scores(plan)
     jobs = plan.pending()
     if plan.request.slurm is None:
         outcomes = run_locally(jobs, local_slots(plan))
@@ -94,16 +101,34 @@ def run_jobs(plan: Plan) -> list[Job]:
     return failed
 
 
-def _record_images(plan: Plan) -> None:
-    """Refuse to report blocks that were trained on an earlier state of a user's folder."""
+def _record_origins(plan: Plan) -> None:
+    """Note each run's code and images. Refuse one that was trained on other images."""
     inventories: dict[str, Inventory] = {}
     for cfg in {job.cfg.name: job.cfg for job in plan.jobs.values()}.values():
+        Run.of(cfg).write_code_digest(code_digest(cfg))
         if cfg.data.is_published:
             continue
         if (key := str(cfg.data.train_path)) not in inventories:
             inventories[key] = take_inventory(named_splits(cfg.data)[0])
         Run.of(cfg).check_images(inventories[key])
         Run.of(cfg).write_inventory(inventories[key])
+
+
+def _drop_outdated_scores(plan: Plan) -> None:
+    """A block is scored again if the images that it was scored on have changed."""
+    digests: dict[str, str] = {}
+    for job in plan.jobs.values():
+        for data in job.targets:
+            if not isinstance(data, Data) or data.is_published:
+                continue
+            if (key := data.model_dump_json()) not in digests:
+                inventories = [take_inventory(split) for split in named_splits(data) if split]
+                digests[key] = hashlib.sha256(json.dumps(inventories).encode()).hexdigest()
+            record = job.scores_path(data).with_suffix(".images")
+            if record.exists() and record.read_text() != digests[key]:
+                log.info("The images that %s was scored on have changed.", job.name)
+                job.scores_path(data).unlink(missing_ok=True)
+            write_text(record, digests[key])
 
 
 def write_jobs(jobs: list[Job]) -> None:

@@ -1,6 +1,6 @@
 # `group` is a file of configs/scale/, and `epochs` the share of the paper's epochs, rounded up.
 # `datasets` stand in for the paper's, and `transfer` for its pretraining and target data.
-# `rates` are effective ones, by method. Without one, a row keeps its recipe's.
+# `rates` are effective ones, by method. They apply where neither row nor recipe sets its own.
 # `detection` is the data of a table's detection columns. Without it, they are left out.
 smoke:
   group: cpu

@@ -31,7 +31,9 @@ class FromPixels(nn.Module):
     def inputs(self, pixels: Tensor) -> Tensor:
         places = [torch.arange(pixels.shape[axis]).double() + 0.5 for axis in (0, 1)]
         whole = torch.stack([own.max() + 0.5 for own in places])
-        kept = torch.minimum(whole, MAX_ASPECT_RATIO * whole.min())
+        kept = (
+            whole if self.steps.is_whole else torch.minimum(whole, MAX_ASPECT_RATIO * whole.min())
+        )
         resized = torch.tensor(sides(self.steps.resize)).double()
         if isinstance(self.steps.resize, int):
             resized = (resized * kept / kept.min()).floor()

@@ -49,9 +49,6 @@ def export(
         raise InputError(f"The formats are {', '.join(FORMATS)}.{suggest(kind, FORMATS)}")
     if block is not None and block not in range(len(networks.backbones)):
         raise InputError(f"There is no block {block}: the last is {len(networks.backbones) - 1}.")
-    for file in files_of(kind, out)[1:]:
-        if file.exists() and not _was_exported(file):
-            raise InputError(f"The export would replace {file}. Name another --out.")
     if kind in ONE_BACKBONE:
         files = _write_block(networks, kind, out, block or 0)
         if (count := len(networks.backbones)) > 1:
@@ -72,11 +69,6 @@ def export(
         log.warning("The model will give features only. %s", error)
     onnx.write_onnx(backbones, voters, networks.preprocessing, out)
     return [out]
-
-
-def _was_exported(file: Path) -> bool:
-    marks = (b"[self-supervised-learning, guess-solo]", b'"preprocessing":', b"STRIDE_IN_1X1")
-    return any(mark in file.read_bytes() for mark in marks)
 
 
 def _write_block(networks: Networks, kind: str, out: Path, block: int) -> list[Path]:

@@ -43,7 +43,10 @@ def timm_arguments(name: str, size: Size, channels: int) -> dict[str, Any]:
     import timm
 
     is_fixed = timm.models.get_pretrained_cfg_value(name, "fixed_input_size")
-    sized = {"img_size": size} if is_fixed or name.startswith(SIZED_FAMILIES) else {}
+    native = timm.models.get_pretrained_cfg_value(name, "input_size") or ()
+    # Some, such as Hiera, take no single number. Their own size needs none.
+    is_other = is_fixed and tuple(native[1:]) != sides(size)
+    sized = {"img_size": size} if is_other or name.startswith(SIZED_FAMILIES) else {}
     return {"num_classes": 0} | sized | ({} if channels == 3 else {"in_chans": channels})
 
 

@@ -70,8 +70,6 @@ class Joined(nn.Module):
         self.register_buffer("centre", centre)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.join(self.teachers(images), self.student(resized(images, self.size)))
-
-    def join(self, theirs: Tensor, student: Tensor) -> Tensor:
+        theirs, student = self.teachers(images), self.student(resized(images, self.size))
         own = F.normalize(student.float() - self.centre.to(student.device))
         return torch.cat([math.sqrt(1 - self.share) * theirs, math.sqrt(self.share) * own], dim=1)

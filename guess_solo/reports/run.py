@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from guess_solo.config.schema import Config
 from guess_solo.config.stored import CHECKPOINT_KEY
 from guess_solo.config.teacher import is_run
 from guess_solo.data.affine import with_orbits
-from guess_solo.data.image_set import ImageSet
+from guess_solo.data.image_set import UNLABELLED, ImageSet
 from guess_solo.data.intake import take_in
 from guess_solo.data.pictures import shown_bands
 from guess_solo.data.preprocessing import PlainImages
@@ -24,13 +23,13 @@ from guess_solo.data.splits import load_splits
 from guess_solo.data.views import needed_side, views_of
 from guess_solo.evaluation.classifiers import features_of
 from guess_solo.evaluation.evaluator import evaluate
+from guess_solo.evaluation.splits import has_only_folders
 from guess_solo.losses.correlation import Correlation
 from guess_solo.methods.outside import references
 from guess_solo.presentation.pages import Chart, chart_style, render
 from guess_solo.presentation.scatter import feature_map
 from guess_solo.reports import charts, scores
 from guess_solo.runs.checkpoints import read_checkpoint
-from guess_solo.runs.files import write_text
 from guess_solo.runs.folder import Run
 from guess_solo.runs.networks import load_network
 from guess_solo.runs.using import config_for_use
@@ -44,9 +43,7 @@ SHOWN_IMAGES = 8
 SHOWN_DIMENSIONS = 128
 
 
-def write_run_report(
-    run: Run, overrides: Sequence[str], block: int, out: Path, labels: Data | None = None
-) -> None:
+def run_report(run: Run, overrides: Sequence[str], block: int, labels: Data | None = None) -> str:
     cfg, path = config_for_use(run, overrides, labels), run.checkpoint_path(block)
     checkpoint, network = read_checkpoint(path), load_network(path, cfg)
     stored, model = checkpoint[CHECKPOINT_KEY], _method(run.read_config(), block, checkpoint)
@@ -59,7 +56,7 @@ def write_run_report(
         sections = {"Curves": curves, f"Inside block-{block}": inside}
         if verdict and verdict["images"]:
             sections = {"Accuracy": list(scores.charts(run, cfg, block, verdict))} | sections
-    page = render(
+    return render(
         __package__,
         "run.html",
         title=f"{cfg.name}: {cfg.method}",
@@ -69,7 +66,6 @@ def write_run_report(
         scores=verdict and scores.tables(verdict),
         config=run.config_path.read_text(encoding="utf-8"),
     )
-    write_text(out, page)
 
 
 def _method(cfg: Config, block: int, checkpoint: dict[str, Any]) -> BlockModule | None:
@@ -83,6 +79,8 @@ def _method(cfg: Config, block: int, checkpoint: dict[str, Any]) -> BlockModule 
 def _sample(cfg: Config, labels: Data | None) -> ImageSet:
     """Whole orbits, so that views can be drawn from them."""
     images, _ = load_splits(cfg.data.model_copy(update={"val_path": None}))
+    if has_only_folders(images, cfg.data):
+        images = replace(images, labels=np.full(len(images), UNLABELLED))
     images = images.labelled() if labels else images.some_orbits(cfg.data.max_orbits or len(images))
     count = MAPPED_IMAGES * images.count_orbits() // (len(images) * cfg.data.members)
     side = needed_side([*cfg.augmentations, cfg.input_view])

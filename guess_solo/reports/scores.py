@@ -81,7 +81,6 @@ def _accuracy_curve(run: Run, cfg: Config, stages: dict[int, nn.Module]) -> Iter
         f"On {trial.scored.sum()} images, with 95% intervals. Epoch 0 is the starting weights. "
         "If the line still rises at the end, a longer run should gain more."
     )
-    note += " No labels are spread here." * (cfg.evaluation.classifier == "spreading")
     more = "" if len(stages) > 2 else " checkpoint.snapshots keeps the epochs in between."
     yield Chart("Accuracy as training went", figure, note + more)
 

@@ -1,14 +1,14 @@
 """The four lists of a review, each with its worst or most useful row first."""
 
 import math
-from collections import defaultdict
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from guess_solo.evaluation.features import Features
 from guess_solo.review.choosing import choose
-from guess_solo.review.copies import find_copies, groups_of
+from guess_solo.review.copies import Group, find_copies
 from guess_solo.review.outliers import strangeness
 from guess_solo.review.subject import Subject
 from guess_solo.review.suspects import suspects
@@ -29,7 +29,16 @@ class Lists(NamedTuple):
 COLUMNS = {
     "to_label": ("path", "label", "score"),
     "suspect_labels": ("path", "label", "suggested", "score"),
-    "duplicates": ("path", "group", "score", "label", "split", "across_splits", "labels_differ"),
+    "duplicates": (
+        "path",
+        "group",
+        "score",
+        "label",
+        "split",
+        "across_splits",
+        "labels_differ",
+        "keep",
+    ),
     "outliers": ("path", "score"),
 }
 
@@ -41,7 +50,9 @@ def lists_of(subject: Subject, budget: int) -> Lists:
             r | {"path": subject.paths[r["path"]], "score": round(r["score"], 6)} for r in named
         ]
 
-    chosen, gains = (part.tolist() for part in choose(subject.rows, subject.labels, budget))
+    offered = torch.from_numpy(np.flatnonzero(~subject.is_held_out))
+    places, found = choose(subject.rows[offered], subject.labels[offered], budget)
+    chosen, gains = offered[places].tolist(), found.tolist()
     count = min(len(subject.rows), max(MIN_OUTLIERS, math.ceil(OUTLIERS * len(subject.rows))))
     scores, strangest = (part.tolist() for part in strangeness(subject.rows).topk(count))
     return Lists(
@@ -68,22 +79,15 @@ def _suspects(subject: Subject) -> list[tuple[Any, ...]]:
 
 def _duplicates(subject: Subject) -> list[tuple[Any, ...]]:
     """Groups that span splits or labels come first, and then the most alike."""
-    pairs, correlations = find_copies(subject.rows, subject.thumbnails)
-    scores = torch.zeros(len(subject.rows)).scatter_reduce(
-        0, pairs.flatten(), correlations.repeat_interleave(2), "amax"
-    )
-    numbers, members = groups_of(pairs, len(scores)), defaultdict(list)
-    for index in pairs.unique().tolist():
-        members[numbers[index]].append(index)
 
-    def marks(group: list[int]) -> list[bool]:
+    def marks(group: Group) -> list[bool]:
         kinds = (map(subject.split, group), (subject.names[index] for index in group))
         return [len(set(kind) - {""}) > 1 for kind in kinds]
 
-    groups = [(marks(group), group) for group in members.values()]
-    groups.sort(key=lambda pair: (-any(pair[0]), -float(scores[pair[1]].max())))
+    groups = find_copies(subject.rows, subject.thumbnails, subject.area)
+    groups.sort(key=lambda group: (-any(marks(group)), -sorted(group.values())[-2]))
     return [
-        (index, number, float(scores[index]), subject.names[index], subject.split(index), *marked)
-        for number, (marked, group) in enumerate(groups, 1)
-        for index in group
+        (index, number, score, subject.names[index], subject.split(index), *marked, not place)
+        for number, (group, marked) in enumerate(zip(groups, map(marks, groups), strict=True), 1)
+        for place, (index, score) in enumerate(group.items())
     ]

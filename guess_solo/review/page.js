@@ -125,7 +125,7 @@ for (const row of content.lists.suspect_labels) {
 }
 
 content.lists.duplicates.forEach((row, index, rows) => {
-  const marks = [row.across_splits && `In two splits: ${row.split}.`];
+  const marks = [row.keep && "Keep this one.", row.across_splits && `In two splits: ${row.split}.`];
   marks.push(row.labels_differ && `Labels differ: ${row.label}.`);
   const card = addCard("duplicates", row, marks.filter(Boolean).join(" "));
   card.classList.toggle("first", rows[index - 1]?.group !== row.group);

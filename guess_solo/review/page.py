@@ -21,7 +21,8 @@ SIDE = 160
 def review_page(subject: Subject, lists: Lists) -> str:
     places = {path: index for index, path in enumerate(subject.paths)}
     shown = {name: rows[: SHOWN[name]] for name, rows in lists._asdict().items()}
-    labels = [pair for pair in zip(subject.paths, subject.names, strict=True) if pair[1]]
+    known = np.flatnonzero(subject.labels >= 0)
+    labels = [(subject.paths[index], subject.names[index]) for index in known]
     content: dict[str, Any] = {"classes": subject.images.classes, "lists": shown}
     content["labels"] = [*labels, *subject.unread.items()]
     # The browser keeps a user's answers under this key.

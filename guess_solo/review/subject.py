@@ -1,6 +1,7 @@
 """The images under review, with what is known of each."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import PurePath
 
@@ -9,8 +10,10 @@ import torch
 from torch import Tensor
 
 from guess_solo.data.archives import SUFFIXES
-from guess_solo.data.image_set import ImageSet
+from guess_solo.data.image_set import UNLABELLED, ImageSet
+from guess_solo.data.pictures import size_of
 from guess_solo.data.sources.layouts import split_named, split_of_shard
+from guess_solo.review.matching import Thumbnails
 
 
 @dataclass(frozen=True)
@@ -18,7 +21,8 @@ class Subject:
     images: ImageSet
     rows: Tensor
     """Their features: see `neighbours.unit`."""
-    thumbnails: Tensor
+    thumbnails: Thumbnails
+    is_held_out: np.ndarray
     unread: dict[str, str]
     """The labels of files that cannot be read, which a saved table must keep."""
 
@@ -28,7 +32,11 @@ class Subject:
 
     @property
     def labels(self) -> Tensor:
-        return torch.from_numpy(self.images.labels)
+        """Those that may be learnt from, and -1 for all other images."""
+        return torch.from_numpy(np.where(self.is_held_out, UNLABELLED, self.images.labels))
+
+    def area(self, index: int) -> int:
+        return math.prod(size_of(replace(self.images, draft_side=None).picture(index)))
 
     @cached_property
     def names(self) -> list[str]:
@@ -38,6 +46,7 @@ class Subject:
     def split(self, index: int) -> str:
         """What the nearest folder or shard that is named after a split says, or nothing."""
         for part in reversed(PurePath(self.paths[index]).parts[:-1]):
-            if split := (split_of_shard if part.endswith(SUFFIXES) else split_named)(part):
+            split = (split_of_shard if part.endswith(SUFFIXES) else split_named)(part)
+            if split and (split != "dev" or self.is_held_out[index]):  # Many a home has a dev.
                 return split
-        return ""
+        return "held out" if self.is_held_out[index] else ""

@@ -20,7 +20,7 @@ from guess_solo.config.section import Role
 from guess_solo.config.stored import CHECKPOINT_KEY, check_format
 from guess_solo.data.inventory import Inventory, differences
 from guess_solo.errors import InputError
-from guess_solo.runs.checkpoints import read_checkpoint
+from guess_solo.runs.checkpoints import read_checkpoint, read_plain
 from guess_solo.runs.files import write_json, write_text
 from guess_solo.runs.moving import Move
 
@@ -46,6 +46,14 @@ class Run:
     @property
     def evaluation_path(self) -> Path:
         return self.path / "evaluation.json"
+
+    @property
+    def report_path(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def code_path(self) -> Path:
+        return self.path / "code.txt"
 
     @property
     def inventory_path(self) -> Path:
@@ -88,6 +96,9 @@ class Run:
         paths = self.snapshot_path(block, 0).parent.glob("after-*.pt")
         return dict(sorted((int(path.stem.removeprefix("after-")), path) for path in paths))
 
+    def begun_config(self) -> Config | None:
+        return self.read_config() if self.is_started() else None
+
     def is_started(self) -> bool:
         return any(self.path.glob("block-*/last.ckpt"))
 
@@ -119,6 +130,12 @@ class Run:
             return cfg
         return Config.parse(cfg.model_dump(mode="json") | moved)
 
+    def read_classifier(self) -> tuple[dict[str, Any], Data]:
+        """What `classifier.pt` holds, and the labelled images that it was fitted on."""
+        stored = read_plain(self.classifier_path)
+        check_format(version := stored["format_version"], self.classifier_path)
+        return stored, Data.parse(self.move().follow(stored["data"])).as_in_format(version)
+
     def move(self, stored: Config | None = None) -> Move:
         """From where the run was last trained to where it is."""
         return Move.between(Run.of(stored or self._stored_config()).path, self.path.resolve())
@@ -144,19 +161,40 @@ class Run:
         values = stored.model_dump(mode="json")
         write_text(self.config_path, yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
 
-    def check_images(self, inventory: Inventory, way_on: str = "Or start another run.") -> None:
+    def read_inventory(self) -> Inventory:
+        """The images that the run has begun on. Empty if it has not, or if they are published."""
         if not self.is_started() or not self.inventory_path.exists():
-            return
+            return {}
         try:
-            old = json.loads(self.inventory_path.read_bytes())
+            return json.loads(self.inventory_path.read_bytes())
         except ValueError as error:
             raise InputError(f"{self.inventory_path} is damaged.") from error
+
+    def check_images(
+        self, inventory: Inventory, way_on: str = "Or start another run.", has_labels: bool = True
+    ) -> None:
+        if not (old := self.read_inventory()):
+            return
+        if not has_labels:
+            old, inventory = (
+                {k: (None, *v[1:]) for k, v in own.items()} for own in (old, inventory)
+            )
         moved = dict(zip(map(self.move().of, old), old.values(), strict=True))
         if differences(moved, inventory) and (changes := differences(old, inventory)):
             raise InputError(
                 f"{self.path} was trained on other images ({'; '.join(changes)}). "
                 f"Undo the change. {way_on}"
             )
+
+    def is_of_other_code(self, digest: str) -> bool:
+        """Whether the user's own method or target has been edited since the run began."""
+        if not digest or not self.code_path.exists():
+            return False
+        return self.code_path.read_text(encoding="utf-8").strip() != digest
+
+    def write_code_digest(self, digest: str) -> None:
+        if digest:
+            write_text(self.code_path, f"{digest}\n")
 
     def write_inventory(self, inventory: Inventory) -> None:
         if inventory:

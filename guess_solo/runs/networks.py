@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from guess_solo.config.schema import Config
 from guess_solo.config.teacher import Named, Teacher, is_run
@@ -27,8 +27,6 @@ from guess_solo.solo.backbones import Architecture
 
 TEACHERS_KEY, CENTRE_KEY = "target.teachers.", "statistics.running_mean"
 """Where the checkpoint of a student holds its teachers, and the mean of its own features."""
-POOL_KEY = "Preparation"
-"""The callback whose state holds the teachers' and the student's features of the images."""
 
 
 def load_network(path: Path, cfg: Config, snapshot: Path | None = None) -> nn.Module:
@@ -44,16 +42,6 @@ def load_network(path: Path, cfg: Config, snapshot: Path | None = None) -> nn.Mo
     size, centre = cfg.augmentations[0].crop_size, checkpoint["state_dict"][CENTRE_KEY]
     teachers = _teachers_in(checkpoint, path, cfg)
     return Joined(teachers, backbone, size, centre, cfg.teacher.student_share)
-
-
-def load_pool(path: Path, cfg: Config, network: nn.Module) -> Tensor | None:
-    """For the classifier that spreads labels: a finished student's features of its images."""
-    if cfg.evaluation.classifier != "spreading":
-        return None
-    if not (pool := read_checkpoint(path).get("callbacks", {}).get(POOL_KEY, {}).get("pool")):
-        return None
-    theirs, own = (part.float() for part in pool)
-    return network.join(theirs, own) if isinstance(network, Joined) else own
 
 
 def starting_network(run: Run, cfg: Config) -> nn.Module:

@@ -1,39 +1,32 @@
-"""Keeps an output from replacing what cannot be made again."""
+"""Keeps an output from replacing anything but an earlier one that nobody has changed since.
+
+Each output's checksum is kept in a hidden folder beside it, so the record moves with the folder.
+"""
 
 import contextlib
-import csv
 import fnmatch
+import hashlib
 import os
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from guess_solo.config.data import Data
 from guess_solo.config.teacher import Named
-from guess_solo.data import archives
-from guess_solo.data.finding import SUFFIXES
-from guess_solo.data.sources import tables
 from guess_solo.errors import InputError
-from guess_solo.runs.checkpoints import read_plain
-from guess_solo.runs.files import check_writable
+from guess_solo.runs.files import check_writable, write_text
 from guess_solo.runs.folder import LOCK_NAME, Run
 from guess_solo.runs.using import config_for_use
 
+RECORDS = ".guess-solo"
 RUN_FILES = (
-    "config.yaml", "images.json", "adapt.json", "classifier.pt", "transfer.yaml", "last.ckpt",
-    "epoch-*.ckpt", "after-*.pt", "metrics.csv", LOCK_NAME,
+    "config.yaml", "images.json", "adapt.json", "code.txt", "classifier.pt", "transfer.yaml",
+    "last.ckpt", "epoch-*.ckpt", "after-*.pt", "metrics.csv", LOCK_NAME,
 )  # fmt: skip
-NEVER_WRITTEN = (
-    *SUFFIXES, *archives.SUFFIXES, *archives.PACKED_SUFFIXES, *tables.WORKBOOK_SUFFIXES,
-    *tables.OTHER_WORKBOOK_SUFFIXES, "val_annotations.txt",
-)  # fmt: skip
-PREDICTIONS_HEADER = ["path", "vote", "agreement", "entropy"]
 
 
 def check_output(
     path: Path, run: Run | None = None, overrides: Sequence[str] = (), *inputs: object
 ) -> None:
-    """`run`, under its `overrides`, has inputs of its own."""
+    """Refuse a path before any work is done. `run`, under its `overrides`, has inputs too."""
     check_writable(path)
     real = path.resolve()
     if _is_of_a_run(real):
@@ -45,8 +38,53 @@ def check_output(
     files = (Path(place).expanduser() for place in places if isinstance(place, str | os.PathLike))
     if any(file.exists() and file.samefile(real) for file in files):
         raise InputError(f"{path} is an input. Name another --out.")
-    if real.stat().st_size and (real.name.lower().endswith(NEVER_WRITTEN) or _holds_labels(real)):
-        raise InputError(f"{path} holds your images or labels. Name another --out.")
+    if not real.stat().st_size:
+        return
+    if not is_recorded(path):
+        reason = "is there already, and is not known as an output of guess-solo"
+    elif _record_of(path).read_bytes() != _checksum(path).encode():
+        reason = "has been changed since guess-solo wrote it"
+    else:
+        return
+    raise InputError(f"{path} {reason}. Name another --out, or move the file away.")
+
+
+@contextlib.contextmanager
+def writing(*paths: Path) -> Iterator[None]:
+    """Check the paths, and record what the block then writes to them."""
+    for path in paths:
+        check_output(path)
+    before = list(map(_stamp, paths))
+    try:
+        yield
+    finally:
+        for path, old in zip(paths, before, strict=True):
+            if _stamp(path) not in (None, old):
+                write_text(_record_of(path), _checksum(path))
+
+
+def write_outputs(texts: Mapping[Path, str]) -> None:
+    with writing(*texts):
+        for path, text in texts.items():
+            write_text(path, text)
+
+
+def is_recorded(path: Path) -> bool:
+    return _record_of(path).is_file()
+
+
+def _record_of(path: Path) -> Path:
+    return path.parent / RECORDS / f"{path.name}.sha256"
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    """A file that is replaced gets another."""
+    return ((status := path.stat()).st_ino, status.st_mtime_ns) if path.is_file() else None
 
 
 def _is_of_a_run(path: Path) -> bool:
@@ -63,31 +101,6 @@ def _inputs_of(run: Run, overrides: Sequence[str]) -> Iterator[object]:
     yield from (Named.parse(network).file for network in cfg.teacher.networks)
     sources = [cfg.data, config_for_use(run, overrides).data]
     with contextlib.suppress(InputError):
-        sources.append(Data.parse(read_plain(run.classifier_path)["data"]))
+        sources.append(run.read_classifier()[1])
     for data in sources:
         yield from data.train_places + data.val_places
-
-
-def _holds_labels(path: Path) -> bool:
-    """COCO's JSON does, and any table of images but one of predictions as we wrote it."""
-    with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
-        # Excel's "Unicode text" is UTF-16.
-        start = re.sub("[\0\udcfe\udcff]", "", file.read(2**16))
-        if start.lstrip().startswith(("{", "[")):
-            return bool(re.search(r'"(file_name|annotations|categories)"\s*:', start))
-        if not tables.csv_header(path, "\n".join(start.splitlines()[:20])):
-            return False
-    blocks = start.partition("\n")[0].count(",block_")
-    return not is_as_written(path, PREDICTIONS_HEADER + [f"block_{k}" for k in range(blocks)])
-
-
-def is_as_written(path: Path, header: Sequence[str], empty: str = "") -> bool:
-    """Whether a table of ours has had no column added, and nothing filled into the `empty` one."""
-    with (
-        path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file,
-        contextlib.suppress(csv.Error),
-    ):
-        rows = csv.DictReader(file)
-        is_filled = (row.get(empty) or any(row.get(None, ())) for row in rows)
-        return list(rows.fieldnames or header) == list(header) and not any(is_filled)
-    return False

@@ -66,26 +66,36 @@ def untrained_backbone(cfg: Config) -> nn.Module:
 def stem_of(path: Path) -> Stem:
     """The weights fit a small stem of either padding, but only one gives the same features."""
     weights, settings = _backbone_weights(path)
-    if own := settings.get("stem"):
+    if own := settings.get("backbone", {}).get("stem"):
         return own
     is_small = "conv1.weight" in weights and weights["conv1.weight"].shape[-1] == 3
     return "solo" if is_small else "standard"
 
 
+def statistics_of(path: Path) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """The mean and the deviation that the weights were trained with. Empty if it is not known."""
+    settings = _backbone_weights(path)[1]
+    view = settings.get("preprocessing") or settings.get("augmentations", [{}])[0]
+    return tuple(view.get("mean") or ()), tuple(view.get("std") or ())
+
+
 def _backbone_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """With the `backbone` section that they were trained under, where we wrote the file."""
+    """With the config that they were trained or exported under, where we wrote the file."""
     content = read_foreign_checkpoint(path)
     for prefix in ("backbone.", "encoder."):  # solo-learn's main branch, and its release.
         if weights := weights_under(prefix, content):
-            return weights, content.get(CHECKPOINT_KEY, {}).get("config", {}).get("backbone", {})
+            return weights, content.get(CHECKPOINT_KEY, {}).get("config", {})
     plain = next((content[key] for key in ("state_dict", "model") if key in content), content)
     if not isinstance(plain, dict) or not plain or not all(map(torch.is_tensor, plain.values())):
         raise InputError(f"{path} is neither a solo-learn checkpoint nor a plain state dict.")
-    settings = {}
-    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):  # Of our own export.
-        settings = dict(json.loads(Path(f"{path}.json").read_bytes())["backbone"])
+    settings, metadata, beside = {}, content.get("metadata"), Path(f"{path}.json")
+    for key in ("backbone", "preprocessing"):  # Of our own export.
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            settings[key] = dict(
+                json.loads(metadata[key]) if metadata else json.loads(beside.read_bytes())[key]
+            )
     weights = {re.sub(r"^(module\.|_orig_mod\.)+", "", str(k)): v for k, v in plain.items()}
-    return weights, settings or json.loads(content.get("metadata", {}).get("backbone", "{}"))
+    return weights, settings
 
 
 def timm_weights(architecture: Architecture, file: str | None) -> dict[str, Tensor]:

@@ -30,7 +30,7 @@ def config_for_use(run: Run, overrides: Sequence[str], data: Data | None = None)
     cfg = Config.parse(merged(stored.model_dump(mode="json"), changes))
     cfg.data = cfg.data.holding(stored.data.given)
     if "data.train_path" in keys:
-        cfg.data = with_splits(cfg.data)
+        cfg.data = with_splits(cfg.data.model_copy(update={"no_labels": False}))
     is_open = not cfg.data.orbits and "data.orbits" not in keys
     if is_open and (data or cfg.evaluation.shots) and _reads_orbits(cfg, own.data):
         cfg.data.orbits = "files"
@@ -44,6 +44,15 @@ def labels_for(run: Run, overrides: Sequence[str], images: Images) -> Data | Non
     own = config_for_use(run, overrides).data
     is_literal = own.literal and "data.literal" in map(key_of, overrides)
     return data_of(images, own.file_channels, is_literal)
+
+
+def fitted_labels(run: Run, overrides: Sequence[str] = ()) -> Data | None:
+    """For a run that learnt from folders without labels, those that its classifier was given."""
+    own, keys = run.read_config().data, {"data.dataset", "data.train_path"}
+    has_none = own.no_labels and not own.val_path and any(map(is_tree, own.train_places))
+    if not has_none or not run.classifier_path.exists() or keys & set(map(key_of, overrides)):
+        return None
+    return run.read_classifier()[1]
 
 
 def _reads_orbits(cfg: Config, own: Data) -> bool:

@@ -1,6 +1,7 @@
 """From a recipe to the complete config of a run."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,12 +19,13 @@ from guess_solo.data.measuring import with_bands
 from guess_solo.data.pictures import RGB, WHITE, Picture
 from guess_solo.data.sources.given import Given
 from guess_solo.data.sources.layouts import with_splits
+from guess_solo.data.sources.names import check_labels, non_labels
 from guess_solo.errors import InputError
 from guess_solo.methods.outside import references
 from guess_solo.methods.registry import method_class, method_options
 from guess_solo.models.backbones import pretrained_settings, stem_for
 from guess_solo.runs.folder import Run
-from guess_solo.runs.pretrained import is_run_folder, starting_file, stem_of
+from guess_solo.runs.pretrained import is_run_folder, starting_file, statistics_of, stem_of
 
 MEASURED_IMAGES = 256
 
@@ -43,14 +45,20 @@ def load_config(recipe: Recipe, overrides: Sequence[str] = (), data: Data | None
     draft = Config.parse(_starting_once(values))
     if values.get("format_version") != 1:  # Its images were all taken for ordinary pictures.
         values["data"] = looked_at(draft.data.holding(given), Run.of(draft)).model_dump(mode="json")
-    return resolve(values, given)
+    return resolve(values, given, Run.of(draft).begun_config())
 
 
 def looked_at(data: Data, run: Run) -> Data:
     """With the splits and the bands that its images show. A run that has begun keeps its own."""
-    stored = run.read_config().data if run.is_started() else None
-    data = with_splits(data.continuing(stored) if stored else data)
-    if stored and not data.bands:
+    begun = run.begun_config()
+    is_literal, data = data.literal, data.continuing(begun.data) if begun else data
+    keeps_labels = begun is not None and not data.no_labels and _has_doubtful_classes(run)
+    if not begun or begun.data.train_path != data.train_path:
+        data = with_splits(
+            data.model_copy(update={"literal": is_literal}) if keeps_labels else data
+        )
+    data.literal |= keeps_labels
+    if begun and not data.bands:
         return data
     try:
         return with_bands(data)
@@ -58,6 +66,16 @@ def looked_at(data: Data, run: Run) -> Data:
         if data.bands:
             raise
         return data  # Reading the images will name the fault, after any in the config.
+
+
+def _has_doubtful_classes(run: Run) -> bool:
+    """Whether it began, in an earlier format, with classes that a new run would not take."""
+    counts = Counter(entry[0] for entry in run.read_inventory().values() if entry[0])
+    try:
+        check_labels(dict.fromkeys(counts), counts)
+    except InputError:
+        return True
+    return bool(non_labels(counts))
 
 
 def _starting_once(values: dict[str, Any]) -> dict[str, Any]:
@@ -68,11 +86,20 @@ def _starting_once(values: dict[str, Any]) -> dict[str, Any]:
     return values
 
 
-def resolve(values: dict[str, Any], given: Given | None = None) -> Config:
-    """Write out whatever follows from other keys, so that a stored run never depends on it."""
+def resolve(
+    values: dict[str, Any],
+    given: Given | None = None,
+    begun: Config | None = None,
+    is_protocol: bool = False,
+) -> Config:
+    """Write out whatever follows from other keys, so that a stored run never depends on it.
+
+    `begun` and `is_protocol` are those of `Config.settle`.
+    """
     drop_idle_keys(values)
     cfg = Config.parse(_starting_once(values))
     cfg.data, backbone, first = cfg.data.holding(given), cfg.backbone, cfg.augmentations[0]
+    cfg.settle(begun, is_protocol)
     cfg.method_kwargs = method_options(cfg.method, cfg.method_kwargs)
     if method_class(cfg.method).needs_orbits and not cfg.data.class_orbits:
         cfg.data.orbits = cfg.data.orbits or "affine"
@@ -82,7 +109,7 @@ def resolve(values: dict[str, Any], given: Given | None = None) -> Config:
         "standard" if backbone.pretrained else stem_for(first.crop_size)
     )
 
-    mean, std = (first.mean, first.std) if first.mean and first.std else _statistics(cfg)
+    mean, std = (first.mean, first.std) if first.mean and first.std else _statistics(cfg, begun)
     for view in cfg.augmentations:
         view.mean, view.std = view.mean or first.mean or mean, view.std or first.std or std
         if {len(view.mean), len(view.std)} != {cfg.data.channels}:
@@ -95,7 +122,13 @@ def resolve(values: dict[str, Any], given: Given | None = None) -> Config:
     return cfg
 
 
-def _statistics(cfg: Config) -> Statistics:
+def _statistics(cfg: Config, begun: Config | None) -> Statistics:
+    if cfg.backbone.checkpoint:  # Its weights expect the normalisation that they were trained with.
+        if begun:
+            return begun.augmentations[0].mean, begun.augmentations[0].std
+        mean, std = statistics_of(starting_file(cfg.backbone.checkpoint))
+        if len(mean) == cfg.data.channels and not cfg.data.bands:
+            return mean, std
     if (bands := cfg.data.bands) and bands.mean and bands.std:
         return bands.mean, bands.std
     if cfg.data.channels != RGB and cfg.data.given:

@@ -15,6 +15,8 @@ from guess_solo.config.stored import CHECKPOINT_KEY
 from guess_solo.config.teacher import Teacher
 from guess_solo.data.inventory import Inventory
 from guess_solo.errors import InputError
+from guess_solo.methods.digest import code_digest
+from guess_solo.methods.outside import references
 from guess_solo.runs.checkpoints import read_checkpoint
 from guess_solo.runs.folder import Run
 from guess_solo.training.block import block_values
@@ -43,6 +45,14 @@ def check_continuable(run: Run, cfg: Config) -> None:
         raise InputError(
             f"{run.path} was trained with another config ({changes}). "
             "Choose another name, or undo the change."
+        )
+    # An edit that adds an option is let through, as its default is meant to change nothing.
+    has_gained = cfg.method_kwargs.keys() > stored.method_kwargs.keys()
+    if run.is_of_other_code(code_digest(cfg)) and not has_gained:
+        raise InputError(
+            f"{', '.join(sorted(references(cfg)))} has been edited since {run.path} was trained "
+            f"with it. Choose another name. If the edit changes nothing that is learnt, delete "
+            f"{run.code_path}."
         )
 
 

@@ -8,7 +8,9 @@ from guess_solo.config.schema import Config
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.inventory import take_inventory
 from guess_solo.data.splits import named_splits
+from guess_solo.methods.digest import code_digest
 from guess_solo.runs.folder import Run
+from guess_solo.runs.input_sizes import check_sizes
 from guess_solo.solo.lightning import is_rank_zero
 from guess_solo.training.block import train_block
 from guess_solo.training.continuing import check_continuable, check_starting_point, way_on
@@ -22,6 +24,8 @@ def pretrain(cfg: Config) -> Run:
     """Start or continue the run that `cfg` names."""
     run = Run.of(cfg)
     check_continuable(run, cfg)
+    if not run.is_started():
+        check_sizes(cfg)
     hardware = trainer_hardware(cfg)
     check_launcher(cfg)
     named, blocks = named_splits(cfg.data), range(cfg.ensemble.size)
@@ -29,7 +33,7 @@ def pretrain(cfg: Config) -> Run:
         inventory = {} if cfg.data.is_published else take_inventory(named[0])
         if cfg.resume_from_checkpoint and not run.is_started():
             check_starting_point(cfg, Path(cfg.resume_from_checkpoint), inventory)
-        run.check_images(inventory, way_on(run, cfg))
+        run.check_images(inventory, way_on(run, cfg), not cfg.data.no_labels)
     train, held_out = load_images(cfg, named)
 
     with run.locked(blocks if is_rank_zero() else []):
@@ -43,6 +47,7 @@ def pretrain(cfg: Config) -> Run:
         if is_rank_zero():
             run.write_config(cfg)
             run.write_inventory(inventory)
+            run.write_code_digest(code_digest(cfg))
         for block in blocks:
             if block in unfinished:
                 train_block(cfg, block, (train, held_out))

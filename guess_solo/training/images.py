@@ -9,7 +9,7 @@ from guess_solo.config.schema import Config
 from guess_solo.data.affine import with_orbits
 from guess_solo.data.image_set import UNLABELLED
 from guess_solo.data.intake import take_in, take_in_squares
-from guess_solo.data.splits import Splits, check_classes, named_splits, with_validation
+from guess_solo.data.splits import Splits, check_classes, check_read, named_splits, with_validation
 from guess_solo.errors import InputError
 from guess_solo.evaluation.splits import labelled_only
 from guess_solo.methods.registry import method_class
@@ -17,11 +17,13 @@ from guess_solo.methods.registry import method_class
 
 def load_images(cfg: Config, named: Splits | None = None) -> Splits:
     """Read, and ready to train on. `named` spares a second listing of the config's sources."""
-    train, held_out = training_splits(cfg, named)
+    listed, held_out = training_splits(cfg, named)
     if cfg.data.square:
-        train = take_in_squares(train, cfg.data, count_workers(cfg))
+        train = take_in_squares(listed, cfg.data, count_workers(cfg))
     else:
-        train = take_in(train, cfg.data, count_workers(cfg), may_trust=True)
+        train = take_in(listed, cfg.data, count_workers(cfg), may_trust=True)
+    if method_class(cfg.method).uses_labels:
+        check_read(listed, train.class_counts(), cfg.data.place)
     _check_batch(cfg, len(train))
     train = with_orbits(train, cfg.data)
     if train.orbits is not None and train.count_orbits() < 2:

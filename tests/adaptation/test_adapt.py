@@ -8,15 +8,17 @@ import pytest
 import timm
 import torch
 from PIL import Image
+from sklearn.linear_model import LogisticRegression
 
 import guess_solo
 from guess_solo.adaptation import pace, schedule
 from guess_solo.adaptation.wish import Survey, Wish
 from guess_solo.cli import main
 from guess_solo.data.sources.given import data_of
+from guess_solo.data.splits import load_splits
 from guess_solo.errors import InputError
+from guess_solo.evaluation.splits import labelled_splits
 from guess_solo.runs.folder import Run
-from guess_solo.runs.networks import load_pool
 from tests.helpers import in_chromium, results, same, stopped_after_a_save, train, weights
 from tests.pretrained import write_digits
 
@@ -68,28 +70,6 @@ def share_right(model, folder):
     return np.mean([f"/{vote}/" in path for path, vote in zip(paths, votes, strict=True)])
 
 
-def test_a_few_labels_are_spread_over_the_runs_own_features(adapted, digits, tmp_path):
-    run = Run(shutil.copytree(adapted, tmp_path / "run"))
-    for joined in ("false", "true"):
-        model = guess_solo.load(run.path, [f"teacher.joined={joined}"])
-        pool = load_pool(run.checkpoint_path(0), model._cfg, model.backbones[0])
-        features = torch.from_numpy(model.embed(digits / "train").embeddings)
-        distances = torch.cdist(pool, features).sort().values
-        assert len(pool) == (model._cfg.data.max_orbits or 200)  # A busy machine takes fewer.
-        assert distances[:, 0].mean() < distances[:, 1].mean() / 2
-
-    labels = {"train": write_digits(tmp_path / "few", range(10)), "val": digits / "val"}
-    shutil.copytree(labels["train"], tmp_path / "set/train")
-    shutil.copytree(labels["val"], tmp_path / "set/val")
-    answers = []
-    for kind in ("logistic", "spreading"):
-        model = guess_solo.load(run.path, [f"evaluation.classifier={kind}"])
-        score = model.evaluate(tmp_path / "set")["verdict"]["run"]["value"]
-        answers.append(model.predict(labels["val"], labels["train"]).probabilities)
-        assert 100 * share_right(model, digits / "val") == pytest.approx(score, abs=1)
-    assert abs(answers[0] - answers[1]).max() > 0.01
-
-
 def test_with_no_minutes_it_is_timms_network_and_its_hint_runs(networks, digits, tmp_path, capsys):
     out = tmp_path / "it's a run"
     assert main(command(networks, digits / "val", out, "--minutes=0")) == 0
@@ -127,6 +107,57 @@ def test_the_verdict_is_against_the_frozen_teacher(adapted, networks, digits, tm
     assert ours["run"]["value"] != ours["start"]["value"]
     share = share_right(guess_solo.load(adapted), digits / "val")
     assert 100 * share == pytest.approx(ours["run"]["value"])
+
+
+def test_a_frozen_run_just_gets_its_score(networks, digits, tmp_path, capsys):
+    words = command(networks, digits / "val", tmp_path / "run", "--minutes=0", f"--data={digits}")
+    assert main([*words, "evaluation.probe_epochs=1"]) == 0
+    verdict = json.loads(next(tmp_path.glob("run/evaluation*")).read_text())["verdict"]
+    assert (verdict["start"], verdict["difference"], verdict["answer"]) == (
+        None,
+        None,
+        "not trained",
+    )
+    assert verdict["run"]["value"] > 50 and "starting weights" not in capsys.readouterr().err
+
+
+def test_the_classifier_is_a_logistic_regression_on_the_labels_alone(adapted, digits, tmp_path):
+    model = guess_solo.load(shutil.copytree(adapted, tmp_path / "run"))
+    known = model.embed(few := write_digits(tmp_path / "few", range(10)))
+    mean = known.embeddings.mean(axis=0)
+    length = np.sqrt(np.square(known.embeddings - mean).sum(axis=1).mean())
+    plain = LogisticRegression(C=100, max_iter=1000).fit(
+        (known.embeddings - mean) / length, range(10)
+    )
+    expected = plain.predict_proba((model.embed(digits / "val").embeddings - mean) / length)
+    np.testing.assert_allclose(
+        model.predict(digits / "val", few).probabilities, expected, atol=0.01
+    )
+    with pytest.raises(InputError, match="no longer spread"):
+        guess_solo.load(adapted, ["evaluation.classifier=spreading"])
+
+
+def test_a_frozen_run_takes_or_refuses_new_keys(networks, digits, tmp_path, capsys):
+    words, run = (
+        command(networks, digits / "val", tmp_path / "run", "--minutes=0"),
+        Run(tmp_path / "run"),
+    )
+    assert (
+        main([*words, "augmentations.0.mean=[0,0,0]"])
+        == 0
+        == main([*words, "evaluation.classifier=probe"])
+    )
+    cfg = run.read_config()
+    assert (cfg.evaluation.classifier, cfg.augmentations[0].mean) == ("probe", (0, 0, 0))
+    for key in (
+        "augmentations.0.crop_size=48",
+        "data.framing=centre",
+        "data.bands.pick=[0]",
+        "ensemble.size=2",
+    ):
+        assert main([*words, key]) == 2 and key.partition("=")[0] in capsys.readouterr().err
+    assert main(command(networks, digits / "train", run.path, "--minutes=0")) == 2
+    assert run.read_config() == cfg
 
 
 def test_one_label_a_class_predicts_but_cannot_tell(networks, digits, tmp_path, capsys):
@@ -171,7 +202,7 @@ def test_the_schedule_fills_the_minutes(
     )
     assert (plan.cfg.teacher.size, plan.cfg.augmentations[0].crop_size) == sizes
     assert plan.images in images and (plan.cfg.data.max_orbits or count) == plan.images
-    assert plan.steps * 0.112 + plan.images * 0.0062 == pytest.approx(60 * minutes - 13, abs=4)
+    assert plan.steps * 0.112 + plan.images * 0.005 == pytest.approx(60 * minutes - 13, abs=4)
     assert plan.seconds == pytest.approx(60 * minutes, abs=3)
 
 
@@ -247,19 +278,29 @@ def test_fine_tuning_beats_the_probe_on_held_out_images(tiny, digits, tmp_path):
     source, out = train("barlow_twins_cpu", *tiny, "max_steps=1"), tmp_path / "tuned"
     words = ["transfer", str(source.path), "--task=classification", f"--data={digits / 'train'}"]
     more = [
-        "max_epochs=4",
+        "max_epochs=6",
         "optimizer.lr=0.1",
         "evaluation.classifier=probe",
         "evaluation.probe_epochs=20",
     ]
-    assert (
-        main([*words, f"--out={out}", *CPU, *more, "augmentations.0.horizontal_flip.prob=0"]) == 0
-    )
+    assert main([*words, f"--out={out}", *CPU, *more]) == 0
     verdict = json.loads((out / "evaluation.json").read_text())["verdict"]
     assert (verdict["scoring"], verdict["images"]) == ("held out", 40)
     assert guess_solo.load(out).evaluate(digits)["verdict"]["answer"] == "better"
     assert share_right(guess_solo.load(out), digits / "val") > 0.5
     assert main([*words, f"--out={source.path}"]) == main([*words, f"--out={digits}"]) == 2
+
+
+def test_labels_that_trained_a_network_are_never_scored(tiny, digits, tmp_path):
+    source, out = train("barlow_twins_cpu", *tiny, "max_steps=1"), tmp_path / "tuned"
+    labels = write_digits(tmp_path / "labels", range(100))
+    words = ["transfer", str(source.path), "--task=classification", f"--data={labels}", *CPU]
+    assert main([*words, f"--out={out}", "max_steps=1", "evaluation.probe_epochs=1"]) == 0
+    trained = set(load_splits(Run(out).read_config().data)[0].names())
+    write_digits(labels, range(100, 200))
+    fifth = set(labelled_splits(data_of(labels))[1].names())
+    report = guess_solo.load(out).evaluate(labels)
+    assert report["verdict"]["images"] == len(fifth - trained) < len(fifth)
 
 
 def test_a_joined_run_stays_joined_when_it_is_fine_tuned(adapted, digits, tmp_path):
@@ -285,7 +326,7 @@ def test_the_experiment_scores_each_row_once(networks, tmp_path, monkeypatch):
     ]
     assert main(words) == 0
     rows = results(tmp_path)
-    assert len(rows) == 4 * (3 * 5 + 1) and "| not run |" in (tmp_path / "table.md").read_text()
+    assert len(rows) == 2 * (3 * 5 + 1) and "| not run |" in (tmp_path / "table.md").read_text()
     for name in ("frozen", "adapt"):
         one, every = (
             [float(r["top1"]) for r in rows if (r["row"], r["labels"]) == (name, n)]

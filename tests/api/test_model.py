@@ -2,6 +2,7 @@ import csv
 import json
 import math
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -32,7 +33,7 @@ def predicted(run, images, out, *more):
 def test_embeddings_are_the_evaluators_features_side_by_side(run, images, tmp_path, monkeypatch):
     monkeypatch.setattr("guess_solo.evaluation.features.PIXELS_A_BATCH", 1)  # So there are two.
     folder = shutil.copytree(images / "train", tmp_path / "new")
-    files, model = images_at(folder), guess_solo.load(run)
+    files, model = replace(images_at(folder), centre=None), guess_solo.load(run)
     (folder / "green/broken.png").touch()
     assert command("embed", run, folder, "--out", tmp_path / "out/features") == 0
 

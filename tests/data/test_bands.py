@@ -22,14 +22,29 @@ from guess_solo.data.decoding import read_image
 from guess_solo.errors import InputError
 from guess_solo.training.configuring import load_config
 from tests.helpers import shrunk, train
+from tests.own_images import write_tiffs
 
 VALUES = np.random.default_rng(0).integers(1, 4096, (12, 14, 5)).astype(np.uint16)
 FIRST = np.moveaxis(VALUES, 2, 0)
 GREY = {"photometric": "minisblack"}
+BYTES = VALUES[..., :4].astype(np.uint8)
+OPAQUE = np.dstack([VALUES[..., :3], np.full((12, 14), 65535, np.uint16)])
+CUBE = np.random.default_rng(0).integers(4096, size=(32, 32, 200), dtype=np.uint16)
+DEPTHS = np.stack([0 * FIRST, FIRST, FIRST // 2])
 
 
 def tiff(array, **options):
     return lambda path: tifffile.imwrite(path, array, **options)
+
+
+def one_by_one(planes, **options):
+    def write(path):
+        with tifffile.TiffWriter(path) as file:
+            for plane in planes:
+                file.write(plane, **options)
+            file.write(planes[0][::2, ::2])  # A thumbnail
+
+    return write
 
 
 def pages(path):
@@ -57,12 +72,32 @@ def png(array):
             tiff(VALUES[..., :4].astype(np.uint8), photometric="rgb", extrasamples=[0]),
             VALUES[..., :4].astype(np.uint8),
         ),
-        (tiff(VALUES[..., :4], photometric="rgb", extrasamples=[2]), VALUES[..., :3]),
+        (tiff(VALUES[..., :4], photometric="rgb", extrasamples=[2]), VALUES[..., :4]),
+        (tiff(BYTES), BYTES),
+        (
+            tiff(np.full((9, 9, 4), (20, 40, 60, 15), np.uint8)),
+            np.full((9, 9, 4), (20, 40, 60, 15)),
+        ),
+        (
+            tiff(FIRST[:4].astype(np.float32), photometric="rgb", planarconfig="separate"),
+            VALUES[..., :4],
+        ),
+        (tiff(OPAQUE, photometric="rgb", extrasamples=[2]), VALUES[..., :3]),
+        (one_by_one(FIRST), VALUES),
+        (one_by_one(FIRST.astype(np.uint8), metadata=None), VALUES.astype(np.uint8)),
+        (tiff(CUBE), CUBE),
+        (tiff(CUBE, metadata=None), CUBE),
+        (tiff(np.moveaxis(CUBE, 2, 0)), CUBE),
+        (tiff(DEPTHS, imagej=True, metadata={"axes": "ZCYX"}), VALUES),
+        (tiff(DEPTHS.swapaxes(0, 1), ome=True, metadata={"axes": "CZYX"}), VALUES),
+        (tiff(np.moveaxis(DEPTHS, 1, 3)), VALUES),
+        (tiff(np.stack([0 * BYTES, BYTES])[..., :3]), BYTES[..., :3]),
         (pages, VALUES),
         (lambda path: Image.fromarray(FIRST[0].astype(np.float32)).save(path), VALUES[..., :1]),
         (lambda path: Image.fromarray(FIRST[0]).save(path, "PNG"), VALUES[..., :1]),
         (png(VALUES[..., :3]), VALUES[..., :3]),
-        (png(VALUES[..., :4]), VALUES[..., :3]),
+        (png(VALUES[..., :4]), VALUES[..., :4]),
+        (png(OPAQUE), VALUES[..., :3]),
     ],
 )
 def test_every_layout_gives_its_exact_values(tmp_path, write, expected):
@@ -74,8 +109,39 @@ def test_every_layout_gives_its_exact_values(tmp_path, write, expected):
 @pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "RGB", "RGBA", "CMYK"])
 def test_pictures_of_8_bits_stay_ordinary(tmp_path, mode):
     image = Image.new(mode, (8, 8))
-    image.save(tmp_path / "a.tif", save_all=True, append_images=[image])
+    image.save(tmp_path / "a.tif")
+    image.save(tmp_path / "scan.tif", save_all=True, append_images=[image], tiffinfo={297: (0, 2)})
+    assert not is_scientific(tmp_path / "a.tif") and not is_scientific(tmp_path / "scan.tif")
+
+
+def test_a_cut_out_is_transparent_and_no_band(tmp_path):
+    alpha = np.pad(np.pad(np.full((6, 6), 255), 1, constant_values=90), [(2, 2), (3, 3)])
+    Image.fromarray(np.dstack([BYTES[..., :3], alpha.astype(np.uint8)])).save(tmp_path / "a.tif")
     assert not is_scientific(tmp_path / "a.tif")
+
+
+def test_an_array_whose_bands_could_lie_at_either_end_needs_their_count(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", CUBE[:20, :24])
+    with pytest.raises(InputError, match=r"20 x 24 x 200.*data\.bands\.count=200 or 20"):
+        read_raw(tmp_path / "a.tif")
+    shapes = [read_raw(tmp_path / "a.tif", Bands(count=n)).values.shape for n in (200, 20)]
+    assert shapes == [(20, 24, 200), (24, 200, 20)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "count"),
+    [("infrared-8", 4), ("infrared-16", 4), ("pages", 4), ("depths", 2), ("cube", 20)],
+)
+def test_a_class_that_lies_in_the_last_band_is_learnt(networks, tmp_path, kind, count):
+    known, new = (
+        write_tiffs(tmp_path / "known", kind),
+        write_tiffs(tmp_path / "new", kind, 3, seed=1),
+    )
+    model = guess_solo.adapt(
+        known, tmp_path / "run", backbone=networks["teacher"], size=32, minutes=0
+    )
+    assert model.preprocess.bands.count == count
+    assert model.predict(new, known).vote.tolist() == ["dry"] * 3 + ["wet"] * 3
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -236,11 +302,37 @@ def test_arrays_of_16_bits_are_measured_too(banded, tmp_path):
         guess_solo.pretrain("barlow_twins_cpu", options, np.r_[values[:-1], values[-1:] + 1])
 
 
-@pytest.mark.parametrize("values", [VALUES[..., 0], VALUES[..., 0].astype(np.float32)])
-def test_a_run_of_ordinary_pictures_warns_of_flat_ones(run, images, tmp_path, caplog, values):
+@pytest.mark.parametrize(
+    ("name", "write", "reason"),
+    [
+        ("a.tif", tiff(VALUES[..., 0]), "values span"),
+        ("a.tif", tiff(VALUES[..., :3] * 4), "values span"),
+        ("a.tif", tiff(VALUES[..., 0].astype(np.float32)), "values span"),
+        ("a.png", png(VALUES[..., 0]), "values span"),
+        ("a.png", png(VALUES[..., :3]), "values span"),
+        ("a.tif", tiff(BYTES), "more bands"),
+        ("a.tif", tiff(FIRST * 16), "more bands"),
+    ],
+)
+def test_a_run_of_ordinary_pictures_classifies_no_file_that_it_would_see_wrongly(
+    run, images, tmp_path, caplog, name, write, reason
+):
+    write(path := tmp_path / name)
+    result = guess_solo.load(run).predict([path, images / "val/red/0.png"])
+    assert result.skipped.tolist() == [str(path)] and reason in caplog.text
+
+
+def test_it_takes_deep_pictures_that_fill_their_range_and_dark_ones_of_8_bits(run, tmp_path):
+    tiff(VALUES[..., :3] * 16)(tmp_path / "a.tif")
+    tiff(VALUES[..., 0].astype(np.float32) / 4096)(tmp_path / "b.tif")
+    png(BYTES[..., :3] // 16)(tmp_path / "c.png")
     model = guess_solo.load(run)
-    model.embed(images / "val")
-    assert "flat" not in caplog.text
-    tifffile.imwrite(tmp_path / "a.tif", values)
-    model.embed(tmp_path / "a.tif")
-    assert "Most images come out flat" in caplog.text
+    assert len(model.embed(tmp_path / "c.png").paths) == 1 and len(model.embed(tmp_path).paths) == 3
+    with pytest.raises(InputError, match="values span"):
+        model.embed(Image.fromarray(FIRST[0]))
+
+
+def test_bytes_among_deeper_images_are_not_taken_for_black(model, tmp_path):
+    tiff(VALUES.astype(np.uint8))(tmp_path / "a.tif")
+    with pytest.raises(InputError, match="uint8 values reach 255"):
+        model.embed(tmp_path / "a.tif")

@@ -68,7 +68,7 @@ def test_heic_without_its_extra_names_it(tmp_path, monkeypatch):
 def test_a_long_strip_gives_its_middle(size):
     strip, (x, y) = Image.new("RGB", size), (side // 2 for side in size)
     strip.paste("red", (x - 4, y - 4, x + 4, y + 4))
-    square = Preprocessing(224, 224, (0, 0, 0), (1, 1, 1)).centre(strip)
+    square = Preprocessing(224, 224, (0, 0, 0), (1, 1, 1)).framed(strip)
     assert square.shape == (224, 224, 3) and (square == (255, 0, 0)).all()
 
 

@@ -1,6 +1,7 @@
 """Splits, archives and several places, as people download and save them."""
 
 import io
+import itertools
 import json
 import shutil
 import subprocess
@@ -59,13 +60,13 @@ def test_a_test_folder_without_labels_is_left_out(images, tmp_path):
     assert contents(tmp_path) == [contents(images)[0], None]
 
 
-def test_copies_across_splits_are_named(images, tmp_path, caplog):
+def test_copies_across_splits_are_named_and_not_scored(images, tmp_path, caplog):
     root = shutil.copytree(images, tmp_path / "set")
     labelled_splits(data_of(root))
     assert "share" not in caplog.text
     for name in ("red", "blue"):
         shutil.copy(root / f"train/{name}/3.png", root / f"val/{name}/copy.png")
-    labelled_splits(data_of(root))
+    assert len(labelled_splits(data_of(root))[1]) == 18
     assert f"2 image(s), such as {root}/train/blue/3.png and {root}/val/blue/copy" in caplog.text
 
 
@@ -139,6 +140,42 @@ def as_on_the_hub(folder, out):
     return out
 
 
+def as_converted_by_the_hub(folder, out, config="default"):
+    for split, name in [("train", "train"), ("val", "test")]:
+        (out / config / name).mkdir(parents=True)
+        parquet.write_table(
+            hugging_face_table(folder / split), out / config / name / "0000.parquet"
+        )
+    return out
+
+
+def with_a_teaser(pack):
+    def write(folder, out):
+        shutil.copy(folder / "val/red/0.png", out / "teaser.png")
+        return pack(folder, out)
+
+    return write
+
+
+def with_masks(folder, out):
+    for shard in as_shards(folder, out).glob("*.tar"):
+        with tarfile.open(shard, "a") as archive:
+            for key, field in itertools.product(range(9), ("seg", "edges")):
+                archive.add(folder / "val/red/0.png", f"{key}.{field}.png")
+    return out
+
+
+def within_a_folder(folder, out):
+    shutil.copytree(folder, out / "default")
+    return out
+
+
+def with_other_names(folder, out):
+    for old, new in [("train", "train2017"), ("val", "eval")]:
+        shutil.copytree(folder / old, out / new)
+    return out
+
+
 def as_saved_to_disk(folder, out):
     for split in ("train", "val"):
         (out / split).mkdir()
@@ -153,10 +190,39 @@ def as_saved_to_disk(folder, out):
     [
         *map(by_python, ("zip", "tar")),
         *(by_gnu_tar, by_finder, by_powershell, as_shards, as_on_the_hub, as_saved_to_disk),
+        *(as_converted_by_the_hub, with_masks, within_a_folder, with_other_names),
+        *map(with_a_teaser, (as_on_the_hub, as_converted_by_the_hub, as_shards, within_a_folder)),
     ],
 )
 def test_an_archive_holds_what_its_folder_does(images, tmp_path, pack):
     assert contents(pack(images, tmp_path)) == contents(images)
+
+
+@pytest.mark.parametrize(
+    "write", [as_converted_by_the_hub, lambda a, b, c: shutil.copytree(a, b / c)]
+)
+def test_two_data_sets_in_one_folder_are_not_merged(images, tmp_path, write):
+    for config in ("large", "small"):
+        write(images, tmp_path, config)
+    with pytest.raises(InputError, match=r"more than one data set.*large.*small"):
+        contents(tmp_path)
+    assert contents(tmp_path / "small") == contents(images)
+
+
+def test_splits_are_found_beside_a_table_too(images, tmp_path):
+    shutil.copy(images / "val/red/0.png", tmp_path / "new.png")
+    (tmp_path / "more.csv").write_text("path,label\nnew.png,red\n")
+    train, held_out = load_splits(data_of([images, tmp_path / "more.csv"]))
+    assert (train.classes, len(train), len(held_out)) == (list(COLOURS), 49, 18)
+
+
+def test_a_backup_and_dots_in_names_hide_no_image(images, tmp_path):
+    root = shutil.copytree(images / "val", tmp_path / "set")
+    for file in root.glob("*/*.png"):
+        file.rename(file.with_name(f"photo.{file.name}"))
+    packed = by_gnu_tar(root, tmp_path)
+    by_python("zip")(images, root)
+    assert contents(root)[0] == contents(packed)[0] == contents(images)[1]
 
 
 @pytest.mark.parametrize("pattern", ["train-*.tar", "train-{000..001}.tar"])

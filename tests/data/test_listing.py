@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 
 from guess_solo.data.sources import tables
 from guess_solo.data.sources.files import files_at, list_images
+from guess_solo.data.sources.given import data_of
+from guess_solo.data.splits import check_classes
 from guess_solo.errors import InputError
 from guess_solo.presentation.spreadsheet import to_csv
 from tests.helpers import images_at
@@ -19,6 +21,7 @@ CLEAN = "path,label\na/1.png,cat\nb/2.png,\nb/3.png,dog\n"
 def read(folder, text, encoding="utf-8"):
     (folder / "labels.csv").write_bytes(text.encode(encoding))
     images = images_at(folder / "labels.csv")
+    check_classes(images, data_of(folder / "labels.csv"))
     names = [*images.classes, None]
     paths = (path.removeprefix(f"{folder}/") for path in images.names())
     return [(path, names[label]) for path, label in zip(paths, images.labels, strict=True)]
@@ -53,9 +56,9 @@ def test_paths_alone_are_unlabelled_and_other_columns_need_not_be_understood(tmp
 
 
 def test_our_own_csv_reads_back(tmp_path):
-    rows = [("=a.png", "-1"), ("b.png", "007")]
+    rows = [("=a.png", "-x"), ("b.png", "007")]
     assert (
-        "'=a.png,'-1" in to_csv(rows) and read(tmp_path, to_csv([("path", "label"), *rows])) == rows
+        "'=a.png,'-x" in to_csv(rows) and read(tmp_path, to_csv([("path", "label"), *rows])) == rows
     )
 
 

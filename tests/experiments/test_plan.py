@@ -5,10 +5,12 @@ import pytest
 import torch
 
 from guess_solo.config.fingerprint import fingerprint
+from guess_solo.config.hardware import effective_rate
 from guess_solo.errors import InputError
 from guess_solo.experiments import local
 from guess_solo.experiments.report.published import published
 from guess_solo.experiments.spec import HERE
+from guess_solo.training.block import create_method
 from guess_solo.training.configuring import load_config
 from tests.helpers import plan_of, write_images
 
@@ -170,3 +172,30 @@ def test_quicks_opponent_differs_from_it_in_the_method_alone(tmp_path):
     own = {"name", "method", "method_kwargs"}
     assert opponent.model_dump(exclude=own) == quick.model_dump(exclude=own)
     assert opponent.method_kwargs.items() <= quick.method_kwargs.items()
+
+
+@pytest.mark.parametrize(
+    ("row", "words", "rate"),
+    [
+        ("{recipe: guess, rate: 0.001}", ["optimizer.batch_size=64"], 0.001),
+        ("{recipe: guess, rate: 0.001}", ["accumulate_grad_batches=4", "--devices=2"], 0.001),
+        ("{recipe: guess, rate: 0.002, set: [optimizer.batch_size=32]}", [], 0.002),
+        ("{recipe: simclr}", ["optimizer.batch_size=64"], 0.003),
+        ("{recipe: guess}", ["optimizer.batch_size=64"], 0.001),
+        ("{recipe: simclr}", ["optimizer.batch_size=64", "optimizer.lr=0.04"], 0.01),
+        ("{recipe: mine.yaml}", [], 0.02),
+    ],
+)
+def test_a_row_trains_at_the_rate_that_it_names(tmp_path, monkeypatch, row, words, rate):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.yaml").write_text("defaults: [simclr, _self_]\noptimizer: {lr: 0.02}")
+    (tmp_path / "t.yaml").write_text(
+        f"title: T\nparts: [{{datasets: [digits], rows: {{A: {row}}}}}]"
+    )
+    [job] = plan_of("t.yaml", "--scale=cpu", "--datasets=digits", *words).jobs.values()
+    assert create_method(job.cfg, 0, 10).lr == pytest.approx(rate) == effective_rate(job.cfg)
+
+
+def test_a_rate_that_is_set_twice_is_refused():
+    with pytest.raises(InputError, match=r"rate is 0\.0003, and optimizer\.lr sets another"):
+        plan_of("rates", "--scale=smoke", "optimizer.lr=0.1")

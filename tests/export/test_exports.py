@@ -63,9 +63,8 @@ def run_onnx(file, paths):
     session = onnxruntime.InferenceSession(file.read_bytes())
     metadata = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
     steps, pictures = metadata["preprocessing"], []
-    for path in paths:  # They are 20 x 16.
-        size = (steps["resize"] * 20 // 16, steps["resize"])
-        pictures.append(np.asarray(Image.open(path).resize(size, Image.BICUBIC))[:, 2:14])
+    for path in paths:
+        pictures.append(np.asarray(Image.open(path).resize(steps["resize"][::-1], Image.BICUBIC)))
     inputs = ((np.stack(pictures) / steps["divisor"] - steps["mean"]) / steps["std"]).astype("f")
     outputs = session.run(None, {"images": inputs.transpose(0, 3, 1, 2)})
     return metadata | {o.name: v for o, v in zip(session.get_outputs(), outputs, strict=True)}
@@ -74,7 +73,7 @@ def run_onnx(file, paths):
 def test_the_onnx_ensemble_embeds_and_votes_at_any_batch_size(run, images, tmp_path):
     model = guess_solo.load(run)
     [file] = model.export("onnx", tmp_path / "out/model.onnx")
-    assert list(file.parent.iterdir()) == [file] and b"guess_solo/" not in file.read_bytes()
+    assert list(file.parent.glob("[!.]*")) == [file] and b"guess_solo/" not in file.read_bytes()
     features, ours = model.embed(images / "val").embeddings, model.predict(images / "val")
     for size in (1, 18):
         theirs = run_onnx(file, ours.paths[:size])

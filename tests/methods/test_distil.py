@@ -69,7 +69,9 @@ def test_the_kept_features_are_timms_and_are_computed_once(taught, networks, ima
         "crop_pct": 1,
     }
     prepare = timm.data.create_transform(**settings)
-    inputs = torch.stack([prepare(Image.open(path)) for path in sorted(images.glob("train/*/*"))])
+    inputs = torch.stack(
+        [prepare(Image.open(path).resize((32, 32))) for path in sorted(images.glob("train/*/*"))]
+    )
     expected = standardised(theirs.eval()(inputs).detach())
     torch.testing.assert_close(kept_by(run), expected, atol=0.01, rtol=0.01)
 

@@ -2,21 +2,18 @@ import csv
 import os
 import shutil
 
-import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageFilter
+from PIL import Image
 from sklearn.datasets import load_digits
 
 import guess_solo
-from benchmarks.review import CHANGES
 from guess_solo.cli import main
 from guess_solo.data.sources.files import files_at
 from guess_solo.errors import InputError
 from guess_solo.evaluation import neighbours
 from guess_solo.evaluation.features import Features
 from guess_solo.review import choosing
-from guess_solo.review.copies import find_copies, groups_of, thumbnail
 from guess_solo.review.outliers import strangeness
 from guess_solo.review.suspects import suspects
 from tests.helpers import in_chromium
@@ -70,18 +67,6 @@ def test_the_index_finds_the_exact_neighbours(monkeypatch):
     found = neighbours.neighbours(ROWS, 5)
     assert (found.rows == exact.rows).float().mean() > 0.95
     assert not (found.rows == torch.arange(len(ROWS))[:, None]).any()
-
-
-def test_copies_are_told_from_pictures_of_the_same_texture():
-    rng = np.random.default_rng(0)
-    noise = rng.integers(60, 160, (60, 64, 64, 3), dtype=np.uint8)
-    pictures = [Image.fromarray(own).filter(ImageFilter.GaussianBlur(1.5)) for own in noise]
-    pictures += [Image.new("RGB", (64, 64), (grey,) * 3) for grey in (10, 90)]
-    pictures += [change(pictures[k], rng) for k, change in enumerate(CHANGES.values())]
-    thumbnails = torch.from_numpy(np.stack(list(map(thumbnail, pictures))))
-    alike = torch.cat([torch.eye(62), torch.eye(62)[:5]])
-    groups = groups_of(find_copies(alike, thumbnails)[0], len(pictures))
-    assert groups.tolist() == [*range(62), *range(5)]
 
 
 @pytest.fixture

@@ -43,7 +43,10 @@ def snapshot(folder):
         "predict moved photos --out labels.csv",
         "predict moved photos --out link.csv",
         "predict moved photos --out edited.csv",
+        "predict moved photos --out species.csv",
         "embed moved photos --out unicode.txt",
+        "embed moved photos --out README.md",
+        "reproduce quick --scale smoke --report-only --out mine",
         "embed moved photos --out photos/red/0.png",
         "embed moved photos --out moved/classifier.pt",
         "evaluate moved --out moved/images.json",
@@ -64,22 +67,66 @@ def test_no_output_replaces_what_cannot_be_made_again(run, images, tmp_path, mon
     (tmp_path / "edited.csv").write_text("path,vote,agreement,entropy,block_0\na.png,a,1,0,a,b\n")
     (tmp_path / "unicode.txt").write_text("path\tlabel\na.png\tcat\n", encoding="utf-16")
     (tmp_path / "coco.json").write_text('{"images": [{"file_name": "a.png"}]}')
+    (tmp_path / "species.csv").write_text("photo,species\na.png,oak\n")
     (tmp_path / "README.md").write_text("Mine")
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine/config.yaml").write_text("defaults: [guess_cpu]")
+    (tmp_path / "mine/results.csv").write_text("site,yield\nnorth,3\n")
     before = snapshot(tmp_path)
     assert main(command.split()) == 2
     assert snapshot(tmp_path) == before
 
 
-def test_an_earlier_output_is_replaced_until_it_holds_labels(run, images, tmp_path):
-    model, table = guess_solo.load(run), tmp_path / "predictions.csv"
-    for _ in range(2):
-        (result := model.predict(images / "val")).save(table)
-        model.export("safetensors", run / "weights")
+@pytest.mark.parametrize(
+    ("command", "file", "old", "new"),
+    [
+        ("predict moved photos --out out.csv", "out.csv", ",red,", ",blue,"),
+        (
+            "review moved photos --data labels.csv --out r",
+            "r/suspect_labels.csv",
+            ",blue,",
+            ",red,",
+        ),
+        ("review moved photos --out r", "r/outliers.csv", "/red/", "/checked/"),
+        ("review moved photos --similar photos/red/0.png --out r", "r/similar.csv", "red", "ok"),
+        ("export moved --format safetensors --out w", "w.md", "no classifier", "my notes"),
+        ("evaluate moved ensemble.size=1 --out e.json", "e.json", "verdict", "my verdict"),
+        ("reproduce quick --scale smoke --report-only --out r", "r/table.tex", "Quick", "Ours"),
+    ],
+)
+def test_an_output_is_replaced_until_it_is_edited(
+    run, images, tmp_path, monkeypatch, capsys, command, file, old, new
+):
+    monkeypatch.chdir(tmp_path)
+    labels = write_labels(
+        tmp_path / "labels.csv", shutil.copytree(images / "val", tmp_path / "photos")
+    )
+    labels.write_text(labels.read_text().replace("red/0.png,red", "red/0.png,blue"))
+    assert main(command.split()) == 0 == main(command.split())
+    content = (tmp_path / file).read_bytes()
+    assert old.encode() in content
+    (tmp_path / file).write_bytes(content.replace(old.encode(), new.encode(), 1))
+    before = snapshot(tmp_path)
+    assert main(command.split()) == 2 and "has been changed since" in capsys.readouterr().err
+    assert snapshot(tmp_path) == before
+
+
+def test_an_edit_during_the_work_is_kept_and_records_move_with_their_folder(run, images, tmp_path):
+    result = guess_solo.load(run).predict(images / "val")
+    result.save(tmp_path / "old/out.csv")
+    table = (tmp_path / "old").rename(tmp_path / "new") / "out.csv"
+    result.save(table)
     table.write_text(table.read_text().replace("vote", "label", 1))
-    with pytest.raises(InputError, match="holds your images or labels"):
+    with pytest.raises(InputError, match="has been changed"):
         result.save(table)
+
+
+def test_a_report_without_checksums_is_moved_aside(tmp_path):
+    words = ["reproduce", "quick", "--scale=smoke", "--report-only", f"--out={tmp_path}"]
+    assert main(words) == 0
+    shutil.rmtree(tmp_path / ".guess-solo")
+    (tmp_path / "table.md").write_text("Mine")
+    assert main(words) == 0 and (tmp_path / "earlier-1/table.md").read_text() == "Mine"
 
 
 def test_results_on_other_images_are_all_kept(run, images, tmp_path):
@@ -94,10 +141,12 @@ def test_results_on_other_images_are_all_kept(run, images, tmp_path):
 def test_restored_files_renew_the_classifier_and_lost_ones_do_not(run, images, tmp_path):
     photos = shutil.copytree(images / "train", tmp_path / "photos")
     labels, model = write_labels(tmp_path / "labels.csv", photos), guess_solo.load(run)
-    (photos / "red").rename(tmp_path / "away")
-    assert set(model.predict(images / "val/red", labels).vote) != {"red"}
-    (tmp_path / "away").rename(photos / "red")
+    (photos / "red/0.png").rename(tmp_path / "away.png")
+    model.predict(images / "val/red", labels)
+    assert Run(run).read_classifier()[0]["images"] == 47
+    (tmp_path / "away.png").rename(photos / "red/0.png")
     assert set(model.predict(images / "val/red").vote) == {"red"}
+    assert Run(run).read_classifier()[0]["images"] == 48
     shutil.rmtree(photos)
     assert set(model.predict(images / "val/red").vote) == {"red"}
 
@@ -155,7 +204,8 @@ def test_a_run_of_format_1_keeps_its_classes_and_pixels(tiny, tmp_path):
         train("barlow_twins_cpu", *options, "format_version=1")
     run = Run(tmp_path / "run")
     stored = yaml.safe_load(run.config_path.read_text()) | {"format_version": 1}
-    del stored["data"]["literal"], stored["data"]["bands"]
+    for key in ("literal", "bands", "framing", "file_checks"):
+        del stored["data"][key]
     run.config_path.write_text(yaml.safe_dump(stored))
 
     model = guess_solo.load(train("barlow_twins_cpu", *options).path)
@@ -167,12 +217,14 @@ def test_a_run_of_format_1_keeps_its_classes_and_pixels(tiny, tmp_path):
 @pytest.mark.parametrize("kind", ["torchvision", "safetensors"])
 def test_our_own_export_is_a_starting_point(tiny, tmp_path, kind):
     options = [*with_backbone(tiny, "resnet18"), "max_steps=1", "data.val_path=null"]
-    model = guess_solo.pretrain("barlow_twins_cpu", options)
+    model = guess_solo.pretrain(
+        "barlow_twins_cpu", [*options, "augmentations.0.mean=[0.1,0.2,0.3]"]
+    )
     file, _, settings = model.export(kind, tmp_path / "weights")
     if kind == "safetensors":
         settings.unlink()
     cfg = load_config("barlow_twins_cpu", [*options, "name=new", f"backbone.checkpoint={file}"])
-    assert cfg.backbone.stem == "small"
+    assert cfg.backbone.stem == "small" and cfg.augmentations[0].mean == (0.1, 0.2, 0.3)
     assert same(untrained_backbone(cfg).state_dict(), model.backbones[0].state_dict())
 
 
@@ -190,3 +242,8 @@ def test_a_plain_state_dict_is_one_too(tiny, tmp_path, save):
     options = [*with_backbone(tiny, "resnet18"), f"backbone.checkpoint={file}"]
     loaded = untrained_backbone(load_config("barlow_twins_cpu", options)).state_dict()
     assert same(loaded, {key: state[key] for key in state if not key.startswith("fc.")})
+
+
+def test_a_run_to_start_from_brings_its_normalisation(trained, tiny):
+    cfg = load_config("guess_cpu", [*tiny, f"backbone.checkpoint={trained}"])
+    assert cfg.augmentations[0].mean == (0.3, 0.4, 0.5)

@@ -18,7 +18,6 @@ from guess_solo.errors import InputError
 from guess_solo.evaluation.evaluator import evaluate
 from guess_solo.runs.checkpoints import load_backbone
 from guess_solo.runs.folder import Run
-from guess_solo.runs.networks import load_pool
 from tests.helpers import ROOT, logged, train
 
 
@@ -94,5 +93,4 @@ def test_format_2_gives_the_same_features_answers_and_verdict(joined, tmp_path):
 def test_format_2_continues_without_its_teachers_file(joined, tmp_path):
     train(joined.config_path, f"checkpoint.dir={tmp_path}")
     assert joined.is_finished(1)
-    model = guess_solo.load(joined.path)
-    assert len(load_pool(joined.checkpoint_path(1), model._cfg, model.backbones[1])) == 320
+    assert len(guess_solo.load(joined.path).backbones) == 2

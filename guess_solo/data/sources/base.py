@@ -3,15 +3,17 @@
 import contextlib
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from guess_solo.config.bands import Bands
-from guess_solo.data.bands import Raw, scaled
+from guess_solo.data.bands import check_scale, scaled
 from guess_solo.data.pictures import Picture, as_picture, as_raw
+from guess_solo.data.raw import Raw
 from guess_solo.errors import InputError
 
 
@@ -55,6 +57,10 @@ class Source(ABC):
     _prefix = ""
     """The start of every name, which may change while the images stay the same."""
     _is_thread_safe = False
+    _label_places: Mapping[str, str] = MappingProxyType({})
+    """For messages, the line of a table on which a label first stands."""
+    _has_folder_labels = False
+    """Whether the names of folders were taken for labels."""
 
     def _file(self, index: int) -> Path | None:
         return None
@@ -64,13 +70,14 @@ class Source(ABC):
         with self._naming(index):
             return as_picture(self.image(index), self.channels)
 
-    def _raw(self, index: int) -> Raw:
+    def _raw(self, index: int, bands: Bands | None = None) -> Raw:
         with self._naming(index):
-            return as_raw(self.image(index), self.channels)
+            return as_raw(self.image(index), self.channels, bands)
 
     def _scaled(self, index: int, bands: Bands) -> Picture:
-        values = self._raw(index).values
+        values = self._raw(index, bands).values
         with self._naming(index):
+            check_scale(values, bands)
             return scaled(values, bands)
 
     @contextlib.contextmanager

@@ -4,15 +4,18 @@ import os
 import zlib
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
+from guess_solo.config.bands import Bands
 from guess_solo.data.archives import refuse_if_packed, stamp
-from guess_solo.data.bands import Raw, read_raw
+from guess_solo.data.bands import read_raw
 from guess_solo.data.decoding import read_image, reading
 from guess_solo.data.finding import is_image_name
 from guess_solo.data.pictures import Picture
+from guess_solo.data.raw import Raw
 from guess_solo.data.sources.base import Source
 from guess_solo.data.sources.listing import LABEL_TITLES, Listing
-from guess_solo.data.sources.names import UNLABELLED_NAMES, class_name
+from guess_solo.data.sources.names import UNLABELLED_NAMES, class_name, non_labels
 from guess_solo.data.sources.orbits import (
     ORBIT_TITLES,
     Member,
@@ -24,6 +27,15 @@ from guess_solo.data.sources.trees import entries_in, expanded, is_tree
 from guess_solo.errors import InputError
 
 Labels = dict[str, str | None]
+
+
+class Part(NamedTuple):
+    """What a table gives, or all folders and archives together."""
+
+    labels: Labels
+    members: dict[str, Member]
+    label_places: dict[str, str]
+    has_folder_labels: bool = False
 
 
 class Files(Source):
@@ -68,8 +80,8 @@ class Files(Source):
     def _read(self, index: int, draft_side: int | None = None) -> Picture:
         return read_image(self._file(index), draft_side)
 
-    def _raw(self, index: int) -> Raw:
-        return read_raw(self._file(index))
+    def _raw(self, index: int, bands: Bands | None = None) -> Raw:
+        return read_raw(self._file(index), bands)
 
 
 def files_at(places: Sequence[Path], has_orbits: bool = False, literal: bool = False) -> Files:
@@ -78,14 +90,16 @@ def files_at(places: Sequence[Path], has_orbits: bool = False, literal: bool = F
     trees = list(filter(is_tree, places))
     parts = [_in_trees(trees, has_orbits, literal)] if trees else []
     parts += [_in_listing(place, has_orbits, literal) for place in places if place not in trees]
-    labels, members = parts[0]
-    for more_labels, more_members in parts[1:]:
-        labels, members = _joined(labels, more_labels), members | more_members
+    labels, members = parts[0].labels, parts[0].members
+    for part in parts[1:]:
+        labels, members = _joined(labels, part.labels), members | part.members
     if members:
         labels = classes_by_orbit(members, labels, places[0])
     files = Files(list(labels), list(labels.values()), list(members.values()))
     folders = [place if place in trees else place.parent for place in places]
     files._prefix = os.path.commonpath(folders) + os.sep
+    files._label_places = {k: v for part in parts[::-1] for k, v in part.label_places.items()}
+    files._has_folder_labels = parts[0].has_folder_labels
     return files
 
 
@@ -121,27 +135,30 @@ def _joined(first: Labels, second: Labels) -> Labels:
     return {path: first.get(path) or second.get(path) for path in first | second}
 
 
-def _in_trees(
-    places: list[Path], has_orbits: bool, literal: bool
-) -> tuple[Labels, dict[str, Member]]:
+def _in_trees(places: list[Path], has_orbits: bool, literal: bool) -> Part:
     entries = entries_in(places)
     names = {path: entry.name for path, entry in entries.items()}
     # An image's own folder is its orbit, so only one above that is a class.
     below = [name.rpartition("/")[0] if has_orbits else name for name in names.values()]
-    labels: Labels = {}
-    for (path, entry), folder in zip(entries.items(), _classes(places[0], below), strict=True):
-        name = class_name(entry.label or folder, literal)
-        labels[path] = None if name.lower() in ("", *UNLABELLED_NAMES) else name
-    return labels, members_in_folders(places[0], names) if has_orbits else {}
+    pairs = zip(entries.values(), _classes(places[0], below), strict=True)
+    found = [class_name(entry.label or folder, literal) for entry, folder in pairs]
+    blank = (
+        {n for n in set(found) if n.lower() in UNLABELLED_NAMES} if literal else non_labels(found)
+    )
+    labels = {
+        path: name if name and name not in blank else None
+        for path, name in zip(names, found, strict=True)
+    }
+    members = members_in_folders(places[0], names) if has_orbits else {}
+    return Part(labels, members, {}, not any(entry.label for entry in entries.values()))
 
 
-def _in_listing(file: Path, has_orbits: bool, literal: bool) -> tuple[Labels, dict[str, Member]]:
+def _in_listing(file: Path, has_orbits: bool, literal: bool) -> Part:
     if _is_picture(file):
         raise InputError(f"{file} is one picture. Name a folder or a CSV.")
     listing = Listing(file, literal)
-    if not has_orbits:
-        return listing.labels(), {}
-    return listing.labels() if listing.has(LABEL_TITLES) else {}, members_in_listing(listing)
+    labels = listing.labels() if listing.has(LABEL_TITLES) or not has_orbits else {}
+    return Part(labels, members_in_listing(listing) if has_orbits else {}, listing.label_places)
 
 
 def _classes(root: Path, files: list[str]) -> list[str]:

@@ -35,11 +35,10 @@ def data_of(images: Images, channels: int | None = None, literal: bool = False) 
         train, held_out = _splits(images) if isinstance(images, Mapping) else (images, None)
         first = source_of(train, channels)
         given = Given(first, None if held_out is None else source_of(held_out, first.channels))
-        return Data(dataset="python", channels=first.channels).holding(given)
+        return Data(dataset="python", channels=first.channels, literal=literal).holding(given)
     places = list(map(str, images)) if isinstance(images, list | tuple) else [os.fspath(images)]
     place = places if len(places) > 1 else places[0] or "."
-    data = with_splits(Data.parse({"dataset": "custom", "train_path": place}))
-    return data.model_copy(update={"literal": literal})
+    return with_splits(Data.parse({"dataset": "custom", "train_path": place, "literal": literal}))
 
 
 def _holds_collections(images: Any) -> bool:
@@ -72,7 +71,7 @@ def source_of(images: Images, channels: int | None = None) -> Source:
             "arrays, or a Dataset with a length and numbered items."
         )
     if not hasattr(images, "__getitem__") or _holds_places(images):
-        images = [item for entry in images for item in _expanded(entry)]
+        images = _expanded(images)
         if images and all(isinstance(item, str) for item in images):
             return source_of(Files(images), channels)
     return Items(images, channels)
@@ -91,7 +90,23 @@ def _holds_places(images: Any) -> bool:
     return is_list and any(isinstance(item, str | os.PathLike) for item in images)
 
 
-def _expanded(entry: Any) -> list[Any]:
-    return (
-        list_images(Path(entry).expanduser()) if isinstance(entry, str | os.PathLike) else [entry]
-    )
+def places_in(images: Images) -> list[Path]:
+    """The folders, archives and tables that `images` names."""
+    entries = images if isinstance(images, list | tuple) else [images]
+    places = (Path(own) for own in entries if isinstance(own, str | os.PathLike))
+    return [place.expanduser().absolute() for place in places if not is_image_name(place.name)]
+
+
+def _expanded(entries: Any) -> list[Any]:
+    """Each folder or table as its files, less those that an earlier one has listed."""
+    images, seen = list[Any](), set[str]()
+    for entry in entries:
+        if not isinstance(entry, str | os.PathLike):
+            images.append(entry)
+            continue
+        place = Path(entry).expanduser()
+        found = list_images(place)
+        is_one = found == [str(place.absolute())]
+        images += found if is_one else [path for path in found if path not in seen]
+        seen.update(found)
+    return images

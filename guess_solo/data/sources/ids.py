@@ -1,8 +1,11 @@
-"""Finds the images that a table names without their folder or extension, as Kaggle's do."""
+"""Finds the images that a table names inexactly: by their ids, or in another case."""
 
+import contextlib
+import functools
 import os
+import unicodedata
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from guess_solo.data.finding import SUFFIXES, find_files
@@ -28,6 +31,31 @@ def find_by_id(table: Path, wanted: Collection[str]) -> dict[str, str]:
                 "Write out each path, in a column called path."
             )
     return {path: f"{root}/{files[0]}" for path, files in matches.items()}
+
+
+def find_by_spelling(missing: Iterable[str]) -> dict[str, str]:
+    """For each of these paths, the one file that Windows or macOS would open by it, if any."""
+
+    @functools.cache
+    def entries(folder: Path) -> dict[str, list[Path]]:
+        found = defaultdict(list)
+        with contextlib.suppress(OSError, ValueError):
+            for path in folder.iterdir():
+                found[_folded(path.name)].append(path)
+        return found
+
+    def find(path: Path) -> Path | None:
+        if os.path.lexists(path):
+            return path
+        folder = None if path == path.parent else find(path.parent)
+        alike = entries(folder).get(_folded(path.name), []) if folder else []
+        return alike[0] if len(alike) == 1 else None
+
+    return {path: str(own) for path in missing if (own := find(Path(path))) and own.is_file()}
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def _in_the_likeliest_folder(table: Path, matches: dict[str, list[str]]) -> dict[str, list[str]]:

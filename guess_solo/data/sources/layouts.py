@@ -3,35 +3,45 @@
 import logging
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 from guess_solo.config.data import Data, Places, describe_places
-from guess_solo.data.archives import is_archive
 from guess_solo.data.sources.files import files_at
-from guess_solo.data.sources.names import UNLABELLED_NAMES
-from guess_solo.data.sources.trees import contents, folders_in
+from guess_solo.data.sources.names import is_unlabelled
+from guess_solo.data.sources.trees import STRAY_IMAGES, contents, entries_in, folders_in, is_tree
+from guess_solo.errors import InputError
 
 log = logging.getLogger(__name__)
 
-HELD_OUT_NAMES = ("val", "valid", "validation", "test")
+HELD_OUT_NAMES = ("val", "valid", "validation", "dev", "eval", "test", "holdout", "heldout")
 """The first that has labels is taken."""
-SPLIT_NAME = re.compile(r"(?:seg)?(train|val|valid|validation|test)(?:ing)?(?:set|data|images)?")
+SPLIT_NAME = re.compile(
+    rf"(?:seg|partial)?(train|{'|'.join(HELD_OUT_NAMES)})(?:ing|uation)?(?:set|data|images)?\d*"
+)
 
 Parts = dict[str, list[Path]]
+"""The folders or shards of each split."""
 
 
 def with_splits(data: Data) -> Data:
     """With `train_path` and, unless it is set, `val_path` at the splits inside `train_path`."""
-    if data.dataset != "custom" or data.literal or not isinstance(data.train_path, str):
+    if data.dataset != "custom" or data.literal:
         return data
-    parts = _by_folder(place := Path(data.train_path)) or _by_shard(place)
-    if not parts:
+    found = {place: _parts(place) for place in data.train_places}
+    if not any(found.values()):
         return data
-    held_out = (parts[name] for name in HELD_OUT_NAMES if name in parts)
-    val_path = data.val_path or _as_key(next(filter(_has_labels, held_out), []))
-    data = data.model_copy(update={"train_path": _as_key(parts["train"]), "val_path": val_path})
+    train = [path for place, parts in found.items() for path in parts.get("train", [place])]
+    val_path = data.val_path or _as_key([p for parts in found.values() for p in _scored(parts)])
+    data = data.model_copy(update={"train_path": _as_key(train), "val_path": val_path})
     log.info("Training images: %s. Held out: %s.", data.place, describe_places(val_path) or "none")
     return data
+
+
+def held_out_in(places: Iterable[Path]) -> list[Path]:
+    """Every split in these places but the training one, be it labelled or not."""
+    layouts = (parts for place in places for parts in _layouts(place).values())
+    return [path for parts in layouts for name in HELD_OUT_NAMES for path in parts.get(name, ())]
 
 
 def split_named(name: str) -> str:
@@ -41,7 +51,33 @@ def split_named(name: str) -> str:
 
 
 def split_of_shard(name: str) -> str:
-    return next(filter(None, map(split_named, re.findall("[A-Za-z]+", name))), "")
+    splits = filter(None, map(split_named, re.findall("[A-Za-z]+", name)))
+    return min(splits, key=lambda split: split in ("dev", "eval"), default="")
+
+
+def _parts(place: Path) -> Parts:
+    layouts = _layouts(place)
+    if len(layouts) > 1:
+        first, second, *_ = sorted(layouts, key=lambda folder: (not layouts[folder], folder))
+        raise InputError(
+            f"{place} holds more than one data set: {first} has splits of its own, apart from "
+            f"{second}. Name the one that is meant."
+        )
+    return next(iter(layouts.values()), {})
+
+
+def _layouts(place: Path) -> dict[Path, Parts]:
+    """By the folder that holds them. Images beside such a folder count as one without splits."""
+    if not is_tree(place):
+        return {}
+    if parts := _by_folder(place):
+        return {place: parts}
+    files, shards = contents(place) if place.is_dir() else ([], [])
+    if shards:
+        return _by_shard(place, shards)
+    if place.is_dir():
+        return _by_inner_folder({f"{place}/{file}": file for file in files})
+    return _by_inner_folder({path: entry.name for path, entry in entries_in([place]).items()})
 
 
 def _by_folder(place: Path) -> Parts:
@@ -52,7 +88,7 @@ def _by_folder(place: Path) -> Parts:
             parts[split].append(folder)
         else:
             others.append(folder)
-    unlabelled = [folder for folder in others if folder.name.lower() in UNLABELLED_NAMES]
+    unlabelled = [folder for folder in others if is_unlabelled(folder.name)]
     if "train" not in parts:
         return {}
     if len(parts) == 1 and (classes := [folder for folder in others if folder not in unlabelled]):
@@ -62,12 +98,43 @@ def _by_folder(place: Path) -> Parts:
     return parts | {"train": parts["train"] + [f for f in unlabelled if not folders_in(f)]}
 
 
-def _by_shard(place: Path) -> Parts:
-    parts = defaultdict[str, list[Path]](list)
-    if place.is_dir() and any(map(is_archive, (*place.glob("*"), *place.glob("*/*train*")))):
-        for shard in contents(place)[1]:
-            parts[split_of_shard(shard.name)].append(shard)
-    return parts if "train" in parts else {}
+def _by_inner_folder(names: dict[str, str]) -> dict[Path, Parts]:
+    """Folders further down that hold a training and a held-out split. `names` are by path."""
+    images: dict[str, int] = defaultdict(int)
+    tops: dict[str, str] = {}
+    for path, name in names.items():
+        images[folder := path.rpartition("/")[0]] += 1
+        tops[folder] = path.removesuffix(name)
+    found: dict[Path, set[str]] = defaultdict(set)
+    for folder, top in tops.items():
+        below = Path(folder[len(top) :])
+        for inner in (below, *below.parents):
+            if split := split_named(inner.name):
+                found[top / inner.parent].add(split)
+    roots = [root for root, splits in found.items() if "train" in splits and len(splits) > 1]
+    layouts = {root: _by_folder(root) for root in roots}
+    others = [folder for folder in images if not any(map(Path(folder).is_relative_to, roots))]
+    if roots and sum(images[folder] for folder in others) > STRAY_IMAGES:
+        layouts[Path(others[0])] = {}
+    return layouts
+
+
+def _by_shard(place: Path, shards: list[Path]) -> dict[Path, Parts]:
+    """A shard's own name gives its split, or else a folder's, as in `default/train/0.parquet`."""
+    layouts: dict[Path, Parts] = defaultdict(lambda: defaultdict(list))
+    for shard in shards:
+        below = shard.relative_to(place)
+        named = (own for own in reversed(below.parents) if split_named(own.name))
+        own = next(named, below)
+        if split := split_of_shard(own.name):
+            layouts[place / own.parent][split].append(shard)
+    with_training = {folder: parts for folder, parts in layouts.items() if "train" in parts}
+    return dict(layouts) if with_training else {}
+
+
+def _scored(parts: Parts) -> list[Path]:
+    held_out = (parts[name] for name in HELD_OUT_NAMES if name in parts)
+    return next(filter(_has_labels, held_out), [])
 
 
 def _has_labels(places: list[Path]) -> bool:

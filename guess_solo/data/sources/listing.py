@@ -6,8 +6,8 @@ from pathlib import Path
 
 from guess_solo.data.archives import stamp
 from guess_solo.data.finding import is_image_name
-from guess_solo.data.sources.ids import find_by_id
-from guess_solo.data.sources.names import INVISIBLE, UNLABELLED_NAMES, check_labels, class_name
+from guess_solo.data.sources.ids import find_by_id, find_by_spelling
+from guess_solo.data.sources.names import INVISIBLE, class_name, non_labels
 from guess_solo.data.sources.tables import DELIMITERS, ID_TITLES, PATH_TITLES, Line, read_table
 from guess_solo.errors import InputError
 
@@ -15,18 +15,22 @@ LABEL_TITLES = ("label", "class", "classname", "category")
 
 
 class Listing:
-    """If it is `literal`, no image is searched for and no label is questioned."""
+    """If it is `literal`, no image is searched for and every label is a class."""
 
     def __init__(self, file: Path, literal: bool = False) -> None:
         self.file, self.literal, self.found = file, literal, dict[str, str]()
         self.header, self.lines = read_table(file)
+        self.label_places: dict[str, str] = {}
+        """The line on which each label first stands, once `labels` has read them."""
         self.has_ids = not self.has(PATH_TITLES)
         self.path_column = self.column(ID_TITLES if self.has_ids else PATH_TITLES)
         if not literal:
             self._check_delimiters()
             paths = self.paths()
-            ids = {p for p in paths if (self.has_ids or not is_image_name(p)) and _is_missing(p)}
+            missing = list(filter(_is_missing, paths))
+            ids = {path for path in missing if self.has_ids or not is_image_name(path)}
             self.found = find_by_id(file, ids) if 2 * len(ids) > len(paths) else {}
+            self.found |= find_by_spelling(path for path in missing if path not in self.found)
 
     def has(self, known: tuple[str, ...]) -> bool:
         return bool(set(self.header.titles) & set(known))
@@ -62,9 +66,12 @@ class Listing:
         if not others:
             return dict.fromkeys(self.paths())
         column = others[0] if self.has_ids and len(others) == 1 else self.column(LABEL_TITLES)
-        rows = [(line, self.path(line), self._label(line, column)) for line in self.lines]
+        names = [class_name(line.text(column), self.literal) for line in self.lines]
+        blank = set() if self.literal else non_labels(names)
+        pairs = zip(self.lines, names, strict=True)
+        rows = [(line, self.path(line), "" if name in blank else name) for line, name in pairs]
         if not self.literal:
-            self._check_labels(rows)
+            self._check_totals(rows)
         labels: dict[str, str | None] = {}
         for line, path, name in rows:
             if name and labels.get(path) not in (None, name):
@@ -75,11 +82,7 @@ class Listing:
     def _absolute(self, path: str) -> str:
         return os.path.abspath(os.path.join(self.file.parent, path))  # noqa: PTH100, PTH118
 
-    def _label(self, line: Line, column: int) -> str:
-        name = class_name(line.text(column), self.literal)
-        return "" if not self.literal and name.lower() in UNLABELLED_NAMES else name
-
-    def _check_labels(self, rows: list[tuple[Line, str, str]]) -> None:
+    def _check_totals(self, rows: list[tuple[Line, str, str]]) -> None:
         """A row that names no image, such as a total, must not bring a class of its own."""
         firsts: dict[str, Line] = {}
         for line, path, name in rows:
@@ -91,7 +94,7 @@ class Listing:
                     f"{line.place}: there is no image called {line.cells[self.path_column]}. "
                     "Remove any row that is a total or a note."
                 )
-        check_labels({name: line.place for name, line in firsts.items()})
+        self.label_places = {name: line.place for name, line in firsts.items()}
 
     def _check_delimiters(self) -> None:
         """Rows that another program has appended come as one cell."""

@@ -1,6 +1,7 @@
 """Sources that are Python objects: arrays, lists and map-style data sets."""
 
 import functools
+import math
 import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -82,10 +83,12 @@ class Items(Source):
         try:
             label = self._item(index)[1]
         except OSError:  # The image is named and skipped when it is read.
-            return None
+            label = self.items.targets[index] if hasattr(self.items, "targets") else None
         if isinstance(label, np.ndarray | Tensor) and np.prod(label.shape) == 1:
             label = label.item()
-        if not isinstance(label, numbers.Real) or not float(label).is_integer():
+        if not isinstance(label, numbers.Real):
             return label if isinstance(label, str) and label else None  # A mask, say, is no class.
+        if not float(label).is_integer():
+            return None if math.isnan(label) else f"{float(label):g}"
         number, names = int(float(label)), getattr(self.items, "classes", ())
         return None if number < 0 else str(names[number] if number < len(names) else number)

@@ -1,20 +1,32 @@
-"""Tells the names of classes from the slips that typing and spreadsheets bring."""
+"""Tells the names of classes from slips, from measurements and from ways to say "no label"."""
 
+import functools
+import itertools
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from guess_solo.errors import InputError
 
 UNLABELLED_NAMES = ("unlabelled", "unlabeled")
+NO_LABEL = re.compile(r"(un|not|non)label+ed(data|images)?|(no|without)labels?")
+"""Of a name without its case, spaces and punctuation."""
 PLACEHOLDER = re.compile(
-    r"n/?a|<na>|nan|null|none|[-?]|#(n/a|name\?|(ref|value|div/0|num|null|spill|calc|error)!)"
-    r"|err:\d+",
+    r"n[/.]?a\.?|<na>|nan|null|none|undefined|[-\u2013\u2014?._]+|err:\d+"
+    r"|#(n/a|name\?|(ref|value|div/0|num|null|spill|calc|error)!)"
+    r"|_?(tbd|to[ _-]?(do|label|sort)|un(sorted|assigned|annotated|categori[sz]ed))",
     re.IGNORECASE,
 )
+NUMBER = re.compile(r"[-+]?\d+([.,]0+)?")
+MEASUREMENT = re.compile(r"[-+]?\d*[.,]\d*[1-9]\d*(e[-+]?\d+)? ?[^\W\d_]{0,3}[%°]?", re.IGNORECASE)
 INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 """Without the two joiners, which belong to the spelling of Persian and of emoji."""
 WAY_OUT = "If it is meant as it stands, set data.literal=true."
+
+MANY_NUMBERS = 10
+RARE = 2
+"""A class of so few images may be a slip of the keyboard."""
 
 
 def class_name(text: str, literal: bool = True) -> str:
@@ -22,30 +34,127 @@ def class_name(text: str, literal: bool = True) -> str:
     return unicodedata.normalize("NFC", text if literal else INVISIBLE.sub("", text)).strip()
 
 
+def is_unlabelled(name: str) -> bool:
+    return bool(NO_LABEL.fullmatch(re.sub(r"[\W_]", "", name.casefold())))
+
+
+def non_labels(names: Iterable[str]) -> set[str]:
+    """Those that mean "no label".
+
+    -1 does, as in scikit-learn, unless it could be a class of its own: beside other negative
+    numbers, or beside nothing but 0 and 1.
+    """
+    distinct = set(names) - {""}
+    marks = {name for name in distinct if is_unlabelled(name)}
+    numbers = {name: _number(name) for name in distinct - marks}
+    others = set(numbers.values()) - {-1}
+    if others and (others <= {0, 1} or any(n is not None and n < 0 for n in others)):
+        return marks
+    return marks | {name for name, number in numbers.items() if number == -1}
+
+
 def check_spellings(places: Mapping[str, object], kind: str) -> None:
     """Refuse names that may or may not mean the same. `places` says where each first stands."""
     seen: dict[str, str] = {}
     for name, place in places.items():
-        if (first := seen.setdefault(_sound(name), name)) != name:
+        if (first := seen.setdefault(_plain(name), name)) != name:
             raise InputError(
                 f"{place}: is {name} the {kind} {first}? Spell the two alike. {WAY_OUT}"
             )
 
 
-def check_labels(places: Mapping[str, object]) -> None:
+def check_labels(places: Mapping[str, object], counts: Mapping[str, int]) -> None:
+    """Refuse what may not be a class. `counts` has each label's number of images."""
     check_spellings(places, "class")
-    sounds = set(map(_sound, places))
-    for name, place in places.items():
-        if PLACEHOLDER.fullmatch(name):
-            raise InputError(f"{place}: is {name} a class? Rename it, or empty the cell. {WAY_OUT}")
-        known = [_sound(part.strip("[]'\" ")) in sounds for part in re.split("[;|,+&/]", name)]
-        if len(known) > 1 and (any if re.search("[;|]", name) else all)(known):
-            raise InputError(
-                f"{place}: {name} names more than one class, and several labels an image are not "
-                f"supported. {WAY_OUT}"
-            )
+    for name, doubt in itertools.chain(
+        _placeholders(places), _measurements(counts), _combinations(places), _slips(counts)
+    ):
+        raise InputError(f"{places[name]}: {doubt} {WAY_OUT}")
 
 
-def _sound(name: str) -> str:
+Doubts = Iterator[tuple[str, str]]
+"""Labels, each with a sentence or two about what is wrong with it."""
+
+
+def _placeholders(names: Collection[str]) -> Doubts:
+    negative = [name for name in names if (_number(name) or 0) < 0]
+    for name in names:
+        if PLACEHOLDER.fullmatch(name) or negative == [name]:
+            yield name, f"is {name} a class? Rename it, or call it unlabelled."
+
+
+def _measurements(counts: Mapping[str, int]) -> Doubts:
+    """Numbers with a fraction, or many scattered whole numbers of which most occur once."""
+    found = [name for name in counts if MEASUREMENT.fullmatch(name)]
+    numbers = [n for n in map(_number, counts) if n is not None]
+    if len(numbers) == len(counts) >= MANY_NUMBERS:
+        is_scattered = max(numbers) - min(numbers) >= 1.5 * len(numbers)
+        single = [name for name in counts if counts[name] == 1]
+        found += single if is_scattered and 2 * len(single) > len(counts) else []
+    for name in found:
+        yield (
+            name,
+            f"{name} looks like a measurement. Only classes are learnt, so group the values.",
+        )
+
+
+def _combinations(names: Collection[str]) -> Doubts:
+    """Names that are lists, or are made of nothing but other classes' names."""
+    known = {_plain(name) for name in names}
+    parts = {name: {_plain(part) for part in re.split("[;|]", name)} for name in names}
+    uses = Counter(itertools.chain.from_iterable(parts.values()))
+    for name in names:
+        is_list = len(parts[name]) > 1 and any(uses[part] > 1 for part in parts[name])
+        words = tuple(filter(None, re.split(r"[\s,+&/_\[\](){}'\"]|(?<=\D)-(?=\D)", name)))
+        if is_list or _is_made_of(words, known - {_plain(name)}):
+            doubt = "names more than one class, and several labels an image are not supported."
+            yield name, f"{name} {doubt}"
+
+
+def _is_made_of(words: tuple[str, ...], known: set[str]) -> bool:
+    @functools.cache
+    def from_word(start: int) -> bool:
+        if start == len(words):
+            return True
+        ends = range(start + 1, len(words) + 1)
+        is_link = 0 < start < len(words) - 1 and words[start].casefold() == "and"
+        return (is_link and from_word(start + 1)) or any(
+            _plain(" ".join(words[start:end])) in known and from_word(end) for end in ends
+        )
+
+    return 1 < len(words) <= 32 and from_word(0)
+
+
+def _slips(counts: Mapping[str, int]) -> Doubts:
+    """A rare name that is a commoner one but for a plural, or a letter that is lost or swapped."""
+    common = {_plain(name): name for name in counts if counts[name] > RARE}
+    variants = {own: name for plain, name in common.items() for own in _shortened(plain)}
+    for name in (name for name in counts if counts[name] <= RARE):
+        plain = _plain(name)
+        meant = [variants.get(plain), *map(common.get, _shortened(plain))]
+        if other := next(filter(None, meant), None):
+            yield name, f"is {name} the class {other}? Spell the two alike."
+
+
+def _shortened(name: str) -> Iterator[str]:
+    """Without a last s and, if it is long enough to stay itself, with one letter lost or moved."""
+    if len(name) > 3 and name.endswith("s"):
+        yield name[:-1]
+    for k in range(1, len(name) - 1) if len(name) > 5 else ():
+        if name[k : k + 2].isalpha():
+            yield name[:k] + name[k + 1 :]
+            yield name[:k] + name[k + 1] + name[k] + name[k + 2 :]
+
+
+def _number(name: str) -> int | None:
+    return int(re.split("[.,]", name)[0]) if len(name) < 20 and NUMBER.fullmatch(name) else None
+
+
+def _plain(name: str) -> str:
+    """Without case, accents, spaces and idle punctuation. A+, C# and 1-2 stay as they are."""
+    name = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name.casefold()))
     name = "".join(letter for letter in name if unicodedata.category(letter) != "Cf")
-    return " ".join(re.sub(r"(?<=\d)[.,]0+$|^0+(?=\d)", "", name).casefold().split())
+    name = re.sub(r"^[\s_'\"\[(]+|[\s_.,;:!?'\"\])]+$", "", name) or name
+    name = re.sub(r"(?<=\d)[.,]0+$|^0+(?=\d)", "", name)
+    gap = r"[\s_.'\u2019-]+"
+    return " ".join(re.sub(rf"(?<=[^\W\d]){gap}(?=\w)|(?<=\w){gap}(?=[^\W\d])", "", name).split())

@@ -9,10 +9,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 from guess_solo.data import archives
-from guess_solo.data.finding import SUFFIXES, find_files, is_clutter, is_image_name
-from guess_solo.errors import InputError
+from guess_solo.data.finding import (
+    SUFFIXES,
+    find_files,
+    is_clutter,
+    is_image_name,
+    without_annotations,
+)
+from guess_solo.errors import InputError, NoImages
 
 MAX_SHARDS = 100_000
+STRAY_IMAGES = 10
+"""So many beside a data set are taken for the pictures of its description."""
+SHARD_NAME = re.compile(
+    r"\.(parquet|arrow)$|\d\.tar$|(\b|_)(train|val|test)\w*\b.*\.(tar|zip)$", re.I
+)
 
 
 class Entry(NamedTuple):
@@ -52,23 +63,43 @@ def entries_in(places: Sequence[Path]) -> dict[str, Entry]:
         inside = {path: entry for shard in shards for path, entry in _in_archive(shard).items()}
         if not files and not inside:
             raise InputError(f"There are no images in {place}.")
-        loose |= {f"{place}/{file}": Entry(file) for file in files}
+        for file in files:  # Of a folder and one inside it, the outer one gives the class.
+            path = f"{place}/{file}"
+            loose[path] = max(loose.get(path, Entry("")), Entry(file), key=lambda e: len(e.name))
         packed |= inside
     cut = len(_wrapper([entry.name for entry in packed.values()]))
     return loose | {path: Entry(name[cut:], label) for path, (name, label) in packed.items()}
 
 
 def contents(folder: Path) -> tuple[list[str], list[Path]]:
-    """Its images or, if it has none, its archives."""
+    """Its images, or else its archives: if it has no images, or fewer than its shards hold."""
     files = find_files(folder, (*SUFFIXES, *archives.SUFFIXES, *archives.PACKED_SUFFIXES))
-    if images := list(filter(is_image_name, files)):
-        return images, []
-    # Hugging Face's library leaves such files beside a saved data set.
-    shards = [folder / file for file in files if not Path(file).name.startswith("cache-")]
-    readable = list(filter(archives.is_archive, shards))
-    for shard in () if readable else shards:
-        archives.refuse_if_packed(shard)
+    images = without_annotations(filter(is_image_name, files))
+    # Hugging Face's library leaves such files beside a data set.
+    packed = [f for f in files if not Path(f).name.startswith(("cache-", "metadata."))]
+    packed = [file for file in packed if not is_image_name(file)]
+    if images:
+        shards = [folder / file for file in packed if SHARD_NAME.search(file)]
+        return ([], shards) if _hold_more(shards, len(images)) else (images, [])
+    readable = list(filter(archives.is_archive, (folder / file for file in packed)))
+    for file in () if readable else packed:
+        archives.refuse_if_packed(folder / file)
     return [], readable
+
+
+def _hold_more(shards: list[Path], count: int) -> bool:
+    held = 0
+    for shard in shards:
+        try:
+            held += len(archives.open_archive(shard).images())
+        except NoImages:  # A table of labels, say.
+            continue
+        except InputError:
+            if count <= STRAY_IMAGES:
+                raise
+        if held > count:
+            return True
+    return False
 
 
 def folders_in(place: Path) -> list[Path]:

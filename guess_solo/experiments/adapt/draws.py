@@ -16,11 +16,10 @@ DRAWS = 5
 
 
 class Regression(NamedTuple):
-    """By default and with a run's `pool`, the classifier that the run predicts with."""
+    """By default, the classifier that the run predicts with."""
 
     cost: float = COST
     unit_length: bool = False
-    pool: Tensor | None = None
 
     def accuracy(self, known: Features, queries: Features, count: int | None, draw: int) -> float:
         """In percent, from one draw of `count` labels a class. All networks get the same draws."""
@@ -32,7 +31,7 @@ class Regression(NamedTuple):
         if self.unit_length:
             shots, asked = (F.normalize(x - known.vectors.mean(dim=0)) for x in (shots, asked))
         fitted = fit_logistic(
-            Features(shots[None], known.labels[rows]), labels.max() + 1, self.cost, [self.pool]
+            Features(shots[None], known.labels[rows]), labels.max() + 1, self.cost
         )
         is_right = fitted(asked[None])[0].argmax(dim=1) == queries.labels
         return 100 * float(is_right.float().mean())

@@ -22,13 +22,11 @@ from guess_solo.data.image_set import ImageSet
 from guess_solo.data.intake import take_in
 from guess_solo.evaluation.classifiers import features_of
 from guess_solo.evaluation.features import Features
-from guess_solo.evaluation.neighbours import sample_of
 from guess_solo.evaluation.series import assign_folds, find_series
 from guess_solo.evaluation.splits import labelled_splits
 from guess_solo.experiments.adapt.draws import CANDIDATES, LABELS, Regression
-from guess_solo.methods.targets.teacher import MAX_POOL
 from guess_solo.runs.folder import Run
-from guess_solo.runs.networks import load_network, load_pool
+from guess_solo.runs.networks import load_network
 from guess_solo.runs.pretrained import untrained_backbone
 
 SIZE_IMAGES = 800
@@ -54,7 +52,8 @@ class Bench:
 
     @cached_property
     def splits(self) -> list[ImageSet]:
-        return [take_in(split, self.data) for split in labelled_splits(self.data)]
+        data = self.data.model_copy(update={"framing": "whole"})  # As `adapt` sees them.
+        return [take_in(split, data) for split in labelled_splits(data)]
 
     def frozen(self, network: str) -> dict[str, Any]:
         """At its best size, and with the best regression for each number of labels."""
@@ -66,7 +65,7 @@ class Bench:
             Regression().on_folds(own, assign_folds(series, sample.labels), 5) for own in tried
         ]
         cfg = configs[scores.index(max(scores))]
-        return self._score(untrained_backbone(cfg), cfg, None)
+        return self._score(untrained_backbone(cfg), cfg, is_tuned=True)
 
     def adapted(self, run: Run, seed: int, student: str | None, joined: bool) -> dict[str, Any]:
         asked = self.settings.model_dump(include={"backbone", "minutes"})
@@ -77,7 +76,7 @@ class Bench:
         start, cfg = time.perf_counter(), adapting.adapt(run, self.data, wish)
         times = {"taken": time.perf_counter() - start, "promised": adapting.promised_seconds(run)}
         cfg.teacher.joined, cfg.evaluation.precision = joined, self.settings.precision
-        scores = self._score(load_network(run.checkpoint_path(0), cfg), cfg, run)
+        scores = self._score(load_network(run.checkpoint_path(0), cfg), cfg, is_tuned=False)
         return scores | (times if is_new else {})
 
     def _frozen_config(self, network: str, size: int) -> Config:
@@ -86,15 +85,13 @@ class Bench:
         cfg.evaluation.precision = self.settings.precision
         return cfg
 
-    def _score(self, network: nn.Module, cfg: Config, run: Run | None) -> dict[str, Any]:
-        """`otherwise` is a run's score without spreading, and a frozen network's with it."""
+    def _score(self, network: nn.Module, cfg: Config, is_tuned: bool) -> dict[str, Any]:
+        """A baseline `is_tuned`: it gets the best regression for each number of labels."""
         start = time.perf_counter()
         train, test = (_features(network, split, cfg) for split in self.splits)
         speed = sum(map(len, self.splits)) / (time.perf_counter() - start)
-        pool = load_pool(run.checkpoint_path(0), cfg, network) if run else None
-        chosen = dict.fromkeys(LABELS, Regression(pool=pool))
-        other = Regression(pool=None if run else sample_of(train.vectors, MAX_POOL))
-        if run is None:
+        chosen = dict.fromkeys(LABELS, Regression())
+        if is_tuned:
             labels = self.splits[0].labels
             folds = assign_folds(find_series([train.vectors], labels), labels)
             for name, count in LABELS.items():
@@ -104,9 +101,8 @@ class Bench:
             "size": cfg.input_view.crop_size,
             "images_a_second": speed,
             "hardware": describe_hardware(cfg),
-            "regressions": {name: own[:2] for name, own in chosen.items()},
+            "regressions": chosen,
             "top1": {name: own.on_test(train, test, LABELS[name]) for name, own in chosen.items()},
-            "otherwise": {name: other.on_test(train, test, n) for name, n in LABELS.items()},
         }
 
 

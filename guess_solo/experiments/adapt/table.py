@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from guess_solo.adaptation.wish import JOINED_STUDENT
 from guess_solo.config.overrides import overridden
+from guess_solo.config.stored import FORMAT_VERSION
 from guess_solo.config.teacher import Named
 from guess_solo.data.inventory import take_inventory
 from guess_solo.data.splits import named_splits
@@ -21,8 +22,9 @@ from guess_solo.experiments.report.markup import to_markdown
 from guess_solo.experiments.report.tables import with_spread
 from guess_solo.experiments.request import Request
 from guess_solo.presentation.spreadsheet import to_csv
-from guess_solo.runs.files import write_json, write_text
+from guess_solo.runs.files import write_json
 from guess_solo.runs.folder import Run
+from guess_solo.runs.outputs import write_outputs
 
 log = logging.getLogger(__name__)
 
@@ -73,14 +75,12 @@ def reproduce_adapt(request: Request, may_run: bool) -> list[Table]:
     for source in [find_data_set(text, request.data_root) for text in request.datasets]:
         results: dict[str, list[dict[str, Any]]] = {name: [] for name in rows}
         for name, seed, result in _results(request, source, settings, may_run):
-            other = f"{name}, {'with' if rows[name].frozen else 'without'} spreading"
-            for label, top1 in {name: result["top1"], other: result["otherwise"]}.items():
-                results.setdefault(label, []).append(result | {"top1": top1})
-                for count, values in top1.items():
-                    lines += [[source.name, label, seed, count, *d] for d in enumerate(values)]
+            results[name].append(result)
+            for count, values in result["top1"].items():
+                lines += [[source.name, name, seed, count, *draw] for draw in enumerate(values)]
         tables.append(_table(source.name, results, settings, request))
-    write_text(request.out / "results.csv", to_csv(lines))
-    write_text(request.out / "table.md", "\n".join(map(to_markdown, tables)))
+    texts = {"results.csv": to_csv(lines), "table.md": "\n".join(map(to_markdown, tables))}
+    write_outputs({request.out / name: text for name, text in texts.items()})
     return tables
 
 
@@ -89,7 +89,7 @@ def _results(
 ) -> Iterator[tuple[str, int | str, dict[str, Any]]]:
     bench, data = Bench(source.data, settings), source.data
     splits = () if data.is_published else filter(None, named_splits(data))
-    images = _digest(data.model_dump(), *map(take_inventory, splits))
+    images = _digest(FORMAT_VERSION, data.model_dump(), *map(take_inventory, splits))
     for name, row in rows_of(settings).items():
         for seed in request.seeds[:1] if row.frozen else request.seeds:
             training = _digest(images, seed, row.student, settings.backbone, settings.minutes)

@@ -14,7 +14,7 @@ from guess_solo.data.image_set import ImageSet
 from guess_solo.data.preprocessing import PlainImages
 from guess_solo.losses.batch import gather, standardise
 from guess_solo.methods.targets.base import Setup, Target
-from guess_solo.runs.networks import POOL_KEY, build_teachers, fetch_weights
+from guess_solo.runs.networks import build_teachers, fetch_weights
 from guess_solo.solo.lightning import pl
 from guess_solo.solo.module import Cost
 
@@ -23,8 +23,6 @@ log = logging.getLogger(__name__)
 BATCH_SIZE = 32
 CENTRED_ON = 512
 """The images that give the features' mean, where those of all are not kept."""
-MAX_POOL = 6000
-"""The images whose final features are stored, for labels to spread over."""
 
 
 class Pretrained(Target):
@@ -42,7 +40,6 @@ class Pretrained(Target):
         self.teachers = build_teachers(self.settings, setup.architecture.size, (mean, std))
         size = self.settings.size or setup.architecture.size
         self.whole = View(crop_size=size, num_crops=1, mean=tuple(mean), std=tuple(std))
-        self.student_view = self.whole.model_copy(update={"crop_size": setup.architecture.size})
         self.keeps = may_keep and self.settings.view == "whole"
         self.kept: Tensor | None = None
         """The standardised features of each whole image, or of each orbit's canonical one."""
@@ -77,18 +74,10 @@ class Pretrained(Target):
 
 
 class Preparation(pl.Callback):
-    """Gets a new block's teachers their weights, and shows them the images once.
-
-    After the last step, it shows the student the same images.
-    """
-
-    state_key = POOL_KEY
+    """Gets a new block's teachers their weights, and shows them the images once."""
 
     def __init__(self, target: Pretrained) -> None:
         self.target = target
-        self.moments: Any = None
-        """The deviation and the mean that undo the standardising of the kept features."""
-        self.pool: list[Tensor] | None = None
 
     def on_train_start(self, trainer: Any, pl_module: pl.LightningModule) -> None:
         target, images = self.target, getattr(trainer.datamodule, "train", None)
@@ -99,23 +88,6 @@ class Preparation(pl.Callback):
                 self._look_at(images, trainer)
         if target.kept is not None:
             target.kept = target.kept.to(pl_module.device)
-
-    @torch.no_grad()
-    def on_train_batch_end(self, trainer: Any, pl_module: Any, *_: Any) -> None:
-        is_last = trainer.global_step >= trainer.estimated_stepping_batches
-        if not (is_last and trainer.is_global_zero) or (kept := self.target.kept) is None:
-            return
-        rows = np.random.default_rng(0).permutation(len(kept))[:MAX_POOL]
-        images, device = _one_an_orbit(trainer.datamodule.train).select(rows), pl_module.device
-        batches = PlainImages(images, self.target.student_view).loader(
-            BATCH_SIZE, trainer.datamodule.num_workers, device
-        )
-        student = pl_module.backbone.eval()
-        with trainer.precision_plugin.forward_context():
-            own = torch.cat([student(batch.to(device)).cpu() for batch, _ in batches])
-        student.train()
-        deviation, mean = self.moments
-        self.pool = [(kept[rows].cpu() * deviation + mean).half(), own.bfloat16()]
 
     @torch.no_grad()
     def _look_at(self, images: ImageSet, trainer: Any) -> None:
@@ -137,13 +109,12 @@ class Preparation(pl.Callback):
             features = target.teachers.balanced(raw)
             deviation, mean = torch.std_mean(features, dim=0, correction=0)
             target.kept = ((features - mean) / (deviation + 1e-6)).half()
-            self.moments = [deviation.cpu(), mean.cpu()]
 
     def state_dict(self) -> dict[str, Any]:
-        return {"kept": self.target.kept, "moments": self.moments, "pool": self.pool}
+        return {"kept": self.target.kept}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.target.kept, self.moments = state_dict["kept"], state_dict["moments"]
+        self.target.kept = state_dict["kept"]
 
 
 def _one_an_orbit(images: ImageSet) -> ImageSet:

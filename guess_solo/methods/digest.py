@@ -1,0 +1,100 @@
+"""A digest of the code behind a user's method or target, so that an edit can be told.
+
+It covers the class and whatever of the user's own it names, in any module. Comments, docstrings,
+layout and the rest of a file leave it unchanged.
+"""
+
+import ast
+import hashlib
+import importlib.util
+import sys
+import sysconfig
+from collections.abc import Iterator
+from pathlib import Path
+
+from guess_solo.config.schema import Config
+from guess_solo.methods.outside import import_class, references
+
+Definition = tuple[str, str | None]
+"""A module, and a name in it or None for all of it."""
+
+LIBRARIES = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
+
+
+def code_digest(cfg: Config) -> str:
+    """Empty if the config names no class of the user's, or if it has no file, as in a notebook."""
+    classes = [import_class(reference) for reference in sorted(references(cfg))]
+    packages = {own.__module__.partition(".")[0] for own in classes}
+    waiting: list[Definition] = [(c.__module__, c.__qualname__.partition(".")[0]) for c in classes]
+    done, texts = set[Definition](), set[str]()
+    while waiting:
+        if (definition := waiting.pop()) in done:
+            continue
+        done.add(definition)
+        module, name = definition
+        for statement in _statements(module, packages):
+            if name is None or name in _bound(statement) or "*" in _bound(statement):
+                if not isinstance(statement, ast.Import | ast.ImportFrom):
+                    texts.add(ast.unparse(statement))
+                waiting += _used(statement, module, name)
+    return hashlib.sha256("\n".join(sorted(texts)).encode()).hexdigest() if texts else ""
+
+
+def _statements(module: str, packages: set[str]) -> list[ast.stmt]:
+    """Of a module that is the user's: beside the named classes, or not installed."""
+    file, package = _file_of(module), module.partition(".")[0]
+    if not file or file.suffix != ".py" or package in ("guess_solo", "solo"):
+        return []
+    if package not in packages and any(map(file.is_relative_to, LIBRARIES)):
+        return []
+    tree = ast.parse(file.read_bytes())
+    for node in ast.walk(tree):
+        if isinstance(body := getattr(node, "body", None), list):
+            body[:] = [own for own in body if not _is_text(own)] or [ast.Pass()]
+    return tree.body
+
+
+def _file_of(module: str) -> Path | None:
+    if module in sys.modules:
+        name = getattr(sys.modules[module], "__file__", None)
+    else:  # A function may import it only when it runs.
+        try:
+            name = (spec := importlib.util.find_spec(module)) and spec.origin
+        except (ImportError, ValueError):
+            return None
+    return Path(name) if name and Path(name).is_file() else None
+
+
+def _is_text(statement: ast.AST) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+
+
+def _bound(node: ast.AST) -> set[str]:
+    """The names that a module's statement defines, or whose attributes or items it sets."""
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        return {node.name}
+    if isinstance(node, ast.alias):
+        return {node.asname or node.name.partition(".")[0]}
+    if isinstance(getattr(node, "ctx", None), ast.Store):
+        return {own.id for own in ast.walk(node) if isinstance(own, ast.Name)}
+    return {name for child in ast.iter_child_nodes(node) for name in _bound(child)}
+
+
+def _used(statement: ast.stmt, module: str, wanted: str | None) -> Iterator[Definition]:
+    """What the statement reads from its module, and what it imports."""
+    nodes = list(ast.walk(statement))
+    names = [node for node in nodes if isinstance(node, ast.Name)]
+    local = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    local |= {node.id for node in names if isinstance(node.ctx, ast.Store)}
+    yield from ((module, node.id) for node in names if node.id not in local)
+    for node in (node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)):
+        for alias in node.names:
+            if node is statement and wanted and not _bound(alias) & {wanted, "*"}:
+                continue
+            if isinstance(node, ast.Import):
+                yield alias.name, None
+                continue
+            package = getattr(sys.modules.get(module), "__package__", module.rpartition(".")[0])
+            origin = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield origin, wanted if alias.name == "*" else alias.name
+            yield f"{origin}.{alias.name}", None

@@ -1,0 +1,263 @@
+"""Whether one picture is another, but for its size, crop, mirroring, brightness or compression.
+
+Sharing much is not enough, as pictures with one frame or ground do. Once aligned, a copy agrees
+with its original wherever either has detail, and differs from it nowhere.
+"""
+
+import functools
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+
+from guess_solo.data.kernels import grey
+from guess_solo.data.pictures import RGB, WHITE, Picture
+
+SIDE, ROUGH = 64, 20
+"""Of a thumbnail, and of the grid on which a crop is first looked for."""
+CROPS = {1: 1, 0.95: 3, 0.9: 5, 0.85: 1, 0.8: 1}
+"""A share of each side, and the places along it that are tried."""
+PROMISING = 0.7
+"""The rough correlation from which a pair is looked at closely."""
+FITTING_STEPS = 5
+BLUR = 0.9
+"""In pixels of the thumbnail, or of the smaller picture if that has fewer."""
+FAINT = 0.3
+"""Grey levels of detail that count half as much as strong detail."""
+SAME = 0.8
+"""The mean correlation of two copies' detail."""
+NOISE, NOISE_A_CONTRAST = 6, 0.5
+"""What two copies may differ by at any place: grey levels, and a share of the contrast there."""
+COLOUR_WEIGHT = 1 / 3
+"""JPEG keeps far less of colour than of brightness."""
+REGIONS = 16
+SHARED_WEIGHT = 0.02
+"""Of detail that a different picture has too."""
+CROWD = 8
+"""What so many pictures have in common is shared too, even if none clearly differs."""
+SEARCHED_AT_ONCE, COMPARED_AT_ONCE = 512, 32
+
+
+class Thumbnails(NamedTuple):
+    pixels: Tensor
+    """N x 3 x `SIDE` x `SIDE` bytes of each whole picture."""
+    sides: Tensor
+    """The shorter side that each picture had."""
+
+
+def thumbnail(picture: Picture) -> np.ndarray:
+    """3 x `SIDE` x `SIDE` bytes. Other bands than colours are averaged in three groups."""
+    if isinstance(picture, np.ndarray):
+        groups = np.array_split(picture.repeat(RGB, axis=2), RGB, axis=2)
+        picture = Image.fromarray(
+            np.dstack([own.mean(axis=2) for own in groups]).round().astype("u1")
+        )
+    return np.asarray(picture.resize((SIDE, SIDE), Image.Resampling.LANCZOS)).transpose(2, 0, 1)
+
+
+class Comparison(NamedTuple):
+    """Of N pairs. The maps are N x `REGIONS` x `REGIONS`, as the second picture lies."""
+
+    difference: Tensor
+    """The largest at any place, as a share of what copies may have."""
+    detail: Tensor
+    """From 0 where both are plain to 1."""
+    correlation: Tensor
+
+
+class Matcher:
+    """Compares pictures, and remembers the regions that each shares with different ones."""
+
+    def __init__(self, thumbnails: Thumbnails) -> None:
+        self.thumbnails = thumbnails
+        self.rough = torch.cat([_rough(own, 1)[:, 0] for own in thumbnails.pixels.split(1024)])
+        self.with_different, self.with_all = torch.zeros(2, len(self.rough), REGIONS, REGIONS)
+        """Each image's highest correlation with a different picture, and its sum over all."""
+        self.comparisons = torch.zeros(len(self.rough))
+
+    def scores(self, pairs: Tensor) -> Tensor:
+        """For N x 2 indices, the correlation of each pair's detail. It is 0 unless they match."""
+        both = torch.cat([pairs, pairs.flip(1)])  # Either may be a crop of the other.
+        correlations, places = self._best_crops(both)
+        best, way = correlations.view(2, -1).max(dim=0)
+        chosen = torch.arange(len(pairs)) + way * len(pairs)
+        pairs, places = both[chosen], places[chosen]
+
+        scores, alike = torch.zeros(len(pairs)), []
+        for rows in _chunks(torch.nonzero(best >= PROMISING)[:, 0], COMPARED_AT_ONCE):
+            found = _compare(self.thumbnails, pairs[rows], places[rows])
+            is_alike = (found.difference <= 1) & (_mean(found.correlation, found.detail) >= SAME)
+            self._note(pairs[rows], found.correlation, is_alike)
+            alike.append([part[is_alike] for part in (rows, found.detail, found.correlation)])
+        for rows, detail, correlation in alike:
+            telling = _mean(
+                correlation, detail * (1 - self._shared(pairs[rows, 1]) + SHARED_WEIGHT)
+            )
+            scores[rows] = telling.clamp(max=1) * (telling >= SAME)
+        return scores
+
+    def _best_crops(self, pairs: Tensor) -> tuple[Tensor, Tensor]:
+        """The best rough correlation of each second picture with a crop of the first.
+
+        With it comes twice that crop's number, plus 1 if it is mirrored.
+        """
+        correlations, places = torch.zeros(len(pairs)), torch.zeros(len(pairs), dtype=torch.int64)
+        for rows in _chunks(pairs[:, 0].argsort(), SEARCHED_AT_ONCE):
+            wholes, which = pairs[rows, 0].unique(return_inverse=True)
+            part = self.rough[pairs[rows, 1]]
+            mirrored = part.unflatten(1, (ROUGH, ROUGH)).flip(2).flatten(1)
+            tried = _rough(self.thumbnails.pixels[wholes])[which] @ torch.stack([part, mirrored], 2)
+            correlations[rows], places[rows] = tried.flatten(1).max(dim=1)
+        return correlations, places
+
+    def _note(self, pairs: Tensor, correlation: Tensor, is_alike: Tensor) -> None:
+        different = correlation * ~is_alike[:, None, None]
+        for images in pairs.T:
+            places = images.view(-1, 1, 1).expand_as(correlation)
+            self.with_different.scatter_reduce_(0, places, different, "amax")
+            self.with_all.index_add_(0, images, correlation)
+            self.comparisons.index_add_(0, images, torch.ones(len(images)))
+
+    def _shared(self, images: Tensor) -> Tensor:
+        """For each region of these images, from 0 if it is their own to 1."""
+        counts = self.comparisons[images, None, None]
+        usual = self.with_all[images] / counts * (counts >= CROWD)
+        return ((usual.maximum(self.with_different[images]) - 0.5) / 0.3).clamp(0, 1)
+
+
+def _mean(values: Tensor, weights: Tensor) -> Tensor:
+    return (values * weights).sum(dim=(1, 2)) / (weights.sum(dim=(1, 2)) + 1e-6)
+
+
+def _chunks(rows: Tensor, size: int) -> tuple[Tensor, ...]:
+    return rows.split(size) if len(rows) else ()
+
+
+def _rough(pixels: Tensor, crops: int | None = None) -> Tensor:
+    """Of each crop, what is left without its broad shading, at length 1. The first is the whole."""
+    images, parts = grey(pixels.float())[:, 0], []
+    images = images - images.mean(dim=(1, 2), keepdim=True)
+    for share, places in itertools.islice(CROPS.items(), crops):
+        fine, broad = (
+            torch.einsum("ayh,nhw,bxw->nabyx", own, images, own).flatten(1, 2)
+            for own in (_window(share, places, blur) for blur in (0.5, 1.5))
+        )
+        parts.append(F.normalize((fine - broad).flatten(2), dim=2, eps=0.5))
+    return torch.cat(parts, dim=1)
+
+
+def _starts(share: float, places: int) -> Tensor:
+    return (1 - share) * (torch.linspace(0, 1, places) if places > 1 else torch.tensor([0.5]))
+
+
+@functools.cache
+def _window(share: float, places: int, blur: float) -> Tensor:
+    """Places x `ROUGH` x `SIDE` weights, which crop, blur and shrink along one axis."""
+    step = share * SIDE / ROUGH
+    centres = SIDE * _starts(share, places)[:, None] + (torch.arange(ROUGH) + 0.5) * step
+    distances = (torch.arange(SIDE) + 0.5 - centres[..., None]) / (blur * step)
+    return (-(distances**2) / 2).softmax(dim=2)
+
+
+@functools.cache
+def _boxes() -> Tensor:
+    """For each crop of `_rough`: half its width and height, and its centre, from -1 to 1."""
+    return torch.tensor(
+        [
+            [share, share, 2 * left + share - 1, 2 * top + share - 1]
+            for share, places in CROPS.items()
+            for top, left in itertools.product(_starts(share, places).tolist(), repeat=2)
+        ]
+    )
+
+
+class Blur:
+    """Gaussian filters of one, two and three times each pair's own width."""
+
+    def __init__(self, sigmas: Tensor) -> None:
+        distinct, which = sigmas.unique(return_inverse=True)
+        places, widths = torch.arange(SIDE), torch.arange(1, 4)[:, None] * distinct
+        distances = (places - places[:, None]) / widths[..., None, None, None]
+        self.weights = (-(distances**2) / 2).clamp(min=-30).softmax(dim=4)[:, which]
+
+    def __call__(self, images: Tensor, times: int = 1) -> Tensor:
+        return self.weights[times - 1] @ images @ self.weights[times - 1].mT
+
+    def detail(self, images: Tensor) -> Tensor:
+        """In grey, without the broad shading."""
+        return self(shades := grey(images)) - self(shades, 3)
+
+
+def _compare(thumbnails: Thumbnails, pairs: Tensor, places: Tensor) -> Comparison:
+    wholes, parts = pairs.T
+    sides = torch.minimum(thumbnails.sides[wholes], thumbnails.sides[parts])
+    blur, is_mirrored = Blur(BLUR * (SIDE / sides).clamp(min=1)), places % 2 == 1
+    whole, part = thumbnails.pixels[wholes].float(), thumbnails.pixels[parts].float()
+    boxes = _boxes()[places // 2]
+    boxes[is_mirrored, 0] *= -1
+    unclipped, second = _equally_bright(_aligned(whole, part, boxes, blur), part, blur)
+    first = unclipped.clamp(0, WHITE)
+
+    details = blur.detail(first), blur.detail(second)
+    energies = [blur(own.square(), 2) for own in details]
+    correlation = 2 * blur(details[0] * details[1], 2) / (energies[0] + energies[1] + 1e-6)
+    larger, smaller = torch.maximum(*energies), torch.minimum(*energies)
+    maps = torch.cat([larger / (larger + FAINT**2), correlation], dim=1)
+
+    residual = blur(first - second)
+    shade = grey(residual)
+    colour = (residual - shade).abs().amax(dim=1, keepdim=True) * COLOUR_WEIGHT
+    clipped = blur(grey((unclipped - WHITE).relu()), 2)
+    allowed = NOISE + NOISE_A_CONTRAST * (smaller.sqrt() + clipped)
+    # The rim is left out, as resampling invents it.
+    differences = (torch.maximum(shade.abs(), colour) / allowed)[..., 1:-1, 1:-1].flatten(1)
+    # The better two pictures agree elsewhere, the less a spot may differ.
+    slack = (0.6 + 8 * differences.mean(dim=1)).clamp(max=1)
+    return Comparison(
+        differences.amax(dim=1) / slack, *F.adaptive_avg_pool2d(maps, REGIONS).unbind(1)
+    )
+
+
+def _aligned(whole: Tensor, part: Tensor, boxes: Tensor, blur: Blur) -> Tensor:
+    """The crop of `whole` that fits `part` best, found from `boxes` by Gauss-Newton steps."""
+    places = (2 * torch.arange(SIDE) + 1) / SIDE - 1
+    grid = torch.stack(torch.meshgrid(places, places, indexing="xy"), dim=2)
+
+    def cut(images: Tensor, mode: str) -> Tensor:
+        at = grid * boxes[:, None, None, :2] + boxes[:, None, None, 2:]
+        return F.grid_sample(images, at, mode, "border", align_corners=False)
+
+    shades, wanted = grey(whole), blur.detail(part)
+    for _ in range(FITTING_STEPS):
+        detail = blur.detail(cut(shades, "bilinear"))[:, 0]
+        down, across = torch.gradient(detail, spacing=2 / SIDE, dim=(1, 2))
+        slopes = [across * grid[..., 0], down * grid[..., 1], across, down, detail]
+        moves, gain = _least_squares(slopes, wanted).split(4, dim=1)
+        boxes = boxes + (moves / gain.clamp(min=0.2)).clamp(-0.03, 0.03) * boxes[:, :2].repeat(1, 2)
+    return cut(whole, "bicubic").clamp(0, WHITE)
+
+
+def _equally_bright(first: Tensor, second: Tensor, blur: Blur) -> tuple[Tensor, Tensor]:
+    """The darker one brightened so that, once it is clipped, it fits the other; and that other."""
+    is_first = (first - second).mean(dim=(1, 2, 3), keepdim=True) < 0
+    dark, bright = torch.where(is_first, first, second), torch.where(is_first, second, first)
+    wanted, fitted = blur(bright), dark
+    for _ in range(FITTING_STEPS):
+        shown = fitted.clamp(0, WHITE)
+        is_free = (fitted < WHITE).float()
+        slopes = [blur(is_free * dark), blur(is_free)]
+        gain, shift = _least_squares(slopes, wanted - blur(shown)).T[..., None, None, None]
+        fitted = fitted + gain * dark + shift
+    return fitted, bright
+
+
+def _least_squares(terms: list[Tensor], wanted: Tensor) -> Tensor:
+    """For each of N pictures, the weights at which its `terms` add up to what is `wanted`."""
+    basis = torch.stack(terms, dim=1).flatten(2)
+    normal, right = basis @ basis.mT, basis @ wanted.flatten(1)[..., None]
+    damping = torch.diag_embed(1 + 1e-4 * normal.diagonal(dim1=1, dim2=2))
+    return torch.linalg.solve(normal + damping, right)[..., 0]

@@ -1,0 +1,174 @@
+"""What becomes a class, and what is refused because it may not be one."""
+
+import shutil
+
+import pytest
+from PIL import Image
+
+import guess_solo
+from guess_solo.cli import main
+from guess_solo.data.sources.given import data_of
+from guess_solo.data.splits import load_splits
+from guess_solo.errors import InputError
+from guess_solo.evaluation.splits import labelled_only
+from guess_solo.presentation.spreadsheet import to_csv
+from tests.helpers import train, write_images
+
+TREES = ["Forest"] * 4 + ["SeaLake"] * 4
+
+
+def as_table(folder, labels):
+    rows = [(f"{index}.png", label) for index, label in enumerate(labels)]
+    (folder / "labels.csv").write_text(to_csv([("path", "label"), *rows]), encoding="utf-8")
+    return folder / "labels.csv"
+
+
+def as_folders(folder, labels):
+    for index, label in enumerate(labels):
+        (folder / label).mkdir(exist_ok=True)
+        (folder / label / f"{index}.png").touch()
+    return folder
+
+
+def counts(images, literal=False):
+    data = data_of(images, literal=literal)
+    return labelled_only(load_splits(data)[0], data).class_counts()
+
+
+@pytest.mark.parametrize("write", [as_table, as_folders])
+@pytest.mark.parametrize(
+    "name", ["_unlabeled", "__Unlabelled__", "not labeled", "no_label", "-1", "-1.0"]
+)
+def test_ways_to_say_no_label(tmp_path, write, name):
+    assert counts(write(tmp_path, [*TREES, name])) == {"Forest": 4, "SeaLake": 4}
+
+
+def test_minus_one_is_no_label_beside_numbered_classes(tmp_path):
+    assert list(counts(as_table(tmp_path, ["0", "1", "2", "-1"]))) == ["0", "1", "2"]
+
+
+@pytest.mark.parametrize("write", [as_table, as_folders])
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        *(
+            ([*TREES, name], "is .* the class")
+            for name in ("Sea Lake", "sea_lake", "Sea-Lake", "Forest.", "Forêst", "'Forest'")
+        ),
+        *(([*TREES, name], "the class Forest") for name in ("Forrest", "Forests", "Forset")),
+        *(([*TREES, name], "a class") for name in ("unsorted", "TODO", "??", "-999", "N.A.")),
+        (["-1", "1"], "is -1 a class"),
+        (["-1", "0", "1"], "is -1 a class"),
+        *(
+            (["mould", "blight", "leaf rust", name], "more than one class")
+            for name in ("mould blight", "blight_mould", "mould and blight", "leaf rust mould")
+        ),
+        (["rust;miner", "rust;phoma"], "more than one class"),
+        (["14.7", "15.2"] * 5, "measurement"),
+        (["14,7", "15"], "measurement"),
+        (["3.5 mm", "4.25 mm"], "measurement"),
+        ([str(n * n) for n in range(3, 15)], "measurement"),
+    ],
+)
+def test_what_may_be_no_class_is_refused_unless_it_is_meant(tmp_path, write, labels, message):
+    with pytest.raises(InputError, match=rf"{message}.*data\.literal=true"):
+        counts(place := write(tmp_path, labels))
+    assert sorted(counts(place, literal=True)) == sorted(set(labels))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["A", "A+", "A-", "AB+", "B"],
+        ["C", "C++", "C#"],
+        ["1", "2", "12", "1-2"],
+        ["-2", "-1", "0", "1"],
+        [str(n) for n in range(30)],
+        ["2023", "2024"],
+        ["cat", "cat", "cat", "car", "cart"],
+        ["glass", "glasses"] * 3,
+        ["horse", "horse", "horse", "house"],
+        ["turn_left", "turn_right", "left", "digit_1", "digit_11"],
+        ["Orange", "Orange-Bell-Pepper", "Red-Bell-Pepper"],
+        ["か", "が", "unknown", "other"],
+    ],
+)
+def test_classes_that_only_look_odd_stay(tmp_path, labels):
+    assert sorted(counts(as_table(tmp_path, labels))) == sorted(set(labels))
+
+
+def test_labels_from_two_tables_or_from_python_are_checked_too(tmp_path):
+    (tmp_path / "more.csv").write_text("path,label\nx.png,Sea Lake\n")
+    with pytest.raises(InputError, match=r"csv, line \d: is Sea ?Lake the class Sea ?Lake"):
+        counts([as_table(tmp_path, TREES), tmp_path / "more.csv"])
+    with pytest.raises(InputError, match=r"14\.7 looks like a measurement"):
+        counts([(Image.new("RGB", (4, 4)), value) for value in (14.7, 15.0, 16.0)])
+
+
+@pytest.fixture
+def years(networks, tmp_path, monkeypatch):
+    """A run that was adapted without labels, on photos/2023 and photos/2024."""
+    monkeypatch.chdir(tmp_path)
+    for year in (2023, 2024):
+        write_images(tmp_path / f"photos/{year}", per_class=3, seed=year)
+    keys = ["evaluation.probe_epochs=1"]
+    guess_solo.adapt(
+        "photos", "run", backbone=networks["teacher"], size=32, minutes=0, overrides=keys
+    )
+
+
+@pytest.mark.usefixtures("years")
+def test_folders_are_no_classes_until_the_user_says_so(capsys):
+    for command in (
+        "predict run photos --out out.csv",
+        "evaluate run",
+        "export run --format onnx-classifier --out out.onnx",
+        "transfer run --task classification",
+    ):
+        assert main(command.split()) == 2 and "not given as classes" in capsys.readouterr().err
+    assert main(["predict", "run", "photos", "--data=photos/2023", "--out=out.csv"]) == 0
+    assert "blue (3), green (3), red (3)" in capsys.readouterr().err
+    model = guess_solo.load("run")
+    assert list(model.evaluate()["verdict"]["classes"]) == ["blue", "green", "red"]
+    assert model.predict("photos", "photos").classes.tolist() == ["2023", "2024"]
+
+
+@pytest.fixture
+def photos(images, tmp_path):
+    return shutil.copytree(images / "train", tmp_path / "photos")
+
+
+def test_a_path_in_another_case_finds_its_file(run, photos, tmp_path):
+    rows = [(f"photos/blue/{k}.png", "blue") for k in range(4)]
+    rows += [(f"photos/RED/{k}.PNG", "red") for k in range(4)]
+    (tmp_path / "labels.csv").write_text(to_csv([("path", "label"), *rows]))
+    assert set(guess_solo.load(run).predict(photos / "red", tmp_path / "labels.csv").vote) == {
+        "red"
+    }
+
+
+@pytest.mark.parametrize("harm", [lambda file: file.unlink(), lambda file: file.write_text("junk")])
+def test_a_class_without_a_readable_image_is_refused(run, photos, networks, tmp_path, capsys, harm):
+    rows = [(str(file), file.parent.name) for file in photos.glob("*/*")]
+    (labels := tmp_path / "labels.csv").write_text(to_csv([("path", "label"), *rows]))
+    for file in photos.glob("red/*"):
+        harm(file)
+    adapt = f"--backbone={networks['teacher']} --size=32 --minutes=0 --out={tmp_path}/new"
+    for command in (
+        f"predict {run} {photos} --out={tmp_path}/out.csv",
+        f"evaluate {run}",
+        f"evaluate {run} --shots=1",
+        f"transfer {run} --task=classification",
+        f"adapt {photos} {adapt}",
+    ):
+        assert main([*command.split(), f"--data={labels}"]) == 2
+        assert "No image of the class red can be read" in capsys.readouterr().err
+    assert not (run / "classifier.pt").exists() and not (tmp_path / "new").exists()
+
+
+def test_a_held_out_class_without_one_is_too(tiny, images, tmp_path):
+    run, val = train("barlow_twins_cpu", *tiny), shutil.copytree(images / "val", tmp_path / "val")
+    for file in val.glob("red/*"):
+        file.write_text("junk")
+    with pytest.raises(InputError, match="No image of the class red can be read"):
+        guess_solo.load(run.path, [f"data.val_path={val}"]).evaluate()

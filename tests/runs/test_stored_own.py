@@ -1,0 +1,83 @@
+"""Stored runs on a user's own images, which `tests.own_images` writes again.
+
+Of format 2, `adapted` is frozen, and `student` has a classifier that spread its labels. `stopped`
+ended after one of two epochs, with `_unlabeled` among its classes. The others are named after their
+TIFFs. Format 3 has two blocks, of which the second stopped after one of its two epochs.
+"""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import guess_solo
+from guess_solo.runs.folder import Run
+from tests.helpers import ROOT, logged, train
+from tests.own_images import TIFFS, write_tiffs, write_wide
+
+STORED = ROOT / "tests/stored/format-2-own"
+EXPECTED = json.loads((STORED / "expected.json").read_text())
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "project"))
+    write_wide(tmp_path / "project/wide", (60, 6))
+    return tmp_path / "project"
+
+
+def assert_answers(name, image):
+    model, expected = guess_solo.load(name), EXPECTED[name]
+    np.testing.assert_allclose(model.embed(image).embeddings, expected["features"], atol=1e-4)
+    probabilities = model.predict(image).probabilities
+    np.testing.assert_allclose(probabilities, expected["probabilities"], atol=2e-3)
+
+
+def test_a_frozen_run_keeps_its_central_square(project):
+    assert_answers("adapted", "wide/right/5.png")
+    assert guess_solo.load("adapted").preprocess.resize == 48
+
+
+@pytest.mark.parametrize("kind", TIFFS)
+def test_a_run_reads_its_tiffs_as_it_did(project, kind):
+    write_tiffs(project / "tiffs" / kind, kind)
+    assert_answers(kind, f"tiffs/{kind}/wet/0.tif")
+
+
+def test_a_spread_classifier_stays_until_the_next_fit(project, caplog):
+    shutil.move("labels.csv", "away.csv")
+    assert_answers("student", "wide/right/5.png")
+    assert "spread its labels" in caplog.text
+    result = guess_solo.load("student").predict("wide/right/5.png", "away.csv")
+    expected = EXPECTED["student"]["without spreading"]
+    np.testing.assert_allclose(result.probabilities, expected, atol=0.01)
+
+
+def test_the_same_command_continues_with_its_views_and_classes(project):
+    shutil.copytree("wide", "sorted")
+    (project / "sorted/_unlabeled").mkdir()
+    shutil.move("sorted/left/0.png", "sorted/_unlabeled/0.png")
+    options = [
+        *("name=stopped", "checkpoint.dir=.", "data.dataset=custom", "data.train_path=sorted"),
+        *("data.num_workers=0", "augmentations.0.crop_size=12", "backbone.kwargs.width=2"),
+        *("method_kwargs.proj_hidden_dim=8", "method_kwargs.proj_output_dim=8"),
+        *("optimizer.batch_size=16", "accelerator=cpu", "precision=32-true"),
+    ]
+    for _ in range(2):
+        train("barlow_twins_tuned_cpu", *options)
+    [loss] = logged(Run(project / "stopped").block_path(0), "train_ssl_loss_epoch")
+    assert loss == pytest.approx(EXPECTED["stopped"]["loss"], rel=1e-3)
+
+
+def test_format_3_answers_as_it_did_and_continues(tmp_path):
+    project = shutil.copytree(ROOT / "tests/stored/format-3", tmp_path / "project")
+    run, expected = Run(project / "run"), json.loads((project / "expected.json").read_text())
+    write_wide(project / "wide")
+    model, image = guess_solo.load(run.path, ["ensemble.size=1"]), project / "wide/right/5.png"
+    np.testing.assert_allclose(model.embed(image).embeddings, expected["features"], atol=1e-4)
+    probabilities = model.predict(image).probabilities
+    np.testing.assert_allclose(probabilities, expected["probabilities"], atol=2e-3)
+    train(run.config_path, f"checkpoint.dir={project}", f"data.train_path={project / 'wide'}")
+    [loss] = logged(run.block_path(1), "train_ssl_loss_epoch")
+    assert loss == pytest.approx(expected["loss"], rel=1e-3)
