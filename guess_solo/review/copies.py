@@ -5,7 +5,8 @@ decide: see `matching`.
 """
 
 import hashlib
-from collections import defaultdict
+import itertools
+from collections import Counter, defaultdict
 from collections.abc import Callable
 
 import torch
@@ -31,22 +32,19 @@ def find_copies(rows: Tensor, thumbnails: Thumbnails, area: Callable[[int], int]
         Thumbnails(*(part[firsts] for part in thumbnails)) if len(twins) < len(rows) else thumbnails
     )
     matcher, pairs = Matcher(distinct), _candidates(rows[firsts], distinct)
-    scores, links = matcher.scores(pairs), defaultdict[int, dict[int, float]](dict)
-    for (first, second), score in zip(
-        pairs[scores > 0].tolist(), scores[scores > 0].tolist(), strict=True
-    ):
-        links[first][second] = links[second][first] = score
+    scores = matcher.scores(pairs)
+    links = dict(
+        zip(map(frozenset, pairs[scores > 0].tolist()), scores[scores > 0].tolist(), strict=True)
+    )
 
-    matched = sorted({*links, *(k for k, own in enumerate(twins) if len(own) > 1)})
+    matches = Counter(itertools.chain.from_iterable(links))
+    matched = {*matches, *(k for k, own in enumerate(twins) if len(own) > 1)}
     areas = {index: area(index) for k in matched for index in twins[k]}
-    matched.sort(key=lambda k: (-max(areas[index] for index in twins[k]), -len(links[k])))
-    groups, taken = [], set[int]()
-    for keeper in matched:
-        if keeper not in taken:
-            members = _around(keeper, links, taken, matcher)
-            taken |= members.keys()
-            by_area = {k: sorted(twins[k], key=lambda index: -areas[index]) for k in members}
-            groups.append({index: members[k] for k in members for index in by_area[k]})
+    ranks = {k: (-max(areas[index] for index in twins[k]), -matches[k], k) for k in matched}
+    groups = (
+        {index: group[k] for k in group for index in sorted(twins[k], key=lambda i: -areas[i])}
+        for group in _grouped(links, ranks, matcher)
+    )
     return [group for group in groups if len(group) > 1]
 
 
@@ -67,18 +65,26 @@ def _candidates(rows: Tensor, thumbnails: Thumbnails) -> Tensor:
     return torch.stack([keys // len(rows), keys % len(rows)], dim=1)
 
 
-def _around(keeper: int, links: dict[int, Group], taken: set[int], matcher: Matcher) -> Group:
-    """A copy of a copy joins only if it matches the keeper too, so no chain grows."""
-    group, tried = {keeper: 1.0}, {keeper}
-    found = {other: score for other, score in links[keeper].items() if other not in taken}
-    while found:
-        group |= found
-        tried |= found.keys()
-        further = sorted({other for k in found for other in links[k]} - tried - taken)
-        tried.update(further)
-        pairs = torch.tensor([[keeper, other] for other in further], dtype=torch.int64).view(-1, 2)
-        found = {k: s for k, s in zip(further, matcher.scores(pairs).tolist(), strict=True) if s}
-    return group
+def _grouped(
+    links: dict[frozenset[int], float], ranks: dict[int, tuple[int, ...]], matcher: Matcher
+) -> list[Group]:
+    """The closest pairs are joined first. The image of the lowest rank is a group's keeper.
+
+    Two groups are joined only if all their images match that one, so no chain grows.
+    """
+    known, group_of = dict(links), {k: {k: 1.0} for k in sorted(ranks)}
+    for link in sorted(links, key=lambda link: -links[link]):
+        kept, other = sorted((group_of[k] for k in link), key=lambda own: ranks[next(iter(own))])
+        if kept is other:
+            continue
+        wanted = {k: frozenset((next(iter(kept)), k)) for k in other}
+        if new := [pair for pair in wanted.values() if pair not in known]:
+            scores = matcher.scores(torch.tensor(list(map(sorted, new))))
+            known |= zip(new, scores.tolist(), strict=True)
+        if all(known[pair] for pair in wanted.values()):
+            kept |= {k: known[pair] for k, pair in wanted.items()}
+            group_of |= dict.fromkeys(other, kept)
+    return [group for k, group in group_of.items() if k == next(iter(group))]
 
 
 def _outline(pixels: Tensor) -> Tensor:

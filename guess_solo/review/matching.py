@@ -28,12 +28,14 @@ BLUR = 0.9
 """In pixels of the thumbnail, or of the smaller picture if that has fewer."""
 FAINT = 0.3
 """Grey levels of detail that count half as much as strong detail."""
-SAME = 0.8
+SAME = 0.7
 """The mean correlation of two copies' detail."""
 NOISE, NOISE_A_CONTRAST = 6, 0.5
 """What two copies may differ by at any place: grey levels, and a share of the contrast there."""
 COLOUR_WEIGHT = 1 / 3
 """JPEG keeps far less of colour than of brightness."""
+MAX_GAIN = 1.6
+"""A picture that is brighter still has lost too much to stand for the other."""
 REGIONS = 16
 SHARED_WEIGHT = 0.02
 """Of detail that a different picture has too."""
@@ -212,7 +214,7 @@ def _compare(thumbnails: Thumbnails, pairs: Tensor, places: Tensor) -> Compariso
     shade = grey(residual)
     colour = (residual - shade).abs().amax(dim=1, keepdim=True) * COLOUR_WEIGHT
     clipped = blur(grey((unclipped - WHITE).relu()), 2)
-    allowed = NOISE + NOISE_A_CONTRAST * (smaller.sqrt() + clipped)
+    allowed = NOISE + NOISE_A_CONTRAST * smaller.sqrt() + clipped
     # The rim is left out, as resampling invents it.
     differences = (torch.maximum(shade.abs(), colour) / allowed)[..., 1:-1, 1:-1].flatten(1)
     # The better two pictures agree elsewhere, the less a spot may differ.
@@ -246,12 +248,14 @@ def _equally_bright(first: Tensor, second: Tensor, blur: Blur) -> tuple[Tensor, 
     is_first = (first - second).mean(dim=(1, 2, 3), keepdim=True) < 0
     dark, bright = torch.where(is_first, first, second), torch.where(is_first, second, first)
     wanted, fitted = blur(bright), dark
+    gain, shift = torch.ones_like(is_first, dtype=dark.dtype), 0 * is_first
     for _ in range(FITTING_STEPS):
         shown = fitted.clamp(0, WHITE)
         is_free = (fitted < WHITE).float()
         slopes = [blur(is_free * dark), blur(is_free)]
-        gain, shift = _least_squares(slopes, wanted - blur(shown)).T[..., None, None, None]
-        fitted = fitted + gain * dark + shift
+        more = _least_squares(slopes, wanted - blur(shown)).T[..., None, None, None]
+        gain, shift = (gain + more[0]).clamp(1 / MAX_GAIN, MAX_GAIN), shift + more[1]
+        fitted = gain * dark + shift
     return fitted, bright
 
 
