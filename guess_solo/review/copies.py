@@ -66,7 +66,7 @@ def _candidates(rows: Tensor, thumbnails: Thumbnails) -> Tensor:
 
 
 def _grouped(
-    links: dict[frozenset[int], float], ranks: dict[int, tuple[int, ...]], matcher: Matcher
+    links: dict[frozenset[int], float], ranks: dict[int, tuple[int, int, int]], matcher: Matcher
 ) -> list[Group]:
     """The closest pairs are joined first. The image of the lowest rank is a group's keeper.
 
