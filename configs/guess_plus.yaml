@@ -2,6 +2,7 @@
 defaults:
   - scale: paper
   - _self_
+  - override augmentations: two_views
 
 name: guess_plus
 method: guess_plus

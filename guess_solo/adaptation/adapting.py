@@ -91,6 +91,8 @@ def _stored(run: Run, data: Data, wish: Wish) -> Config:
         )
     own = run.read_config()
     images = data.values_of(Role.SOURCE) | {"literal": data.literal or own.data.literal}
+    if data.train_path == own.data.train_path:
+        images["val_path"] = data.val_path or own.data.val_path
     values = overridden(merged(own.model_dump(mode="json"), {"data": images}), wish.overrides)
     cfg = Config.parse(placed_at(run, values))
     cfg.data = cfg.data.continuing(own.data).holding(data.given)

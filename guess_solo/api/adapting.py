@@ -10,7 +10,7 @@ from guess_solo.adaptation import adapting
 from guess_solo.adaptation.wish import DINOV2, Wish
 from guess_solo.api.model import Model
 from guess_solo.config.overrides import key_of, listed, overridden
-from guess_solo.data.sources.given import Images, Place, data_of
+from guess_solo.data.sources.given import Images, Place, data_of, named_data
 from guess_solo.data.splits import load_splits
 from guess_solo.errors import NothingToScore
 from guess_solo.evaluation.splits import check_each_class, labelled_only
@@ -40,7 +40,7 @@ def adapt(
     wish = Wish.parse(asked | {"overrides": listed(overrides)})
     literal = [item for item in wish.overrides if key_of(item) == "data.literal"]
     is_literal = overridden({"data": {"literal": False}}, literal)["data"]["literal"]
-    own = data_of(images, literal=is_literal)
+    own = run.split(named_data(images, literal=is_literal))
     labels = None if data is None else data_of(data, own.channels, is_literal)
     if labels:
         known = labelled_only(load_splits(labels)[0], labels)  # Faults show before the work.

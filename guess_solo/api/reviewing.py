@@ -12,10 +12,10 @@ from guess_solo.config.data import Data
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.intake import read_each
 from guess_solo.data.pictures import RGB, Picture, size_of
-from guess_solo.data.sources.files import Files
+from guess_solo.data.sources.files import Files, list_images
 from guess_solo.data.sources.given import Images, places_in
 from guess_solo.data.sources.layouts import held_out_in
-from guess_solo.data.sources.trees import expanded
+from guess_solo.data.sources.trees import expanded, is_tree
 from guess_solo.data.splits import check_classes, describe_classes, named_splits
 from guess_solo.errors import InputError
 from guess_solo.evaluation.neighbours import unit
@@ -79,7 +79,7 @@ def gather(
     for path in images.names():
         if (real := os.path.realpath(path)) not in paths or not Path(path).is_symlink():
             paths[real] = path
-    classes: list[dict[str, str]] = [{}, {}]
+    reviewed, classes = set(paths), [dict[str, str](), dict[str, str]()]
     for found, split in zip(classes, (split.labelled() for split in splits), strict=False):
         for path, label in zip(split.names(), split.labels, strict=True):
             paths.setdefault(real := os.path.realpath(path), path)
@@ -87,11 +87,13 @@ def gather(
     training, others = classes
 
     held_out = _within(held_out_in(places_in(data)), paths) | others.keys()
-    if len(own_split := _within(own.val_places, paths)) < len(paths) - len(training):
-        held_out |= own_split if own_split.isdisjoint(training) else set()
+    if not reviewed <= (own_split := _within(own.val_places, paths)):
+        held_out |= own_split
     for place in held_out_in(places_in(named)):
-        # Where labels to learn from lie in a folder called test, it is no held-out split.
-        held_out |= inside if (inside := _within([place], paths)).isdisjoint(training) else set()
+        if (inside := _within([place], paths)).isdisjoint(training):
+            held_out |= inside
+        elif not inside <= held_out:
+            log.warning("%s is not held out, as some of your labels lie in it.", place)
     held_out -= training.keys()
     if held_out:
         log.info(
@@ -104,12 +106,13 @@ def gather(
 
 
 def _within(places: list[Path], paths: dict[str, str]) -> set[str]:
-    """Of `paths`, which are by their real ones, those that lie in these folders or archives."""
+    """Of `paths`, which are by their real ones, those that these places hold or list."""
+    tables = (place for place in places if place.is_file() and not is_tree(place))
+    listed = {os.path.realpath(path) for table in tables for path in list_images(table)}
     folders = {own for place in expanded(places) for own in (place, place.resolve())}
     starts = tuple(f"{folder}{os.sep}" for folder in folders)
-    return {
-        real for real, path in paths.items() if real.startswith(starts) or path.startswith(starts)
-    }
+    inside = {real for real in paths if real.startswith(starts) or paths[real].startswith(starts)}
+    return inside | (listed & paths.keys())
 
 
 def review_of(

@@ -7,7 +7,7 @@ from guess_solo.api.model import Model
 from guess_solo.config.compose import Recipe
 from guess_solo.config.hardware import count_devices
 from guess_solo.config.schema import Config
-from guess_solo.data.sources.given import Images, data_of
+from guess_solo.data.sources.given import Images, named_data
 from guess_solo.errors import InputError
 from guess_solo.messages import print_messages_unless_handled
 from guess_solo.solo.lightning import pl, quieten
@@ -43,4 +43,4 @@ def prepare(
 
 
 def _config(config: Recipe, overrides: Sequence[str], images: Images) -> Config:
-    return load_config(config, overrides, None if images is None else data_of(images))
+    return load_config(config, overrides, None if images is None else named_data(images))

@@ -13,6 +13,8 @@ from pydantic import (
 
 from guess_solo.config.section import Free, Options
 
+Numbers = Literal["bytes", "integers", "floats"]
+
 
 class Bands(Options):
     """Whatever is left out is measured on the training images, and stored with the run."""
@@ -28,12 +30,14 @@ class Bands(Options):
     mean: tuple[float, ...] | None = None
     std: tuple[PositiveFloat, ...] | None = None
     """Of the scaled bands. A view's own `mean` and `std` come first."""
+    numbers: Free[Numbers | None] = None
+    """What most training files hold. A file that holds others may be on another scale."""
     frames: Free[Literal["first"] | None] = None
     """Earlier formats read only the `first` of a TIFF's depths, time points and separate pages."""
 
     @property
     def is_complete(self) -> bool:
-        return None not in self.model_dump(exclude={"frames"}).values()
+        return None not in self.model_dump(exclude={"numbers", "frames"}).values()
 
     def allows(self, complete: "Bands") -> bool:
         """Whether `complete` agrees with every key that is set here."""

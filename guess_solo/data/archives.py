@@ -6,6 +6,7 @@ import functools
 import io
 import os
 import posixpath
+import re
 import tarfile
 import zipfile
 from abc import ABC, abstractmethod
@@ -22,6 +23,7 @@ KEPT_OPEN = 128
 
 
 class Archive(ABC):
+    path: Path
     members: dict[str, Any]
 
     @abstractmethod
@@ -29,9 +31,14 @@ class Archive(ABC):
 
     def images(self) -> dict[str, str | None]:
         """Each one's name, and the label in its `.cls` file, as WebDataset's shards have it."""
+        return {name: self._label(name) for name in self._images}
+
+    @functools.cached_property
+    def _images(self) -> list[str]:
         names = (n for n in self.members if not any(map(is_clutter, n.split("/"))))
-        images = without_annotations(filter(is_image_name, names), isinstance(self, Tar))
-        return {name: self._label(name) for name in images}
+        is_shard = any(name.endswith(".cls") for name in self.members)
+        is_shard |= bool(re.search(r"[-_]0\d+\.tar$|^\d+\.tar$", self.path.name))
+        return without_annotations(filter(is_image_name, names), self.path, is_shard)
 
     def _label(self, name: str) -> str | None:
         folder, file = posixpath.split(name)
@@ -41,7 +48,7 @@ class Archive(ABC):
 
 class Zip(Archive):
     def __init__(self, path: Path) -> None:
-        self.file = zipfile.ZipFile(path)
+        self.path, self.file = path, zipfile.ZipFile(path)
         self.members = {_zip_name(e): e for e in self.file.infolist() if not e.is_dir()}
 
     def read(self, name: str) -> bytes:

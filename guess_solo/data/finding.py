@@ -1,5 +1,6 @@
 """Finds the image files in a folder."""
 
+import functools
 import os
 import re
 from collections import defaultdict
@@ -7,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from guess_solo.errors import InputError
+from guess_solo.messages import log
 
 HEIF_SUFFIXES = (".heic", ".heif", ".hif")
 SUFFIXES = (
@@ -15,8 +17,7 @@ SUFFIXES = (
 )  # fmt: skip
 SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"})
 ANNOTATION = re.compile(
-    r"(sem(antic)?_?|inst(ance)?_?)?(seg(mentation)?|mask|label)(_?map)?s?|depth(_?map)?|normals?"
-    r"|disp(arity)?|flow|gt|ann(otation)?s?|target|alpha|instances?|semantics?|panoptic",
+    r"(sem(antic)?_?|inst(ance)?_?)?(seg(mentation)?|masks?)(_?map)?|depth(_?map)?|disparity|gt",
     re.IGNORECASE,
 )
 """What stands between the dots of `0001.seg.png`, if that file describes the image `0001.jpg`."""
@@ -39,7 +40,7 @@ def is_image_name(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
 
 
-def without_annotations(names: Iterable[str], is_shard: bool = False) -> list[str]:
+def without_annotations(names: Iterable[str], place: Path, is_shard: bool = False) -> list[str]:
     """Of a sample's images, those that are not its masks or depth maps.
 
     As in WebDataset, a sample's files agree up to their first dot. In a shard, whatever is named
@@ -55,7 +56,14 @@ def without_annotations(names: Iterable[str], is_shard: bool = False) -> list[st
         is_plain = is_shard and "" in fields.values()
         extra = re.compile(r"[^\W\d]\w*") if is_plain else ANNOTATION
         kept += [name for name, field in fields.items() if not extra.fullmatch(field)] or fields
+    if left_out := sorted({name for fields in samples.values() for name in fields} - {*kept}):
+        _note_annotations(len(left_out), f"{place}/{left_out[0]}")
     return sorted(kept)
+
+
+@functools.cache  # A place is listed several times.
+def _note_annotations(count: int, example: str) -> None:
+    log.info("Leaving out %d file(s) that describe another image, such as %s", count, example)
 
 
 def _refuse(error: OSError) -> None:

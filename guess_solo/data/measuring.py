@@ -9,7 +9,7 @@ import numpy as np
 
 from guess_solo.config.bands import Bands
 from guess_solo.config.data import Data
-from guess_solo.data.bands import WHITE, is_scientific, picked, scaled
+from guess_solo.data.bands import WHITE, is_scientific, numbers_in, picked, scaled
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.pictures import RGB
 from guess_solo.data.raw import Raw
@@ -64,12 +64,12 @@ def _measure(source: Source, rows: list[int], asked: Bands) -> Bands:
     count = asked.count or Counter(raw.values.shape[2] for raw in samples).most_common(1)[0][0]
     if not (samples := [raw for raw in samples if raw.values.shape[2] == count]):
         raise InputError(f"data.bands.count is {count}, and the images have another number.")
-    # Bytes among deeper images, or the reverse, are refused when they are read.
-    are_bytes = 2 * sum(raw.values.dtype == np.uint8 for raw in samples) > len(samples)
-    samples = [raw for raw in samples if (raw.values.dtype == np.uint8) == are_bytes]
+    [(numbers, _)] = Counter(numbers_in(raw.values) for raw in samples).most_common(1)
+    samples = [raw for raw in samples if (raw.values.dtype == np.uint8) == (numbers == "bytes")]
     pick = asked.pick or list(range(count))
     is_rgb = samples[0].is_rgb and pick == list(range(RGB))
-    known = {"count": count, "pick": pick, "rgb": is_rgb} | asked.model_dump(exclude_none=True)
+    known = {"count": count, "pick": pick, "rgb": is_rgb, "numbers": numbers}
+    known |= asked.model_dump(exclude_none=True)
     bands, values = Bands.parse(known, "data.bands"), np.concatenate([s.values for s in samples])
     bands.ranges = bands.ranges_for(len(pick)) or list(map(_range, picked(values, bands)[:, 0].T))
     levels = scaled(values, bands)[:, 0].astype(float) / WHITE

@@ -87,7 +87,7 @@ class Preprocessing:
         if self.bands:
             steps |= {
                 "divisor": 1,
-                "bands": self.bands.model_dump(exclude={"mean", "std", "frames"}),
+                "bands": self.bands.model_dump(exclude={"mean", "std", "numbers", "frames"}),
             }
         return steps
 

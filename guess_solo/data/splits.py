@@ -71,7 +71,12 @@ def check_classes(images: ImageSet, data: Data) -> None:
         return
     counts, lines = images.class_counts(), images.source._label_places
     names = dict.fromkeys([*(name for name in lines if name in counts), *counts])
-    check_labels({name: lines.get(name, data.place) for name in names}, counts)
+    if "none" not in lines:  # In a table it may be an empty cell, but a folder is made on purpose.
+        names.pop("none", None)
+    check_labels(
+        {name: lines.get(name, data.place) for name in names},
+        {name: counts[name] for name in names},
+    )
 
 
 def check_read(listed: ImageSet, left: Mapping[str, int], place: str) -> None:

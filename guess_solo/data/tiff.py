@@ -57,7 +57,8 @@ def is_picture(series: list[Any]) -> bool:
     others = {axis for axis, size in sizes if axis not in "YXS" and size > 1}
     others |= {"I"} if len(series) > 1 else set()
     is_numbered = page.subfiletype & IS_A_PAGE or PAGE_NUMBER in page.tags
-    is_document = is_numbered or page.samplesperpixel > 1 or page.bitspersample == 1
+    is_scan = (is_numbered and page.resolution[0] > 1) or page.bitspersample == 1
+    is_document = is_scan or (page.samplesperpixel > 1 and first.kind != "shaped")
     if others - {"I"} or (others and not is_document):
         return False
     return not alphas or read(series[:1]).values.shape[2] == colours
@@ -121,7 +122,8 @@ def _ends_in_bands(shape: tuple[int, ...], count: int | None) -> bool:
         return middle != last
     is_smaller = last < first
     is_odd_one = abs(math.log(last / middle)) > abs(math.log(first / middle))
-    if is_smaller == is_odd_one or min(first, last) <= FEW_BANDS or first == last or count:
+    is_thin = min(first, last) <= FEW_BANDS and middle > 1.5 * min(first, last)
+    if is_smaller == is_odd_one or is_thin or first == last or count:
         return is_smaller
     raise InputError(
         f"its shape is {' x '.join(map(str, shape))}, and it does not say which axis holds the "

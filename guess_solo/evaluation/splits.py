@@ -105,7 +105,7 @@ def labelled_only(images: ImageSet, data: Data) -> ImageSet:
     if len(images.classes) < 2:
         raise NoLabels(
             f"A classifier needs two classes or more, and {data.place} has "
-            f"{len(images.classes)}. {hint}"
+            f"{len(images.classes)}. {images.source._label_fault or hint}"
         )
     if has_only_folders(images, data):
         raise NoLabels(

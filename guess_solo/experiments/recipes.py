@@ -64,7 +64,7 @@ def row_config(
     if is_large:
         values["backbone"]["name"] = LARGE_BACKBONE
     optimizer["batch_size"] = scale.batch_size or optimizer["batch_size"]
-    rate = row.rate or _usual_rate(method, optimizer, scale)
+    rate = row.rate or _usual_rate(values, scale)
 
     if "ae_pretrain_epochs" in kwargs:
         own = epochs * autoencoder_share if autoencoder_share else kwargs["ae_pretrain_epochs"]
@@ -104,13 +104,16 @@ def row_config(
     return config
 
 
-def _usual_rate(method: str, optimizer: dict[str, Any], scale: Scale) -> float:
+def _usual_rate(recipe: dict[str, Any], scale: Scale) -> float:
     """The scale's for this method, unless the recipe sets a rate of its own."""
+    method, optimizer = recipe["method"], recipe["optimizer"]
     inherited = read_recipe("guess", [f"scale={scale.group}"])["optimizer"]["lr"]
     of_scale = scale.rates.get(method) or scale.rates.get("default")
     if of_scale and optimizer["lr"] == inherited:
         return of_scale
-    return optimizer["lr"] * optimizer["batch_size"] / 256
+    return (
+        optimizer["lr"] * optimizer["batch_size"] * recipe.get("accumulate_grad_batches", 1) / 256
+    )
 
 
 def _sets_the_rate(override: str) -> bool:

@@ -5,6 +5,7 @@ layout and the rest of a file leave it unchanged.
 """
 
 import ast
+import functools
 import hashlib
 import importlib.util
 import sys
@@ -18,7 +19,9 @@ from guess_solo.methods.outside import import_class, references
 Definition = tuple[str, str | None]
 """A module, and a name in it or None for all of it."""
 
-LIBRARIES = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
+STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+INSTALLED = {"site-packages", "dist-packages"}
+ASSIGNMENTS = (ast.Assign, ast.AnnAssign)
 
 
 def code_digest(cfg: Config) -> str:
@@ -32,8 +35,11 @@ def code_digest(cfg: Config) -> str:
             continue
         done.add(definition)
         module, name = definition
-        for statement in _statements(module, packages):
-            if name is None or name in _bound(statement) or "*" in _bound(statement):
+        statements = _statements(module, packages)
+        is_a_value = any(name in _bound(own) for own in statements if isinstance(own, ASSIGNMENTS))
+        for statement in statements:
+            bound = _bound(statement) | (_called(statement) if is_a_value else set())
+            if name is None or bound & {name, "*"}:
                 if not isinstance(statement, ast.Import | ast.ImportFrom):
                     texts.add(ast.unparse(statement))
                 waiting += _used(statement, module, name)
@@ -45,9 +51,14 @@ def _statements(module: str, packages: set[str]) -> list[ast.stmt]:
     file, package = _file_of(module), module.partition(".")[0]
     if not file or file.suffix != ".py" or package in ("guess_solo", "solo"):
         return []
-    if package not in packages and any(map(file.is_relative_to, LIBRARIES)):
-        return []
-    tree = ast.parse(file.read_bytes())
+    is_library = file.is_relative_to(STANDARD_LIBRARY) or INSTALLED & set(file.parts)
+    return [] if is_library and package not in packages else _parsed(file.read_bytes())
+
+
+@functools.lru_cache(256)
+def _parsed(source: bytes) -> list[ast.stmt]:
+    """Without docstrings."""
+    tree = ast.parse(source)
     for node in ast.walk(tree):
         if isinstance(body := getattr(node, "body", None), list):
             body[:] = [own for own in body if not _is_text(own)] or [ast.Pass()]
@@ -80,13 +91,30 @@ def _bound(node: ast.AST) -> set[str]:
     return {name for child in ast.iter_child_nodes(node) for name in _bound(child)}
 
 
+def _called(statement: ast.stmt) -> set[str]:
+    """The name whose method a statement calls, as in `WEIGHTS.update(a=1)`."""
+    match statement:
+        case ast.Expr(ast.Call(ast.Attribute(ast.Name(name)))):
+            return {name}
+    return set()
+
+
+def _read(node: ast.AST) -> set[str]:
+    """The names that it reads, but for a function's own variables."""
+    if isinstance(node, ast.Name):
+        return {node.id} if isinstance(node.ctx, ast.Load) else set()
+    names = {name for child in ast.iter_child_nodes(node) for name in _read(child)}
+    if not isinstance(node, ast.FunctionDef):
+        return names
+    own = {arg.arg for arg in ast.walk(node.args) if isinstance(arg, ast.arg)}
+    own |= {name for inner in node.body for name in _bound(inner)}
+    return (names - own) | _read(node.args)
+
+
 def _used(statement: ast.stmt, module: str, wanted: str | None) -> Iterator[Definition]:
     """What the statement reads from its module, and what it imports."""
     nodes = list(ast.walk(statement))
-    names = [node for node in nodes if isinstance(node, ast.Name)]
-    local = {node.arg for node in nodes if isinstance(node, ast.arg)}
-    local |= {node.id for node in names if isinstance(node.ctx, ast.Store)}
-    yield from ((module, node.id) for node in names if node.id not in local)
+    yield from ((module, name) for name in _read(statement))
     for node in (node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)):
         for alias in node.names:
             if node is statement and wanted and not _bound(alias) & {wanted, "*"}:

@@ -19,6 +19,7 @@ from guess_solo.config.schema import Config
 from guess_solo.config.section import Role
 from guess_solo.config.stored import CHECKPOINT_KEY, check_format
 from guess_solo.data.inventory import Inventory, differences
+from guess_solo.data.sources.layouts import with_splits
 from guess_solo.errors import InputError
 from guess_solo.runs.checkpoints import read_checkpoint, read_plain
 from guess_solo.runs.files import write_json, write_text
@@ -98,6 +99,11 @@ class Run:
 
     def begun_config(self) -> Config | None:
         return self.read_config() if self.is_started() else None
+
+    def split(self, data: Data) -> Data:
+        """With the splits inside its images, unless the run has begun on them as they are."""
+        begun = self.begun_config()
+        return data if begun and begun.data.train_path == data.train_path else with_splits(data)
 
     def is_started(self) -> bool:
         return any(self.path.glob("block-*/last.ckpt"))

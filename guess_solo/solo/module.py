@@ -64,6 +64,9 @@ def solo_config(values: Mapping[str, Any]) -> SoloConfig:
         if OmegaConf.select(cfg, key) is None:
             OmegaConf.update(cfg, key, default)
     views, size = cfg.augmentations, cfg.augmentations[0].crop_size
+    for flip in (view.horizontal_flip for view in views if "horizontal_flip" in view):
+        if flip.prob is None:  # Our recipes leave it open, and only our own commands settle it.
+            flip.prob = 0 if plain(cfg, "data").get("dataset") == "custom" else 0.5
     counts = {
         "num_classes": 1,
         "num_large_crops": sum(view.num_crops for view in views if view.crop_size == size),

@@ -1,7 +1,6 @@
 """From a recipe to the complete config of a run."""
 
 import contextlib
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,8 +17,7 @@ from guess_solo.data.intake import read_each
 from guess_solo.data.measuring import with_bands
 from guess_solo.data.pictures import RGB, WHITE, Picture
 from guess_solo.data.sources.given import Given
-from guess_solo.data.sources.layouts import with_splits
-from guess_solo.data.sources.names import check_labels, non_labels
+from guess_solo.data.sources.names import check_spellings, non_labels
 from guess_solo.errors import InputError
 from guess_solo.methods.outside import references
 from guess_solo.methods.registry import method_class, method_options
@@ -51,13 +49,8 @@ def load_config(recipe: Recipe, overrides: Sequence[str] = (), data: Data | None
 def looked_at(data: Data, run: Run) -> Data:
     """With the splits and the bands that its images show. A run that has begun keeps its own."""
     begun = run.begun_config()
-    is_literal, data = data.literal, data.continuing(begun.data) if begun else data
-    keeps_labels = begun is not None and not data.no_labels and _has_doubtful_classes(run)
-    if not begun or begun.data.train_path != data.train_path:
-        data = with_splits(
-            data.model_copy(update={"literal": is_literal}) if keeps_labels else data
-        )
-    data.literal |= keeps_labels
+    data = run.split(data.continuing(begun.data) if begun else data)
+    data.literal |= not data.no_labels and _has_doubtful_classes(run)
     if begun and not data.bands:
         return data
     try:
@@ -70,12 +63,12 @@ def looked_at(data: Data, run: Run) -> Data:
 
 def _has_doubtful_classes(run: Run) -> bool:
     """Whether it began, in an earlier format, with classes that a new run would not take."""
-    counts = Counter(entry[0] for entry in run.read_inventory().values() if entry[0])
+    names = dict.fromkeys(entry[0] for entry in run.read_inventory().values() if entry[0])
     try:
-        check_labels(dict.fromkeys(counts), counts)
+        check_spellings(names, "class")
     except InputError:
         return True
-    return bool(non_labels(counts))
+    return bool(non_labels(names))
 
 
 def _starting_once(values: dict[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,8 @@ from guess_solo.config.schema import Config
 from guess_solo.data.affine import with_orbits
 from guess_solo.data.image_set import UNLABELLED
 from guess_solo.data.intake import take_in, take_in_squares
-from guess_solo.data.splits import Splits, check_classes, check_read, named_splits, with_validation
+from guess_solo.data.sources.names import check_spellings
+from guess_solo.data.splits import Splits, check_read, named_splits, with_validation
 from guess_solo.errors import InputError
 from guess_solo.evaluation.splits import labelled_only
 from guess_solo.methods.registry import method_class
@@ -35,7 +36,8 @@ def training_splits(cfg: Config, named: Splits | None = None) -> Splits:
     train, held_out = with_validation(named or named_splits(cfg.data), cfg.data)
     if cfg.data.no_labels:
         train, held_out = replace(train, labels=np.full(len(train), UNLABELLED), classes=[]), None
-    check_classes(train, cfg.data)
+    if cfg.data.dataset == "custom" and not cfg.data.literal:  # Else the probe would split a class.
+        check_spellings(dict.fromkeys(train.classes, cfg.data.place), "class")
     if method_class(cfg.method).uses_labels:
         train = labelled_only(train, cfg.data)
     if cfg.data.fraction > 0:

@@ -95,7 +95,7 @@ def test_the_papers_protocols_keep_their_centre_and_flips(tiny, wide):
 
 def test_our_recipes_mirror_a_users_images_only_when_asked(tiny):
     own = [option for option in tiny if not option.startswith("method_kwargs")]
-    for recipe in ("quick_cpu", "guess_plus_cpu", "distil"):
+    for recipe in ("quick_cpu", "guess_plus", "guess_plus_cpu", "distil"):
         assert (flips(cfg := load_config(recipe, own)), cfg.data.framing) == ([0], "whole")
     assert flips(load_config("quick_cpu", [*own, "augmentations.0.horizontal_flip.prob=0.5"])) == [
         0.5

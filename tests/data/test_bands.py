@@ -52,6 +52,11 @@ def pages(path):
     first.save(path, save_all=True, append_images=others)
 
 
+def jpeg_2000(array):
+    content = imagecodecs.jpeg2k_encode(np.ascontiguousarray(array), level=0, codecformat="jp2")
+    return lambda path: path.write_bytes(content)
+
+
 def png(array):
     return lambda path: path.write_bytes(imagecodecs.png_encode(np.ascontiguousarray(array)))
 
@@ -98,6 +103,10 @@ def png(array):
         (png(VALUES[..., :3]), VALUES[..., :3]),
         (png(VALUES[..., :4]), VALUES[..., :4]),
         (png(OPAQUE), VALUES[..., :3]),
+        (png(BYTES), BYTES),
+        (jpeg_2000(BYTES), BYTES),
+        (jpeg_2000(VALUES[..., :3]), VALUES[..., :3]),
+        (one_by_one(np.stack([0 * BYTES, BYTES])[..., :3]), BYTES[..., :3]),
     ],
 )
 def test_every_layout_gives_its_exact_values(tmp_path, write, expected):
@@ -110,7 +119,13 @@ def test_every_layout_gives_its_exact_values(tmp_path, write, expected):
 def test_pictures_of_8_bits_stay_ordinary(tmp_path, mode):
     image = Image.new(mode, (8, 8))
     image.save(tmp_path / "a.tif")
-    image.save(tmp_path / "scan.tif", save_all=True, append_images=[image], tiffinfo={297: (0, 2)})
+    image.save(
+        tmp_path / "scan.tif",
+        save_all=True,
+        append_images=[image],
+        tiffinfo={297: (0, 2)},
+        dpi=(200, 200),
+    )
     assert not is_scientific(tmp_path / "a.tif") and not is_scientific(tmp_path / "scan.tif")
 
 
@@ -310,6 +325,7 @@ def test_arrays_of_16_bits_are_measured_too(banded, tmp_path):
         ("a.tif", tiff(VALUES[..., 0].astype(np.float32)), "values span"),
         ("a.png", png(VALUES[..., 0]), "values span"),
         ("a.png", png(VALUES[..., :3]), "values span"),
+        ("a.jp2", jpeg_2000(VALUES[..., :3]), "values span"),
         ("a.tif", tiff(BYTES), "more bands"),
         ("a.tif", tiff(FIRST * 16), "more bands"),
     ],
@@ -334,5 +350,17 @@ def test_it_takes_deep_pictures_that_fill_their_range_and_dark_ones_of_8_bits(ru
 
 def test_bytes_among_deeper_images_are_not_taken_for_black(model, tmp_path):
     tiff(VALUES.astype(np.uint8))(tmp_path / "a.tif")
-    with pytest.raises(InputError, match="uint8 values reach 255"):
+    with pytest.raises(InputError, match="bytes reach 255"):
         model.embed(tmp_path / "a.tif")
+
+
+def test_a_narrow_window_clips_and_refuses_nothing(networks, tmp_path):
+    for index in range(4):
+        tiff(np.pad(FIRST[index].astype(np.int16) - 1000, 9, constant_values=-1000))(
+            tmp_path / f"{index}.tif"
+        )
+    chosen = {"backbone": networks["teacher"], "size": 32, "minutes": 0}
+    model = guess_solo.adapt(
+        tmp_path, tmp_path / "run", **chosen, overrides=["data.bands.ranges=[-160,240]"]
+    )
+    assert len(model.embed(tmp_path).paths) == 4

@@ -66,7 +66,8 @@ def test_minus_one_is_no_label_beside_numbered_classes(tmp_path):
         (["rust;miner", "rust;phoma"], "more than one class"),
         (["14.7", "15.2"] * 5, "measurement"),
         (["14,7", "15"], "measurement"),
-        (["3.5 mm", "4.25 mm"], "measurement"),
+        (["3.5 grams", "4.25 grams"], "measurement"),
+        (["$14.70", "1,234.5", "1e-3"], "measurement"),
         ([str(n * n) for n in range(3, 15)], "measurement"),
     ],
 )
@@ -85,6 +86,7 @@ def test_what_may_be_no_class_is_refused_unless_it_is_meant(tmp_path, write, lab
         ["-2", "-1", "0", "1"],
         [str(n) for n in range(30)],
         ["2023", "2024"],
+        ["1.1 forest", "1.2 water", "3.5mm", "n", "ñ"],
         ["cat", "cat", "cat", "car", "cart"],
         ["glass", "glasses"] * 3,
         ["horse", "horse", "horse", "house"],
@@ -101,8 +103,20 @@ def test_labels_from_two_tables_or_from_python_are_checked_too(tmp_path):
     (tmp_path / "more.csv").write_text("path,label\nx.png,Sea Lake\n")
     with pytest.raises(InputError, match=r"csv, line \d: is Sea ?Lake the class Sea ?Lake"):
         counts([as_table(tmp_path, TREES), tmp_path / "more.csv"])
-    with pytest.raises(InputError, match=r"14\.7 looks like a measurement"):
+    with pytest.raises(InputError, match=r"14\.7 are measurements"):
         counts([(Image.new("RGB", (4, 4)), value) for value in (14.7, 15.0, 16.0)])
+
+
+def test_literal_names_leave_the_splits_apart(tmp_path):
+    for split in ("train", "test"):
+        (tmp_path / split).mkdir()
+        as_folders(tmp_path / split, ["0.5", "1.5", "none"])
+    assert counts(tmp_path, literal=True) == {"0.5": 1, "1.5": 1, "none": 1}
+    assert data_of(tmp_path, literal=True).val_path == str(tmp_path / "test")
+
+
+def test_a_folder_may_be_called_none(tmp_path):
+    assert list(counts(as_folders(tmp_path, ["none", "rock"]))) == ["none", "rock"]
 
 
 @pytest.fixture

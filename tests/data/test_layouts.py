@@ -170,6 +170,11 @@ def within_a_folder(folder, out):
     return out
 
 
+def in_a_folder_called_eval(folder, out):
+    (out / "eval_data").mkdir()
+    return as_shards(folder, out / "eval_data").parent
+
+
 def with_other_names(folder, out):
     for old, new in [("train", "train2017"), ("val", "eval")]:
         shutil.copytree(folder / old, out / new)
@@ -191,6 +196,7 @@ def as_saved_to_disk(folder, out):
         *map(by_python, ("zip", "tar")),
         *(by_gnu_tar, by_finder, by_powershell, as_shards, as_on_the_hub, as_saved_to_disk),
         *(as_converted_by_the_hub, with_masks, within_a_folder, with_other_names),
+        in_a_folder_called_eval,
         *map(with_a_teaser, (as_on_the_hub, as_converted_by_the_hub, as_shards, within_a_folder)),
     ],
 )
@@ -219,9 +225,11 @@ def test_splits_are_found_beside_a_table_too(images, tmp_path):
 def test_a_backup_and_dots_in_names_hide_no_image(images, tmp_path):
     root = shutil.copytree(images / "val", tmp_path / "set")
     for file in root.glob("*/*.png"):
-        file.rename(file.with_name(f"photo.{file.name}"))
+        file.rename(
+            file.with_name(f"{int(file.stem) // 2}.{('normal', 'side')[int(file.stem) % 2]}.png")
+        )
     packed = by_gnu_tar(root, tmp_path)
-    by_python("zip")(images, root)
+    shutil.move(by_python("tar")(images, tmp_path / "other"), root / "backup-2024.tar")
     assert contents(root)[0] == contents(packed)[0] == contents(images)[1]
 
 

@@ -17,6 +17,8 @@ from my_helpers import penalty
 
 WEIGHT = 1.0
 EPOCHS = 3
+TERMS = {}
+TERMS.update(a=1)
 
 
 class Mine(Method):
@@ -26,7 +28,10 @@ class Mine(Method):
         import my_late
 
         z = step.projections[0]  # The first view
-        return WEIGHT * penalty(z) + my_late.SHIFT
+        return WEIGHT * penalty(z) + my_late.SHIFT * TERMS["a"]
+
+    def other(self, penalty):
+        return penalty
 
 
 if __name__ == "__main__":
@@ -61,6 +66,7 @@ def edit(tmp_path, monkeypatch):
         ("WEIGHT = 1.0", "WEIGHT = 2.0", True),
         ("square()", "abs()", True),
         ("SHIFT = 0", "SHIFT = 1", True),
+        ("a=1", "a=2", True),
         ("A loss.", "My loss.", False),
         ("  # The first view", "\n", False),
         ("EPOCHS = 3", "EPOCHS = 4", False),

@@ -54,3 +54,8 @@ def test_a_split_that_is_named_alone_can_be_labelled(run, splits):
 def test_so_are_the_runs_own_kept_apart(run, images):
     offered = guess_solo.load(run).review([images / "train", images / "val"], budget=99).to_label
     assert len(offered) == 48 and all("/train/" in row["path"] for row in offered)
+    table = run / "val.csv"
+    table.write_text("path,label\n" + "".join(f"{p},x\n" for p in images.glob("val/*/*")))
+    for keys in ([], [f"data.val_path={table}"]):
+        model = guess_solo.load(run, keys)
+        assert not model.review([images / "train", images / "val"], images / "train").to_label

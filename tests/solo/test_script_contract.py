@@ -40,3 +40,10 @@ def test_the_script_finds_its_keys_in_the_config_that_it_handed_over(name, netwo
 def test_what_the_user_set_stays(networks):
     cfg = as_parsed("guess", networks, "performance.disable_channel_last=true")
     assert METHODS["guess"](cfg).no_channel_last and cfg.performance.disable_channel_last
+
+
+@pytest.mark.parametrize(("dataset", "prob"), [("cifar10", 0.5), ("custom", 0)])
+def test_a_flip_that_our_recipe_leaves_open_is_settled(networks, dataset, prob):
+    cfg = as_parsed("guess_plus", networks, "augmentations=two_views", f"data.dataset={dataset}")
+    METHODS["guess_plus"](cfg)
+    assert cfg.augmentations[0].horizontal_flip.prob == prob

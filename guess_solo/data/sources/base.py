@@ -59,6 +59,8 @@ class Source(ABC):
     _is_thread_safe = False
     _label_places: Mapping[str, str] = MappingProxyType({})
     """For messages, the line of a table on which a label first stands."""
+    _label_fault = ""
+    """Why its labels were not taken, if they were not."""
     _has_folder_labels = False
     """Whether the names of folders were taken for labels."""
 

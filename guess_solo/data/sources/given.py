@@ -31,6 +31,11 @@ class Given(NamedTuple):
 
 def data_of(images: Images, channels: int | None = None, literal: bool = False) -> Data:
     """The section that names these images. A folder or a dict may hold `train` beside `val`."""
+    return with_splits(named_data(images, channels, literal))
+
+
+def named_data(images: Images, channels: int | None = None, literal: bool = False) -> Data:
+    """The same, before a folder is searched for splits."""
     if not isinstance(images, str | os.PathLike) and not _holds_collections(images):
         train, held_out = _splits(images) if isinstance(images, Mapping) else (images, None)
         first = source_of(train, channels)
@@ -38,7 +43,7 @@ def data_of(images: Images, channels: int | None = None, literal: bool = False) 
         return Data(dataset="python", channels=first.channels, literal=literal).holding(given)
     places = list(map(str, images)) if isinstance(images, list | tuple) else [os.fspath(images)]
     place = places if len(places) > 1 else places[0] or "."
-    return with_splits(Data.parse({"dataset": "custom", "train_path": place, "literal": literal}))
+    return Data.parse({"dataset": "custom", "train_path": place, "literal": literal})
 
 
 def _holds_collections(images: Any) -> bool:

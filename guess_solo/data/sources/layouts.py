@@ -26,9 +26,9 @@ Parts = dict[str, list[Path]]
 
 def with_splits(data: Data) -> Data:
     """With `train_path` and, unless it is set, `val_path` at the splits inside `train_path`."""
-    if data.dataset != "custom" or data.literal:
+    if data.dataset != "custom":
         return data
-    found = {place: _parts(place) for place in data.train_places}
+    found = {place: _parts(place, data.literal) for place in data.train_places}
     if not any(found.values()):
         return data
     train = [path for place, parts in found.items() for path in parts.get("train", [place])]
@@ -55,13 +55,18 @@ def split_of_shard(name: str) -> str:
     return min(splits, key=lambda split: split in ("dev", "eval"), default="")
 
 
-def _parts(place: Path) -> Parts:
+def _parts(place: Path, literal: bool) -> Parts:
+    """If names are `literal`, folders count as splits only if they cannot be classes."""
     layouts = _layouts(place)
+    if literal:
+        parts = next(iter(layouts.values())) if len(layouts) == 1 else {}
+        return parts if parts and not _is_flat(parts["train"][0]) else {}
     if len(layouts) > 1:
         first, second, *_ = sorted(layouts, key=lambda folder: (not layouts[folder], folder))
         raise InputError(
             f"{place} holds more than one data set: {first} has splits of its own, apart from "
-            f"{second}. Name the one that is meant."
+            f"{second}. Name the one that is meant, or put all splits in one folder, as in "
+            "train/CLASS. To take all images for training, set data.literal=true."
         )
     return next(iter(layouts.values()), {})
 
@@ -124,12 +129,20 @@ def _by_shard(place: Path, shards: list[Path]) -> dict[Path, Parts]:
     layouts: dict[Path, Parts] = defaultdict(lambda: defaultdict(list))
     for shard in shards:
         below = shard.relative_to(place)
-        named = (own for own in reversed(below.parents) if split_named(own.name))
-        own = next(named, below)
-        if split := split_of_shard(own.name):
-            layouts[place / own.parent][split].append(shard)
-    with_training = {folder: parts for folder, parts in layouts.items() if "train" in parts}
-    return dict(layouts) if with_training else {}
+        folders = [own for own in reversed(below.parents) if split_named(own.name)]
+        of_folder = split_named(folders[-1].name) if folders else ""
+        if split := split_of_shard(shard.name) or of_folder:
+            root = (folders[-1] if split == of_folder else below).parent
+            layouts[place / root][split].append(shard)
+    is_split = len(layouts) > 1 or any("train" in parts for parts in layouts.values())
+    return dict(layouts) if is_split else {}
+
+
+def _is_flat(place: Path) -> bool:
+    """Whether it is a folder with images but no folders in it."""
+    if place.is_file() or folders_in(place):
+        return False
+    return not place.is_dir() or bool(contents(place)[0])
 
 
 def _scored(parts: Parts) -> list[Path]:

@@ -76,9 +76,12 @@ class Items(Source):
 
     @functools.cached_property
     def _labels(self) -> list[str | None]:
-        return [self._class_of(index) for index in range(len(self))]
+        labels = [self._class_of(index) for index in range(len(self))]
+        if values := [label for label in labels if isinstance(label, float)]:
+            self._label_fault = f"Labels such as {values[0]:g} are measurements, and no classes."
+        return [label if isinstance(label, str) and not values else None for label in labels]
 
-    def _class_of(self, index: int) -> str | None:
+    def _class_of(self, index: int) -> str | float | None:
         """torchvision's data sets number their classes, and keep the names in `classes`."""
         try:
             label = self._item(index)[1]
@@ -89,6 +92,6 @@ class Items(Source):
         if not isinstance(label, numbers.Real):
             return label if isinstance(label, str) and label else None  # A mask, say, is no class.
         if not float(label).is_integer():
-            return None if math.isnan(label) else f"{float(label):g}"
+            return None if math.isnan(label) else float(label)
         number, names = int(float(label)), getattr(self.items, "classes", ())
         return None if number < 0 else str(names[number] if number < len(names) else number)

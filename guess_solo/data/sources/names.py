@@ -19,7 +19,9 @@ PLACEHOLDER = re.compile(
     re.IGNORECASE,
 )
 NUMBER = re.compile(r"[-+]?\d+([.,]0+)?")
-MEASUREMENT = re.compile(r"[-+]?\d*[.,]\d*[1-9]\d*(e[-+]?\d+)? ?[^\W\d_]{0,3}[%°]?", re.IGNORECASE)
+MEASUREMENT = re.compile(
+    r"[$€£]?[-+]?(?:[\d,]*[.,]\d*[1-9]\d*(?:e[-+]?\d+)?|\d+e[-+]\d+) ?(?P<unit>(?![\d._-])\S{1,8})?"
+)
 INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 """Without the two joiners, which belong to the spelling of Persian and of emoji."""
 WAY_OUT = "If it is meant as it stands, set data.literal=true."
@@ -85,7 +87,10 @@ def _placeholders(names: Collection[str]) -> Doubts:
 
 def _measurements(counts: Mapping[str, int]) -> Doubts:
     """Numbers with a fraction, or many scattered whole numbers of which most occur once."""
-    found = [name for name in counts if MEASUREMENT.fullmatch(name)]
+    units = {name: own["unit"] for name in counts if (own := MEASUREMENT.fullmatch(name))}
+    # 1.1 forest and 1.2 water are classes, and so is 3.5mm beside usb.
+    shared = Counter(units.values())
+    found = [name for name, unit in units.items() if not unit or shared[unit] > 1]
     numbers = [n for n in map(_number, counts) if n is not None]
     if len(numbers) == len(counts) >= MANY_NUMBERS:
         is_scattered = max(numbers) - min(numbers) >= 1.5 * len(numbers)
@@ -105,7 +110,7 @@ def _combinations(names: Collection[str]) -> Doubts:
     uses = Counter(itertools.chain.from_iterable(parts.values()))
     for name in names:
         is_list = len(parts[name]) > 1 and any(uses[part] > 1 for part in parts[name])
-        words = tuple(filter(None, re.split(r"[\s,+&/_\[\](){}'\"]|(?<=\D)-(?=\D)", name)))
+        words = tuple(filter(None, re.split(r"[\s,:+&/_\[\](){}'\"]|(?<=\D)-(?=\D)", name)))
         if is_list or _is_made_of(words, known - {_plain(name)}):
             doubt = "names more than one class, and several labels an image are not supported."
             yield name, f"{name} {doubt}"
@@ -152,7 +157,9 @@ def _number(name: str) -> int | None:
 
 def _plain(name: str) -> str:
     """Without case, accents, spaces and idle punctuation. A+, C# and 1-2 stay as they are."""
-    name = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name.casefold()))
+    name = name.casefold()
+    if len(name) > 2:  # The classes may be letters.
+        name = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name))
     name = "".join(letter for letter in name if unicodedata.category(letter) != "Cf")
     name = re.sub(r"^[\s_'\"\[(]+|[\s_.,;:!?'\"\])]+$", "", name) or name
     name = re.sub(r"(?<=\d)[.,]0+$|^0+(?=\d)", "", name)

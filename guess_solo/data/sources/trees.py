@@ -72,22 +72,24 @@ def entries_in(places: Sequence[Path]) -> dict[str, Entry]:
 
 
 def contents(folder: Path) -> tuple[list[str], list[Path]]:
-    """Its images, or else its archives: if it has no images, or fewer than its shards hold."""
+    """Its images, or else its archives: if it has no images, or only strays beside its shards."""
     files = find_files(folder, (*SUFFIXES, *archives.SUFFIXES, *archives.PACKED_SUFFIXES))
-    images = without_annotations(filter(is_image_name, files))
+    images = without_annotations(filter(is_image_name, files), folder)
     # Hugging Face's library leaves such files beside a data set.
     packed = [f for f in files if not Path(f).name.startswith(("cache-", "metadata."))]
     packed = [file for file in packed if not is_image_name(file)]
     if images:
         shards = [folder / file for file in packed if SHARD_NAME.search(file)]
-        return ([], shards) if _hold_more(shards, len(images)) else (images, [])
+        if len(images) > STRAY_IMAGES:  # A tar or a zip may be what they were unpacked from.
+            shards = [shard for shard in shards if shard.suffix.lower() not in (".tar", ".zip")]
+        return ([], shards) if _hold_far_more(shards, len(images)) else (images, [])
     readable = list(filter(archives.is_archive, (folder / file for file in packed)))
     for file in () if readable else packed:
         archives.refuse_if_packed(folder / file)
     return [], readable
 
 
-def _hold_more(shards: list[Path], count: int) -> bool:
+def _hold_far_more(shards: list[Path], count: int) -> bool:
     held = 0
     for shard in shards:
         try:
@@ -97,7 +99,7 @@ def _hold_more(shards: list[Path], count: int) -> bool:
         except InputError:
             if count <= STRAY_IMAGES:
                 raise
-        if held > count:
+        if held > 2 * count:
             return True
     return False
 
