@@ -107,10 +107,10 @@ class Model:
 
     def review(self, images: Images, data: Images = None, budget: int | None = None) -> "Review":
         """The `budget` images to label next (50), suspect labels in `data`, copies and outliers."""
-        from guess_solo.api.reviewing import gather, review_of
+        from guess_solo.api.reviewing import review_of, with_labels
 
         _check_count("budget", budget := REVIEW_BUDGET if budget is None else budget)
-        subject, is_held_out = gather(
+        subject, is_held_out = with_labels(
             self._unlabelled(images), images, data, self._data(data), self._cfg.data
         )
         rows, features = self._embedded(subject)

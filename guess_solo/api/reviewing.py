@@ -57,7 +57,7 @@ def files_in(folder: Path) -> dict[str, Path]:
     return {name: folder / f"{name}.csv" for name in COLUMNS} | {PAGE: folder / PAGE}
 
 
-def gather(
+def with_labels(
     images: ImageSet, named: Images, data: Images, labels: Data | None, own: Data
 ) -> tuple[ImageSet, np.ndarray]:
     """The images and the labelled ones, each file once, and whether each is held out.
@@ -86,23 +86,33 @@ def gather(
             found[real] = split.classes[label]
     training, others = classes
 
-    held_out = _within(held_out_in(places_in(data)), paths) | others.keys()
-    if not reviewed <= (own_split := _within(own.val_places, paths)):
-        held_out |= own_split
-    for place in held_out_in(places_in(named)):
-        if (inside := _within([place], paths)).isdisjoint(training):
-            held_out |= inside
-        elif not inside <= held_out:
-            log.warning("%s is not held out, as some of your labels lie in it.", place)
-    held_out -= training.keys()
-    if held_out:
-        log.info(
-            "%d images are held out, so they are only checked for copies and outliers.",
-            len(held_out),
-        )
+    held_out = _held_out(paths, reviewed, set(training), named, data, own) | others.keys()
+    if held_out := held_out - training.keys():
+        count = len(held_out)
+        log.info("%d images are held out, and are only checked for copies and outliers.", count)
     files = Files(list(paths.values()), [training.get(real) or others.get(real) for real in paths])
     joined = replace(ImageSet.of(files), bands=images.bands, file_checks=images.file_checks)
     return joined, np.array([real in held_out for real in paths])
+
+
+def _held_out(
+    paths: dict[str, str],
+    reviewed: set[str],
+    labelled: set[str],
+    named: Images,
+    data: Images,
+    own: Data,
+) -> set[str]:
+    """The real paths in the held-out splits of the labels, of the run and of the named images."""
+    held_out = _within(held_out_in(places_in(data)), paths)
+    if not reviewed <= (own_split := _within(own.val_places, paths)):  # Alone, it can be labelled.
+        held_out |= own_split
+    for place in held_out_in(places_in(named)):
+        if (inside := _within([place], paths)).isdisjoint(labelled):
+            held_out |= inside
+        elif not inside <= held_out:
+            log.warning("%s is not held out, as some of your labels lie in it.", place)
+    return held_out
 
 
 def _within(places: list[Path], paths: dict[str, str]) -> set[str]:

@@ -5,6 +5,7 @@ CLIP's ViT-B/32 sees 96 x 96 of 112 x 112 pixels, and gives no error.
 """
 
 import functools
+import itertools
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ from guess_solo.solo.backbones import Architecture
 USUAL_STRIDES = (1, 16, 32, 64)
 """Of whole networks. A size is tried at the next multiple of each, and of the network's patch."""
 MIN_PATCHES = 7
-"""Along a side. No network is pretrained with fewer."""
+"""Along a side, as ViT-B/32 has at its own size."""
 
 
 class Step(NamedTuple):
@@ -59,10 +60,9 @@ def check_sizes(cfg: Config) -> None:
     """Refuse a size at which a network's patches would leave out the last rows or columns."""
     own = replace(Architecture.of(cfg), small_sizes=())
     _check_patches(own, "augmentations.0.crop_size")
-    for name, _ in (
-        Named.parse(network) for network in cfg.teacher.networks if not is_run(network)
-    ):
-        teacher = Architecture(name, cfg.teacher.size or own.size, channels=own.channels)
+    for network in itertools.filterfalse(is_run, cfg.teacher.networks):
+        size = cfg.teacher.size or own.size
+        teacher = Architecture(Named.parse(network).name, size, channels=own.channels)
         _check_patches(teacher, "teacher.size")
 
 
