@@ -33,7 +33,8 @@ def embed(folder: Path, count: int, kind: str = "folder") -> Trial:
     (pictures := folder / "pictures").mkdir(parents=True)
     [original] = photos(folder, 1, (32, 32)).names()
     for index in range(count):
-        shutil.copyfile(original, pictures / f"{index}.jpg")
+        # A copy would be embedded once, so each gets bytes of its own after the picture's end.
+        (pictures / f"{index}.jpg").write_bytes(Path(original).read_bytes() + b"%d" % index)
     if kind != "folder":
         pictures = Path(shutil.make_archive(str(pictures), kind, pictures))
 
@@ -43,4 +44,9 @@ def embed(folder: Path, count: int, kind: str = "folder") -> Trial:
         config(*brief, "limit_val_batches=0", "checkpoint.enabled=true", f"checkpoint.dir={folder}")
     )
     model = guess_solo.load(run.path)
-    return timed(lambda: model.embed(pictures))
+
+    def work() -> None:
+        run.store_path.unlink(missing_ok=True)
+        model.embed(pictures)
+
+    return timed(work)

@@ -10,9 +10,8 @@ from lightly.utils.benchmarking import knn_predict
 from benchmarks.peers import solo_knn
 from benchmarks.race import Race, Ratio, Trial, timed
 from benchmarks.workload import device
-from guess_solo.evaluation.features import Features
-from guess_solo.evaluation.knn import knn_logits
-from guess_solo.evaluation.linear import fit_probes
+from guess_solo.evaluation.protocols import fit_probes, knn_logits
+from guess_solo.experiments.adapt.draws import Features
 
 IMAGES, QUERIES, WIDTH, CLASSES, K = 50_000, 10_000, 256, 10, 5
 BLOCKS, EPOCHS = 5, 20
@@ -50,7 +49,7 @@ def knn(who: str, count: int) -> Trial:
             knn_predict(chunk, bank.vectors.T, bank.labels, CLASSES, K)
 
     def ours() -> None:
-        knn_logits(bank, queries.vectors, CLASSES, K)
+        knn_logits(*bank, queries.vectors, CLASSES, K)
 
     return timed({"ours": ours, "solo-learn": solo_learn, "lightly": lightly}[who])
 
@@ -58,4 +57,4 @@ def knn(who: str, count: int) -> Trial:
 def probes(at_once: int) -> Trial:
     vectors, labels = _features(BLOCKS, IMAGES)
     groups = [Features(group, labels) for group in vectors.split(at_once)]
-    return timed(lambda: [fit_probes(g, CLASSES, EPOCHS)(g.vectors[:, :QUERIES]) for g in groups])
+    return timed(lambda: [fit_probes(*g, CLASSES, EPOCHS)(g.vectors[:, :QUERIES]) for g in groups])

@@ -3,13 +3,12 @@
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
-import torch
 
 import guess_solo
 from benchmarks.counting import Operations
@@ -18,7 +17,7 @@ from benchmarks.workload import config, device, photos, small_images
 from guess_solo.data import augmenting
 from guess_solo.data.batched import BatchedViews
 from guess_solo.data.choices import Choices
-from guess_solo.data.dice import Dice, Rolls, crop_boxes, format_1_dice, hashed_dice
+from guess_solo.data.dice import PER_VIEW, Rolls, crop_boxes, hashed_dice
 
 BATCH = 1024
 DRAWS = [(row, row) for row in range(BATCH)]
@@ -42,10 +41,10 @@ def counts() -> str:
 
 
 def races() -> Iterator[Race]:
-    dice = {"ours": hashed_dice, "a generator for each image": format_1_dice}
+    sources = {"ours": hashed_dice, "a generator for each image": from_generators}
     yield Race(
         f"Drawing the parameters of two views of {BATCH:,} images",
-        {name: partial(draw, own) for name, own in dice.items()},
+        {name: partial(draw, source) for name, source in sources.items()},
         [Ratio(("a generator",), "ours")],
     )
     with tempfile.TemporaryDirectory() as folder:
@@ -67,13 +66,15 @@ def races() -> Iterator[Race]:
         )
 
 
-def draw(dice: Dice) -> Trial:
-    views = BatchedViews(
-        small_images(BATCH), config().augmentations, torch.device("cpu"), dice=dice
-    )
+def from_generators(seeds: np.ndarray, count: int) -> np.ndarray:
+    return np.stack([np.random.default_rng(seed).random(count) for seed in seeds.tolist()])
+
+
+def draw(source: Callable[[np.ndarray, int], np.ndarray]) -> Trial:
+    [view], seeds = config().augmentations, np.array(DRAWS)[:, 1]
 
     def work() -> None:
-        for view, _, numbers in views.groups(np.array(DRAWS)):
+        for numbers in np.hsplit(source(seeds, 2 * PER_VIEW), 2):
             rolls = Rolls.of(numbers)
             Choices(rolls, view)
             crop_boxes(rolls, view, 32, 32)

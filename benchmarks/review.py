@@ -22,10 +22,10 @@ import guess_solo
 from guess_solo.api.model import Model
 from guess_solo.data.decoding import read_image
 from guess_solo.data.sources.files import list_images
-from guess_solo.evaluation.features import Features
-from guess_solo.evaluation.logistic import fit_logistic
-from guess_solo.evaluation.neighbours import nearest, neighbours, sample_of, unit
-from guess_solo.review.choosing import choose, probabilities
+from guess_solo.experiments.adapt.draws import Features
+from guess_solo.features.neighbours import nearest, neighbours, sample_of, unit
+from guess_solo.heads.head import Head
+from guess_solo.review.choosing import choose, doubts
 from guess_solo.review.copies import find_copies
 from guess_solo.review.matching import Thumbnails, thumbnail
 from guess_solo.review.outliers import strangeness
@@ -64,25 +64,23 @@ def labelling(train: Features, test: Features, seed: int) -> Scores:
     features, truth = train.vectors[part], train.labels[part]
     rows = unit(features)
     for name in ("review", "random", "least certain"):
-        labels = torch.full_like(truth, -1)
+        labels, head = torch.full_like(truth, -1), Head()
         for turn in range(1, ROUNDS + 1):
             budget, free = (
                 round(2.5 * turn * classes) - int((labels >= 0).sum()),
                 torch.nonzero(labels < 0)[:, 0],
             )
             if name == "review":
-                chosen = choose(rows, labels, budget)[0]
+                chosen = choose(rows, labels, doubts(Head(), features[None], labels), budget)[0]
             elif name == "random" or turn == 1:
                 chosen = free[:budget]
             else:
-                beliefs = probabilities(
-                    Features(rows[labels >= 0], labels[labels >= 0]), rows[free]
-                )
+                beliefs = head.predict_proba(features[free][None])
                 chosen = free[torch.special.entr(beliefs).sum(dim=1).topk(budget).indices]
             labels[chosen] = truth[chosen]
-            known = Features(features[labels >= 0][None], labels[labels >= 0])
+            head = Head().fit(features[labels >= 0][None], labels[labels >= 0], classes)
             if turn % 2 == 0:
-                answers = fit_logistic(known, classes)(test.vectors[None])[0].argmax(dim=1)
+                answers = head.predict(test.vectors[None])
                 yield f"Top-1 at {2.5 * turn:g} a class: {name}", _share(answers == test.labels)
 
 
@@ -96,7 +94,10 @@ def swapped_labels(test: Features, seed: int) -> Scores:
     labels[planted] = (
         labels[planted] + torch.from_numpy(rng.integers(1, classes, len(planted)))
     ) % classes
-    yield "Swapped labels found: review", _found(suspects(Features(rows, labels))[1], planted)
+    yield (
+        "Swapped labels found: review",
+        _found(suspects(Head(), test.vectors[None], labels)[1], planted),
+    )
     for cost in (1, 10, 100):
         model, folds = (
             LogisticRegression(C=cost, max_iter=1000),

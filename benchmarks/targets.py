@@ -26,6 +26,7 @@ from guess_solo.losses.correlation import off_diagonal_error
 from guess_solo.losses.whitening import correlation_of, many_view_terms
 from guess_solo.methods import BarlowTwinsTuned, Step
 from guess_solo.runs.checkpoints import read_checkpoint
+from guess_solo.runs.folder import Run
 from guess_solo.training.block import restore_method
 
 STEPS = ["optimizer.batch_size=64", "data.epoch_size=16000", "data.num_workers=0"]
@@ -78,7 +79,8 @@ def features(kind: str, images: Path, out: Path, size: int) -> Tensor:
         keys = ["method_kwargs.ae_pretrain_epochs=2", "max_steps=1", "optimizer.lr=1e-9"]
         place = [f"checkpoint.dir={out}", f"name={kind}"]
         model = guess_solo.pretrain("guess_cpu", [*STEPS, *keys, *place], images)
-        method: Any = restore_method(model._cfg, 0, read_checkpoint(model._run.checkpoint_path(0)))
+        run = Run.open(model.path)
+        method: Any = restore_method(run.config, 0, read_checkpoint(run.checkpoint_path(0)))
         model.backbones = [method.target.to(next(model.backbones[0].parameters()).device)]
         method.target.num_features = method.target.width
     found, source = model.embed(images), source_of(images, 3)

@@ -3,10 +3,15 @@
 import logging
 import time
 import warnings
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 log = logging.getLogger("guess_solo")
 
 QUIET_SECONDS = 60
+QUIET_SECONDS_OF_A_LOOP = 10
+
+T = TypeVar("T")
 
 
 def print_messages() -> None:
@@ -36,8 +41,8 @@ class Progress:
         self.first, self.total = done, total
         self.start = self.last_line = time.monotonic()
 
-    def is_due(self) -> bool:
-        return time.monotonic() - self.last_line >= QUIET_SECONDS
+    def is_due(self, seconds: float | None = None) -> bool:
+        return time.monotonic() - self.last_line >= (QUIET_SECONDS if seconds is None else seconds)
 
     def left(self, done: int) -> str:
         """The end of a line that is about to be printed."""
@@ -46,3 +51,15 @@ class Progress:
             return ""
         pace = (self.last_line - self.start) / (done - self.first)
         return f", about {duration(pace * (self.total - done))} left"
+
+
+def with_progress(items: Iterable[T], task: str, total: int) -> Iterator[T]:
+    """Yield the items, with a bar on a terminal and a line now and then anywhere else."""
+    from tqdm.auto import tqdm
+
+    bar, progress = tqdm(items, task, total, leave=False, disable=None, delay=1), Progress(0, total)
+    for done, item in enumerate(bar):
+        if bar.disable and progress.is_due(QUIET_SECONDS_OF_A_LOOP):
+            print_messages_unless_handled()
+            log.info("%s: %d of %d%s", task, done, total, progress.left(done))
+        yield item

@@ -114,6 +114,28 @@ def train(recipe, *overrides):
     return pretrain(load_config(recipe, overrides))
 
 
+def evaluate(run, overrides=(), untrained=False, shots=()):
+    """What `guess-solo evaluate` writes. The run need not be finished."""
+    from guess_solo.api.evaluating import Scoring
+    from guess_solo.api.loaded import LoadedRun
+
+    loaded = LoadedRun(type(run).open(run.path), overrides, takes_unfinished=True)
+    return Scoring(loaded, None, shots).report(untrained)
+
+
+@contextlib.contextmanager
+def counting_passes(*kinds):
+    """A list that gets each image that goes through a network of these classes."""
+    seen = []
+
+    def note(module, inputs):
+        if isinstance(module, kinds):
+            seen.extend(image for image in inputs[0] if image.any())  # A blank one finds the width.
+
+    with torch.nn.modules.module.register_module_forward_pre_hook(note):
+        yield seen
+
+
 class Stopped(Exception):
     pass
 

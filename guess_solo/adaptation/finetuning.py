@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 
+from guess_solo.adaptation.options import placed_at
 from guess_solo.adaptation.schedule import rate_for
-from guess_solo.adaptation.wish import placed_at
 from guess_solo.config.compose import compose
 from guess_solo.config.data import Data
 from guess_solo.config.schema import Config
 from guess_solo.config.section import Role
-from guess_solo.data.splits import HELD_OUT_SHARE, load_splits
+from guess_solo.data.splits import HELD_OUT_SHARE, labelled_only, load_splits
 from guess_solo.errors import InputError
-from guess_solo.evaluation.splits import labelled_only
 from guess_solo.runs.folder import Run
 from guess_solo.training.configuring import resolve
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from guess_solo.adaptation.wish import Survey, Wish, size_for, values_for
+from guess_solo.adaptation.options import AdaptOptions, ImageStats, size_for, values_for
 from guess_solo.config.data import Data
 from guess_solo.config.fingerprint import changed_values, fingerprint
 from guess_solo.config.overrides import key_of
@@ -17,14 +17,14 @@ from guess_solo.runs.pretrained import timm_weights
 from guess_solo.solo.backbones import Architecture
 
 
-def frozen_config(run: Run, data: Data, wish: Wish, survey: Survey) -> Config:
+def frozen_config(run: Run, data: Data, options: AdaptOptions, stats: ImageStats) -> Config:
     more = {"method": FROZEN, "max_epochs": 0, "teacher": {"networks": [], "size": None}}
-    network = wish.student or wish.backbone
-    size = size_for(network, wish.size, survey.frozen_size)
-    cfg = Config.parse(values_for(run, data, network, size, more, wish.overrides))
+    network = options.student or options.backbone
+    size = size_for(network, options.size, stats.frozen_size)
+    cfg = Config.parse(values_for(run, data, network, size, more, options.overrides))
     cfg.data, cfg.method_kwargs, cfg.backbone.stem = cfg.data.holding(data.given), {}, "standard"
     cfg.settle()
-    if any(key_of(item).endswith(("crop_size", "backbone.name")) for item in wish.overrides):
+    if any(key_of(item).endswith(("crop_size", "backbone.name")) for item in options.overrides):
         check_sizes(cfg)
     settings, view = pretrained_settings(cfg.backbone.name), cfg.augmentations[0]
     mean, std = (

@@ -13,7 +13,7 @@ from guess_solo.config.schema import Config
 from guess_solo.data.augmenting import augment
 from guess_solo.data.batched import MAX_RESIDENT_SIDE
 from guess_solo.data.dice import PER_VIEW, hashed_dice
-from guess_solo.evaluation.features import frozen
+from guess_solo.features.encoder import frozen
 from guess_solo.solo.backbones import Architecture
 
 WARM_UP, TIMED, ENOUGH_SECONDS = 2, 30, 2.5

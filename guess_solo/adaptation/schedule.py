@@ -6,7 +6,13 @@ from typing import Any, NamedTuple
 import torch
 
 from guess_solo.adaptation import pace
-from guess_solo.adaptation.wish import JOINED_STUDENT, Survey, Wish, size_for, values_for
+from guess_solo.adaptation.options import (
+    JOINED_STUDENT,
+    AdaptOptions,
+    ImageStats,
+    size_for,
+    values_for,
+)
 from guess_solo.config.data import Data
 from guess_solo.config.hardware import (
     choose_device,
@@ -17,7 +23,7 @@ from guess_solo.config.hardware import (
 from guess_solo.config.overrides import merged
 from guess_solo.config.schema import Config
 from guess_solo.config.teacher import Named
-from guess_solo.data.intake import MAX_DECODED_BYTES
+from guess_solo.data.reading import MAX_DECODED_BYTES
 from guess_solo.runs.folder import Run
 from guess_solo.runs.pretrained import timm_weights
 from guess_solo.solo.backbones import Architecture
@@ -50,24 +56,30 @@ def rate_for(backbone: str, rate: float, batch_size: int) -> float:
     return rate * (0.1 if backbone.startswith(TRANSFORMERS) else 1) * 256 / batch_size
 
 
-def choose_schedule(run: Run, data: Data, wish: Wish, survey: Survey) -> Schedule:
-    student = wish.student or JOINED_STUDENT
-    teacher_size = size_for(wish.backbone, None if wish.student else wish.size, survey.frozen_size)
+def choose_schedule(run: Run, data: Data, options: AdaptOptions, stats: ImageStats) -> Schedule:
+    student = options.student or JOINED_STUDENT
+    teacher_size = size_for(
+        options.backbone, None if options.student else options.size, stats.frozen_size
+    )
 
     def config(size: int, values: dict[str, Any]) -> Config:
-        teacher = {"networks": [wish.backbone], "size": teacher_size, "joined": not wish.student}
+        teacher = {
+            "networks": [options.backbone],
+            "size": teacher_size,
+            "joined": not options.student,
+        }
         values = merged(values, {"teacher": teacher})
-        return resolve(values_for(run, data, student, size, values, wish.overrides), data.given)
+        return resolve(values_for(run, data, student, size, values, options.overrides), data.given)
 
     kind = "cpu" if choose_device(draft := config(teacher_size, {})).type == "cpu" else "gpu"
     least, most = STUDENT_SIZES[kind]
-    usual = min(max(survey.side, least), most, teacher_size)
-    size = size_for(student, wish.size if wish.student else None, usual)
-    square = max(size, min(survey.side, teacher_size))
-    batch = max(2, min(BATCH_SIZES[kind], survey.images // count_devices(draft)))
+    usual = min(max(stats.side, least), most, teacher_size)
+    size = size_for(student, options.size if options.student else None, usual)
+    square = max(size, min(stats.side, teacher_size))
+    batch = max(2, min(BATCH_SIZES[kind], stats.images // count_devices(draft)))
     rate = rate_for(draft.backbone.name, RATE, batch * count_devices(draft))
     values = {"optimizer": {"batch_size": batch, "lr": rate}, "data": {"square": square}}
-    draft, (name, file) = config(size, values), Named.parse(wish.backbone)
+    draft, (name, file) = config(size, values), Named.parse(options.backbone)
     teacher = Architecture(name, teacher_size, channels=data.channels)
     timm_weights(teacher, file)  # The clock starts after any download.
     timm_weights(Architecture.of(draft), draft.backbone.weights)
@@ -77,18 +89,18 @@ def choose_schedule(run: Run, data: Data, wish: Wish, survey: Survey) -> Schedul
     with torch.random.fork_rng(devices=[]):
         a_step = STEP_SECONDS + pace.seconds_a_step(draft, square)
         an_image = pace.seconds_an_image(teacher, draft) / ranks
-    an_image += survey.seconds * (1 + 1 / max(1, count_workers(draft)))
-    epochs = max(EPOCHS, round(wish.minutes))
+    an_image += stats.seconds * (1 + 1 / max(1, count_workers(draft)))
+    epochs = max(EPOCHS, round(options.minutes))
     fixed = START_SECONDS + epochs * EPOCH_SECONDS
-    left = (60 * wish.minutes - (time.perf_counter() - start)) / blocks - fixed
+    left = (60 * options.minutes - (time.perf_counter() - start)) / blocks - fixed
 
     image_bytes = square**2 * data.channels * (4 if data.bands else 1)
     fitting = min(TEACHER_SHARE * left / an_image, MAX_DECODED_BYTES / image_bytes)
-    images = min(survey.images, max(4 * batch * ranks, int(fitting)))
+    images = min(stats.images, max(4 * batch * ranks, int(fitting)))
     steps = min((left - images * an_image) / a_step, MAX_PASSES * images / batch / ranks)
     steps_an_epoch = max(1, int(steps / epochs))
     section = {"epoch_size": steps_an_epoch * batch * ranks}
-    section |= {"max_orbits": images} if images < survey.images else {}
+    section |= {"max_orbits": images} if images < stats.images else {}
     cfg = config(size, merged(values, {"data": section, "max_epochs": epochs}))
     steps = cfg.max_epochs * (cfg.data.epoch_size or images) // (cfg.optimizer.batch_size * ranks)
     return Schedule(cfg, images, steps, blocks * (fixed + images * an_image + steps * a_step))

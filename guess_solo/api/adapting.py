@@ -1,22 +1,39 @@
-"""Adapting a pretrained network, for use from Python."""
+"""Starts an adaptation, or continues it under the choices that it stored."""
 
+import json
 import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from guess_solo.adaptation import adapting
-from guess_solo.adaptation.wish import DINOV2, Wish
+import numpy as np
+
+from guess_solo.adaptation.frozen import frozen_config, store_frozen
+from guess_solo.adaptation.options import DINOV2, AdaptOptions, ImageStats, data_for, placed_at
+from guess_solo.api.loaded import LoadedRun
 from guess_solo.api.model import Model
-from guess_solo.config.overrides import key_of, listed, overridden
-from guess_solo.data.sources.given import Images, Place, data_of, named_data
-from guess_solo.data.splits import load_splits
-from guess_solo.errors import NothingToScore
-from guess_solo.evaluation.splits import check_each_class, labelled_only
-from guess_solo.evaluation.wording import SENTENCES, describe_scoring, score_rows
+from guess_solo.config.data import Data
+from guess_solo.config.fingerprint import changed_values
+from guess_solo.config.hardware import describe_hardware, keep_freed_memory
+from guess_solo.config.overrides import key_of, listed, merged, overridden
+from guess_solo.config.schema import FROZEN, Config
+from guess_solo.config.section import Role
+from guess_solo.data.image_set import ImageSet
+from guess_solo.data.sources.given import Given, Images, Place, data_of, named_data
+from guess_solo.data.splits import check_each_class, labelled_only, load_splits, named_splits
+from guess_solo.errors import InputError, NothingToScore, NoWeights
+from guess_solo.heads.wording import SENTENCES, describe_scoring, score_rows
 from guess_solo.messages import log, print_messages_unless_handled
+from guess_solo.runs.files import check_writable, write_json
 from guess_solo.runs.folder import Run
+
+WITHOUT_THE_HUB = (
+    "Without the Hugging Face Hub, there are two ways:\n"
+    "- Copy a network's model.safetensors from huggingface.co/timm, and name it as "
+    "--backbone NAME=FILE. Add --student NAME=FILE to train, or --minutes 0.\n"
+    "- Train from scratch: guess-solo pretrain --config quick_cpu.yaml data.dataset=custom "
+    "data.train_path=IMAGES"
+)
 
 
 def adapt(
@@ -30,46 +47,163 @@ def adapt(
     minutes: float = 10,
     overrides: Sequence[str] = (),
 ) -> Model:
-    """Do what `guess-solo adapt` does, and return the run as `load` would.
+    """Adapt a pretrained network to images, as `guess-solo adapt` does.
 
-    `data` are labelled images. They fit the classifier and give the verdict, and train nothing.
+    Args:
+        images: The images to learn from. They need no labels.
+        out: A new folder for the run, or one to continue.
+        data: Labelled images. They fit the classifier and give the verdict, and train nothing.
+        backbone: The pretrained timm model, as `NAME` or `NAME=FILE`.
+        size: The side, in pixels, to which images are squeezed. By default it suits them.
+        student: A small timm model that is to be the result by itself.
+        minutes: The time to train for. With 0, the backbone is taken as it is.
+        overrides: Config keys, as `key=value` strings.
+
+    Returns:
+        The run, as `load` would give it.
     """
     print_messages_unless_handled()
     start, run = time.perf_counter(), Run(Path(out).expanduser())
     asked = {"backbone": backbone, "size": size, "student": student, "minutes": minutes}
-    wish = Wish.parse(asked | {"overrides": listed(overrides)})
-    literal = [item for item in wish.overrides if key_of(item) == "data.literal"]
-    is_literal = overridden({"data": {"literal": False}}, literal)["data"]["literal"]
-    own = run.split(named_data(images, literal=is_literal))
-    labels = None if data is None else data_of(data, own.channels, is_literal)
-    if labels:
-        known = labelled_only(load_splits(labels)[0], labels)  # Faults show before the work.
-        check_each_class(known, labels)
+    options = AdaptOptions.parse(asked | {"overrides": listed(overrides)})
+    source = run.split(named_data(images, overrides=overrides))
+    if data is not None and not run.classifier_path.exists():  # Faults show before the work.
+        labels = data_of(data, source.channels, overrides)
+        check_each_class(known := labelled_only(load_splits(labels)[0], labels), labels)
         log.info("Afterwards, %d labelled images will give a classifier.", len(known))
 
-    cfg = adapting.adapt(run, own, wish)
-    log.info("%s is ready, after %s.", run.path, adapting.duration(time.perf_counter() - start))
-    model = Model(
-        run, [f"accelerator={cfg.accelerator}", *literal], cfg.data if own.given else None
-    )
-    if labels:
-        model._classifier(data)
-        _judge(model, data)
-    return model
+    cfg = adapt_run(run, source, options)
+    log.info("%s is ready, after %s.", run.path, _duration(time.perf_counter() - start))
+    usable = Config.keys_of(Role.USE)
+    keys = [item for item in overrides if key_of(item) in usable and "_path" not in key_of(item)]
+    loaded = LoadedRun(Run.open(run.path), keys, cfg.data if source.given else None)
+    if data is not None:
+        loaded.classifier(data)
+        _judge(loaded, data)
+    if new := _not_trained_on(run, named_splits(cfg.data.holding(source.given))[0]):
+        loaded.embed(new)
+    return Model(loaded)
 
 
-def _judge(model: Model, data: Images) -> None:
+def adapt_run(run: Run, data: Data, options: AdaptOptions) -> Config:
+    """Train the run as far as it is not trained yet, and return its config."""
     try:
-        report: dict[str, Any] = model.evaluate(data)
+        cfg = _stored(run, data, options) if run.is_started() else _new(run, data, options)
+        (store_frozen if cfg.method == FROZEN else _train)(cfg)
+    except NoWeights as error:
+        raise InputError(f"{error}\n{WITHOUT_THE_HUB}") from error
+    return cfg
+
+
+def promised_seconds(run: Run) -> float:
+    return json.loads(_options_path(run).read_bytes())["promised_seconds"]
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 90 else f"{seconds / 60:.1f} min"
+
+
+def _options_path(run: Run) -> Path:
+    return run.path / "adapt.json"
+
+
+def _new(run: Run, data: Data, options: AdaptOptions) -> Config:
+    check_writable(run.config_path)
+    if not _options_path(run).exists() and run.path.exists() and any(run.path.iterdir()):
+        raise InputError(f"{run.path} holds other files. Name a new or empty folder as --out.")
+    data = data_for(run, data, options)
+    stats, seconds = ImageStats.of(load_splits(data)[0], data), 0.0
+    if not options.minutes:
+        cfg = frozen_config(run, data, options, stats)
+        log.info("Taking %s as it is, at %d px.", cfg.backbone.name, cfg.input_view.crop_size)
+    else:
+        from guess_solo.adaptation.schedule import choose_schedule
+
+        cfg, images, steps, seconds = choose_schedule(run, data, options, stats)
+        log.info(
+            "%s at %d px will learn from %s at %d px: %d steps on %d of the %d images, no labels."
+            "\nThe result is %s. It should take %s on %s.",
+            *(
+                cfg.backbone.name,
+                cfg.augmentations[0].crop_size,
+                options.backbone,
+                cfg.teacher.size,
+            ),
+            *(
+                steps,
+                images,
+                stats.images,
+                "both, joined" if cfg.teacher.joined else "the student",
+            ),
+            *(_duration(seconds), describe_hardware(cfg)),
+        )
+    stored = {
+        "wish": options.model_dump(exclude={"overrides"}),
+        "promised_seconds": round(seconds, 1),
+    }
+    write_json(_options_path(run), stored)
+    return cfg
+
+
+def _stored(run: Run, data: Data, options: AdaptOptions) -> Config:
+    """Other images, and overrides that would change what is learnt, are refused later."""
+    try:
+        old = json.loads(_options_path(run).read_bytes())["wish"]
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise InputError(f"{run.path} holds a run that adapt did not begin.") from error
+    if changes := changed_values(run.move().follow(old), options.model_dump(exclude={"overrides"})):
+        raise InputError(
+            f"{run.path} was adapted otherwise ({changes}). Name another --out, or undo the change."
+        )
+    begun = run.read_config()
+    images = data.model_dump(include={"dataset", "train_path", "val_path"})
+    if data.train_path == begun.data.train_path:
+        images["val_path"] = data.val_path or begun.data.val_path
+    values = overridden(merged(begun.model_dump(mode="json"), {"data": images}), options.overrides)
+    cfg = Config.parse(placed_at(run, values))
+    cfg.data = _as_begun(run, cfg.data.continuing(begun.data).holding(data.given))
+    log.info("%s is begun, and keeps the choices in its config.yaml.", run.path)
+    return cfg
+
+
+def _train(cfg: Config) -> None:
+    from guess_solo.solo.lightning import quieten
+    from guess_solo.training.ensemble import pretrain
+
+    quieten()
+    keep_freed_memory(cfg)
+    pretrain(cfg)
+
+
+def _as_begun(run: Run, data: Data) -> Data:
+    """Without the files that have been added since the run began, which it does not train on."""
+    if data.given or not run.inventory_path.exists():
+        return data
+    images = named_splits(data)[0]
+    if not (added := _not_trained_on(run, images)) or len(added) == len(images):
+        return data
+    log.info("%d image(s) have been added since it began. They need no training.", len(added))
+    return data.holding(Given(images.source.without(added.rows), None))  # type: ignore[attr-defined]
+
+
+def _not_trained_on(run: Run, images: ImageSet) -> ImageSet:
+    """For a frozen run, that is all of them."""
+    inventory, prefix = run.read_inventory(), images.source._prefix
+    is_new = [name.removeprefix(prefix) not in inventory for name in images.names()]
+    return images.select(np.array(is_new))
+
+
+def _judge(loaded: LoadedRun, data: Images) -> None:
+    from guess_solo.api.evaluating import Scoring
+
+    try:
+        report = Scoring(loaded, data).report()
     except NothingToScore as error:
         log.info("There are too few labels to tell how good the classifier is. %s", error)
         return
-    verdict, name = (
-        report["verdict"],
-        Path(data).expanduser() if isinstance(data, str | os.PathLike) else None,
-    )
-    model._run.write_evaluation(model._run.evaluation_path_for(name), report)
-    log.info("%s", describe_scoring(verdict))
+    name = Path(data).expanduser() if isinstance(data, str | os.PathLike) else None
+    loaded.run.write_evaluation(loaded.run.evaluation_path_for(name), report)
+    log.info("%s", describe_scoring(verdict := report["verdict"]))
     for row in score_rows(verdict):
         log.info("  %-17s %6s  (%s)", *row)
     log.info("%s", SENTENCES[verdict["answer"]])

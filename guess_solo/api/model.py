@@ -1,34 +1,24 @@
 """A finished run, for use from Python."""
 
-import itertools
 import numbers
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
 
+from guess_solo.api.loaded import LoadedRun
 from guess_solo.api.outputs import Embeddings, Predictions
-from guess_solo.config.data import Data
-from guess_solo.config.hardware import choose_device, count_workers
-from guess_solo.config.overrides import listed
-from guess_solo.data.image_set import UNLABELLED, ImageSet
-from guess_solo.data.intake import read_each
-from guess_solo.data.preprocessing import Preprocessing
-from guess_solo.data.sources.given import Images, Place, source_of
+from guess_solo.data.image_set import ImageSet
+from guess_solo.data.sources.given import Images, Place
 from guess_solo.errors import InputError
-from guess_solo.evaluation.features import batch_size_for, frozen, in_precision
-from guess_solo.evaluation.predictor import Classifier, classifier_of
-from guess_solo.evaluation.uncertainty import agreement, entropy
-from guess_solo.evaluation.vote import majority_vote, mean_probabilities
+from guess_solo.evaluation.vote import agreement, entropy, majority_vote, mean_probabilities
+from guess_solo.features.encoder import Features
 from guess_solo.messages import log
 from guess_solo.runs.folder import Run
-from guess_solo.runs.networks import load_network
 from guess_solo.runs.outputs import check_output, writing
-from guess_solo.runs.using import config_for_use, labels_for
 
 if TYPE_CHECKING:
     from guess_solo.api.reviewing import Review
@@ -37,147 +27,161 @@ REVIEW_BUDGET = 50
 
 
 def load(run: Place, overrides: Sequence[str] = ()) -> "Model":
-    """Open a finished run. `overrides` are the `key=value` pairs that `evaluate` takes."""
-    return Model(Run(Path(run).expanduser()), overrides)
+    """Open a finished run.
 
+    Args:
+        run: Its folder.
+        overrides: The `key=value` strings that `guess-solo evaluate` takes.
 
-class _Batch(NamedTuple):
-    rows: list[int]
-    features: Tensor
-    """Blocks x N x features."""
+    Returns:
+        The model, with its networks on the best device there is.
+    """
+    return Model(LoadedRun(Run.open(run), overrides))
 
 
 class Model:
-    """The `backbones` of a run's blocks, and `preprocess`, which makes a PIL image their input."""
+    """A run, ready for use. Each image goes through its networks once, and is then looked up.
 
-    def __init__(self, run: Run, overrides: Sequence[str] = (), own: Data | None = None) -> None:
-        """`own` holds the run's images, if they came from Python and are still at hand."""
-        self._run, self._overrides, self._own = run, listed(overrides), own
-        self._cfg = cfg = config_for_use(run, overrides, own)
-        run.check_finished(cfg.ensemble.size)
-        self.preprocess = Preprocessing.of(
-            cfg.input_view, run.read_config().data.centre, cfg.data.bands
-        )
-        blocks = map(run.checkpoint_path, range(cfg.ensemble.size))
-        self.backbones = [frozen(load_network(path, cfg), choose_device(cfg)) for path in blocks]
+    `images` are a folder, an archive, a table or a picture; images or arrays; a list of any of
+    these; or a Dataset. `data` are labelled images in any of those forms.
 
-    @property
-    def path(self) -> Path:
-        """The run's folder, which the commands and `load` take."""
-        return self._run.path
+    Attributes:
+        path: The run's folder, which the commands and `load` take.
+        backbones: Each block's network, as a torch module.
+        preprocess: Makes a PIL image or an array their input.
+    """
+
+    def __init__(self, loaded: LoadedRun) -> None:
+        self._loaded, self.path = loaded, loaded.run.path
+        self.backbones, self.preprocess = loaded.networks, loaded.encoder.preprocessing
 
     def embed(self, images: Images) -> Embeddings:
-        """Each readable image's features, with the blocks' side by side."""
-        images = self._unlabelled(images)
-        paths, (rows, embeddings) = np.array(images.names()), self._embedded(images)
-        return Embeddings(paths[rows], embeddings, np.delete(paths, rows))
+        """Compute features.
+
+        Args:
+            images: Those that cannot be read are skipped.
+
+        Returns:
+            A row for each image, with the blocks' features side by side.
+        """
+        features = self._loaded.embed(named := self._loaded.images(images))
+        paths, skipped = _paths(named, features)
+        return Embeddings(paths, features.side_by_side.numpy(), skipped)
 
     def predict(self, images: Images, data: Images = None) -> Predictions:
-        """Classify by the blocks' vote. With `data`, fit the classifier on those labels first."""
-        images, rows, parts = self._unlabelled(images), list[int](), []
-        paths, classifier = np.array(images.names()), self._classifier(data)
-        for batch in self._features(images):
-            logits = classifier.probes(batch.features)
-            vote, probabilities = majority_vote(logits), mean_probabilities(logits)
-            doubt = agreement(logits, vote), entropy(probabilities)
-            parts.append((vote, *doubt, probabilities, logits.argmax(dim=2).T))
-            rows += batch.rows
-        votes, shares, entropies, means, blocks = (
-            torch.cat(part).numpy() for part in zip(*parts, strict=True)
-        )
-        names = np.array(classifier.classes)
+        """Classify by the blocks' vote.
+
+        Args:
+            images: Those that cannot be read are skipped.
+            data: Labels to fit the classifier on. The run keeps them for later calls.
+
+        Returns:
+            Each image's class, with how sure the run is.
+        """
+        named, classifier = self._loaded.images(images), self._loaded.classifier(data)
+        features = self._loaded.embed(named)
+        logits, classes = classifier.head.logits(features.vectors), np.array(classifier.classes)
+        vote, probabilities = majority_vote(logits), mean_probabilities(logits)
+        paths, skipped = _paths(named, features)
         return Predictions(
-            paths=paths[rows],
-            vote=names[votes],
-            agreement=shares,
-            entropy=entropies,
-            block_votes=names[blocks],
-            classes=names,
-            probabilities=means,
-            skipped=np.delete(paths, rows),
+            paths=paths,
+            vote=classes[vote.numpy()],
+            agreement=agreement(logits, vote).numpy(),
+            entropy=entropy(probabilities).numpy(),
+            block_votes=classes[logits.argmax(dim=2).T.numpy()],
+            classes=classes,
+            probabilities=probabilities.numpy(),
+            skipped=skipped,
         )
 
     def evaluate(
         self, data: Images = None, untrained: bool = False, shots: Sequence[int] = ()
     ) -> dict[str, Any]:
-        """The content of `evaluation.json`, for the run's labelled images or those of `data`."""
-        from guess_solo.evaluation.evaluator import evaluate
+        """Score the run.
 
-        return evaluate(self._run, self._overrides, untrained, self._data(data) or self._own, shots)
+        Args:
+            data: Labelled images. By default, the run's.
+            untrained: Whether to give the probes' scores for the starting weights too.
+            shots: Numbers of labels a class, for few-shot scores.
+
+        Returns:
+            The content of `evaluation.json`.
+        """
+        from guess_solo.api.evaluating import Scoring
+
+        return Scoring(self._loaded, data, shots).report(untrained)
 
     def review(self, images: Images, data: Images = None, budget: int | None = None) -> "Review":
-        """The `budget` images to label next (50), suspect labels in `data`, copies and outliers."""
-        from guess_solo.api.reviewing import review_of, with_labels
+        """Find what to label next, suspect labels, copies and outliers.
+
+        Args:
+            images: The images to look through.
+            data: The labels so far. By default, the run's.
+            budget: The number of images to label next, by default 50.
+
+        Returns:
+            The four lists.
+        """
+        from guess_solo.api.reviewing import review
 
         _check_count("budget", budget := REVIEW_BUDGET if budget is None else budget)
-        subject, is_held_out = with_labels(
-            self._unlabelled(images), images, data, self._data(data), self._cfg.data
-        )
-        rows, features = self._embedded(subject)
-        return review_of(subject, is_held_out, rows, torch.from_numpy(features), budget)
+        return review(self._loaded, images, data, budget)
 
     def similar(self, image: Images, images: Images, count: int = 20) -> list[dict[str, Any]]:
-        """The `path` and the `score`, a cosine, of the `images` that are nearest to `image`."""
+        """Find the images that are most like one.
+
+        Args:
+            image: The one to compare with.
+            images: The images to look through.
+            count: How many to return.
+
+        Returns:
+            The `path` and the `score`, a cosine, of each, the nearest first.
+        """
         _check_count("count", count)
-        if len(query := self._unlabelled(image)) != 1:
+        if len(query := self._loaded.images(image)) != 1:
             raise InputError(f"Name one image to compare with, not {len(query)}.")
-        asked, found = self._embedded(query)[1], self.embed(images)
-        rows = F.normalize(
-            torch.from_numpy(np.r_[asked, found.embeddings] - found.embeddings.mean(0))
-        )
-        scores, best = (rows[1:] @ rows[0]).topk(min(count, len(found.paths)))
+        asked, found = self._loaded.encoder.embed(query).side_by_side, self.embed(images)
+        others = torch.from_numpy(found.embeddings)
+        rows = F.normalize(torch.cat([asked, others]) - others.mean(dim=0))
+        scores, best = (rows[1:] @ rows[0]).topk(min(count, len(others)))
         pairs = zip(found.paths[best.numpy()].tolist(), scores.tolist(), strict=True)
         return [{"path": path, "score": round(score, 6)} for path, score in pairs]
 
     def export(
         self, format: str, out: Place, block: int | None = None, data: Images = None
     ) -> list[Path]:
-        """Write the model in one of the formats of `guess-solo export`. Return the files."""
+        """Write a model that loads without this package.
+
+        Args:
+            format: One of those of `guess-solo export`.
+            out: The file to write.
+            block: The block to write. By default all for ONNX, and else the first.
+            data: For ONNX, labels to fit the classifier on.
+
+        Returns:
+            `out`, and the files that were written beside it.
+        """
         from guess_solo.export.formats import ONE_BACKBONE, Networks, export, files_of
 
-        if self._cfg.teacher.joined and format in ONE_BACKBONE:
+        loaded, path = self._loaded, Path(out).expanduser()
+        if loaded.cfg.teacher.joined and format in ONE_BACKBONE:
             log.warning(
                 "%s holds the student alone. The ONNX formats hold the teacher too.", format
             )
-            student = Model(self._run, [*self._overrides, "teacher.joined=false"], self._own)
-            return student.export(format, out, block, data)
-        path = Path(out).expanduser()
+            alone = [*loaded.overrides, "teacher.joined=false"]
+            loaded = LoadedRun(loaded.run, alone, loaded.given)
         for file in (files := files_of(format, path)):
-            check_output(file, self._run, self._overrides, data)
-        networks = Networks(self._cfg, self.backbones, self.preprocess)
+            check_output(file, loaded.run, loaded.overrides, data)
+        networks = Networks(loaded.cfg, loaded.networks, loaded.encoder.preprocessing)
         with writing(*files):
-            return export(networks, format, path, block, lambda: self._classifier(data))
+            return export(networks, format, path, block, lambda: loaded.classifier(data))
 
-    def _data(self, data: Images) -> Data | None:
-        return labels_for(self._run, self._overrides, data)
 
-    def _classifier(self, data: Images) -> Classifier:
-        return classifier_of(self._run, self._cfg, self.backbones, self._data(data))
-
-    def _unlabelled(self, images: Images) -> ImageSet:
-        source = source_of(images, self._cfg.data.file_channels)
-        rows, labels = np.arange(len(source)), np.full(len(source), UNLABELLED)
-        data = self._cfg.data
-        return ImageSet(source, rows, labels, [], bands=data.bands, file_checks=data.file_checks)
-
-    def _embedded(self, images: ImageSet) -> tuple[list[int], np.ndarray]:
-        width = len(self.backbones) * cast(int, self.backbones[0].num_features)
-        rows, embeddings = list[int](), np.empty((len(images), width), np.float32)
-        for batch in self._features(images):
-            embeddings[len(rows) :][: len(batch.rows)] = batch.features.transpose(0, 1).flatten(1)
-            rows += batch.rows
-        return rows, embeddings[: len(rows)]
-
-    @torch.no_grad()
-    def _features(self, images: ImageSet) -> Iterator[_Batch]:
-        cfg, size = self._cfg, batch_size_for(self.preprocess.shape)
-        framed = read_each(images, self.preprocess.framed, cfg.data.unreadable, count_workers(cfg))
-        while chunk := dict(itertools.islice(framed, size)):
-            inputs = self.preprocess.normalise(np.stack(list(chunk.values())))
-            inputs = inputs.to(choose_device(cfg))
-            with in_precision(cfg):
-                features = torch.stack([net(inputs) for net in self.backbones])
-            yield _Batch(list(chunk), features.float().cpu())
+def _paths(images: ImageSet, features: Features) -> tuple[np.ndarray, np.ndarray]:
+    """Those of the images that have features, and those of the others."""
+    paths, is_read = np.array(images.names()), np.isin(images.rows, features.images.rows)
+    return paths[is_read], paths[~is_read]
 
 
 def _check_count(name: str, count: int) -> None:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from guess_solo.presentation.spreadsheet import to_csv
 from guess_solo.runs.files import replacing
 from guess_solo.runs.outputs import write_outputs, writing
+from guess_solo.spreadsheet import to_csv
 
 
 @dataclass(frozen=True)

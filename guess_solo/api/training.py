@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 
+from guess_solo.api.loaded import LoadedRun
 from guess_solo.api.model import Model
 from guess_solo.config.compose import Recipe
 from guess_solo.config.hardware import count_devices
@@ -30,8 +31,8 @@ def pretrain(config: Recipe, overrides: Sequence[str] = (), images: Images = Non
     if count_devices(cfg) > 1 and hasattr(sys, "ps1"):
         raise InputError("Several devices need a script or the command. Here, set devices=1.")
     keys = {"accelerator": cfg.accelerator, "ensemble.size": cfg.ensemble.size}
-    own = [f"{key}={value}" for key, value in keys.items()]
-    return Model(ensemble.pretrain(cfg), own, cfg.data if cfg.data.given else None)
+    for_use = [f"{key}={value}" for key, value in keys.items()]
+    return Model(LoadedRun(ensemble.pretrain(cfg), for_use, cfg.data if cfg.data.given else None))
 
 
 def prepare(

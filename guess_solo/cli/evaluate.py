@@ -9,20 +9,21 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from guess_solo.evaluation import evaluator
+from guess_solo.api.evaluating import Scoring
+from guess_solo.api.loaded import LoadedRun
 from guess_solo.evaluation.episodes import RESAMPLES
-from guess_solo.evaluation.wording import (
+from guess_solo.heads.wording import (
     CLASS_HEADER,
     SCORE_HEADER,
     SENTENCES,
     class_rows,
     describe_scoring,
+    headline,
     score_rows,
 )
 from guess_solo.runs.files import check_writable, write_json
 from guess_solo.runs.folder import Run
 from guess_solo.runs.outputs import check_output, writing
-from guess_solo.runs.using import labels_for
 
 log = logging.getLogger("guess_solo")
 
@@ -30,15 +31,15 @@ SHOWN_CLASSES = 20
 
 
 def evaluate(args: Namespace) -> None:
-    run = Run(args.run)
+    run = Run.open(args.run)
     path = args.out or run.evaluation_path_for(args.data)
     is_own = path.resolve() == run.evaluation_path_for(args.data).resolve()
     if is_own:
         check_writable(path)
     else:
         check_output(path, run, args.overrides, args.data)
-    data = labels_for(run, args.overrides, args.data)
-    report = evaluator.evaluate(run, args.overrides, args.untrained, data, args.shots)
+    loaded = LoadedRun(run, args.overrides, takes_unfinished=True)
+    report = Scoring(loaded, args.data, args.shots).report(args.untrained)
     show(report)
     if is_own:
         run.write_evaluation(path, report)
@@ -49,10 +50,12 @@ def evaluate(args: Namespace) -> None:
 
 
 def show(report: dict[str, Any]) -> None:
+    print(headline(report))
+    _print_verdict(report["verdict"])
+    print("\nFor comparing methods, the papers' protocols:")
     rich.print(_table(report))
     if "few_shot" in report:
         rich.print(_few_shot_table(report))
-    _print_verdict(report["verdict"])
 
 
 def _print_verdict(verdict: dict[str, Any]) -> None:

@@ -66,7 +66,7 @@ def _check(parser: argparse.ArgumentParser) -> None:
 
 
 def _evaluate(parser: argparse.ArgumentParser) -> None:
-    """Score each block by linear probe and kNN, then their vote."""
+    """Score the run's classifier, and each block by linear probe and kNN."""
     _run(parser)
     _data(parser, "score on these labelled images, and write RUN/evaluation-NAME.json")
     parser.add_argument(
@@ -117,7 +117,7 @@ def _report(parser: argparse.ArgumentParser) -> None:
 def _review(parser: argparse.ArgumentParser) -> None:
     """List what to label next, suspect labels, copies and outliers."""
     _run(parser, with_images=True)
-    _data(parser, "the labels so far")
+    _data(parser, "the labels so far (default: the run's)")
     add = parser.add_argument
     add("--out", metavar="DIR", type=_path, help="for four lists and review.html")
     add("--budget", metavar="N", type=_count, help="images to label (50), or similar ones (20)")

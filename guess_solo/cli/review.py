@@ -6,8 +6,8 @@ from argparse import Namespace
 from guess_solo.api.model import load
 from guess_solo.api.reviewing import PAGE, files_in
 from guess_solo.errors import InputError
-from guess_solo.presentation.spreadsheet import to_csv
 from guess_solo.runs.outputs import check_output, write_outputs
+from guess_solo.spreadsheet import to_csv
 
 log = logging.getLogger("guess_solo")
 

@@ -8,16 +8,18 @@ from rich import box
 from rich.table import Table
 
 from guess_solo.adaptation.finetuning import finetuning_config
-from guess_solo.api.model import load
+from guess_solo.api.evaluating import Scoring, classifiers_labels
+from guess_solo.api.loaded import LoadedRun
 from guess_solo.cli.evaluate import show
 from guess_solo.cli.parser import paths
+from guess_solo.config.data import Data
 from guess_solo.config.hardware import keep_freed_memory
-from guess_solo.config.overrides import key_of, overridden
+from guess_solo.config.overrides import overridden
+from guess_solo.data.sources.given import data_of
 from guess_solo.detection.config import DEFAULT_FOLDERS, METRIC_NAMES
 from guess_solo.errors import require_extra
 from guess_solo.evaluation.splits import can_be_scored
 from guess_solo.runs.folder import Run
-from guess_solo.runs.using import fitted_labels, labels_for
 from guess_solo.solo.lightning import is_rank_zero, quieten
 from guess_solo.training.ensemble import pretrain
 
@@ -30,19 +32,23 @@ def transfer(args: Namespace) -> None:
 
 
 def _classification(args: Namespace) -> None:
-    source, literal = Run(args.run), [o for o in args.overrides if key_of(o) == "data.literal"]
-    labels = labels_for(source, literal, paths(args.data) if args.data else None)
-    labels = labels or fitted_labels(source)
+    source = Run.open(args.run)
+    if args.data:
+        labels: Data | None = data_of(
+            paths(args.data), source.config.data.file_channels, args.overrides
+        )
+    else:
+        labels = classifiers_labels(LoadedRun(source, takes_unfinished=True))
     out = Run(args.out or source.block_path(args.block) / args.task)
     cfg = finetuning_config(source, args.block, labels, out, args.overrides)
     keep_freed_memory(cfg)
     pretrain(cfg)
     if not is_rank_zero():
         return
-    model = load(out.path, [f"accelerator={cfg.accelerator}"])
-    model._classifier(None)
+    loaded = LoadedRun(out, [f"accelerator={cfg.accelerator}"])
+    loaded.classifier()
     if can_be_scored(cfg.data):
-        show(report := model.evaluate())
+        show(report := Scoring(loaded).report())
         out.write_evaluation(out.evaluation_path, report)
     log.info("The model is %s, which predict and export take as RUN.", out.path)
 

@@ -3,25 +3,25 @@
 import logging
 from argparse import Namespace
 
-from guess_solo.api.model import load
+from guess_solo.api.loaded import LoadedRun
+from guess_solo.api.model import Model, load
 from guess_solo.runs.files import check_writable, write_text
 from guess_solo.runs.folder import Run
 from guess_solo.runs.outputs import check_output, write_outputs
-from guess_solo.runs.using import labels_for
 
 log = logging.getLogger("guess_solo")
 
 
 def embed(args: Namespace) -> None:
-    check_output(args.out, Run(args.run), args.overrides, *args.images)
-    result = load(args.run, args.overrides).embed(args.images)
+    check_output(args.out, run := Run.open(args.run), args.overrides, *args.images)
+    result = Model(LoadedRun(run, args.overrides)).embed(args.images)
     result.save(args.out)
     log.info("Wrote %d x %d features to %s", *result.embeddings.shape, args.out)
 
 
 def predict(args: Namespace) -> None:
-    check_output(args.out, Run(args.run), args.overrides, *args.images, args.data)
-    result = load(args.run, args.overrides).predict(args.images, args.data)
+    check_output(args.out, run := Run.open(args.run), args.overrides, *args.images, args.data)
+    result = Model(LoadedRun(run, args.overrides)).predict(args.images, args.data)
     result.save(args.out)
     log.info("Wrote %d predictions to %s, the least certain first", len(result.paths), args.out)
 
@@ -32,15 +32,15 @@ def export(args: Namespace) -> None:
 
 
 def report(args: Namespace) -> None:
-    from guess_solo.reports.run import run_report
+    from guess_solo.api.evaluating import report_page
 
-    run = Run(args.run)
+    run = Run.open(args.run)
     out = args.out or run.report_path
     if is_own := out.resolve() == run.report_path.resolve():
         check_writable(out)
     else:
         check_output(out, run, args.overrides, args.data)
-    page = run_report(run, args.overrides, args.block, labels_for(run, args.overrides, args.data))
+    page = report_page(LoadedRun(run, args.overrides, takes_unfinished=True), args.block, args.data)
     if is_own:
         write_text(out, page)
     else:

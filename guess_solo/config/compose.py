@@ -10,13 +10,19 @@ from typing import Any, cast
 
 import hydra
 import yaml
+from hydra import version
+from hydra._internal.core_plugins.file_config_source import FileConfigSource
+from hydra._internal.hydra import Hydra
+from hydra._internal.utils import create_config_search_path
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
+from hydra.plugins.config_source import ConfigResult
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from guess_solo.config.limits import checking_each_file
+from guess_solo.config.limits import check_yaml_file
 from guess_solo.config.overrides import TEXT_KEYS, key_of, listed, merged, overridden
 from guess_solo.errors import InputError, suggest
 
@@ -51,14 +57,17 @@ def _path_of(recipe: Recipe) -> Path:
     return Path.cwd() / "<dict>" if is_dict else _find(Path(cast(str, recipe)).expanduser())
 
 
-@checking_each_file()
 def _read(path: Path, for_hydra: Sequence[str], content: Any = None) -> Any:
     try:
         if path.suffix != ".yaml":  # Hydra would not find the file, so hand it the content.
+            if content is None:
+                check_yaml_file(path)
             content = OmegaConf.load(path) if content is None else OmegaConf.create(dict(content))
             ConfigStore.instance().store(path.name, content)
         with _own_hydra(path.parent):
             return OmegaConf.to_container(hydra.compose(path.name, list(for_hydra)))
+    except InputError:
+        raise
     except yaml.MarkedYAMLError as error:
         raise InputError(_describe(error)) from error
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError) as error:
@@ -71,14 +80,30 @@ def _read(path: Path, for_hydra: Sequence[str], content: Any = None) -> Any:
 _read_shipped = functools.cache(_read)
 
 
+class CheckedFiles(FileConfigSource):
+    """A source for Hydra that holds each file to our limits, also one that `defaults` brings in."""
+
+    @staticmethod
+    def scheme() -> str:
+        return "guess-solo"
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        if self.is_config(config_path):
+            check_yaml_file(Path(self.path, self._normalize_file_name(config_path)))
+        return super().load_config(config_path)
+
+
 @contextlib.contextmanager
 def _own_hydra(folder: Path) -> Iterator[None]:
     """Our plugin adds SHIPPED to its search path, so any file can build on the recipes."""
     state = GlobalHydra.instance()
     callers, state.hydra = state.hydra, None  # The caller may be a Hydra application itself.
     try:
-        with hydra.initialize_config_dir(str(folder), version_base="1.2"):
-            yield
+        version.setbase("1.2")
+        Plugins.instance().register(CheckedFiles)
+        search_path = create_config_search_path(f"{CheckedFiles.scheme()}://{folder}")
+        Hydra.create_main_hydra2("guess-solo", search_path)
+        yield
     finally:
         GlobalHydra.instance().hydra = callers
 

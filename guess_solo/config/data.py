@@ -23,7 +23,7 @@ Places = AbsolutePath | Annotated[list[AbsolutePath], Field(min_length=1)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Unreadable = Literal["skip", "error"]
-Pipeline = Literal["auto", "solo", "format_1"]
+Pipeline = Literal["auto", "solo"]
 Framing = Literal["whole", "centre"]
 FileChecks = Literal["all", "depth", "none"]
 _T = TypeVar("_T")
@@ -99,21 +99,6 @@ class Data(Options):
         images = other.values_of(Role.SOURCE) | {"no_labels": other.no_labels}
         return self.model_copy(update=images).holding(other.given)
 
-    def as_in_format(self, version: int) -> Self:
-        """With the keys under which images are read as a run of that format read them."""
-        kept: dict[str, Any] = {}
-        if version <= 2:
-            kept["framing"] = self.framing or "centre"
-            if "file_checks" not in self.model_fields_set:
-                kept["file_checks"] = "depth" if version == 2 else "none"
-            if self.bands:
-                kept["bands"] = self.bands.model_copy(
-                    update={"frames": self.bands.frames or "first"}
-                )
-        if version == 1:  # It took every folder and label as it stood, and drew other views.
-            kept |= {"literal": True, "pipeline": "solo" if self.pipeline == "solo" else "format_1"}
-        return self.model_copy(update=kept)
-
     def continuing(self, begun: "Data") -> Self:
         """With what a run settled when it began, where these settings leave that open."""
         kept: dict[str, Any] = {}
@@ -121,8 +106,6 @@ class Data(Options):
             kept["literal"] = begun.literal
         if "file_checks" not in self.model_fields_set:
             kept["file_checks"] = begun.file_checks
-        if self.pipeline == "auto" and begun.pipeline == "format_1":
-            kept["pipeline"] = begun.pipeline
         if begun.bands and (not self.bands or self.bands.allows(begun.bands)):
             kept["bands"] = begun.bands
         return self.model_copy(update=kept)

@@ -119,3 +119,9 @@ def trainer_hardware(cfg: Machine) -> dict[str, Any]:
         "precision": choose_precision(cfg, device),
         "sync_batchnorm": is_cuda and is_parallel and cfg.sync_batchnorm is not False,
     }
+
+
+def evaluation_precision(cfg: Config) -> str:
+    """By default fp32, so that a score does not depend on the precision that a machine has."""
+    asked = cfg.model_copy(update={"precision": cfg.evaluation.precision})
+    return choose_precision(asked, choose_device(cfg))

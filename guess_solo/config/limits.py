@@ -3,13 +3,10 @@
 import contextlib
 import functools
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import yaml
-from omegaconf import OmegaConf
 
 from guess_solo.config.section import flatten
 from guess_solo.errors import InputError
@@ -58,19 +55,6 @@ def check_references(config: Any) -> None:
     with contextlib.suppress(RecursionError):  # OmegaConf names a circle itself.
         if sum(map(size, values)) > MAX_VALUES:
             raise InputError(_too_many("The config", "references"))
-
-
-@contextlib.contextmanager
-def checking_each_file() -> Iterator[None]:
-    """Hydra has no hook for the files that `defaults` brings in, but reads each with OmegaConf."""
-    load = OmegaConf.load
-
-    def checked(file: Any) -> Any:
-        check_yaml_file(file if isinstance(file, Path) else Path(file.name))
-        return load(file)
-
-    with mock.patch.object(OmegaConf, "load", checked):
-        yield
 
 
 def _too_many(place: str, cause: str) -> str:

@@ -22,6 +22,7 @@ from guess_solo.models.backbones import Stem
 Accelerator = Literal["auto", "cpu", "gpu", "cuda", "mps"]
 Devices = PositiveInt | Annotated[list[NonNegativeInt], Field(min_length=1)] | Literal["auto", -1]
 Precision = Literal["auto", "32-true", "bf16-mixed", "16-mixed", "bf16", "32", "16", 32, 16]
+HeadKind = Literal["auto", "logistic", "probe"]
 
 FROZEN = "frozen"
 """The `method` of a run that holds a pretrained network as it is."""
@@ -72,8 +73,8 @@ class Ensemble(Options):
 
 
 class Evaluation(Options):
-    classifier: Annotated[Literal["probe", "logistic"], Role.USE] = "probe"
-    """The one that predicts. `evaluation.json`'s `linear` is always the protocol's probe."""
+    classifier: Annotated[HeadKind, Role.USE] = "auto"
+    """How the head is fitted. `evaluation.json`'s `linear` is always the protocol's probe."""
     precision: Annotated[Literal["32-true", "auto"], Role.USE] = "32-true"
     probe_epochs: Annotated[PositiveInt, Role.USE] = 500
     knn_k: Annotated[PositiveInt, Role.USE] = 5
@@ -191,26 +192,6 @@ class Config(Machine, TrainerFlags):
         for view in self.augmentations:
             if view.horizontal_flip.prob is None:
                 view.horizontal_flip = flip
-
-    @model_validator(mode="before")
-    @classmethod
-    def _migrate_classifier(cls, values: Any) -> Any:
-        """Format 2 could spread labels before it fitted the logistic regression."""
-        section = values.get("evaluation") if isinstance(values, dict) else None
-        if not isinstance(section, dict) or section.get("classifier") != "spreading":
-            return values
-        if values.get("format_version") != 2:
-            raise ValueError(
-                "Labels are no longer spread, which misled where classes are unequal. "
-                "Set evaluation.classifier=logistic."
-            )
-        return values | {"evaluation": section | {"classifier": "logistic"}}
-
-    @model_validator(mode="after")
-    def _migrate(self) -> Self:
-        self.data = self.data.as_in_format(self.format_version)
-        self.format_version = FORMAT_VERSION
-        return self
 
     @model_validator(mode="after")
     def _trains(self) -> Self:

@@ -6,7 +6,7 @@ import numpy as np
 
 from guess_solo.config.data import Affine, Data
 from guess_solo.data.image_set import ImageSet
-from guess_solo.data.intake import MAX_DECODED_BYTES
+from guess_solo.data.reading import MAX_DECODED_BYTES
 
 IDENTITY = np.eye(2, 3)
 

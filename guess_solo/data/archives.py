@@ -11,7 +11,7 @@ import tarfile
 import zipfile
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from guess_solo.data.finding import is_clutter, is_image_name, without_annotations
 from guess_solo.errors import InputError, require_extra
@@ -136,14 +136,24 @@ def open_file(path: Path) -> BinaryIO:
     raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
 
 
-def stamp(path: Path) -> tuple[int, int] | None:
+class Stamp(NamedTuple):
+    """What the file system says of a file. Times are in nanoseconds."""
+
+    size: int
+    modified: int
+    changed: int
+    inode: int
+
+
+def stamp(path: Path) -> Stamp | None:
     """Changes when the file, or its archive, is written. None if there is no such file."""
     with contextlib.suppress(OSError, ValueError):
         if not path.is_file():
             if not (found := locate(path)) or found[1] not in open_archive(found[0]).members:
                 return None
             path = found[0]
-        return (status := path.stat()).st_size, status.st_mtime_ns
+        status = path.stat()
+        return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
     return None
 
 

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from guess_solo.config.views import View
 from guess_solo.data.augmenting import augment, send
-from guess_solo.data.dice import PER_VIEW, Dice, Rolls, crop_boxes, hashed_dice
+from guess_solo.data.dice import PER_VIEW, Rolls, crop_boxes, hashed_dice
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.members import Members
 from guess_solo.data.pictures import WHITE
@@ -41,9 +41,8 @@ class BatchedViews(Dataset[Drawn]):
         augmentations: Sequence[View],
         device: torch.device,
         with_canonical: bool = False,
-        dice: Dice = hashed_dice,
     ) -> None:
-        self.images, self.device, self.dice = images, device, dice
+        self.images, self.device = images, device
         self.members = Members(images, augmentations, with_canonical)
         self.is_whole = images.centre is None
         self.resident: Tensor | None = None
@@ -77,7 +76,7 @@ class BatchedViews(Dataset[Drawn]):
     def groups(self, draws: np.ndarray) -> Iterator[tuple[View, np.ndarray, np.ndarray]]:
         """For each setting, the images and the random numbers of its views, view after view."""
         rows = self.members.all_rows(draws).T
-        numbers = self.dice(draws[:, 1], len(rows) * PER_VIEW).reshape(len(draws), -1, PER_VIEW)
+        numbers = hashed_dice(draws[:, 1], len(rows) * PER_VIEW).reshape(len(draws), -1, PER_VIEW)
         for view, own in self.members.groups:
             yield view, rows[own].ravel(), numbers[:, own].swapaxes(0, 1).reshape(-1, PER_VIEW)
 

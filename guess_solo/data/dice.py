@@ -4,7 +4,6 @@ So views do not depend on how a batch is spread over ranks, and no choice waits 
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -19,22 +18,15 @@ WIDTHS = (CROP_ATTEMPTS, CROP_ATTEMPTS, 2, 4, 1, 4, 1, 1, 1, 1, 1, 1)
 """Of the fields of `Rolls`."""
 PER_VIEW = sum(WIDTHS)
 
-Dice = Callable[[np.ndarray, int], np.ndarray]
-"""For each seed, a row of so many uniform numbers from 0 to 1."""
-
 
 def hashed_dice(seeds: np.ndarray, count: int) -> np.ndarray:
-    """SplitMix64 (Steele, Lea and Flood 2014), for all seeds at once."""
+    """For each seed, `count` numbers from 0 to 1, by SplitMix64 (Steele, Lea and Flood 2014)."""
     states = (seeds.astype(np.uint64)[:, None] << 32) + np.arange(count, dtype=np.uint64)
     states *= np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in [(30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)]:
         states ^= states >> shift
         states *= np.uint64(factor)
     return (states >> 40).astype(np.int32) * 2.0**-24
-
-
-def format_1_dice(seeds: np.ndarray, count: int) -> np.ndarray:
-    return np.stack([np.random.default_rng(seed).random(count) for seed in seeds.tolist()])
 
 
 class Rolls(NamedTuple):

@@ -13,6 +13,7 @@ from guess_solo.config.data import FileChecks
 from guess_solo.data.checks import check_picture
 from guess_solo.data.pictures import Picture
 from guess_solo.data.sources.base import Source
+from guess_solo.data.sources.files import Files
 from guess_solo.data.sources.memory import Pixels
 from guess_solo.errors import InputError
 
@@ -101,6 +102,11 @@ class ImageSet:
         return [self.source.name(row) for row in self.rows.tolist()]
 
     @property
+    def has_files(self) -> bool:
+        """Whether each image is the file that its name gives, as it is."""
+        return isinstance(self.source, Files) and self.warps is None
+
+    @property
     def pixels(self) -> np.ndarray | None:
         """If the images are in memory as they are to be seen: the array that `rows` index."""
         is_ready = isinstance(self.source, Pixels) and self.warps is None
@@ -138,6 +144,9 @@ class ImageSet:
 
     def labelled(self) -> Self:
         return self.select(self.labels != UNLABELLED)
+
+    def unlabelled(self) -> Self:
+        return replace(self, labels=np.full(len(self), UNLABELLED), classes=[])
 
     def sample(self, fraction: float) -> Self:
         """The same random share of every class's orbits, on every call."""

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from tqdm.auto import tqdm
-
 from guess_solo.data.image_set import ImageSet
+from guess_solo.messages import with_progress
 
 Inventory = dict[str, tuple[Any, ...]]
 """For each image: its class, its checksum if it can be opened, and with orbits its
@@ -14,7 +13,7 @@ EXAMPLES = 3
 
 
 def take_inventory(images: ImageSet) -> Inventory:
-    source, rows = images.source, tqdm(images.rows.tolist(), "Checksums", leave=False, disable=None)
+    source, rows = images.source, with_progress(images.rows.tolist(), "Checksums", len(images))
     names = [*images.classes, None]  # UNLABELLED is -1.
     more = [part.tolist() for part in (images.orbits, images.is_canonical) if part is not None]
     return {

@@ -56,6 +56,10 @@ class Preprocessing:
             picture = as_picture(image, len(self.mean))
         return self.normalise(np.stack([self.framed(picture)]))[0]
 
+    def is_framed(self, pixels: np.ndarray) -> bool:
+        """Whether `framed` would leave these N x H x W x C values as they are."""
+        return pixels.shape[1:3] == sides(self.crop) == sides(self.resize)
+
     def framed(self, picture: Picture) -> np.ndarray:
         """H x W x C values from 0 to 255."""
         image = as_tensor(picture[None].copy())[0] if isinstance(picture, np.ndarray) else picture
@@ -97,9 +101,7 @@ class PlainImages(Dataset[tuple[Tensor, int]]):
 
     def __init__(self, images: ImageSet, view: View) -> None:
         self.images, self.steps = images, Preprocessing.of(view, images.centre)
-        pixels, (_, *crop) = images.pixels, self.steps.shape
-        is_sized = pixels is not None and [*pixels.shape[1:3]] == crop
-        self.is_batched = is_sized and images.centre in (None, 1)
+        self.is_batched = images.pixels is not None and self.steps.is_framed(images.pixels)
         """Whether the images are in memory at the right size, which leaves workers idle."""
 
     def __len__(self) -> int:

@@ -1,16 +1,21 @@
 """Turns the `data` section into training images and held-out ones."""
 
+import contextlib
+import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
+from guess_solo.config.bands import Bands
 from guess_solo.config.data import Data, describe_places
 from guess_solo.data.image_set import ImageSet, classes_in
 from guess_solo.data.overlap import shared_orbits
 from guess_solo.data.sources import published
 from guess_solo.data.sources.base import Source
 from guess_solo.data.sources.files import files_at
-from guess_solo.data.sources.names import check_labels
+from guess_solo.data.sources.names import check_labels, check_spellings
 from guess_solo.errors import InputError, NoLabels
 
 HELD_OUT_SHARE = 0.2
@@ -65,6 +70,12 @@ def named_splits(data: Data) -> Splits:
     return train, held_out
 
 
+def check_class_spellings(images: ImageSet, data: Data) -> None:
+    """Refuse two spellings of a class, between which an online probe would split its images."""
+    if data.dataset == "custom" and not data.literal:
+        check_spellings(dict.fromkeys(images.classes, data.place), "class")
+
+
 def check_classes(images: ImageSet, data: Data) -> None:
     """Refuse labels that may not be classes. It is called only where they are used."""
     if data.is_published or data.literal or images.source.classes is not None:
@@ -77,6 +88,48 @@ def check_classes(images: ImageSet, data: Data) -> None:
         {name: lines.get(name, data.place) for name in names},
         {name: counts[name] for name in names},
     )
+
+
+def has_only_folders(images: ImageSet, data: Data) -> bool:
+    """Whether a run has nothing for labels but folders, which nobody has said are classes.
+
+    Held-out images in folders of the same names say so.
+    """
+    return data.no_labels and images.source._has_folder_labels and not data.val_path
+
+
+def labelled_only(images: ImageSet, data: Data) -> ImageSet:
+    hint = "Name labelled images with --data FOLDER_OR_CSV."
+    if len(images.classes) < 2:
+        raise NoLabels(
+            f"A classifier needs two classes or more, and {data.place} has "
+            f"{len(images.classes)}. {images.source._label_fault or hint}"
+        )
+    if has_only_folders(images, data):
+        raise NoLabels(
+            f"The run has no labels: the folders of {data.place}, such as {images.classes[0]}, "
+            f"were not given as classes. {hint}"
+        )
+    check_classes(images, data)
+    return images.labelled()
+
+
+def check_each_class(images: ImageSet, data: Data) -> None:
+    """Before long work: refuse a class of which no file can be opened."""
+
+    def opens(index: int) -> bool:
+        with contextlib.suppress(InputError):  # Any count will do, to settle which axis is bands.
+            return (
+                images.source._raw(int(images.rows[index]), Bands(count=1, frames="first"))
+                is not None
+            )
+        return False
+
+    members = (
+        np.flatnonzero(images.labels == label).tolist() for label in np.unique(images.labels)
+    )
+    firsts = [index for own in members for index in itertools.islice(filter(opens, own), 1)]
+    check_read(images, images.select(np.array(firsts, int)).class_counts(), data.place)
 
 
 def check_read(listed: ImageSet, left: Mapping[str, int], place: str) -> None:

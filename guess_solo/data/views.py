@@ -13,7 +13,7 @@ from torch.utils.data import Dataset, default_collate
 from guess_solo.config.data import Pipeline
 from guess_solo.config.views import View
 from guess_solo.data.batched import Batch, BatchedViews
-from guess_solo.data.dice import ASPECT_RATIOS, format_1_dice, hashed_dice
+from guess_solo.data.dice import ASPECT_RATIOS
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.members import Members
 from guess_solo.data.streams import Draw
@@ -70,13 +70,10 @@ def views_of(
     device: torch.device,
     with_canonical: bool = False,
 ) -> AugmentedViews | BatchedViews:
-    is_old = pipeline == "format_1"
-    wants_solo = pipeline == "solo" or (is_old and images.pixels is None)
-    wants_solo |= any(view.rand_augment.prob for view in augmentations)
+    wants_solo = pipeline == "solo" or any(view.rand_augment.prob for view in augmentations)
     if wants_solo and not isinstance(images.picture(0), np.ndarray):
         return AugmentedViews(images, augmentations, with_canonical)
-    dice = format_1_dice if is_old else hashed_dice
-    return BatchedViews(images, augmentations, device, with_canonical, dice)
+    return BatchedViews(images, augmentations, device, with_canonical)
 
 
 def needed_side(augmentations: Sequence[View]) -> int:

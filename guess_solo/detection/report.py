@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from guess_solo.detection.config import METRIC_NAMES, PICTURE_NAME, PICTURE_NOTE, Transfer
 from guess_solo.detection.metrics import Predictions
 from guess_solo.detection.scenes import Scene, Thing, decode
-from guess_solo.presentation.pages import Chart, chart_style, picture_uri, render
+from guess_solo.reports.pages import Chart, chart_style, picture_uri, render
 from guess_solo.runs.files import replacing, write_text
 from guess_solo.runs.metrics import read_curve
 

@@ -1,4 +1,4 @@
-"""Scores a run: features, linear probe, kNN and the vote."""
+"""The papers' protocols: linear probe, kNN, few-shot classifiers and the vote."""
 
 from guess_solo.evaluation.vote import majority_vote
 

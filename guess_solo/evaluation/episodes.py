@@ -10,9 +10,9 @@ from guess_solo.config.data import Data
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.overlap import shared_images, shared_orbits
 from guess_solo.data.sources.trees import is_there
-from guess_solo.data.splits import load_splits
+from guess_solo.data.splits import labelled_only, load_splits
 from guess_solo.errors import InputError
-from guess_solo.evaluation.splits import labelled_only, listed_splits
+from guess_solo.evaluation.splits import listed_splits
 
 log = logging.getLogger(__name__)
 

@@ -8,16 +8,15 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from sklearn.svm import LinearSVC
-from torch import Tensor, nn
+from torch import Tensor
 
-from guess_solo.config.schema import Config
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.splits import check_read
-from guess_solo.evaluation.classifiers import features_of
 from guess_solo.evaluation.episodes import draw_episodes
 from guess_solo.evaluation.scores import top_k
-from guess_solo.evaluation.splits import KNOWN_SEED, QUERY_SEED, read_split
+from guess_solo.evaluation.splits import KNOWN_SEED, QUERY_SEED, SplitReader
 from guess_solo.evaluation.vote import rank_by_vote
+from guess_solo.features.encoder import Encoder
 
 SVM_COST = 10
 """For features of unit length. It is not tuned: so few labels leave none to tune on."""
@@ -45,11 +44,13 @@ CLASSIFIERS = {"svm": svm_logits, "nearest": nearest_logits}
 class FewShot:
     """The resamples of a pair of splits, which all blocks share."""
 
-    def __init__(self, known: ImageSet, queries: ImageSet | None, cfg: Config) -> None:
-        self.cfg, self.counts = cfg, sorted(set(cfg.evaluation.shots))
-        listed, known = known, read_split(known, cfg, KNOWN_SEED)
-        check_read(listed, known.class_counts(), cfg.data.place)
-        queries = None if queries is None else read_split(queries, cfg, QUERY_SEED)
+    def __init__(
+        self, known: ImageSet, queries: ImageSet | None, shots: Sequence[int], reader: SplitReader
+    ) -> None:
+        self.counts, self.saved = sorted(set(shots)), reader.saved
+        listed, known = known, reader.read(known, KNOWN_SEED)
+        check_read(listed, known.class_counts(), reader.data.place)
+        queries = None if queries is None else reader.read(queries, QUERY_SEED)
         self.episodes = list(draw_episodes(known, queries, max(self.counts)))
         self.drawn = np.unique([episode.shots for episode in self.episodes])
         self.known, self.queries = known.select(self.drawn), known if queries is None else queries
@@ -59,10 +60,12 @@ class FewShot:
         places = torch.tensor([present.get(label, -1) for label in self.queries.labels])
         self.labels = [places[episode.queries] for episode in self.episodes]
 
-    def classify(self, backbone: nn.Module) -> Logits:
-        known, queries = (
-            features_of(backbone, images, self.cfg).cpu() for images in (self.known, self.queries)
-        )
+    def classify(self, encoder: Encoder) -> list[Logits]:
+        """For each of the encoder's blocks."""
+        known, queries = (encoder.embed(s, self.saved).vectors for s in (self.known, self.queries))
+        return list(map(self._classify, known, queries))
+
+    def _classify(self, known: Tensor, queries: Tensor) -> Logits:
         logits: Logits = {f"{name}_{count}": [] for name in CLASSIFIERS for count in self.counts}
         for episode in self.episodes:
             for count in self.counts:

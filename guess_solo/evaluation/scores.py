@@ -1,10 +1,18 @@
-"""Accuracies, in percent, of an ensemble's logits."""
+"""Accuracy and calibration, in percent, of an ensemble's logits."""
 
 from typing import Any
 
 from torch import Tensor
 
-from guess_solo.evaluation.vote import mean_probabilities, rank, rank_by_vote
+from guess_solo.evaluation.vote import (
+    entropy,
+    majority_vote,
+    mean_probabilities,
+    rank,
+    rank_by_vote,
+)
+
+CALIBRATION_BINS = 15
 
 
 def top_k(ranking: Tensor, labels: Tensor, k: int) -> float:
@@ -24,3 +32,22 @@ def score_ensemble(logits: Tensor, labels: Tensor) -> dict[str, Any]:
         }
 
     return scores(1) | {"top5": scores(5)}
+
+
+def score_uncertainty(logits: Tensor, labels: Tensor) -> dict[str, Any]:
+    """The calibration error and the AUROC of each block and of the vote, in percent."""
+    blocks, vote = [_score(block[None], labels) for block in logits], _score(logits, labels)
+    return {key: {"blocks": [block[key] for block in blocks], "vote": vote[key]} for key in vote}
+
+
+def _score(logits: Tensor, labels: Tensor) -> dict[str, float | None]:
+    # Both take a second to load, which predicting need not wait for.
+    from sklearn.metrics import roc_auc_score
+    from torchmetrics.functional.classification import binary_calibration_error
+
+    vote, probabilities = majority_vote(logits), mean_probabilities(logits.double())
+    is_right, confidence = vote == labels, probabilities.gather(1, vote[:, None])[:, 0]
+    error = binary_calibration_error(confidence.clamp(max=1), is_right, CALIBRATION_BINS)
+    is_mixed = is_right.any() and not is_right.all()
+    auroc = 100 * float(roc_auc_score(~is_right, entropy(probabilities))) if is_mixed else None
+    return {"calibration_error": 100 * float(error), "auroc": auroc}

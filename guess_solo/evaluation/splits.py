@@ -1,28 +1,26 @@
 """The labelled images that a run is scored on."""
 
-import contextlib
-import itertools
 import logging
 from collections.abc import Collection
+from typing import NamedTuple
 
 import numpy as np
 
-from guess_solo.config.bands import Bands
 from guess_solo.config.data import Data, describe_places
-from guess_solo.config.hardware import count_workers
-from guess_solo.config.schema import Config
 from guess_solo.data.affine import transformed
 from guess_solo.data.image_set import ImageSet
-from guess_solo.data.intake import take_in
 from guess_solo.data.overlap import copies_of, describe_copies
+from guess_solo.data.reading import readable
 from guess_solo.data.splits import (
     HELD_OUT_SHARE,
-    check_classes,
     check_read,
     describe_classes,
+    has_only_folders,
+    labelled_only,
     load_splits,
 )
-from guess_solo.errors import InputError, NoLabels, NothingToScore
+from guess_solo.errors import NothingToScore
+from guess_solo.features.encoder import Encoder, SavedFeatures
 
 log = logging.getLogger(__name__)
 
@@ -73,68 +71,34 @@ def can_be_scored(data: Data) -> bool:
     return len((test or train.split(HELD_OUT_SHARE)[1]).labelled()) > 0
 
 
-def read_splits(cfg: Config, seen: Collection[int] = ()) -> tuple[ImageSet, ImageSet]:
-    """`seen` are the checksums of images whose labels have trained the network itself."""
-    data, (listed, held_out) = cfg.data, labelled_splits(cfg.data)
-    if seen:
-        sums = {k: held_out.source.checksum(row) for k, row in enumerate(held_out.rows.tolist())}
-        names = held_out.names()
-        held_out = _without(held_out, {k: names[k] for k in sums if sums[k] in seen})
-    train, test = read_split(listed, cfg, KNOWN_SEED), read_split(held_out, cfg, QUERY_SEED)
-    counts = train.class_counts()
-    if held_out.source is listed.source:  # It was cut from the training images.
-        counts = {name: counts[name] + more for name, more in test.class_counts().items()}
-    else:
-        check_read(held_out, test.class_counts(), describe_places(data.val_path) or data.place)
-    check_read(listed, counts, data.place)
-    if not data.is_published:
-        log.info("Classes: %s", describe_classes(counts))
-    return train, test
+class SplitReader(NamedTuple):
+    """Finds the images of a split that can be read, and transforms them if `is_affine`."""
 
+    data: Data
+    encoder: Encoder
+    is_affine: bool = False
+    saved: SavedFeatures | None = None
 
-def has_only_folders(images: ImageSet, data: Data) -> bool:
-    """Whether a run has nothing for labels but folders, which nobody has said are classes.
+    def read(self, images: ImageSet, seed: int) -> ImageSet:
+        if self.encoder.store and images.has_files and not self.is_affine:
+            return self.encoder.embed(images, self.saved).images  # The store keeps the work.
+        images = readable(images, self.data, self.encoder.runtime.threads)
+        return transformed(images, self.data.affine, seed) if self.is_affine else images
 
-    Held-out images in folders of the same names say so.
-    """
-    return data.no_labels and images.source._has_folder_labels and not data.val_path
-
-
-def labelled_only(images: ImageSet, data: Data) -> ImageSet:
-    hint = "Name labelled images with --data FOLDER_OR_CSV."
-    if len(images.classes) < 2:
-        raise NoLabels(
-            f"A classifier needs two classes or more, and {data.place} has "
-            f"{len(images.classes)}. {images.source._label_fault or hint}"
-        )
-    if has_only_folders(images, data):
-        raise NoLabels(
-            f"The run has no labels: the folders of {data.place}, such as {images.classes[0]}, "
-            f"were not given as classes. {hint}"
-        )
-    check_classes(images, data)
-    return images.labelled()
-
-
-def check_each_class(images: ImageSet, data: Data) -> None:
-    """Before long work: refuse a class of which no file can be opened."""
-
-    def opens(index: int) -> bool:
-        with contextlib.suppress(InputError):  # Any count will do, to settle which axis is bands.
-            return (
-                images.source._raw(int(images.rows[index]), Bands(count=1, frames="first"))
-                is not None
-            )
-        return False
-
-    members = (
-        np.flatnonzero(images.labels == label).tolist() for label in np.unique(images.labels)
-    )
-    firsts = [index for own in members for index in itertools.islice(filter(opens, own), 1)]
-    check_read(images, images.select(np.array(firsts, int)).class_counts(), data.place)
-
-
-def read_split(images: ImageSet, cfg: Config, seed: int) -> ImageSet:
-    """The readable images, each under a random transform if `evaluation.affine` asks for it."""
-    images = take_in(images, cfg.data, count_workers(cfg))
-    return transformed(images, cfg.data.affine, seed) if cfg.evaluation.affine else images
+    def splits(self, seen: Collection[int] = ()) -> tuple[ImageSet, ImageSet]:
+        """`seen` are the checksums of images whose labels have trained the network itself."""
+        data, (listed, held_out) = self.data, labelled_splits(self.data)
+        if seen:
+            sums = map(held_out.source.checksum, held_out.rows.tolist())
+            pairs = enumerate(zip(held_out.names(), sums, strict=True))
+            held_out = _without(held_out, {k: name for k, (name, crc) in pairs if crc in seen})
+        train, test = self.read(listed, KNOWN_SEED), self.read(held_out, QUERY_SEED)
+        counts = train.class_counts()
+        if held_out.source is listed.source:  # It was cut from the training images.
+            counts = {name: counts[name] + more for name, more in test.class_counts().items()}
+        else:
+            check_read(held_out, test.class_counts(), describe_places(data.val_path) or data.place)
+        check_read(listed, counts, data.place)
+        if not data.is_published:
+            log.info("Classes: %s", describe_classes(counts))
+        return train, test

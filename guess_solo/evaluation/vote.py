@@ -1,4 +1,4 @@
-"""The ensemble's decision."""
+"""The ensemble's decision, and how sure it is."""
 
 import torch
 from torch import Tensor
@@ -47,3 +47,13 @@ def mean_probabilities(logits: Tensor) -> Tensor:
 def rank(scores: Tensor) -> Tensor:
     """Each row's columns from the highest score down. Equal scores keep their order."""
     return scores.argsort(dim=1, descending=True, stable=True)
+
+
+def agreement(logits: Tensor, vote: Tensor) -> Tensor:
+    """The share of the blocks that voted for the winner."""
+    return (logits.argmax(dim=2) == vote).float().mean(dim=0)
+
+
+def entropy(probabilities: Tensor) -> Tensor:
+    """In nats."""
+    return -(probabilities * probabilities.clamp(min=1e-30).log()).sum(dim=1)

@@ -8,15 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from guess_solo.api.loaded import encoder_for
 from guess_solo.config.schema import Config
 from guess_solo.data.affine import affine_orbits
 from guess_solo.data.image_set import ImageSet
-from guess_solo.data.intake import take_in
 from guess_solo.data.preprocessing import PlainImages
-from guess_solo.evaluation.classifiers import classify, features_of
+from guess_solo.data.reading import readable
 from guess_solo.evaluation.episodes import few_shot_splits
 from guess_solo.evaluation.few_shot import FewShot
-from guess_solo.evaluation.splits import read_splits
+from guess_solo.evaluation.protocols import protocol_logits
+from guess_solo.evaluation.splits import SplitReader
 from guess_solo.methods.registry import method_class
 from guess_solo.models.patches import PatchFeatures
 from guess_solo.runs.checkpoints import read_checkpoint
@@ -35,33 +36,45 @@ def patch_features(cfg: Config, width: int) -> nn.Module:
     images, _ = training_splits(cfg)
     _, rows, columns = Architecture.of(cfg).shape
     count = max(MIN_PATCH_IMAGES, PATCH_PIXELS // (rows * columns))
-    plain = PlainImages(take_in(images.some_orbits(count), cfg.data), cfg.input_view)
+    plain = PlainImages(readable(images.some_orbits(count), cfg.data), cfg.input_view)
     return PatchFeatures(plain.batch(list(range(len(plain)))), width, cfg.seed)
 
 
 def probe_scores(cfg: Config, backbone: nn.Module) -> dict[str, Any]:
-    train, test = read_splits(cfg)
-    [logits] = classify([backbone], train, test, cfg)
-    return logits | {"labels": torch.from_numpy(test.labels)}
+    reader, settings = _reader(cfg, backbone), cfg.evaluation
+    train, test = map(reader.encoder.embed, reader.splits())
+    known, queries = (split.vectors.to(reader.encoder.runtime.device) for split in (train, test))
+    classes = len(train.images.classes)
+    logits = protocol_logits(
+        known, train.labels, queries, classes, settings.probe_epochs, settings.knn_k
+    )
+    return {name: blocks[0] for name, blocks in logits.items()} | {"labels": test.labels}
+
+
+def _reader(cfg: Config, backbone: nn.Module) -> SplitReader:
+    """A job scores each image once, so it needs no store."""
+    encoder = encoder_for(cfg, [backbone], cfg.data.centre)
+    return SplitReader(cfg.data, encoder, cfg.evaluation.affine)
 
 
 def few_shot_scores(cfg: Config, backbone: nn.Module, checkpoint: Path | None) -> dict[str, Any]:
     """Logits and labels are lists, by resample. `sample` is of some held-out orbits."""
     known, queries = few_shot_splits(cfg.data, from_held_out=bool(cfg.data.orbits))
-    few_shot, images = FewShot(known, queries, cfg), _some_orbits(queries or known, cfg)
+    reader, images = _reader(cfg, backbone), _some_orbits(queries or known, cfg)
+    few_shot = FewShot(known, queries, cfg.evaluation.shots, reader)
     sample = {
-        "features": features_of(backbone, images, cfg).cpu(),
+        "features": reader.encoder.embed(images).vectors[0],
         "orbits": torch.from_numpy(images.orbit_numbers()),
         "labels": torch.from_numpy(images.labels),
     }
     if checkpoint and method_class(cfg.method).needs_orbits:
         sample |= _decoded(restore_method(cfg, 0, read_checkpoint(checkpoint)), images, cfg)
-    return few_shot.classify(backbone) | {"labels": few_shot.labels, "sample": sample}
+    return few_shot.classify(reader.encoder)[0] | {"labels": few_shot.labels, "sample": sample}
 
 
 def _some_orbits(images: ImageSet, cfg: Config) -> ImageSet:
     images = images.select(images.labels <= np.unique(images.labels)[:SAMPLED_CLASSES][-1])
-    images = take_in(images.some_orbits(SAMPLED_ORBITS), cfg.data)
+    images = readable(images.some_orbits(SAMPLED_ORBITS), cfg.data)
     if images.orbits is None:
         return affine_orbits(images, cfg.data.affine.model_copy(update={"size": SAMPLED_MEMBERS}))
     orbits, canonicals = images.orbit_numbers(), images.canonical_rows()

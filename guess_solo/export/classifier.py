@@ -11,8 +11,8 @@ from guess_solo.data.bands import LARGEST
 from guess_solo.data.pictures import RGB, WHITE
 from guess_solo.data.preprocessing import MAX_ASPECT_RATIO, Preprocessing
 from guess_solo.errors import InputError
-from guess_solo.evaluation.predictor import Classifier
 from guess_solo.export.onnx import VotingGraph, save, traced
+from guess_solo.heads.classifier import Classifier
 from guess_solo.models.resizing import cubic
 from guess_solo.models.sizes import sides
 
@@ -71,7 +71,7 @@ def write_classifier(
 
     if len(steps.mean) != RGB and not steps.bands:
         raise InputError("onnx-classifier takes RGB images, and this run does not. Use onnx.")
-    network = FromPixels(VotingGraph(backbones, classifier.probes), steps)
+    network = FromPixels(VotingGraph(backbones, classifier.linear), steps)
     example, free = torch.zeros(37, 41, RGB, dtype=torch.uint8), {0: "height", 1: "width"}
     if steps.bands and steps.bands.count:
         example = torch.zeros(37, 41, steps.bands.count)

@@ -13,10 +13,10 @@ from torch import nn
 from guess_solo.config.schema import Config
 from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.errors import InputError, NoLabels, require_extra, suggest
-from guess_solo.evaluation.predictor import Classifier
 from guess_solo.export import card, onnx
 from guess_solo.export.classifier import write_classifier
 from guess_solo.export.detectron2 import write_detectron2
+from guess_solo.heads.classifier import Classifier
 from guess_solo.runs.checkpoints import write_plain
 from guess_solo.runs.files import replacing, write_text
 

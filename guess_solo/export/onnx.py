@@ -11,10 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from guess_solo.data.preprocessing import Preprocessing
-from guess_solo.evaluation.linear import Probes
-from guess_solo.evaluation.predictor import Classifier
-from guess_solo.evaluation.uncertainty import agreement, entropy
-from guess_solo.evaluation.vote import BORDA_PLACES, mean_probabilities
+from guess_solo.evaluation.protocols import Linear
+from guess_solo.evaluation.vote import BORDA_PLACES, agreement, entropy, mean_probabilities
+from guess_solo.heads.classifier import Classifier
 from guess_solo.runs.files import replacing
 
 if TYPE_CHECKING:
@@ -24,16 +23,16 @@ OUTPUTS = ("features", "vote", "agreement", "entropy", "probabilities")
 
 
 class VotingGraph(nn.Module):
-    def __init__(self, backbones: Sequence[nn.Module], probes: Probes | None) -> None:
+    def __init__(self, backbones: Sequence[nn.Module], linear: Linear | None) -> None:
         super().__init__()
-        self.backbones, self.probes = nn.ModuleList(backbones), probes
+        self.backbones, self.linear = nn.ModuleList(backbones), linear
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         blocks = [backbone(images) for backbone in self.backbones]
         features = torch.cat(blocks, dim=1)
-        if self.probes is None:
+        if self.linear is None:
             return (features,)
-        logits = self.probes(torch.stack(blocks))
+        logits = self.linear(torch.stack(blocks))
         vote, probabilities = vote_without_sorting(logits), mean_probabilities(logits)
         return features, vote, agreement(logits, vote), entropy(probabilities), probabilities
 
@@ -56,7 +55,7 @@ def vote_without_sorting(logits: Tensor) -> Tensor:
 def write_onnx(
     backbones: Sequence[nn.Module], classifier: Classifier | None, steps: Preprocessing, out: Path
 ) -> None:
-    graph = VotingGraph(backbones, classifier.probes if classifier else None)
+    graph = VotingGraph(backbones, classifier.linear if classifier else None)
     outputs = OUTPUTS if classifier else OUTPUTS[:1]
     model = traced(graph, "images", torch.zeros(2, *steps.shape), {0: "batch"}, outputs)
     save(model, out, preprocessing=steps.described(), classes=classifier and classifier.classes)

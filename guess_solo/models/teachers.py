@@ -52,7 +52,7 @@ class Teachers(nn.Module):
         return torch.cat([network(images).float() for network in self.networks], dim=1)
 
     def balanced(self, raw: Tensor) -> Tensor:
-        parts = (raw - self.centre).split(self.widths, dim=1)
+        parts = (raw - self.centre.to(raw.device)).split(self.widths, dim=1)
         return torch.cat([F.normalize(part) for part in parts], dim=1) / math.sqrt(len(parts))
 
 
@@ -70,6 +70,30 @@ class Joined(nn.Module):
         self.register_buffer("centre", centre)
 
     def forward(self, images: Tensor) -> Tensor:
-        theirs, student = self.teachers(images), self.student(resized(images, self.size))
-        own = F.normalize(student.float() - self.centre.to(student.device))
-        return torch.cat([math.sqrt(1 - self.share) * theirs, math.sqrt(self.share) * own], dim=1)
+        return combine(self, [part(images).float() for part in parts_of(self)])
+
+
+class Resized(nn.Module):
+    def __init__(self, network: nn.Module, size: Size) -> None:
+        super().__init__()
+        self.network, self.size = network, size
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.network(resized(images, self.size))
+
+
+def parts_of(network: nn.Module) -> list[nn.Module]:
+    """The networks inside it that see the images. A plain one is its own only part."""
+    if isinstance(network, Joined):
+        return [*network.teachers.networks, Resized(network.student, network.size)]
+    return list(network.networks) if isinstance(network, Teachers) else [network]
+
+
+def combine(network: nn.Module, features: list[Tensor]) -> Tensor:
+    """The network's features, from those of each of `parts_of(network)`."""
+    if isinstance(network, Joined):
+        teachers, student = combine(network.teachers, features[:-1]), features[-1]
+        student, share = F.normalize(student - network.centre.to(student.device)), network.share
+        return torch.cat([math.sqrt(1 - share) * teachers, math.sqrt(share) * student], dim=1)
+    is_teachers = isinstance(network, Teachers)
+    return network.balanced(torch.cat(features, dim=1)) if is_teachers else features[0]  # type: ignore[operator]

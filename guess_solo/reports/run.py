@@ -1,38 +1,34 @@
 """A page that shows whether a block is learning. The block need not be finished."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from guess_solo.config.data import Data
-from guess_solo.config.hardware import count_workers
 from guess_solo.config.schema import Config
 from guess_solo.config.stored import CHECKPOINT_KEY
 from guess_solo.config.teacher import is_run
 from guess_solo.data.affine import with_orbits
-from guess_solo.data.image_set import UNLABELLED, ImageSet
-from guess_solo.data.intake import take_in
 from guess_solo.data.pictures import shown_bands
 from guess_solo.data.preprocessing import PlainImages
-from guess_solo.data.splits import load_splits
+from guess_solo.data.reading import readable
+from guess_solo.data.sources.trees import is_there
+from guess_solo.data.splits import has_only_folders, load_splits
 from guess_solo.data.views import needed_side, views_of
-from guess_solo.evaluation.classifiers import features_of
-from guess_solo.evaluation.evaluator import evaluate
-from guess_solo.evaluation.splits import has_only_folders
+from guess_solo.features.encoder import Encoder, Features
 from guess_solo.losses.correlation import Correlation
 from guess_solo.methods.outside import references
-from guess_solo.presentation.pages import Chart, chart_style, render
-from guess_solo.presentation.scatter import feature_map
-from guess_solo.reports import charts, scores
+from guess_solo.reports import charts
+from guess_solo.reports.pages import Chart, chart_style, render
+from guess_solo.reports.scatter import feature_map, tsne
+from guess_solo.reports.scores import Scores
 from guess_solo.runs.checkpoints import read_checkpoint
 from guess_solo.runs.folder import Run
-from guess_solo.runs.networks import load_network
-from guess_solo.runs.using import config_for_use
+from guess_solo.runs.networks import network_in
 from guess_solo.solo.baselines import METHODS
 from guess_solo.solo.module import BlockModule
 from guess_solo.training.block import restore_method
@@ -43,19 +39,21 @@ SHOWN_IMAGES = 8
 SHOWN_DIMENSIONS = 128
 
 
-def run_report(run: Run, overrides: Sequence[str], block: int, labels: Data | None = None) -> str:
-    cfg, path = config_for_use(run, overrides, labels), run.checkpoint_path(block)
-    checkpoint, network = read_checkpoint(path), load_network(path, cfg)
-    stored, model = checkpoint[CHECKPOINT_KEY], _method(run.read_config(), block, checkpoint)
-    verdict = evaluate(run, overrides, data=labels)["verdict"] if labels else None
-
-    has_images = cfg.data.dataset != "python"
+def run_report(
+    run: Run, cfg: Config, block: int, encoder: Encoder, scores: Scores | None = None
+) -> str:
+    """The page for a `block`. With `scores`, `cfg` names the labelled images that they are of."""
+    path = run.checkpoint_path(block)
+    checkpoint = read_checkpoint(path)
+    stored, model = checkpoint[CHECKPOINT_KEY], _method(run.config, block, checkpoint)
+    encoder = encoder.of([network_in(checkpoint, path, cfg)])
     with chart_style():
         curves = charts.curves([run.block_path(k) for k in range(cfg.ensemble.size)])
-        inside = list(_inspect(model, network, _sample(cfg, labels), cfg)) if has_images else []
+        sample = _sample(cfg, encoder, is_labelled=scores is not None)
+        inside = list(_inspect(model, sample, cfg)) if sample else []
         sections = {"Curves": curves, f"Inside block-{block}": inside}
-        if verdict and verdict["images"]:
-            sections = {"Accuracy": list(scores.charts(run, cfg, block, verdict))} | sections
+        if scores and scores.verdict["images"]:
+            sections = {"Accuracy": scores.charts()} | sections
     return render(
         __package__,
         "run.html",
@@ -63,7 +61,7 @@ def run_report(run: Run, overrides: Sequence[str], block: int, labels: Data | No
         state=f"Block {block} is {'' if stored['finished'] else 'not '}finished, "
         f"after {checkpoint['global_step']:,} steps.",
         sections=sections,
-        scores=verdict and scores.tables(verdict),
+        scores=scores and scores.tables(),
         config=run.config_path.read_text(encoding="utf-8"),
     )
 
@@ -76,30 +74,38 @@ def _method(cfg: Config, block: int, checkpoint: dict[str, Any]) -> BlockModule 
     return restore_method(cfg, block, checkpoint)
 
 
-def _sample(cfg: Config, labels: Data | None) -> ImageSet:
-    """Whole orbits, so that views can be drawn from them."""
-    images, _ = load_splits(cfg.data.model_copy(update={"val_path": None}))
-    if has_only_folders(images, cfg.data):
-        images = replace(images, labels=np.full(len(images), UNLABELLED))
-    images = images.labelled() if labels else images.some_orbits(cfg.data.max_orbits or len(images))
-    count = MAPPED_IMAGES * images.count_orbits() // (len(images) * cfg.data.members)
-    side = needed_side([*cfg.augmentations, cfg.input_view])
-    images = replace(images.some_orbits(max(2, count)), draft_side=side)
-    images = with_orbits(take_in(images, cfg.data, count_workers(cfg)), cfg.data)
-    return images.select(np.random.default_rng(0).permutation(len(images))[: 2 * MAPPED_IMAGES])
+def _sample(cfg: Config, encoder: Encoder, is_labelled: bool) -> Features | None:
+    """Whole orbits, so that views can be drawn from them. None if the images are gone."""
+    data = cfg.data.model_copy(update={"val_path": None})
+    if not data.is_published and not (data.train_path and all(map(is_there, data.train_places))):
+        return None
+    images, _ = load_splits(data)
+    images = images.unlabelled() if has_only_folders(images, data) else images
+    images = (
+        images.labelled() if is_labelled else images.some_orbits(data.max_orbits or len(images))
+    )
+    count = MAPPED_IMAGES * images.count_orbits() // (len(images) * data.members)
+    images = images.some_orbits(max(2, count))
+    if data.orbits == "affine":
+        images = readable(images, data, encoder.runtime.threads)
+    images = with_orbits(images, data)
+    return encoder.embed(
+        images.select(np.random.default_rng(0).permutation(len(images))[: 2 * MAPPED_IMAGES])
+    )
 
 
 @torch.no_grad()
-def _inspect(
-    model: BlockModule | None, backbone: nn.Module, images: ImageSet, cfg: Config
-) -> Iterator[Chart]:
+def _inspect(model: BlockModule | None, sample: Features, cfg: Config) -> Iterator[Chart]:
+    images = replace(sample.images, draft_side=needed_side(cfg.augmentations))
     plain = PlainImages(images, cfg.augmentations[0])
 
     def gallery(title: str, rows: dict[str, Tensor], note: str) -> Chart:
         shown = {name: plain.steps.restore(row[:SHOWN_IMAGES]) for name, row in rows.items()}
         return Chart(title, charts.gallery(shown), note)
 
-    draws = [(row, row) for row in range(min(CORRELATED_IMAGES, len(images)))]
+    draws = [
+        (row, row) for row in range(min(CORRELATED_IMAGES if model else SHOWN_IMAGES, len(images)))
+    ]
     views = views_of(images, cfg.augmentations, cfg.data.pipeline, torch.device("cpu"))
     _, (x_a, *others), _ = views.batch(draws)
     x_b = others[0] if others and others[0].shape == x_a.shape else x_a
@@ -125,7 +131,7 @@ def _inspect(
     if model and (matrices := model.correlations([x_a, x_b])):
         yield charts.correlations({name: _corner(m) for name, m in matrices.items()}, len(x_a))
 
-    features = torch.nn.functional.normalize(features_of(backbone, images, cfg)).cpu()
+    features = torch.nn.functional.normalize(sample.vectors[0])
     similarities = (features[: len(originals)] @ features.T).fill_diagonal_(-2)
     nearest = similarities.topk(min(3, len(images) - 1)).indices.T.tolist()
     yield gallery(
@@ -133,7 +139,7 @@ def _inspect(
         {"Image": originals} | {f"No. {k}": plain.batch(rows) for k, rows in enumerate(nearest, 1)},
         f"By the cosine of their features, among {len(images):,} training images.",
     )
-    yield feature_map(features.numpy(), images.labels, images.classes)
+    yield feature_map(tsne(features.numpy()), images.labels, images.classes)
 
 
 def _shown_bands(cfg: Config) -> str:

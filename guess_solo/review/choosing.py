@@ -6,9 +6,8 @@ It is greedy covering, weighted by doubt, as in Uncertainty Herding (arXiv 2412.
 import torch
 from torch import Tensor
 
-from guess_solo.evaluation.features import Features
-from guess_solo.evaluation.logistic import fit_logistic
-from guess_solo.evaluation.neighbours import nearest, sample_of
+from guess_solo.features.neighbours import nearest, sample_of
+from guess_solo.heads.head import Head
 
 CONSIDERED = 6000
 """Of more unlabelled images, a random part is."""
@@ -16,18 +15,18 @@ SHARPNESS = 3
 RECOUNTED_AT_ONCE = 32
 
 
-def choose(rows: Tensor, labels: Tensor, budget: int) -> tuple[Tensor, Tensor]:
-    """Their indices, the most useful first, and what each adds. No label is -1."""
-    unlabelled, known = (
-        torch.nonzero(labels < 0)[:, 0],
-        Features(rows[labels >= 0], labels[labels >= 0]),
-    )
+def choose(rows: Tensor, labels: Tensor, doubts: Tensor, budget: int) -> tuple[Tensor, Tensor]:
+    """The indices of the unlabelled images to label, the most useful first, and what each adds.
+
+    `rows` are N x D features of length 1, and `labels` are -1 where there is none.
+    """
+    unlabelled, known = torch.nonzero(labels < 0)[:, 0], rows[labels >= 0]
     chosen: list[tuple[Tensor, Tensor]] = []
     # A budget beyond the part that is considered takes the next part, and so on.
-    for part in sample_of(unlabelled, len(unlabelled), seed=len(known.labels)).split(CONSIDERED):
+    for part in sample_of(unlabelled, len(unlabelled), seed=len(known)).split(CONSIDERED):
         count = min(budget - CONSIDERED * len(chosen), len(part))
         if count > 0:
-            order, gains = _cover(rows[part], known, count)
+            order, gains = _cover(rows[part], known, doubts[part], count)
             chosen.append((part[order], gains))
     if not chosen:
         return unlabelled, torch.empty(0)
@@ -36,19 +35,19 @@ def choose(rows: Tensor, labels: Tensor, budget: int) -> tuple[Tensor, Tensor]:
     return indices[best], gains
 
 
-def probabilities(known: Features, queries: Tensor) -> Tensor:
-    fitted = fit_logistic(Features(known.vectors[None], known.labels), int(known.labels.max()) + 1)
-    return fitted(queries[None])[0].softmax(dim=1)
+def doubts(head: Head, features: Tensor, labels: Tensor) -> Tensor:
+    """For each image, from 0 to 1, how close the head's two likeliest classes are."""
+    if len(labels[labels >= 0].unique()) < 2:
+        return torch.ones(len(labels))
+    fitted = head.fit(features[:, labels >= 0], labels[labels >= 0], int(labels.max()) + 1)
+    first, second = fitted.predict_proba(features).topk(2).values.T
+    return (1 - (first - second)) ** 2
 
 
-def _cover(rows: Tensor, known: Features, count: int) -> tuple[list[int], Tensor]:
-    likeness, weights = _likeness(rows @ rows.T), torch.ones(len(rows))
-    covered = torch.zeros(len(rows))
-    if len(known.labels):
-        covered = _likeness(nearest(rows, known.vectors, 1).cosines[:, 0])
-    if len(known.labels.unique()) > 1:
-        first, second = probabilities(known, rows).topk(2).values.T
-        weights = (1 - (first - second)) ** 2
+def _cover(rows: Tensor, known: Tensor, weights: Tensor, count: int) -> tuple[list[int], Tensor]:
+    likeness, covered = _likeness(rows @ rows.T), torch.zeros(len(rows))
+    if len(known):
+        covered = _likeness(nearest(rows, known, 1).cosines[:, 0])
 
     # An image's gain can only shrink, so only those that may still be the best are counted anew.
     order, gains, bounds = list[int](), [], torch.full((len(rows),), torch.inf)

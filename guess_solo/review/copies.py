@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from guess_solo.evaluation.neighbours import neighbours
+from guess_solo.features.neighbours import neighbours
 from guess_solo.review.matching import Matcher, Thumbnails
 
 CANDIDATES = 10

@@ -6,11 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from guess_solo.evaluation.features import Features
-from guess_solo.review.choosing import choose
+from guess_solo.data.pictures import RGB, Picture, size_of
+from guess_solo.data.reading import read_each
+from guess_solo.heads.head import Head
+from guess_solo.review.choosing import choose, doubts
+from guess_solo.review.collection import Collection
 from guess_solo.review.copies import Group, find_copies
+from guess_solo.review.matching import SIDE, Thumbnails, thumbnail
 from guess_solo.review.outliers import strangeness
-from guess_solo.review.subject import Subject
 from guess_solo.review.suspects import suspects
 
 OUTLIERS, MIN_OUTLIERS = 0.05, 20
@@ -43,51 +46,69 @@ COLUMNS = {
 }
 
 
-def lists_of(subject: Subject, budget: int) -> Lists:
+def lists_of(collection: Collection, head: Head, budget: int) -> Lists:
     def rows(name: str, entries: list[tuple[Any, ...]]) -> list[Row]:
         named = (dict(zip(COLUMNS[name], entry, strict=True)) for entry in entries)
         return [
-            r | {"path": subject.paths[r["path"]], "score": round(r["score"], 6)} for r in named
+            r | {"path": collection.paths[r["path"]], "score": round(r["score"], 6)} for r in named
         ]
 
-    offered = torch.from_numpy(np.flatnonzero(~subject.is_held_out))
-    places, found = choose(subject.rows[offered], subject.labels[offered], budget)
-    chosen, gains = offered[places].tolist(), found.tolist()
-    count = min(len(subject.rows), max(MIN_OUTLIERS, math.ceil(OUTLIERS * len(subject.rows))))
-    scores, strangest = (part.tolist() for part in strangeness(subject.rows).topk(count))
+    offered = torch.from_numpy(collection.offered())
+    features, labels = collection.features[:, offered], collection.labels[offered]
+    places, found = choose(collection.rows[offered], labels, doubts(head, features, labels), budget)
+    chosen, gains, present = offered[places].tolist(), found.tolist(), len(collection.images)
+    count = min(present, max(MIN_OUTLIERS, math.ceil(OUTLIERS * present)))
+    scores, strangest = (
+        part.tolist() for part in strangeness(collection.rows[:present]).topk(count)
+    )
     return Lists(
         rows("to_label", [(index, "", gain) for index, gain in zip(chosen, gains, strict=True)]),
-        rows("suspect_labels", _suspects(subject)),
-        rows("duplicates", _duplicates(subject)),
+        rows("suspect_labels", _suspects(collection, head)),
+        rows("duplicates", _duplicates(collection)),
         rows("outliers", list(zip(strangest, scores, strict=True))),
     )
 
 
-def _suspects(subject: Subject) -> list[tuple[Any, ...]]:
-    indices, classes = torch.nonzero(subject.labels >= 0)[:, 0], subject.images.classes
+def _suspects(collection: Collection, head: Head) -> list[tuple[Any, ...]]:
+    indices, classes = torch.nonzero(collection.labels >= 0)[:, 0], collection.images.classes
     if not len(indices):
         return []
-    known = Features(subject.rows[indices], subject.labels[indices])
-    columns = (part.tolist() for part in (indices, known.labels, *suspects(known)))
+    features, labels = collection.features[:, indices], collection.labels[indices]
+    columns = (part.tolist() for part in (indices, labels, *suspects(head, features, labels)))
     found = [
         (index, classes[label], classes[likeliest], score)
         for index, label, likeliest, score in zip(*columns, strict=True)
-        if likeliest != label
+        if likeliest != label and index < len(collection.images)
     ]
     return sorted(found, key=lambda entry: -entry[3])
 
 
-def _duplicates(subject: Subject) -> list[tuple[Any, ...]]:
+def _duplicates(collection: Collection) -> list[tuple[Any, ...]]:
     """Groups that span splits or labels come first, and then the most alike."""
 
     def marks(group: Group) -> list[bool]:
-        kinds = (map(subject.split, group), (subject.names[index] for index in group))
+        kinds = (map(collection.split, group), (collection.names[index] for index in group))
         return [len(set(kind) - {""}) > 1 for kind in kinds]
 
-    groups = find_copies(subject.rows, subject.thumbnails, subject.area)
+    groups = list(map(dict, collection.remember("copies", lambda: _copies(collection))))
     groups.sort(key=lambda group: (-any(marks(group)), -sorted(group.values())[-2]))
     return [
-        (index, number, score, subject.names[index], subject.split(index), *marked, not place)
+        (index, number, score, collection.names[index], collection.split(index), *marked, not place)
         for number, (group, marked) in enumerate(zip(groups, map(marks, groups), strict=True), 1)
         for place, (index, score) in enumerate(group.items())
     ]
+
+
+def _copies(collection: Collection) -> list[list[tuple[int, float]]]:
+    def shrunk(picture: Picture) -> tuple[np.ndarray, int]:
+        return thumbnail(picture), min(size_of(picture))
+
+    def area(index: int) -> int:
+        return math.prod(size_of(collection.images.picture(index)))
+
+    count, task = len(collection.images), "Looking for copies"
+    pixels, sides = np.empty((count, RGB, SIDE, SIDE), np.uint8), np.empty(count, int)
+    for row, found in read_each(collection.drafts, shrunk, "error", torch.get_num_threads(), task):
+        pixels[row], sides[row] = found
+    thumbnails = Thumbnails(torch.from_numpy(pixels), torch.from_numpy(sides))
+    return [list(group.items()) for group in find_copies(collection.rows[:count], thumbnails, area)]

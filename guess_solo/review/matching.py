@@ -16,6 +16,7 @@ from torch import Tensor
 
 from guess_solo.data.kernels import grey
 from guess_solo.data.pictures import RGB, WHITE, Picture
+from guess_solo.messages import with_progress
 
 SIDE, ROUGH = 64, 20
 """Of a thumbnail, and of the grid on which a crop is first looked for."""
@@ -90,7 +91,8 @@ class Matcher:
         pairs, places = both[chosen], places[chosen]
 
         scores, alike = torch.zeros(len(pairs)), []
-        for rows in _chunks(torch.nonzero(best >= PROMISING)[:, 0], COMPARED_AT_ONCE):
+        chunks = _chunks(torch.nonzero(best >= PROMISING)[:, 0], COMPARED_AT_ONCE)
+        for rows in with_progress(chunks, "Comparing pictures", len(chunks)):
             found = _compare(self.thumbnails, pairs[rows], places[rows])
             is_alike = (found.difference <= 1) & (_mean(found.correlation, found.detail) >= SAME)
             self._note(pairs[rows], found.correlation, is_alike)
@@ -108,7 +110,8 @@ class Matcher:
         With it comes twice that crop's number, plus 1 if it is mirrored.
         """
         correlations, places = torch.zeros(len(pairs)), torch.zeros(len(pairs), dtype=torch.int64)
-        for rows in _chunks(pairs[:, 0].argsort(), SEARCHED_AT_ONCE):
+        chunks = _chunks(pairs[:, 0].argsort(), SEARCHED_AT_ONCE)
+        for rows in with_progress(chunks, "Aligning pictures", len(chunks)):
             wholes, which = pairs[rows, 0].unique(return_inverse=True)
             part = self.rough[pairs[rows, 1]]
             mirrored = part.unflatten(1, (ROUGH, ROUGH)).flip(2).flatten(1)

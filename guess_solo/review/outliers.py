@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from guess_solo.evaluation.neighbours import nearest, sample_of
+from guess_solo.features.neighbours import nearest, sample_of
 
 REFERENCES = 4000
 COMPANY = 0.02

@@ -8,39 +8,64 @@ import numpy as np
 from PIL import Image
 
 from guess_solo.data.pictures import Picture, shown_bands
-from guess_solo.presentation.pages import chart_style, picture_uri, render
-from guess_solo.presentation.scatter import feature_map
+from guess_solo.features.neighbours import nearest
+from guess_solo.messages import with_progress
+from guess_solo.reports.pages import Chart, chart_style, picture_uri, render
+from guess_solo.reports.scatter import feature_map, tsne
+from guess_solo.review.collection import Collection
 from guess_solo.review.lists import Lists
-from guess_solo.review.subject import Subject
 
 SHOWN = {"to_label": 1000, "suspect_labels": 300, "duplicates": 300, "outliers": 100}
 MAPPED = 1500
 SIDE = 160
 
 
-def review_page(subject: Subject, lists: Lists) -> str:
-    places = {path: index for index, path in enumerate(subject.paths)}
+def review_page(collection: Collection, lists: Lists) -> str:
+    places = {path: index for index, path in enumerate(collection.paths)}
     shown = {name: rows[: SHOWN[name]] for name, rows in lists._asdict().items()}
-    known = np.flatnonzero(subject.labels >= 0)
-    labels = [(subject.paths[index], subject.names[index]) for index in known]
-    content: dict[str, Any] = {"classes": subject.images.classes, "lists": shown}
-    content["labels"] = [*labels, *subject.unread.items()]
+    known = np.flatnonzero(collection.labels[: len(places)] >= 0)
+    labels = [(collection.paths[index], collection.names[index]) for index in known]
+    content: dict[str, Any] = {"classes": collection.images.classes, "lists": shown}
+    content["labels"] = [*labels, *collection.unread.items()]
     # The browser keeps a user's answers under this key.
-    content["key"] = hashlib.sha256(json.dumps(subject.paths[:100]).encode()).hexdigest()
+    content["key"] = hashlib.sha256(json.dumps(collection.paths[:100]).encode()).hexdigest()
     paths = dict.fromkeys(row["path"] for rows in shown.values() for row in rows)
-    content["pictures"] = [
-        (p, picture_uri(_small(subject.images.picture(places[p])))) for p in paths
-    ]
-
-    mapped = np.random.default_rng(0).permutation(len(places))[:MAPPED]
-    mapped = np.union1d(mapped, np.flatnonzero(subject.images.labels >= 0)[: MAPPED // 3])
+    content["pictures"] = list(
+        zip(paths, _pictures(collection, [places[p] for p in paths]), strict=True)
+    )
     with chart_style():
-        classes = [_printable(name) for name in subject.images.classes]
-        chart = feature_map(subject.rows[mapped].numpy(), subject.images.labels[mapped], classes)
+        chart = _map(collection)
         totals = {name: len(rows) for name, rows in lists._asdict().items()}
         title = f"A review of {len(places):,} images"
         values = {"content": content, "totals": totals, "charts": [chart]}
         return render(__package__, "page.html", title=title, has_script=True, **values)
+
+
+def _pictures(collection: Collection, rows: list[int]) -> list[str]:
+    """Small JPEGs as data URIs, which the store keeps for the next round."""
+    kind, digests = f"picture {SIDE} {collection.encoder}", collection.digests
+    found = collection.store.get(kind, (digests[row] for row in rows))
+    missing = [row for row in rows if digests[row] not in found]
+    new = {
+        digests[row]: picture_uri(_small(collection.drafts.picture(row))).encode()
+        for row in with_progress(missing, "Drawing the page", len(missing))
+    }
+    collection.store.put(kind, new)
+    found |= new
+    return [found[digests[row]].decode() for row in rows]
+
+
+def _map(collection: Collection) -> Chart:
+    """Of a sample that no label changes. A labelled image outside it lies on its nearest in it."""
+    labels, rows = collection.images.labels, collection.rows
+    sample = np.random.default_rng(0).permutation(len(labels))[:MAPPED]
+    points = np.array(collection.remember("map", lambda: tsne(rows[sample].numpy()).tolist()))
+    if len(more := np.setdiff1d(np.flatnonzero(labels >= 0), sample)[: MAPPED // 3]):
+        points = np.hstack(
+            [points, points[:, nearest(rows[more], rows[sample], 1).rows[:, 0].numpy()]]
+        )
+    classes = [_printable(name) for name in collection.images.classes]
+    return feature_map(points, labels[np.r_[sample, more]], classes)
 
 
 def _small(picture: Picture) -> Image.Image:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import secrets
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,10 +11,13 @@ from guess_solo.errors import InputError
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a path to write to, which then takes the place of `path`."""
+def replacing(path: Path, is_shared: bool = False) -> Iterator[Path]:
+    """Yield a path to write to, which then takes the place of `path`.
+
+    The next write clears what a killed one has left, unless `path` `is_shared` between commands.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f"{path.name}.partial")
+    draft = path.with_name(f"{path.name}{f'.{secrets.token_hex(4)}' * is_shared}.partial")
     try:
         yield draft
         with draft.open("rb+") as file:
@@ -35,7 +39,7 @@ def check_writable(path: Path) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    with replacing(path) as draft:
+    with replacing(path, is_shared=True) as draft:
         # A file's name need not be valid UTF-8.
         draft.write_text(text, encoding="utf-8", errors="surrogateescape", newline="")
 

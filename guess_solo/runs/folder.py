@@ -3,9 +3,11 @@
 import contextlib
 import json
 import logging
+import os
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,6 +25,7 @@ from guess_solo.data.sources.layouts import with_splits
 from guess_solo.errors import InputError
 from guess_solo.runs.checkpoints import read_checkpoint, read_plain
 from guess_solo.runs.files import write_json, write_text
+from guess_solo.runs.migrations import migrate_classifier, migrate_config
 from guess_solo.runs.moving import Move
 
 log = logging.getLogger(__name__)
@@ -39,6 +42,19 @@ class Run:
     @classmethod
     def of(cls, cfg: Config) -> Self:
         return cls(Path(cfg.checkpoint.dir, cfg.name))
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> Self:
+        """A stored run of any format, for use. It is refused now if it cannot be read."""
+        run = cls(Path(path).expanduser())
+        _ = run.config
+        return run
+
+    @cached_property
+    def config(self) -> Config:
+        """The config as it was when first asked for. A copied project has its own images."""
+        cfg = self.read_config()
+        return _followed(cfg, self.move(cfg).follow_copies, {"data"})
 
     @property
     def config_path(self) -> Path:
@@ -63,6 +79,14 @@ class Run:
     @property
     def classifier_path(self) -> Path:
         return self.path / "classifier.pt"
+
+    @property
+    def earlier_classifiers_path(self) -> Path:
+        return self.path / "earlier-classifiers"
+
+    @property
+    def store_path(self) -> Path:
+        return self.path / "features.sqlite"
 
     def evaluation_path_for(self, labels: Path | list[Path] | None) -> Path:
         first = labels[0] if isinstance(labels, list) else labels
@@ -129,18 +153,15 @@ class Run:
             yield
 
     def read_config(self) -> Config:
-        """Its paths follow the run, if they have moved with it."""
+        """The config as the file now has it. Its paths follow the run, if they have moved too."""
         cfg = self._stored_config()
-        inputs = cfg.model_dump(mode="json", include={"backbone", "data", "teacher"})
-        if (moved := self.move(cfg).follow(inputs)) == inputs:
-            return cfg
-        return Config.parse(cfg.model_dump(mode="json") | moved)
+        return _followed(cfg, self.move(cfg).follow, {"backbone", "data", "teacher"})
 
-    def read_classifier(self) -> tuple[dict[str, Any], Data]:
-        """What `classifier.pt` holds, and the labelled images that it was fitted on."""
+    def read_classifier(self) -> dict[str, Any]:
+        """The content of `classifier.pt`, in today's format."""
         stored = read_plain(self.classifier_path)
-        check_format(version := stored["format_version"], self.classifier_path)
-        return stored, Data.parse(self.move().follow(stored["data"])).as_in_format(version)
+        check_format(stored["format_version"], self.classifier_path)
+        return migrate_classifier(stored, self.config, self.move(self.config), self.path)
 
     def move(self, stored: Config | None = None) -> Move:
         """From where the run was last trained to where it is."""
@@ -155,7 +176,7 @@ class Run:
             check_format(values["format_version"], self.config_path)
         except (yaml.YAMLError, KeyError, TypeError) as error:
             raise InputError(f"{self.config_path} is damaged, or is not a run's config.") from error
-        return Config.parse(values)
+        return Config.parse(migrate_config(values))
 
     def write_config(self, cfg: Config) -> None:
         """Store the config. A smaller `ensemble.size` than before disowns no finished block."""
@@ -205,6 +226,12 @@ class Run:
     def write_inventory(self, inventory: Inventory) -> None:
         if inventory:
             write_text(self.inventory_path, json.dumps(inventory))
+
+
+def _followed(cfg: Config, follow: Callable[[Any], Any], sections: set[str]) -> Config:
+    inputs = cfg.model_dump(mode="json", include=sections)
+    moved = follow(inputs)
+    return cfg if moved == inputs else Config.parse(cfg.model_dump(mode="json") | moved)
 
 
 def lock(folder: Path) -> contextlib.AbstractContextManager[Any]:

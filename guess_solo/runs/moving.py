@@ -1,10 +1,16 @@
-"""Follows the paths that a run has stored, once its project is renamed or moved."""
+"""Follows the paths that a run has stored, once its project is renamed, moved or copied."""
 
+import contextlib
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from guess_solo.data.sources.files import Files, list_images
 from guess_solo.data.sources.trees import is_there
+from guess_solo.errors import InputError
+
+COMPARED = 20
 
 
 class Move(NamedTuple):
@@ -21,15 +27,40 @@ class Move(NamedTuple):
     def of(self, path: str) -> str:
         return self.new + path.removeprefix(self.old) if path.startswith(self.old) else path
 
-    def follow(self, values: Any) -> Any:
+    def of_all(self, values: Any) -> Any:
+        """With the new place of each path in `values`."""
+        return self.follow(values, lambda old, new: True)
+
+    def follow_copies(self, values: Any) -> Any:
+        """As `follow`, but a copy of some images also takes the place of the original."""
+        return self.follow(values, lambda old, new: _is_moved(old, new) or _is_copied(old, new))
+
+    def follow(self, values: Any, is_moved: Callable[[Path, Path], bool] | None = None) -> Any:
         """With the new place of each path in `values` that is gone from its old one."""
         if isinstance(values, dict):
-            return {key: self.follow(value) for key, value in values.items()}
+            return {key: self.follow(value, is_moved) for key, value in values.items()}
         if isinstance(values, list):
-            return list(map(self.follow, values))
+            return [self.follow(value, is_moved) for value in values]
         if not isinstance(values, str) or self.old == self.new:
             return values
         # A network may be given as NAME=FILE.
         name, sign, path = ("", "", values) if values[:1] == os.sep else values.partition("=")
-        is_moved = path and not is_there(Path(path)) and is_there(Path(self.of(path)))
-        return name + sign + self.of(path) if is_moved else values
+        if (new := self.of(path)) != path and (is_moved or _is_moved)(Path(path), Path(new)):
+            return name + sign + new
+        return values
+
+
+def _is_moved(old: Path, new: Path) -> bool:
+    return not is_there(old) and is_there(new)
+
+
+def _is_copied(old: Path, new: Path) -> bool:
+    """Whether two folders or tables share an image. Another project's may have the same name."""
+    with contextlib.suppress(InputError):
+        first, second = (Files(list_images(place)) for place in (old, new))
+        rows = {Path(path).name: row for row, path in enumerate(first.paths)}
+        others = {Path(path).name: row for row, path in enumerate(second.paths)}
+        for name in sorted(rows.keys() & others.keys())[:COMPARED]:
+            if (crc := first.checksum(rows[name])) and crc == second.checksum(others[name]):
+                return True
+    return False

@@ -34,6 +34,10 @@ def load_network(path: Path, cfg: Config, snapshot: Path | None = None) -> nn.Mo
     checkpoint = read_checkpoint(path)
     if snapshot:
         checkpoint["state_dict"] |= read_plain(snapshot)["state_dict"]
+    return network_in(checkpoint, path, cfg)
+
+
+def network_in(checkpoint: dict[str, Any], path: Path, cfg: Config) -> nn.Module:
     backbone = backbone_in(checkpoint, path)
     if not cfg.teacher.joined:
         return backbone
@@ -44,16 +48,15 @@ def load_network(path: Path, cfg: Config, snapshot: Path | None = None) -> nn.Mo
     return Joined(teachers, backbone, size, centre, cfg.teacher.student_share)
 
 
-def starting_network(run: Run, cfg: Config) -> nn.Module:
-    """What a user would have without the run's training. For a joined run, that is its teacher."""
-    if not cfg.teacher.joined:
+def starting_network(network: nn.Module, cfg: Config) -> nn.Module:
+    """What a user would have without a block's training. For a joined one, that is its teacher."""
+    if not isinstance(network, Joined):
         return untrained_backbone(cfg)
     if cfg.backbone.checkpoint:
         source = starting_file(cfg.backbone.checkpoint)
         if CENTRE_KEY in read_foreign_checkpoint(source).get("state_dict", {}):
             return load_network(source, cfg)
-    path = run.checkpoint_path(0)
-    teachers = _teachers_in(read_checkpoint(path), path, cfg)
+    teachers = network.teachers
     return teachers if len(teachers.networks) > 1 else teachers.networks[0]
 
 

@@ -10,6 +10,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from guess_solo.config.data import Data
 from guess_solo.config.teacher import Named
 from guess_solo.errors import InputError
 from guess_solo.runs.files import check_writable, write_text
@@ -19,7 +20,7 @@ from guess_solo.runs.using import config_for_use
 RECORDS = ".guess-solo"
 RUN_FILES = (
     "config.yaml", "images.json", "adapt.json", "code.txt", "classifier.pt", "transfer.yaml",
-    "last.ckpt", "epoch-*.ckpt", "after-*.pt", "metrics.csv", LOCK_NAME,
+    "last.ckpt", "epoch-*.ckpt", "after-*.pt", "metrics.csv", "features.sqlite", LOCK_NAME,
 )  # fmt: skip
 
 
@@ -96,11 +97,11 @@ def _is_of_a_run(path: Path) -> bool:
 
 
 def _inputs_of(run: Run, overrides: Sequence[str]) -> Iterator[object]:
-    cfg = run.read_config()
+    cfg = run.config
     yield from (cfg.backbone.checkpoint, cfg.backbone.weights, cfg.resume_from_checkpoint)
     yield from (Named.parse(network).file for network in cfg.teacher.networks)
     sources = [cfg.data, config_for_use(run, overrides).data]
     with contextlib.suppress(InputError):
-        sources.append(run.read_classifier()[1])
+        sources.append(Data.parse(run.move(cfg).follow(run.read_classifier()["labels"]["data"])))
     for data in sources:
         yield from data.train_places + data.val_places

@@ -7,7 +7,6 @@ from guess_solo.config.overrides import key_of, listed, merged, overridden
 from guess_solo.config.schema import Config
 from guess_solo.config.section import Role
 from guess_solo.data.sources.files import names_labelled_orbits
-from guess_solo.data.sources.given import Images, data_of
 from guess_solo.data.sources.layouts import with_splits
 from guess_solo.data.sources.trees import is_tree
 from guess_solo.errors import InputError, suggest
@@ -23,8 +22,8 @@ def config_for_use(run: Run, overrides: Sequence[str], data: Data | None = None)
                 f"A trained run cannot set {key}.{suggest(key, settable)} "
                 f"It takes {', '.join(settable)}."
             )
-    own = run.read_config()
-    stored = own.model_copy(update={"data": own.data.pointing_at(data or own.data)})
+    trained = run.config.data
+    stored = run.config.model_copy(update={"data": trained.pointing_at(data or trained)})
     # The machine that trained the run says nothing about this one.
     changes = overridden({"accelerator": "auto", "devices": 1}, overrides)
     cfg = Config.parse(merged(stored.model_dump(mode="json"), changes))
@@ -32,33 +31,17 @@ def config_for_use(run: Run, overrides: Sequence[str], data: Data | None = None)
     if "data.train_path" in keys:
         cfg.data = with_splits(cfg.data.model_copy(update={"no_labels": False}))
     is_open = not cfg.data.orbits and "data.orbits" not in keys
-    if is_open and (data or cfg.evaluation.shots) and _reads_orbits(cfg, own.data):
+    if is_open and (data or cfg.evaluation.shots) and _reads_orbits(cfg, trained):
         cfg.data.orbits = "files"
     return cfg
 
 
-def labels_for(run: Run, overrides: Sequence[str], images: Images) -> Data | None:
-    """The section for what `--data` names. Only an override makes these labels literal."""
-    if images is None:
-        return None
-    own = config_for_use(run, overrides).data
-    is_literal = own.literal and "data.literal" in map(key_of, overrides)
-    return data_of(images, own.file_channels, is_literal)
-
-
-def fitted_labels(run: Run, overrides: Sequence[str] = ()) -> Data | None:
-    """For a run that learnt from folders without labels, those that its classifier was given."""
-    own, keys = run.read_config().data, {"data.dataset", "data.train_path"}
-    has_none = own.no_labels and not own.val_path and any(map(is_tree, own.train_places))
-    if not has_none or not run.classifier_path.exists() or keys & set(map(key_of, overrides)):
-        return None
-    return run.read_classifier()[1]
-
-
-def _reads_orbits(cfg: Config, own: Data) -> bool:
+def _reads_orbits(cfg: Config, trained: Data) -> bool:
     """Folders within a class need not be orbits, so only a run on such folders takes them so."""
     if cfg.data.given:
         return cfg.data.given.train.orbit(0) is not None
     places = cfg.data.train_places
-    is_wanted = own.orbits == "files" or (cfg.evaluation.shots and not all(map(is_tree, places)))
+    is_wanted = trained.orbits == "files" or (
+        cfg.evaluation.shots and not all(map(is_tree, places))
+    )
     return bool(is_wanted) and not cfg.data.is_published and names_labelled_orbits(places)

@@ -13,15 +13,15 @@ from guess_solo.config.schema import Config
 from guess_solo.config.stock import drop_idle_keys
 from guess_solo.config.views import Chance
 from guess_solo.data.image_set import ImageSet
-from guess_solo.data.intake import read_each
 from guess_solo.data.measuring import with_bands
 from guess_solo.data.pictures import RGB, WHITE, Picture
+from guess_solo.data.reading import read_each
 from guess_solo.data.sources.given import Given
-from guess_solo.data.sources.names import check_spellings, non_labels
 from guess_solo.errors import InputError
 from guess_solo.methods.outside import references
 from guess_solo.methods.registry import method_class, method_options
 from guess_solo.models.backbones import pretrained_settings, stem_for
+from guess_solo.runs import migrations
 from guess_solo.runs.folder import Run
 from guess_solo.runs.pretrained import is_run_folder, starting_file, statistics_of, stem_of
 
@@ -40,8 +40,9 @@ def load_config(recipe: Recipe, overrides: Sequence[str] = (), data: Data | None
         base["data"]["orbits"] = "files"
     values = compose(recipe, overrides, base)
     drop_idle_keys(values)
+    is_settled, values = migrations.has_only_pictures(values), migrations.migrate_config(values)
     draft = Config.parse(_starting_once(values))
-    if values.get("format_version") != 1:  # Its images were all taken for ordinary pictures.
+    if not is_settled:
         values["data"] = looked_at(draft.data.holding(given), Run.of(draft)).model_dump(mode="json")
     return resolve(values, given, Run.of(draft).begun_config())
 
@@ -50,7 +51,8 @@ def looked_at(data: Data, run: Run) -> Data:
     """With the splits and the bands that its images show. A run that has begun keeps its own."""
     begun = run.begun_config()
     data = run.split(data.continuing(begun.data) if begun else data)
-    data.literal |= not data.no_labels and _has_doubtful_classes(run)
+    classes = (entry[0] for entry in run.read_inventory().values())
+    data.literal |= not data.no_labels and migrations.has_doubtful_classes(classes)
     if begun and not data.bands:
         return data
     try:
@@ -59,16 +61,6 @@ def looked_at(data: Data, run: Run) -> Data:
         if data.bands:
             raise
         return data  # Reading the images will name the fault, after any in the config.
-
-
-def _has_doubtful_classes(run: Run) -> bool:
-    """Whether it began, in an earlier format, with classes that a new run would not take."""
-    names = dict.fromkeys(entry[0] for entry in run.read_inventory().values() if entry[0])
-    try:
-        check_spellings(names, "class")
-    except InputError:
-        return True
-    return bool(non_labels(names))
 
 
 def _starting_once(values: dict[str, Any]) -> dict[str, Any]:
@@ -90,7 +82,7 @@ def resolve(
     `begun` and `is_protocol` are those of `Config.settle`.
     """
     drop_idle_keys(values)
-    cfg = Config.parse(_starting_once(values))
+    cfg = Config.parse(_starting_once(migrations.migrate_config(values)))
     cfg.data, backbone, first = cfg.data.holding(given), cfg.backbone, cfg.augmentations[0]
     cfg.settle(begun, is_protocol)
     cfg.method_kwargs = method_options(cfg.method, cfg.method_kwargs)

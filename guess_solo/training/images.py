@@ -1,18 +1,19 @@
 """The images that a run trains on, and those that its online probe is scored on."""
 
-from dataclasses import replace
-
-import numpy as np
-
 from guess_solo.config.hardware import count_workers, whole_batch
 from guess_solo.config.schema import Config
 from guess_solo.data.affine import with_orbits
 from guess_solo.data.image_set import UNLABELLED
-from guess_solo.data.intake import take_in, take_in_squares
-from guess_solo.data.sources.names import check_spellings
-from guess_solo.data.splits import Splits, check_read, named_splits, with_validation
+from guess_solo.data.reading import read_squares, readable
+from guess_solo.data.splits import (
+    Splits,
+    check_class_spellings,
+    check_read,
+    labelled_only,
+    named_splits,
+    with_validation,
+)
 from guess_solo.errors import InputError
-from guess_solo.evaluation.splits import labelled_only
 from guess_solo.methods.registry import method_class
 
 
@@ -20,24 +21,23 @@ def load_images(cfg: Config, named: Splits | None = None) -> Splits:
     """Read, and ready to train on. `named` spares a second listing of the config's sources."""
     listed, held_out = training_splits(cfg, named)
     if cfg.data.square:
-        train = take_in_squares(listed, cfg.data, count_workers(cfg))
+        train = read_squares(listed, cfg.data, count_workers(cfg))
     else:
-        train = take_in(listed, cfg.data, count_workers(cfg), may_trust=True)
+        train = readable(listed, cfg.data, count_workers(cfg), may_trust=True)
     if method_class(cfg.method).uses_labels:
         check_read(listed, train.class_counts(), cfg.data.place)
     _check_batch(cfg, len(train))
     train = with_orbits(train, cfg.data)
     if train.orbits is not None and train.count_orbits() < 2:
         raise InputError(f"{cfg.data.place} gives one orbit, and training needs two or more.")
-    return train, take_in(held_out, cfg.data, count_workers(cfg)) if held_out else None
+    return train, readable(held_out, cfg.data, count_workers(cfg)) if held_out else None
 
 
 def training_splits(cfg: Config, named: Splits | None = None) -> Splits:
     train, held_out = with_validation(named or named_splits(cfg.data), cfg.data)
     if cfg.data.no_labels:
-        train, held_out = replace(train, labels=np.full(len(train), UNLABELLED), classes=[]), None
-    if cfg.data.dataset == "custom" and not cfg.data.literal:  # Else the probe would split a class.
-        check_spellings(dict.fromkeys(train.classes, cfg.data.place), "class")
+        train, held_out = train.unlabelled(), None
+    check_class_spellings(train, cfg.data)
     if method_class(cfg.method).uses_labels:
         train = labelled_only(train, cfg.data)
     if cfg.data.fraction > 0:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageOps
 
-from guess_solo.presentation.pages import picture_uri, render
-from guess_solo.presentation.spreadsheet import to_csv
+from guess_solo.reports.pages import picture_uri, render
 from guess_solo.runs.files import write_text
+from guess_solo.spreadsheet import to_csv
 
 THUMBNAIL, THUMBNAILS = (96, 96), 10
 

@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 
 import guess_solo
 from guess_solo.adaptation import pace, schedule
-from guess_solo.adaptation.wish import Survey, Wish
+from guess_solo.adaptation.options import AdaptOptions, ImageStats
 from guess_solo.cli import main
 from guess_solo.data.sources.given import data_of
 from guess_solo.data.splits import load_splits
@@ -133,7 +133,7 @@ def test_the_classifier_is_a_logistic_regression_on_the_labels_alone(adapted, di
     np.testing.assert_allclose(
         model.predict(digits / "val", few).probabilities, expected, atol=0.01
     )
-    with pytest.raises(InputError, match="no longer spread"):
+    with pytest.raises(InputError, match="logistic"):
         guess_solo.load(adapted, ["evaluation.classifier=spreading"])
 
 
@@ -196,9 +196,9 @@ def test_it_continues_and_repeats_under_its_stored_choices(networks, digits, tmp
 def test_the_schedule_fills_the_minutes(
     networks, digits, tmp_path, count, side, minutes, sizes, images
 ):
-    wish = Wish(backbone=networks["teacher"], minutes=minutes, overrides=CPU)
+    options = AdaptOptions(backbone=networks["teacher"], minutes=minutes, overrides=CPU)
     plan = schedule.choose_schedule(
-        Run(tmp_path), data_of(digits), wish, Survey(count, side, 0.002)
+        Run(tmp_path), data_of(digits), options, ImageStats(count, side, 0.002)
     )
     assert (plan.cfg.teacher.size, plan.cfg.augmentations[0].crop_size) == sizes
     assert plan.images in images and (plan.cfg.data.max_orbits or count) == plan.images
@@ -207,8 +207,8 @@ def test_the_schedule_fills_the_minutes(
 
 
 def test_a_few_images_are_not_gone_over_for_ever(networks, digits, tmp_path):
-    wish = Wish(backbone=networks["teacher"], overrides=CPU)
-    plan = schedule.choose_schedule(Run(tmp_path), data_of(digits), wish, Survey(20, 64, 0))
+    options = AdaptOptions(backbone=networks["teacher"], overrides=CPU)
+    plan = schedule.choose_schedule(Run(tmp_path), data_of(digits), options, ImageStats(20, 64, 0))
     assert (plan.steps, plan.cfg.optimizer.batch_size) == (60, 20) and plan.seconds < 30
 
 

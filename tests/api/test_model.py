@@ -13,9 +13,9 @@ from torchvision.transforms.functional import to_tensor
 
 import guess_solo
 from guess_solo.cli import main
+from guess_solo.data.preprocessing import PlainImages
 from guess_solo.errors import InputError
-from guess_solo.evaluation import predictor
-from guess_solo.evaluation.classifiers import features_of
+from guess_solo.heads.head import Head
 from guess_solo.runs.folder import Run
 from tests.helpers import images_at, python, train, write_images
 
@@ -30,8 +30,8 @@ def predicted(run, images, out, *more):
         return list(csv.DictReader(file))
 
 
-def test_embeddings_are_the_evaluators_features_side_by_side(run, images, tmp_path, monkeypatch):
-    monkeypatch.setattr("guess_solo.evaluation.features.PIXELS_A_BATCH", 1)  # So there are two.
+def test_embeddings_are_the_blocks_features_side_by_side(run, images, tmp_path, monkeypatch):
+    monkeypatch.setattr("guess_solo.features.encoder.PIXELS_A_BATCH", 1)  # So there are two.
     folder = shutil.copytree(images / "train", tmp_path / "new")
     files, model = replace(images_at(folder), centre=None), guess_solo.load(run)
     (folder / "green/broken.png").touch()
@@ -40,7 +40,8 @@ def test_embeddings_are_the_evaluators_features_side_by_side(run, images, tmp_pa
     written = np.load(tmp_path / "out/features")
     assert list(written["paths"]) == files.names()
     assert list(written["skipped"]) == [str(folder / "green/broken.png")]
-    blocks = [features_of(backbone, files, Run(run).read_config()) for backbone in model.backbones]
+    inputs = PlainImages(files, Run(run).config.input_view).batch(list(range(len(files))))
+    blocks = [backbone(inputs).detach() for backbone in model.backbones]
     np.testing.assert_allclose(written["embeddings"], torch.cat(blocks, dim=1), atol=1e-5)
 
     one = model.embed([files.names()[20]]).embeddings[0]
@@ -94,8 +95,8 @@ def test_predictions_name_the_class_and_put_the_doubtful_first(run, images, tmp_
 
 
 def test_the_classifier_is_kept_until_labels_or_blocks_change(run, images, tmp_path, monkeypatch):
-    fits, fit = [], predictor.fit_classifier
-    monkeypatch.setattr(predictor, "fit_classifier", lambda *args: fits.append(1) or fit(*args))
+    fits, fit = [], Head.fit
+    monkeypatch.setattr(Head, "fit", lambda *args: fits.append(1) or fit(*args))
     shutil.copytree(images / "val", tmp_path / "few")
     (tmp_path / "few.csv").write_text("path,label\nfew/red/0.png,=warm\nfew/blue/0.png,cold\n")
 
@@ -104,9 +105,10 @@ def test_the_classifier_is_kept_until_labels_or_blocks_change(run, images, tmp_p
 
     assert (vote(), vote(), len(fits)) == ("red", "red", 1)
     assert (vote("--data", tmp_path / "few.csv"), len(fits)) == ("'=warm", 2)
-    assert (vote("ensemble.size=2"), len(fits)) == ("'=warm", 3)
+    assert (vote("ensemble.size=2"), len(fits)) == ("'=warm", 2)
     (tmp_path / "few.csv").write_text("path,label\nfew/red/0.png,hot\nfew/blue/0.png,cold\n")
-    assert (vote("ensemble.size=2"), len(fits)) == ("hot", 4)
+    assert (vote("ensemble.size=2"), len(fits)) == ("hot", 3)
+    assert (vote(), len(fits)) == ("hot", 4)
     for remove in (lambda: shutil.rmtree(tmp_path / "few"), (tmp_path / "few.csv").unlink):
         remove()
         assert (vote("ensemble.size=2"), len(fits)) == ("hot", 4)

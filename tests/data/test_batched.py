@@ -156,9 +156,9 @@ def test_what_cannot_be_batched_goes_through_solo_learn(on_disk):
     def kind(images, pipeline, **settings):
         return type(views_of(images, [view(), view(**settings)], pipeline, CPU))
 
-    assert kind(on_disk, "auto") is kind(pictures(), "format_1") is BatchedViews
+    assert kind(on_disk, "auto") is kind(pictures(), "auto") is BatchedViews
     assert kind(pictures(), "auto", rand_augment={"prob": 0.1}) is AugmentedViews
-    assert kind(on_disk, "format_1") is AugmentedViews
+    assert kind(on_disk, "solo") is AugmentedViews
 
 
 def test_solo_learns_pipeline_can_be_chosen(tiny, monkeypatch):

@@ -8,10 +8,9 @@ from PIL import Image
 import guess_solo
 from guess_solo.cli import main
 from guess_solo.data.sources.given import data_of
-from guess_solo.data.splits import load_splits
+from guess_solo.data.splits import labelled_only, load_splits
 from guess_solo.errors import InputError
-from guess_solo.evaluation.splits import labelled_only
-from guess_solo.presentation.spreadsheet import to_csv
+from guess_solo.spreadsheet import to_csv
 from tests.helpers import train, write_images
 
 TREES = ["Forest"] * 4 + ["SeaLake"] * 4
@@ -31,7 +30,7 @@ def as_folders(folder, labels):
 
 
 def counts(images, literal=False):
-    data = data_of(images, literal=literal)
+    data = data_of(images, overrides=[f"data.literal={literal}"])
     return labelled_only(load_splits(data)[0], data).class_counts()
 
 
@@ -112,7 +111,7 @@ def test_literal_names_leave_the_splits_apart(tmp_path):
         (tmp_path / split).mkdir()
         as_folders(tmp_path / split, ["0.5", "1.5", "none"])
     assert counts(tmp_path, literal=True) == {"0.5": 1, "1.5": 1, "none": 1}
-    assert data_of(tmp_path, literal=True).val_path == str(tmp_path / "test")
+    assert data_of(tmp_path, overrides=["data.literal=true"]).val_path == str(tmp_path / "test")
 
 
 def test_a_folder_may_be_called_none(tmp_path):

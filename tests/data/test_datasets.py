@@ -12,8 +12,7 @@ from guess_solo.config.views import View
 from guess_solo.data.preprocessing import PlainImages
 from guess_solo.data.splits import load_splits
 from guess_solo.errors import InputError
-from guess_solo.evaluation.evaluator import evaluate
-from tests.helpers import train, write_images
+from tests.helpers import evaluate, train, write_images
 
 
 def folders(train_path, val_path=None):

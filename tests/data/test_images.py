@@ -8,15 +8,15 @@ from PIL import Image, ImageCms
 
 from guess_solo.config.data import Data
 from guess_solo.data.decoding import read_image
-from guess_solo.data.intake import take_in
 from guess_solo.data.preprocessing import Preprocessing
+from guess_solo.data.reading import readable
 from guess_solo.errors import InputError
 from tests.helpers import images_at, write_images
 
 
 def taken_in(folder, **options):
     data = Data(dataset="custom", train_path=str(folder), **options)
-    return take_in(images_at(folder), data, threads=2)
+    return readable(images_at(folder), data, threads=2)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from guess_solo.data.sources.files import files_at, list_images
 from guess_solo.data.sources.given import data_of
 from guess_solo.data.splits import check_classes
 from guess_solo.errors import InputError
-from guess_solo.presentation.spreadsheet import to_csv
+from guess_solo.spreadsheet import to_csv
 from tests.helpers import images_at
 
 CLEAN = "path,label\na/1.png,cat\nb/2.png,\nb/3.png,dog\n"

@@ -6,7 +6,7 @@ from PIL import Image
 from guess_solo.config.data import Affine, Data
 from guess_solo.config.views import View
 from guess_solo.data import affine
-from guess_solo.data.intake import take_in
+from guess_solo.data.reading import readable
 from guess_solo.data.splits import load_splits
 from guess_solo.data.streams import Streams
 from guess_solo.data.views import views_of
@@ -97,7 +97,7 @@ def test_views_are_two_members_of_one_orbit_and_its_canonical_image(pipeline):
 def test_an_affine_orbit_starts_with_its_original_in_memory_or_not(images):
     data = Data.parse({"dataset": "custom", "train_path": str(images / "val")})
     on_disk = load_splits(data)[0]
-    decoded = take_in(on_disk, data)
+    decoded = readable(on_disk, data)
     stored, lazy = (affine.affine_orbits(each, Affine(size=3)) for each in (decoded, on_disk))
     assert lazy.pixels is None
     assert all((stored.pixels[row] == np.asarray(lazy.picture(row))).all() for row in range(54))

@@ -18,7 +18,7 @@ from guess_solo.evaluation.few_shot import (
     svm_logits,
     vote_accuracies,
 )
-from guess_solo.evaluation.splits import labelled_splits
+from guess_solo.evaluation.splits import SplitReader, labelled_splits
 from tests.helpers import image_set, shrunk, train, write_orbits
 
 
@@ -90,14 +90,16 @@ def test_any_run_is_scored_with_its_vote(plain_run, capsys):
 
 def test_each_score_is_of_its_own_weights(plain_run):
     model = guess_solo.load(plain_run, ["data.dataset=digits", "evaluation.probe_epochs=1"])
-    report, cfg = model.evaluate(untrained=True, shots=[1]), model._cfg
+    report, loaded = model.evaluate(untrained=True, shots=[1]), model._loaded
     scores = [
         *report["few_shot"]["svm"]["1"]["blocks"],
         report["untrained"]["few_shot"]["svm"]["1"]["vote"],
     ]
-    cfg.evaluation.shots = [1]
-    few_shot = FewShot(*labelled_splits(cfg.data), cfg)
-    alone = few_shot.report([few_shot.classify(model.backbones[1])])["svm"]["1"]["vote"]
+    encoder = loaded.encoder.of([model.backbones[1]])
+    few_shot = FewShot(
+        *labelled_splits(loaded.cfg.data), [1], SplitReader(loaded.cfg.data, encoder)
+    )
+    alone = few_shot.report(few_shot.classify(encoder))["svm"]["1"]["vote"]
     assert scores[1] == alone and len({score["mean"] for score in scores}) == 3
 
 

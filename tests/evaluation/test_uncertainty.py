@@ -3,7 +3,8 @@ import math
 import pytest
 import torch
 
-from guess_solo.evaluation.uncertainty import entropy, score_uncertainty
+from guess_solo.evaluation.scores import score_uncertainty
+from guess_solo.evaluation.vote import entropy
 
 
 def logits(*blocks):

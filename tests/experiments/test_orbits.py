@@ -1,9 +1,8 @@
 import pytest
 
 from guess_solo.errors import InputError
-from guess_solo.evaluation.evaluator import evaluate
 from guess_solo.runs.folder import Run
-from tests.helpers import plan_of, results, write_orbits
+from tests.helpers import evaluate, plan_of, results, write_orbits
 
 FIGURES = (
     "accuracy against labels a class", "1-shot accuracy", "labels against orbits", "t-SNE",

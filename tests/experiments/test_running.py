@@ -5,10 +5,9 @@ import pytest
 import torch
 
 from guess_solo.cli import main
-from guess_solo.evaluation.evaluator import evaluate
 from guess_solo.experiments import local
 from guess_solo.runs.folder import Run
-from tests.helpers import logged, plan_of, results, stopped_after_a_save, wait_for
+from tests.helpers import evaluate, logged, plan_of, results, stopped_after_a_save, wait_for
 from tests.processes import Forked
 
 # Between them, these rows have every recipe and every kind of setting.

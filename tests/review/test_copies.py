@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFilter, ImageOps
 
 import guess_solo
 from benchmarks.review import CHANGES, group_numbers
-from guess_solo.evaluation.neighbours import unit
+from guess_solo.features.neighbours import unit
 
 
 def texture(seed, size=(64, 64), contrast=50):

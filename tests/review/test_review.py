@@ -11,8 +11,8 @@ import guess_solo
 from guess_solo.cli import main
 from guess_solo.data.sources.files import files_at
 from guess_solo.errors import InputError
-from guess_solo.evaluation import neighbours
-from guess_solo.evaluation.features import Features
+from guess_solo.features import neighbours
+from guess_solo.heads.head import Head
 from guess_solo.review import choosing
 from guess_solo.review.outliers import strangeness
 from guess_solo.review.suspects import suspects
@@ -29,13 +29,17 @@ def table(path):
 
 
 def accuracy(chosen):
-    beliefs = choosing.probabilities(Features(ROWS[chosen], LABELS[chosen]), ROWS)
-    return (beliefs.argmax(dim=1) == LABELS).float().mean()
+    head = Head().fit(ROWS[chosen][None], LABELS[chosen], 10)
+    return (head.predict(ROWS[None]) == LABELS).float().mean()
+
+
+def choose(rows, labels, budget):
+    return choosing.choose(rows, labels, choosing.doubts(Head(), rows[None], labels), budget)
 
 
 def test_the_chosen_digits_teach_more_than_random_ones():
-    first, gains = choosing.choose(ROWS, NONE, 15)
-    second, _ = choosing.choose(ROWS, NONE.index_put([first], LABELS[first]), 15)
+    first, gains = choose(ROWS, NONE, 15)
+    second, _ = choose(ROWS, NONE.index_put([first], LABELS[first]), 15)
     assert len({*first.tolist(), *second.tolist()}) == 30 and (gains.diff() <= 0).all()
     random = (neighbours.sample_of(torch.arange(len(ROWS)), 30, seed) for seed in range(5))
     assert accuracy(torch.cat([first, second])) > max(map(accuracy, random))
@@ -43,14 +47,14 @@ def test_the_chosen_digits_teach_more_than_random_ones():
 
 def test_a_budget_may_exceed_what_is_considered_or_left(monkeypatch):
     monkeypatch.setattr(choosing, "CONSIDERED", 40)
-    assert len(choosing.choose(ROWS, NONE, 90)[0].unique()) == 90
-    assert sorted(choosing.choose(ROWS[[0] * 50], NONE[:50], 90)[0].tolist()) == list(range(50))
-    assert not len(choosing.choose(ROWS, LABELS, 5)[0])
+    assert len(choose(ROWS, NONE, 90)[0].unique()) == 90
+    assert sorted(choose(ROWS[[0] * 50], NONE[:50], 90)[0].tolist()) == list(range(50))
+    assert not len(choose(ROWS, LABELS, 5)[0])
 
 
 def test_swapped_labels_come_first_with_their_true_class():
     labels = torch.cat([(LABELS[:30] + 3) % 10, LABELS[30:599], torch.tensor([10])])
-    likeliest, scores = suspects(Features(ROWS[:600], labels))
+    likeliest, scores = suspects(Head(), ROWS[None, :600], labels)
     assert (scores.topk(30).indices < 30).sum() >= 27 <= (likeliest[:30] == LABELS[:30]).sum()
     assert (likeliest[-1], scores[-1]) == (10, 0)
 
@@ -115,7 +119,7 @@ def test_images_in_memory_and_the_fewest(run, photos, tmp_path):
     assert {int(row["path"]) % 2 for row in model.review(items, items).to_label} == {0}
     (result := model.review(files[:2])).save(tmp_path / "out")
     assert (len(result.to_label), result.suspect_labels, result.duplicates) == (2, [], [])
-    for images, more in [(files[:1], {}), (files, {"budget": 0}), (items, {"data": photos})]:
+    for images, more in [(files[:1], {}), (files, {"budget": 0})]:
         with pytest.raises(InputError):
             model.review(images, **more)
 

@@ -143,10 +143,10 @@ def test_restored_files_renew_the_classifier_and_lost_ones_do_not(run, images, t
     labels, model = write_labels(tmp_path / "labels.csv", photos), guess_solo.load(run)
     (photos / "red/0.png").rename(tmp_path / "away.png")
     model.predict(images / "val/red", labels)
-    assert Run(run).read_classifier()[0]["images"] == 47
+    assert Run(run).read_classifier()["images"] == 47
     (tmp_path / "away.png").rename(photos / "red/0.png")
     assert set(model.predict(images / "val/red").vote) == {"red"}
-    assert Run(run).read_classifier()[0]["images"] == 48
+    assert Run(run).read_classifier()["images"] == 48
     shutil.rmtree(photos)
     assert set(model.predict(images / "val/red").vote) == {"red"}
 

@@ -1,10 +1,11 @@
 """Image files in folders or archives, or listed in tables."""
 
+import copy
 import os
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from guess_solo.config.bands import Bands
 from guess_solo.data.archives import refuse_if_packed, stamp
@@ -74,6 +75,13 @@ class Files(Source):
         except InputError:
             return None
 
+    def without(self, rows: Iterable[int]) -> Self:
+        kept, files = sorted(set(range(len(self))).difference(rows)), copy.copy(self)
+        files.paths = [self.paths[row] for row in kept]
+        files.labels = self.labels and [self.labels[row] for row in kept]
+        files.members = self.members and [self.members[row] for row in kept]
+        return files
+
     def _file(self, index: int) -> Path:
         return Path(self.paths[index])
 
@@ -114,7 +122,7 @@ def names_labelled_orbits(places: Sequence[Path]) -> bool:
     """Whether a table has a column of orbits, or a folder is laid out as CLASS/ORBIT/IMAGE."""
     if is_tree(place := expanded(places)[0]):
         return any(entry.name.count("/") > 1 for entry in entries_in([place]).values())
-    return not _is_picture(place) and Listing(place, literal=True).has(ORBIT_TITLES)
+    return not _is_picture(place) and Listing(place).has(ORBIT_TITLES)
 
 
 def _is_packed_picture(place: Path) -> bool:

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils.data import IterableDataset
 
 from guess_solo.config.data import Data
+from guess_solo.config.overrides import key_of, overridden
 from guess_solo.data.finding import is_image_name
 from guess_solo.data.pictures import PILLOWS_CHANNELS, RGB
 from guess_solo.data.sources.base import Source
@@ -29,21 +30,24 @@ class Given(NamedTuple):
     held_out: Source | None
 
 
-def data_of(images: Images, channels: int | None = None, literal: bool = False) -> Data:
+def data_of(images: Images, channels: int | None = None, overrides: Sequence[str] = ()) -> Data:
     """The section that names these images. A folder or a dict may hold `train` beside `val`."""
-    return with_splits(named_data(images, channels, literal))
+    return with_splits(named_data(images, channels, overrides))
 
 
-def named_data(images: Images, channels: int | None = None, literal: bool = False) -> Data:
-    """The same, before a folder is searched for splits."""
+def named_data(images: Images, channels: int | None = None, overrides: Sequence[str] = ()) -> Data:
+    """The same, before a folder is searched for splits. Of `overrides`, it takes `data.literal`."""
+    asked = [item for item in overrides if key_of(item) == "data.literal"]
+    options = overridden({}, asked)["data"] if asked else {}
     if not isinstance(images, str | os.PathLike) and not _holds_collections(images):
         train, held_out = _splits(images) if isinstance(images, Mapping) else (images, None)
         first = source_of(train, channels)
         given = Given(first, None if held_out is None else source_of(held_out, first.channels))
-        return Data(dataset="python", channels=first.channels, literal=literal).holding(given)
+        values = {"dataset": "python", "channels": first.channels}
+        return Data.parse(values | options, "data").holding(given)
     places = list(map(str, images)) if isinstance(images, list | tuple) else [os.fspath(images)]
     place = places if len(places) > 1 else places[0] or "."
-    return Data.parse({"dataset": "custom", "train_path": place, "literal": literal})
+    return Data.parse({"dataset": "custom", "train_path": place} | options, "data")
 
 
 def _holds_collections(images: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from pathlib import Path
 
 from guess_solo.data.archives import stamp
@@ -15,7 +16,7 @@ LABEL_TITLES = ("label", "class", "classname", "category")
 
 
 class Listing:
-    """If it is `literal`, no image is searched for and every label is a class."""
+    """If it is `literal`, every label is a class."""
 
     def __init__(self, file: Path, literal: bool = False) -> None:
         self.file, self.literal, self.found = file, literal, dict[str, str]()
@@ -24,13 +25,12 @@ class Listing:
         """The line on which each label first stands, once `labels` has read them."""
         self.has_ids = not self.has(PATH_TITLES)
         self.path_column = self.column(ID_TITLES if self.has_ids else PATH_TITLES)
-        if not literal:
-            self._check_delimiters()
-            paths = self.paths()
-            missing = list(filter(_is_missing, paths))
-            ids = {path for path in missing if self.has_ids or not is_image_name(path)}
-            self.found = find_by_id(file, ids) if 2 * len(ids) > len(paths) else {}
-            self.found |= find_by_spelling(path for path in missing if path not in self.found)
+        self._check_delimiters()
+        paths = self.paths()
+        missing = list(filter(_is_missing, paths))
+        ids = {path for path in missing if self.has_ids or not is_image_name(path)}
+        self.found = find_by_id(file, ids) if 2 * len(ids) > len(paths) else {}
+        self.found |= find_by_spelling(path for path in missing if path not in self.found)
 
     def has(self, known: tuple[str, ...]) -> bool:
         return bool(set(self.header.titles) & set(known))
@@ -49,7 +49,7 @@ class Listing:
         """Paths are relative to the table, with either kind of slash."""
         column = self.path_column if column is None else column
         cell = line.cells[column]
-        is_odd = not self.literal and ("\\" in cell or not cell.isprintable())
+        is_odd = "\\" in cell or not cell.isprintable()
         if not is_odd or _is_missing(self._absolute(cell)):  # A real file may have any name.
             cell = line.text(column).replace("\\", "/")
             cell = INVISIBLE.sub("", cell) if is_odd else cell
@@ -88,8 +88,9 @@ class Listing:
         for line, path, name in rows:
             if name and name not in firsts and (is_image_name(path) or not _is_missing(path)):
                 firsts[name] = line
+        counts = Counter(name for _, _, name in rows)
         for line, _, name in rows:
-            if name and name not in firsts:
+            if name and name not in firsts and counts[name] == 1:
                 raise InputError(
                     f"{line.place}: there is no image called {line.cells[self.path_column]}. "
                     "Remove any row that is a total or a note."

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from guess_solo.errors import InputError
-from guess_solo.presentation.spreadsheet import unguard
+from guess_solo.spreadsheet import unguard
 
 DELIMITERS = ",;\t|"
 PATH_TITLES = ("path", "filepath", "imagepath", "filename", "file", "image")

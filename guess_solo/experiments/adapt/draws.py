@@ -7,18 +7,24 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from guess_solo.evaluation.features import Features
-from guess_solo.evaluation.logistic import COST, fit_logistic
+from guess_solo.heads.head import Head
 
 LABELS = {"1": 1, "5": 5, "20": 20, "all": None}
 """At most so many a class."""
 DRAWS = 5
 
 
+class Features(NamedTuple):
+    """N x D, with the N labels."""
+
+    vectors: Tensor
+    labels: Tensor
+
+
 class Regression(NamedTuple):
     """By default, the classifier that the run predicts with."""
 
-    cost: float = COST
+    cost: float = Head.cost
     unit_length: bool = False
 
     def accuracy(self, known: Features, queries: Features, count: int | None, draw: int) -> float:
@@ -30,10 +36,10 @@ class Regression(NamedTuple):
         shots, asked = known.vectors[rows], queries.vectors
         if self.unit_length:
             shots, asked = (F.normalize(x - known.vectors.mean(dim=0)) for x in (shots, asked))
-        fitted = fit_logistic(
-            Features(shots[None], known.labels[rows]), labels.max() + 1, self.cost
+        head = Head("logistic", cost=self.cost).fit(
+            shots[None], known.labels[rows], labels.max() + 1
         )
-        is_right = fitted(asked[None])[0].argmax(dim=1) == queries.labels
+        is_right = head.predict(asked[None]) == queries.labels
         return 100 * float(is_right.float().mean())
 
     def on_test(self, train: Features, test: Features, count: int | None) -> list[float]:

@@ -6,25 +6,23 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-import torch
 from pydantic import Field
 from torch import nn
 
-from guess_solo.adaptation import adapting
 from guess_solo.adaptation.frozen import frozen_config
-from guess_solo.adaptation.wish import DINOV2, SIZES, Network, Survey, Wish
+from guess_solo.adaptation.options import DINOV2, SIZES, AdaptOptions, ImageStats, Network
+from guess_solo.api import adapting
+from guess_solo.api.loaded import encoder_for
 from guess_solo.config.data import Data
 from guess_solo.config.hardware import describe_hardware
 from guess_solo.config.schema import Config
 from guess_solo.config.section import Options
 from guess_solo.config.views import Side
 from guess_solo.data.image_set import ImageSet
-from guess_solo.data.intake import take_in
-from guess_solo.evaluation.classifiers import features_of
-from guess_solo.evaluation.features import Features
-from guess_solo.evaluation.series import assign_folds, find_series
+from guess_solo.data.reading import readable
 from guess_solo.evaluation.splits import labelled_splits
-from guess_solo.experiments.adapt.draws import CANDIDATES, LABELS, Regression
+from guess_solo.experiments.adapt.draws import CANDIDATES, LABELS, Features, Regression
+from guess_solo.heads.series import assign_folds, find_series
 from guess_solo.runs.folder import Run
 from guess_solo.runs.networks import load_network
 from guess_solo.runs.pretrained import untrained_backbone
@@ -53,7 +51,7 @@ class Bench:
     @cached_property
     def splits(self) -> list[ImageSet]:
         data = self.data.model_copy(update={"framing": "whole"})  # As `adapt` sees them.
-        return [take_in(split, data) for split in labelled_splits(data)]
+        return [readable(split, data) for split in labelled_splits(data)]
 
     def frozen(self, network: str) -> dict[str, Any]:
         """At its best size, and with the best regression for each number of labels."""
@@ -69,19 +67,19 @@ class Bench:
 
     def adapted(self, run: Run, seed: int, student: str | None, joined: bool) -> dict[str, Any]:
         asked = self.settings.model_dump(include={"backbone", "minutes"})
-        wish, is_new = (
-            Wish(**asked, student=student, overrides=[f"seed={seed}"]),
+        options, is_new = (
+            AdaptOptions(**asked, student=student, overrides=[f"seed={seed}"]),
             not run.is_started(),
         )
-        start, cfg = time.perf_counter(), adapting.adapt(run, self.data, wish)
+        start, cfg = time.perf_counter(), adapting.adapt_run(run, self.data, options)
         times = {"taken": time.perf_counter() - start, "promised": adapting.promised_seconds(run)}
         cfg.teacher.joined, cfg.evaluation.precision = joined, self.settings.precision
         scores = self._score(load_network(run.checkpoint_path(0), cfg), cfg, is_tuned=False)
         return scores | (times if is_new else {})
 
     def _frozen_config(self, network: str, size: int) -> Config:
-        wish = Wish(backbone=network, size=size, minutes=0)
-        cfg = frozen_config(Run(Path("unwritten")), self.data, wish, Survey(0, size, 0))
+        options = AdaptOptions(backbone=network, size=size, minutes=0)
+        cfg = frozen_config(Run(Path("unwritten")), self.data, options, ImageStats(0, size, 0))
         cfg.evaluation.precision = self.settings.precision
         return cfg
 
@@ -107,4 +105,6 @@ class Bench:
 
 
 def _features(network: nn.Module, images: ImageSet, cfg: Config) -> Features:
-    return Features(features_of(network, images, cfg).cpu(), torch.from_numpy(images.labels))
+    """Without a store, so that the time is that of the network."""
+    features = encoder_for(cfg, [network], images.centre).embed(images)
+    return Features(features.vectors[0], features.labels)

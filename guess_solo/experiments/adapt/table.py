@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from guess_solo.adaptation.wish import JOINED_STUDENT
+from guess_solo.adaptation.options import JOINED_STUDENT
 from guess_solo.config.overrides import overridden
 from guess_solo.config.stored import FORMAT_VERSION
 from guess_solo.config.teacher import Named
@@ -21,10 +21,10 @@ from guess_solo.experiments.data_sets import DataSet, find_data_set
 from guess_solo.experiments.report.markup import to_markdown
 from guess_solo.experiments.report.tables import with_spread
 from guess_solo.experiments.request import Request
-from guess_solo.presentation.spreadsheet import to_csv
 from guess_solo.runs.files import write_json
 from guess_solo.runs.folder import Run
 from guess_solo.runs.outputs import write_outputs
+from guess_solo.spreadsheet import to_csv
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ import yaml
 
 from guess_solo.experiments.report.results import Result
 from guess_solo.experiments.report.tables import FAILED, NOT_APPLICABLE, NOT_RUN, Table
-from guess_solo.presentation.pages import Chart, render
+from guess_solo.reports.pages import Chart, render
 
 Section = tuple[Table, list[Chart]]
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
+from guess_solo import spreadsheet
 from guess_solo.evaluation.few_shot import vote_accuracies
 from guess_solo.experiments.detection import Benchmark
 from guess_solo.experiments.plan import Entry, Plan
 from guess_solo.experiments.spec import Metric
-from guess_solo.presentation import spreadsheet
 
 CSV_COLUMNS = (
     "method", "dataset", "metric", "value", "seed", "pretrain", "epochs", "blocks", "train_tflop",

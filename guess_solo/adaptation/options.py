@@ -12,14 +12,14 @@ from pydantic import AfterValidator, Field
 from guess_solo.config.compose import compose
 from guess_solo.config.data import Data
 from guess_solo.config.overrides import merged
-from guess_solo.config.section import Options
+from guess_solo.config.section import Options, Role
 from guess_solo.config.teacher import Named
 from guess_solo.config.views import Side
 from guess_solo.data.image_set import ImageSet
-from guess_solo.data.intake import read_each
 from guess_solo.data.measuring import with_bands
 from guess_solo.data.pictures import size_of
 from guess_solo.data.preprocessing import Preprocessing
+from guess_solo.data.reading import read_each
 from guess_solo.messages import log
 from guess_solo.runs.folder import Run
 from guess_solo.runs.input_sizes import whole_size
@@ -30,12 +30,12 @@ SIZES = (112, 168, 224)
 """Each is a whole number of DINOv2's patches. Other networks get the next that they take."""
 ENLARGEMENT = 1.75
 """Pretrained networks do better on small images that are enlarged."""
-SURVEYED = 32
+SAMPLED = 32
 
 Network = Annotated[str, Field(min_length=1), AfterValidator(lambda text: str(Named.parse(text)))]
 
 
-class Wish(Options):
+class AdaptOptions(Options):
     backbone: Network = DINOV2
     student: Network | None = None
     size: Annotated[Side, Field(le=1024)] | None = None
@@ -44,7 +44,7 @@ class Wish(Options):
     overrides: list[str] = Field(default_factory=list)
 
 
-class Survey(NamedTuple):
+class ImageStats(NamedTuple):
     """What a sample shows of the images."""
 
     images: int
@@ -61,7 +61,7 @@ class Survey(NamedTuple):
             sides.append(max(size_of(picture)))
             return steps.framed(picture)
 
-        sample, start = replace(images.some_orbits(SURVEYED), draft_side=SIZES[-1]), time.time()
+        sample, start = replace(images.some_orbits(SAMPLED), draft_side=SIZES[-1]), time.time()
         list(read_each(sample, note, data.unreadable, 1))
         side = min(SIZES[-1], statistics.median_low(sides))
         return cls(len(images), side, (time.time() - start) / len(sides))
@@ -87,12 +87,11 @@ def values_for(
 ) -> dict[str, Any]:
     """`pretrained.yaml` for this network and these images, then `more`, then the overrides."""
     name, file = Named.parse(network)
-    base = {
+    base: dict[str, Any] = {
         "backbone": {"name": name, "weights": file},
-        "data": data.model_dump(include={"dataset", "train_path", "val_path", "channels"}),
+        "data": data.values_of(Role.SOURCE) | {"no_labels": True, "num_workers": 4},
     }
-    base["data"] |= {"no_labels": True, "val_fraction": data.val_fraction, "num_workers": 4}
-    base["data"] |= data.model_dump(mode="json", include={"literal", "bands"})
+    base["data"] |= data.model_dump(mode="json", include={"channels", "bands"})
     sized = [f"augmentations.0.crop_size={size}", *overrides]
     values = compose("pretrained", sized, merged(base, more))
     if data.bands and data.bands.is_complete:  # From these overrides, which say less.
@@ -100,9 +99,9 @@ def values_for(
     return placed_at(run, values)
 
 
-def data_for(run: Run, data: Data, wish: Wish) -> Data:
+def data_for(run: Run, data: Data, options: AdaptOptions) -> Data:
     """Under the overrides, and with the bands that its images show."""
-    values = values_for(run, data, wish.backbone, SIZES[0], {}, wish.overrides)
+    values = values_for(run, data, options.backbone, SIZES[0], {}, options.overrides)
     return with_bands(Data.parse(values["data"], "data").holding(data.given))
 
 

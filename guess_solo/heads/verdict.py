@@ -3,18 +3,16 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from guess_solo.config.schema import Evaluation
-from guess_solo.evaluation import intervals
-from guess_solo.evaluation.features import Features
-from guess_solo.evaluation.logistic import fit_classifier
-from guess_solo.evaluation.series import FOLDS, assign_folds
-from guess_solo.evaluation.vote import majority_vote
+from guess_solo.data.image_set import ImageSet
+from guess_solo.heads import intervals
+from guess_solo.heads.head import Head
+from guess_solo.heads.series import FOLDS, assign_folds, find_series, without_plain_classes
 
 ENOUGH_SCORED = 2000
 """No further fold is scored once so many images have been."""
@@ -24,8 +22,15 @@ TOO_FEW = "too few labels to tell"
 NOT_TRAINED = "not trained"
 
 
+class Curve(NamedTuple):
+    """The head's accuracy by the number of epochs done."""
+
+    points: dict[int, intervals.Estimate]
+    images: int
+
+
 @dataclass(frozen=True)
-class Trial:
+class Folds:
     """Labelled images in folds. Each fold is scored by a classifier fitted on all other images."""
 
     labels: np.ndarray
@@ -49,20 +54,43 @@ class Trial:
         known = np.full(len(labels) - len(series), -1)
         return cls(labels, classes, np.r_[known, series], np.r_[known, 0 * series], False)
 
+    @classmethod
+    def of(
+        cls,
+        train: ImageSet,
+        test: ImageSet,
+        features: Sequence[Tensor],
+        is_crossed: bool,
+        has_series: bool = True,
+    ) -> Self:
+        """Folds over both splits if `is_crossed`, and else `test` as the only one.
+
+        `features` are the compared networks', each N x D for both splits in turn.
+        """
+        labels, first = np.r_[train.labels, test.labels], 0 if is_crossed else len(train)
+        if train.orbits is not None and test.orbits is not None:
+            series = np.unique(np.r_[train.orbits, test.orbits][first:], return_inverse=True)[1]
+        elif not has_series:
+            series = np.arange(len(labels) - first)
+        else:
+            series = find_series([rows[first:] for rows in features], labels[first:])
+            # Between folds a true series would give away its class, so there it stays whole.
+            series = series if is_crossed else without_plain_classes(series, labels[first:])
+        return (cls.cross_validated if is_crossed else cls.held_out)(labels, train.classes, series)
+
     @property
     def scored(self) -> np.ndarray:
         return self.folds >= 0
 
-    def answers(self, blocks: Sequence[Tensor], settings: Evaluation) -> np.ndarray:
-        """The vote on each scored image, given each block's features of all images."""
-        features, votes = torch.stack(list(blocks)), np.full(len(self.labels), -1)
-        labels = torch.from_numpy(self.labels).to(features.device)
+    def logits(self, head: Head, features: Tensor) -> Tensor:
+        """Blocks x scored images x classes, given blocks x N x D `features` of all images."""
+        labels = torch.from_numpy(self.labels)
+        logits = torch.zeros(len(features), len(labels), len(self.classes))
         for fold in np.unique(self.folds[self.scored]):
             is_asked = self.folds == fold
-            known = Features(features[:, ~is_asked], labels[~is_asked])
-            logits = fit_classifier(known, len(self.classes), settings)(features[:, is_asked])
-            votes[is_asked] = majority_vote(logits.cpu())
-        return votes[self.scored]
+            fitted = head.fit(features[:, ~is_asked], labels[~is_asked], len(self.classes))
+            logits[:, is_asked] = fitted.logits(features[:, is_asked])
+        return logits[:, self.scored]
 
     def accuracy(self, answers: np.ndarray) -> intervals.Estimate:
         estimate = intervals.accuracy(self._is_right(answers), *self._dependence)

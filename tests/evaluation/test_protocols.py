@@ -6,9 +6,9 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from guess_solo.evaluation import knn
-from guess_solo.evaluation.features import Features
-from guess_solo.evaluation.linear import fit_probes
+from guess_solo.evaluation import protocols
+from guess_solo.evaluation.protocols import fit_probes, knn_logits
+from guess_solo.experiments.adapt.draws import Features
 
 
 @pytest.fixture(scope="module")
@@ -20,14 +20,14 @@ def digits():
 
 
 def probe(train, queries, epochs):
-    return fit_probes(Features(train.vectors[None], train.labels), 10, epochs)(queries[None])[0]
+    return fit_probes(train.vectors[None], train.labels, 10, epochs)(queries[None])[0]
 
 
 def test_probes_trained_together_equal_those_trained_alone(digits):
     train, test = digits
     blocks = [lambda x: x, lambda x: x.sqrt() / 2**30, lambda x: x.flip(1).square()]
     known, queries = (torch.stack([f(split.vectors) for f in blocks]) for split in digits)
-    together = fit_probes(Features(known, train.labels), 10, epochs=5)(queries)
+    together = fit_probes(known, train.labels, 10, epochs=5)(queries)
     alone = [probe(Features(f(train.vectors), train.labels), f(test.vectors), 5) for f in blocks]
     torch.testing.assert_close(together, torch.stack(alone), rtol=0, atol=1e-4)
 
@@ -52,8 +52,8 @@ def test_knn_counts_match_scikit_learn_in_any_chunks(monkeypatch):
     train, queries = Features(vectors[:200], torch.randint(7, (200,))), vectors[200:]
     expected = KNeighborsClassifier(5, metric="cosine").fit(*train).predict_proba(queries)
     for at_once in (10**6, 1400, 1):
-        monkeypatch.setattr(knn, "SIMILARITIES_AT_ONCE", at_once)
-        shares = knn.knn_logits(train, queries, 7, k=5).softmax(dim=1)
+        monkeypatch.setattr(protocols, "SIMILARITIES_AT_ONCE", at_once)
+        shares = knn_logits(*train, queries, 7, k=5).softmax(dim=1)
         torch.testing.assert_close(shares, torch.tensor(expected), rtol=0, atol=1e-5)
 
 
@@ -61,10 +61,10 @@ def test_knn_orders_equal_counts_by_the_nearest_member():
     angles = torch.tensor([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7])
     labels = torch.tensor([3, 5, 2, 2, 5, 4, 1])  # Class 0 has no member.
     train = Features(torch.stack([angles.cos(), angles.sin()], dim=1), labels)
-    logits = knn.knn_logits(train, torch.tensor([[1.0, 0.0]]), 6, k=5)
+    logits = knn_logits(*train, torch.tensor([[1.0, 0.0]]), 6, k=5)
     assert logits.argsort(descending=True).tolist() == [[5, 2, 3, 4, 1, 0]]
 
 
 def test_knn_takes_fewer_images_than_k():
     train = Features(torch.eye(2), torch.tensor([1, 0]))
-    assert knn.knn_logits(train, torch.eye(2), 2, k=5).argmax(dim=1).tolist() == [1, 0]
+    assert knn_logits(*train, torch.eye(2), 2, k=5).argmax(dim=1).tolist() == [1, 0]

@@ -1,6 +1,7 @@
 """A pass over a source's images, which names those that cannot be read."""
 
 import logging
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -8,7 +9,6 @@ from typing import TypeVar
 
 import numpy as np
 from PIL import Image
-from tqdm.auto import tqdm
 
 from guess_solo.config.data import Data, Unreadable
 from guess_solo.config.views import View
@@ -16,6 +16,7 @@ from guess_solo.data.image_set import ImageSet
 from guess_solo.data.pictures import Picture, size_of
 from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.errors import InputError
+from guess_solo.messages import with_progress
 
 log = logging.getLogger(__name__)
 
@@ -31,9 +32,17 @@ FLAT = 17
 
 
 def read_each(
-    images: ImageSet, convert: Callable[[Picture], T], unreadable: Unreadable, threads: int
+    images: ImageSet,
+    convert: Callable[[Picture], T],
+    unreadable: Unreadable,
+    threads: int,
+    task: str = "Reading images",
+    others: int = 0,
 ) -> Iterator[tuple[int, T]]:
-    """Yield each readable image's index and its conversion, in order and in bounded memory."""
+    """Yield each readable image's index and its conversion, in order and in bounded memory.
+
+    `others` is the number of images of the same set that need no reading.
+    """
 
     def watching(index: int) -> T:
         picture = images.picture(index)
@@ -41,23 +50,22 @@ def read_each(
             flat.append(_is_flat(picture))
         return convert(picture)
 
-    skipped, flat = 0, list[bool]()
+    total, skipped, flat = len(images) + others, 0, list[bool]()
     threads = max(1, threads) if images.source._is_thread_safe else 1
     outcomes = _attempts(watching, len(images), threads)
-    progress = tqdm(outcomes, "Reading images", len(images), leave=False, disable=None)
-    for index, outcome in enumerate(progress):
+    for index, outcome in enumerate(with_progress(outcomes, task, len(images))):
         if not isinstance(outcome, InputError):
             yield index, outcome
-        elif unreadable == "error" or len(images) == 1:
+        elif unreadable == "error" or total == 1:
             raise outcome
         else:
             if (skipped := skipped + 1) <= NAMED_FAULTS:
                 log.warning("%s", outcome)
-    if skipped == len(images):
-        raise InputError(f"None of the {len(images)} images can be read.")
+    if skipped == total:
+        raise InputError(f"None of the {total} images can be read.")
     if skipped:
         more = f" The first {NAMED_FAULTS} are named above." if skipped > NAMED_FAULTS else ""
-        log.warning("Skipped %d unreadable of %d images.%s", skipped, len(images), more)
+        log.warning("Skipped %d unreadable of %d images.%s", skipped, total, more)
     if 2 * sum(flat) > len(flat):
         log.warning(
             "Most images come out flat, with hardly any contrast. If they are not meant to, train "
@@ -89,12 +97,15 @@ def _attempts(read: Callable[[int], T], count: int, threads: int) -> Iterator[T 
         yield from map(attempt, range(count))
         return
     with ThreadPoolExecutor(threads) as pool:
-        for first in range(0, len(starts), threads):
-            for outcomes in pool.map(task, starts[first : first + threads]):
-                yield from outcomes
+        tasks = deque(pool.submit(task, start) for start in starts[:threads])
+        for start in starts[threads:]:  # The next images are read while these are used.
+            tasks.append(pool.submit(task, start))
+            yield from tasks.popleft().result()
+        for last in tasks:
+            yield from last.result()
 
 
-def take_in(images: ImageSet, data: Data, threads: int = 1, may_trust: bool = False) -> ImageSet:
+def readable(images: ImageSet, data: Data, threads: int = 1, may_trust: bool = False) -> ImageSet:
     """The readable images, which are kept in memory if they are small and of one size.
 
     With `may_trust`, a published set that stays on disk is not read through.
@@ -114,11 +125,11 @@ def take_in(images: ImageSet, data: Data, threads: int = 1, may_trust: bool = Fa
         else:
             pixels = None
         rows.append(row)
-    readable = images.select(np.array(rows))
-    return readable if pixels is None else readable.decoded(pixels[: len(rows)])
+    found = images.select(np.array(rows))
+    return found if pixels is None else found.decoded(pixels[: len(rows)])
 
 
-def take_in_squares(images: ImageSet, data: Data, threads: int = 1) -> ImageSet:
+def read_squares(images: ImageSet, data: Data, threads: int = 1) -> ImageSet:
     """The readable images, framed and in memory at the side that `data.square` gives."""
     assert data.square
     steps = Preprocessing.of(View(crop_size=data.square, num_crops=1), images.centre and 1)

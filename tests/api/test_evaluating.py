@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 import torch
 
+import guess_solo
+from guess_solo.api import evaluating
 from guess_solo.errors import InputError
-from guess_solo.evaluation import classifiers, evaluator
 from guess_solo.evaluation.splits import labelled_splits
+from guess_solo.models.small import NarrowNet
 from guess_solo.runs.pretrained import untrained_backbone
 from guess_solo.training.configuring import load_config
-from tests.helpers import assert_scores_its_weights, build, same, train
+from tests.helpers import assert_scores_its_weights, build, counting_passes, evaluate, same, train
 
 
 def test_every_block_and_the_vote_are_scored(tiny):
@@ -19,18 +21,18 @@ def test_every_block_and_the_vote_are_scored(tiny):
     )
     scores = sorted([*report["knn"]["blocks"], report["untrained"]["knn"]["vote"]])
     assert np.diff(scores).min() > 0.45 and report["knn"]["top5"]["vote"] > report["knn"]["vote"]
-    assert len(evaluator.evaluate(run, ["ensemble.size=1"])["knn"]["blocks"]) == 1
+    assert len(evaluate(run, ["ensemble.size=1"])["knn"]["blocks"]) == 1
 
 
-def test_blocks_are_scored_alike_in_groups_of_any_size(tiny, monkeypatch):
-    cfg = load_config("guess_cpu", tiny)
-    splits = labelled_splits(cfg.data)
-    backbones = [untrained_backbone(cfg.model_copy(update={"seed": s})) for s in range(3)]
-    alone = [classifiers.classify([backbone], *splits, cfg)[0] for backbone in backbones]
-    for features in (1, 2 * 48 * 32, 10**9):
-        monkeypatch.setattr(classifiers, "FEATURES_AT_ONCE", features)
-        grouped = classifiers.classify(backbones, *splits, cfg)
-        torch.testing.assert_close(grouped, alone, rtol=0, atol=1e-2)
+def test_blocks_are_scored_alike_in_groups_of_any_size(run, digits, monkeypatch):
+    reports = []
+    for features in (1, 2 * 200 * 32, 10**9):
+        monkeypatch.setattr(evaluating, "FEATURES_AT_ONCE", features)
+        reports.append(guess_solo.load(run).evaluate(digits))
+    for report in reports[1:]:
+        assert (report["knn"], report["verdict"]) == (reports[0]["knn"], reports[0]["verdict"])
+        assert report["linear"]["blocks"] == pytest.approx(reports[0]["linear"]["blocks"], abs=1)
+    assert len(set(reports[0]["knn"]["blocks"])) > 1
 
 
 def test_scores_come_from_the_held_out_labels_matched_by_name(tiny, images, tmp_path):
@@ -38,7 +40,7 @@ def test_scores_come_from_the_held_out_labels_matched_by_name(tiny, images, tmp_
     shutil.copytree(images / "val/red", tmp_path / "val/red")
     shutil.copytree(images / "val/red", tmp_path / "val/green")
     run = train("barlow_twins_cpu", *tiny)
-    report = evaluator.evaluate(run, [f"data.val_path={tmp_path / 'val'}"])
+    report = evaluate(run, [f"data.val_path={tmp_path / 'val'}"])
     assert report["linear"]["vote"] == report["knn"]["vote"] == 50
 
 
@@ -49,20 +51,14 @@ def test_without_held_out_images_a_fifth_of_each_class_is_always_the_same(tiny):
     assert held_out.names() == again.names() and not {*known.names()} & {*again.names()}
 
 
-def test_images_have_the_runs_size_and_normalisation(tiny, monkeypatch):
+def test_images_have_the_runs_size_and_normalisation(tiny):
     statistics = ["augmentations.0.mean=[5,5,5]", "augmentations.0.std=[0.5,0.5,0.5]"]
     run = train("barlow_twins_cpu", *tiny, *statistics)
-    seen = []
-    monkeypatch.setattr(evaluator, "load_network", lambda *_: spy(torch.nn.Flatten(), seen))
-    evaluator.evaluate(run)
-    inputs = torch.cat(seen)
-    assert inputs.shape == (48 + 18, 3, 12, 12)  # Each image once, for both classifiers.
+    with counting_passes(NarrowNet) as seen:
+        evaluate(run)
+    inputs = torch.stack(seen)
+    assert inputs.shape == (2 * (48 + 18), 3, 12, 12)  # Once for the block, once for its start.
     assert inputs.min() >= (0 - 5) / 0.5 and inputs.max() <= (1 - 5) / 0.5
-
-
-def spy(module, seen):
-    module.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
-    return module
 
 
 def test_the_untrained_backbone_is_where_block_0_started(tiny):
@@ -81,4 +77,4 @@ def test_the_untrained_backbone_is_where_block_0_started(tiny):
 def test_refusals(tiny, overrides, message):
     run = train("barlow_twins_cpu", *tiny)
     with pytest.raises(InputError, match=message):
-        evaluator.evaluate(run, overrides)
+        evaluate(run, overrides)

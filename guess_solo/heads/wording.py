@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from guess_solo.evaluation.verdict import LEVEL, NOT_TRAINED, TOO_FEW
+from guess_solo.heads.verdict import LEVEL, NOT_TRAINED, TOO_FEW
 
 CLASS_HEADER = ["class", "images", "recall", "precision", "most often taken for"]
 SCORE_HEADER = ["", "top-1", "interval"]
@@ -26,6 +26,21 @@ def describe_scoring(verdict: dict[str, Any]) -> str:
     if unscored := sum(not own["images"] for own in verdict["classes"].values()):
         text += f" {unscored} class(es) have no image to score."
     return text
+
+
+def headline(report: dict[str, Any]) -> str:
+    """How often `predict` is right, from an evaluation's report."""
+    scores = report.get("classifier") or report["verdict"]
+    if not (score := scores["run"]):
+        return "There are too few labels to score the classifier that predict uses."
+    text = "Top-1 of the classifier that predict uses: {value:.1f}% ({low:.1f} to {high:.1f})"
+    if "classifier" in report:
+        how = f"on the {scores['images']} images here that are not among its labels"
+    elif scores["scoring"] == "held out":
+        how = f"on {scores['images']} held-out images"
+    else:
+        how = f"by cross-validation on {scores['images']} images"
+    return f"{text.format(**score)}, {how}."
 
 
 def score_rows(verdict: dict[str, Any]) -> list[list[str]]:

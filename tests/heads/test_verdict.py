@@ -7,16 +7,15 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import confusion_matrix, precision_score, recall_score
 
 from guess_solo.cli import main
-from guess_solo.config.schema import Evaluation
-from guess_solo.evaluation import intervals
-from guess_solo.evaluation.evaluator import evaluate
-from guess_solo.evaluation.features import Features
-from guess_solo.evaluation.logistic import COST, fit_logistic
-from guess_solo.evaluation.series import assign_folds, find_series, without_plain_classes
-from guess_solo.evaluation.verdict import Trial
-from tests.helpers import stopped_after_a_save, train
+from guess_solo.heads import intervals
+from guess_solo.heads.head import Head
+from guess_solo.heads.series import assign_folds, find_series, without_plain_classes
+from guess_solo.heads.verdict import Folds
+from tests.helpers import evaluate, stopped_after_a_save, train
 
-LOGISTIC = Evaluation(classifier="logistic")
+
+def answers(folds, features):
+    return folds.logits(Head(), features[None])[0].argmax(dim=1).numpy()
 
 
 def covers(estimate, truth):
@@ -58,9 +57,9 @@ def test_cross_validated_intervals_cover_the_accuracy_on_new_images(per_class, r
     for _ in range(repeats):
         features, labels = draw(per_class)
         series = find_series(features, labels.numpy())
-        trial = Trial.cross_validated(labels.numpy(), classes, series)
-        verdict = trial.verdict(*(trial.answers([own], LOGISTIC) for own in features))
-        fitted = fit_logistic(Features(torch.stack(features), labels), 10)
+        folds = Folds.cross_validated(labels.numpy(), classes, series)
+        verdict = folds.verdict(*(answers(folds, block) for block in features))
+        fitted = Head().fit(torch.stack(features), labels, 10).logits
         run, start = (fitted(torch.stack(fresh)).argmax(dim=2) == truth).float().mean(dim=1)
         pairs = {"run": run, "start": start, "difference": run - start}.items()
         hits.append([covers(intervals.Estimate(**verdict[key]), true) for key, true in pairs])
@@ -75,8 +74,8 @@ def test_series_of_one_scene_do_not_flatter_the_score():
     features += torch.randn(features.shape, generator=generator) / 5
     labels, scores = scenes % 4, []
     for series in (find_series([features], labels), np.arange(200)):
-        trial = Trial.cross_validated(labels, list("abcd"), series)
-        scores.append(trial.accuracy(trial.answers([features], LOGISTIC)))
+        folds = Folds.cross_validated(labels, list("abcd"), series)
+        scores.append(folds.accuracy(answers(folds, features)))
     assert scores[0].low < 25 < scores[0].high and scores[1].value > 95
 
 
@@ -103,14 +102,14 @@ def test_each_class_is_left_in_every_folds_training_images():
     ],
 )
 def test_the_answer(count, ours, theirs, answer):
-    trial = Trial.held_out(np.zeros(count + 5, int), ["a", "b"], np.arange(count))
+    folds = Folds.held_out(np.zeros(count + 5, int), ["a", "b"], np.arange(count))
     run, start = np.arange(count) < ours, np.arange(count)[::-1] < theirs
-    assert trial.verdict(run.astype(int), start.astype(int))["answer"] == answer
+    assert folds.verdict(run.astype(int), start.astype(int))["answer"] == answer
 
 
 def test_the_classes_scores_are_scikit_learns():
     truth, answers = np.random.default_rng(0).integers(3, size=(2, 60))
-    verdict = Trial.held_out(truth, list("abc"), np.arange(60)).verdict(answers, None)
+    verdict = Folds.held_out(truth, list("abc"), np.arange(60)).verdict(answers, None)
     rows = verdict["classes"].values()
     for key, score in (("recall", recall_score), ("precision", precision_score)):
         assert [row[key] for row in rows] == pytest.approx(
@@ -125,16 +124,18 @@ def test_the_logistic_classifier_is_scikit_learns(present):
     labels = torch.tensor(present).repeat(9)
     features = torch.randn(len(labels), 6, generator=torch.Generator().manual_seed(0))
     features = (features - features.mean(dim=0)) / features.var(dim=0, correction=0).sum().sqrt()
-    ours = fit_logistic(Features(7 * features[None] + 3, labels), 4)(7 * features[None] + 3)[0]
-    theirs = LogisticRegression(C=COST, max_iter=1000).fit(features, labels)
-    np.testing.assert_allclose(
-        ours.softmax(1)[:, present], theirs.predict_proba(features), atol=5e-3
-    )
+    ours = Head().fit(7 * features[None] + 3, labels, 4).predict_proba(7 * features[None] + 3)
+    theirs = LogisticRegression(C=100, max_iter=1000).fit(features, labels)
+    np.testing.assert_allclose(ours[:, present], theirs.predict_proba(features), atol=5e-3)
 
 
 def test_a_run_is_compared_with_its_start_on_the_held_out_images(tiny):
     run = train("barlow_twins_cpu", *tiny, "max_epochs=1")
-    report = evaluate(run, ["data.dataset=digits", "evaluation.probe_epochs=5"], untrained=True)
+    report = evaluate(
+        run,
+        ["data.dataset=digits", "evaluation.probe_epochs=5", "evaluation.classifier=probe"],
+        untrained=True,
+    )
     verdict, start = report["verdict"], report["untrained"]["linear"]["vote"]
     assert (verdict["scoring"], verdict["images"]) == ("held out", 597)
     assert verdict["run"]["value"] == pytest.approx(report["linear"]["vote"]) != start

@@ -4,23 +4,24 @@ import textwrap
 
 import numpy as np
 from matplotlib.figure import Figure
-from sklearn.manifold import TSNE
 
-from guess_solo.presentation.axes import add_legend
-from guess_solo.presentation.pages import Chart
+from guess_solo.reports.axes import add_legend
+from guess_solo.reports.pages import Chart
 
 LEGEND_CLASSES = 10
 
 
 def tsne(features: np.ndarray) -> np.ndarray:
-    """The two coordinates of each row."""
+    """2 x N coordinates for N x D features."""
+    from sklearn.manifold import TSNE
+
     perplexity = min(30, len(features) / 3)
     return TSNE(perplexity=perplexity, init="random", random_state=0).fit_transform(features).T
 
 
-def feature_map(features: np.ndarray, labels: np.ndarray, classes: list[str]) -> Chart:
-    """Coloured by the largest classes."""
-    x, y = tsne(features)
+def feature_map(points: np.ndarray, labels: np.ndarray, classes: list[str]) -> Chart:
+    """The `points` that `tsne` gives, coloured by the largest classes."""
+    x, y = points
     figure = Figure(figsize=(6.4, 4), layout="constrained")
     axes = figure.add_subplot(xticks=[], yticks=[], frame_on=False)
 
@@ -34,4 +35,4 @@ def feature_map(features: np.ndarray, labels: np.ndarray, classes: list[str]) ->
     if dots:
         names = [textwrap.fill(classes[label], 24, max_lines=2) for label in largest]
         add_legend(axes, dots, names)
-    return Chart("Map of the features", figure, f"t-SNE of {len(features):,} images.")
+    return Chart("Map of the features", figure, f"t-SNE of {len(labels):,} images.")

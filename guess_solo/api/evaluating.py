@@ -1,0 +1,294 @@
+"""Scores a run: the head that it predicts with, and each block by the papers' protocols."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from guess_solo.api.loaded import LoadedRun, encoder_for
+from guess_solo.config.data import Data
+from guess_solo.config.schema import FROZEN
+from guess_solo.config.section import Role
+from guess_solo.config.stored import FORMAT_VERSION
+from guess_solo.data.image_set import ImageSet
+from guess_solo.data.sources.files import Files
+from guess_solo.data.sources.given import Given, Images
+from guess_solo.data.sources.orbits import Member
+from guess_solo.data.sources.trees import is_there
+from guess_solo.data.splits import labelled_only, load_splits, with_validation
+from guess_solo.errors import InputError
+from guess_solo.evaluation.episodes import check_unseen, few_shot_splits
+from guess_solo.evaluation.few_shot import FewShot
+from guess_solo.evaluation.protocols import protocol_logits
+from guess_solo.evaluation.scores import score_ensemble, score_uncertainty
+from guess_solo.evaluation.splits import SplitReader
+from guess_solo.evaluation.vote import majority_vote
+from guess_solo.features.encoder import Encoder
+from guess_solo.heads.series import find_series, without_plain_classes
+from guess_solo.heads.verdict import NOT_TRAINED, Curve, Folds
+from guess_solo.messages import log
+from guess_solo.runs.checkpoints import read_checkpoint
+from guess_solo.runs.folder import Run
+from guess_solo.runs.networks import load_network, starting_network
+from guess_solo.runs.using import config_for_use
+
+FEW_HELD_OUT = 100
+MAX_CROSS_VALIDATED = 20_000
+FEATURES_AT_ONCE = 2**28
+"""Blocks share a pass of the probe as long as their training features fit in 1 GiB."""
+CURVE_IMAGES = 500
+"""Of each split, roughly."""
+
+
+class Scoring:
+    """A run on some labelled images: those of `data`, or else its own."""
+
+    def __init__(self, loaded: LoadedRun, data: Images = None, shots: Sequence[int] = ()) -> None:
+        self.loaded, self.named, self.stored = loaded, loaded.labelled(data), None
+        with contextlib.suppress(InputError):  # Other labels can be scored without it.
+            self.stored = loaded.keeper.stored()
+        asked = [f"evaluation.shots=[{','.join(map(str, shots))}]"] if len(shots) else []
+        source = self.named or (classifiers_labels(loaded) or loaded.given)
+        self.cfg = cfg = config_for_use(loaded.run, [*loaded.overrides, *asked], source)
+        if loaded.unfinished:
+            count = len(loaded.networks)
+            log.warning(
+                "The run is not finished. Scoring the last checkpoints of %d block(s).", count
+            )
+
+        encoder = loaded.encoder
+        if cfg.data.is_published and cfg.data.centre != loaded.run.config.data.centre:
+            encoder = encoder_for(cfg, loaded.networks, cfg.data.centre, loaded.store)
+        self.saved = self.stored.labels.features if self.stored else None
+        self.encoder, self.reader = (
+            encoder,
+            SplitReader(cfg.data, encoder, cfg.evaluation.affine, self.saved),
+        )
+        self.few_shot = self._few_shot(data is not None) if cfg.evaluation.shots else None
+        seen = _seen_with_labels(loaded.run) if loaded.has_seen_labels else ()
+        self.train, self.test = self.reader.splits(seen)
+
+    def verdict(self, probes: Sequence[Tensor | None] = (None, None)) -> dict[str, Any]:
+        """The head's score beside that of the starting weights.
+
+        `probes` are the linear probe's logits for both, which spare a head of that kind its fit.
+        """
+        folds, head = self._folds, self.loaded.head
+        is_alike = not folds.is_cross_validated and head.is_probe(len(self.train))
+
+        def answers(encoders: list[Encoder], probe: Tensor | None) -> np.ndarray:
+            if probe is None or not is_alike:
+                probe = torch.cat([folds.logits(head, self._features(e)) for e in encoders])
+            return majority_vote(probe).numpy()
+
+        start = answers([self._start], probes[1]) if self._start else None
+        verdict = folds.verdict(answers(self._groups, probes[0]), start)
+        return verdict | ({"answer": NOT_TRAINED} if self.cfg.method == FROZEN else {})
+
+    def report(self, untrained: bool = False) -> dict[str, Any]:
+        """The content of `evaluation.json`."""
+        log.info("Scoring %d block(s)", len(self.loaded.networks))
+        report, probe = self._protocols(self._groups)
+        start = None
+        if untrained and self._start:
+            report["untrained"], start = self._protocols([self._start])
+        elif untrained and self.cfg.method == FROZEN:
+            report["untrained"] = dict(report)
+        if scores := self._of_the_classifier():
+            report["classifier"] = scores
+        sizes = {"train_images": len(self.train), "val_images": len(self.test)}
+        return report | {
+            "verdict": self.verdict([probe, start]),
+            "unfinished": self.loaded.unfinished,
+            "format_version": FORMAT_VERSION,
+            "method": self.cfg.method,
+            "settings": self.cfg.evaluation.model_dump(),
+            "data": self.cfg.data.values_of(Role.SOURCE)
+            | sizes
+            | {"classes": len(self.train.classes)},
+        }
+
+    def curve(self, block: int) -> Curve | None:
+        """For the starting weights, a block's snapshots and its last checkpoint."""
+        if not (stages := dict(self._stages(block))):
+            return None
+        train, test = (s.sample(min(1, CURVE_IMAGES / len(s))) for s in (self.train, self.test))
+        rows = [
+            self._embed(self.encoder.of([network]), [train, test]) for network in stages.values()
+        ]
+        folds = self._folds_of(train, test, [rows[0][0], rows[-1][0]])
+        if not folds.scored.any():
+            return None
+        answers = (majority_vote(folds.logits(self.loaded.head, x)).numpy() for x in rows)
+        points = dict(zip(stages, map(folds.accuracy, answers), strict=True))
+        return Curve(points, int(folds.scored.sum()))
+
+    def _stages(self, block: int) -> Iterator[tuple[int, nn.Module]]:
+        last = self.loaded.run.checkpoint_path(block)
+        if not (checkpoint := read_checkpoint(last))["global_step"]:
+            return
+        if self._start:
+            yield 0, self._start.networks[0]
+        for epochs, snapshot in self.loaded.run.snapshots(block).items():
+            yield epochs, load_network(last, self.cfg, snapshot)
+        yield checkpoint["epoch"] + 1, load_network(last, self.cfg)
+
+    @cached_property
+    def _groups(self) -> list[Encoder]:
+        """As many blocks each as fit in memory together."""
+        networks = self.loaded.networks
+        width = cast(int, networks[0].num_features)
+        size = max(1, FEATURES_AT_ONCE // (len(self.train) * width))
+        if size >= len(networks):
+            return [self.encoder]
+        return [self.encoder.of(networks[k : k + size]) for k in range(0, len(networks), size)]
+
+    @cached_property
+    def _start(self) -> Encoder | None:
+        """None for a frozen run, or if the weights or the images that they need are gone."""
+        if self.cfg.method == FROZEN:
+            return None
+        try:
+            encoder = self.encoder.of([starting_network(self.loaded.networks[0], self.cfg)])
+            if self._features(encoder).shape[1] == len(self.train) + len(self.test):
+                return encoder
+            log.warning("Some images are gone, so the starting weights are not scored.")
+        except InputError as error:
+            log.warning("The starting weights are not scored. %s", error)
+        return None
+
+    @cached_property
+    def _kept(self) -> dict[int, Tensor]:
+        return {}
+
+    def _features(self, encoder: Encoder) -> Tensor:
+        """Blocks x N x D, for both splits in turn. Only those of further groups are not kept."""
+        if (features := self._kept.get(id(encoder))) is None:
+            features = self._embed(encoder, [self.train, self.test])
+            if not any(encoder is other for other in self._groups[1:]):
+                self._kept[id(encoder)] = features
+        return features
+
+    def _embed(self, encoder: Encoder, splits: list[ImageSet]) -> Tensor:
+        return torch.cat([encoder.embed(split, self.saved).vectors for split in splits], dim=1)
+
+    @cached_property
+    def _folds(self) -> Folds:
+        compared = filter(None, [self._groups[0], self._start])
+        return self._folds_of(self.train, self.test, [self._features(e)[0] for e in compared])
+
+    def _folds_of(self, train: ImageSet, test: ImageSet, features: list[Tensor]) -> Folds:
+        """Unless enough held-out images are named, or the networks have learnt from the others."""
+        is_few = len(self.test) < FEW_HELD_OUT or not self._has_held_out
+        is_crossed = is_few and len(self.train) + len(self.test) <= MAX_CROSS_VALIDATED
+        is_crossed &= not self.loaded.has_seen_labels
+        return Folds.of(train, test, features, is_crossed, not self.cfg.data.is_published)
+
+    @property
+    def _has_held_out(self) -> bool:
+        data = self.cfg.data
+        return bool(data.is_published or data.val_path or (data.given and data.given.held_out))
+
+    def _protocols(self, encoders: list[Encoder]) -> tuple[dict[str, Any], Tensor]:
+        """Their scores, and the linear probe's logits."""
+        settings, count, groups = self.cfg.evaluation, len(self.train), []
+        for encoder in encoders:
+            features = self._features(encoder).to(encoder.runtime.device)
+            splits = features[:, :count], torch.from_numpy(self.train.labels), features[:, count:]
+            classes = len(self.train.classes)
+            groups.append(protocol_logits(*splits, classes, settings.probe_epochs, settings.knn_k))
+        logits = {name: torch.cat([group[name] for group in groups]) for name in groups[0]}
+        truth = torch.from_numpy(self.test.labels)
+        scores = {
+            k: score_ensemble(v, truth) | score_uncertainty(v, truth) for k, v in logits.items()
+        }
+        if self.few_shot:
+            blocks = [block for encoder in encoders for block in self.few_shot.classify(encoder)]
+            scores["few_shot"] = self.few_shot.report(blocks)
+        return scores, logits["linear"]
+
+    def _of_the_classifier(self) -> dict[str, Any] | None:
+        """The stored classifier on the images that are new to it, if it has other labels."""
+        if not self.stored or not self.stored.labels.features.digests or self.loaded.unfinished:
+            return None
+        try:
+            classifier = self.loaded.keeper.current(may_save=False)
+        except InputError:
+            return None
+        if not {*self.train.classes} <= {*classifier.classes}:
+            return None
+        known = set(classifier.labels.features.digests)
+        splits = [self.loaded.encoder.embed(s, self.saved) for s in (self.train, self.test)]
+        if {*splits[0].digests} <= known <= {*splits[0].digests, *splits[1].digests}:
+            return None  # The verdict is of these very labels.
+        splits = splits[1:] if self._has_held_out or self.loaded.has_seen_labels else splits
+        is_new = np.array([digest not in known for split in splits for digest in split.digests])
+        if not is_new.any():
+            return None
+        features = torch.cat([split.vectors for split in splits], dim=1)[:, is_new]
+        numbers = np.array(list(map(classifier.classes.index, self.train.classes)))
+        truth = numbers[np.concatenate([split.images.labels for split in splits])[is_new]]
+        series = without_plain_classes(find_series(features[:1].unbind(), truth), truth)
+        folds = Folds.held_out(truth, classifier.classes, series)
+        scores = folds.verdict(classifier.head.predict(features).numpy(), None)
+        return {key: scores[key] for key in ("run", "images", "series", "classes")}
+
+    def _few_shot(self, is_other_data: bool) -> FewShot:
+        data, trained = self.cfg.data, self.loaded.run.config.data
+        known, queries = few_shot_splits(data, bool(trained.orbits) and not is_other_data)
+        if trained.orbits and (is_other_data or data != trained):
+            check_unseen([known] if queries is None else [known, queries], data, trained)
+        return FewShot(known, queries, self.cfg.evaluation.shots, self.reader)
+
+
+def report_page(loaded: LoadedRun, block: int, data: Images = None) -> str:
+    """The HTML of `guess-solo report`. With `data`, it has scores on those labelled images."""
+    from guess_solo.reports.run import run_report
+    from guess_solo.reports.scores import Scores
+
+    if data is None:
+        return run_report(loaded.run, loaded.cfg, block, loaded.encoder)
+    scoring = Scoring(loaded, data)
+    scores = Scores(scoring.verdict(), scoring.curve(block))
+    return run_report(loaded.run, scoring.cfg, block, scoring.encoder, scores)
+
+
+def classifiers_labels(loaded: LoadedRun) -> Data | None:
+    """The labels of the run's classifier, unless its training images have others of their own.
+
+    Where a table or a folder no longer has them all, the run's copy stands in.
+    """
+    trained = loaded.cfg.data
+    if trained.is_published or not (stored := loaded.keeper.stored()):
+        return None
+    data = trained.pointing_at(stored.labels.data)
+    if data.train_places == trained.train_places and data.train_path:
+        data.val_path = trained.val_path
+    else:
+        with contextlib.suppress(InputError):
+            labelled_only(load_splits(trained)[0], trained)
+            return None
+    if not all(map(is_there, data.val_places)):
+        data.val_path = None
+    if not stored.labels.entries:
+        return data
+    labels, _ = stored.labels.refreshed(trained, loaded.run.path, loaded.store)
+    if not labels.is_from_copy:
+        return data
+    data.val_fraction = data.orbits = None
+    return data.holding(Given(labels.files(), None))
+
+
+def _seen_with_labels(run: Run) -> set[int]:
+    """The checksums of the images whose labels have trained the run's networks."""
+    if not (entries := list(run.read_inventory().values())):
+        return set()
+    labels, sums, *places = zip(*entries, strict=True)
+    members = list(map(Member, *places)) if places else []
+    images = ImageSet.of(Files([""] * len(entries), labels, members), has_orbits=bool(members))
+    train, _ = with_validation((images, None), run.config.data)
+    return {sums[row] for row in train.labelled().rows} - {None}

@@ -1,0 +1,127 @@
+"""A run whose networks are loaded: where its config becomes an encoder, a head and a store."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from torch import nn
+
+from guess_solo.config.data import Data
+from guess_solo.config.hardware import choose_device, count_workers, evaluation_precision
+from guess_solo.config.overrides import key_of, listed
+from guess_solo.config.schema import Config
+from guess_solo.config.stored import CHECKPOINT_KEY
+from guess_solo.data.image_set import UNLABELLED, ImageSet
+from guess_solo.data.preprocessing import Preprocessing
+from guess_solo.data.sources.given import Images, data_of, source_of
+from guess_solo.errors import InputError
+from guess_solo.features.encoder import Encoder, Features, Runtime, frozen
+from guess_solo.features.store import Store
+from guess_solo.heads.classifier import Classifier, Keeper
+from guess_solo.heads.head import Head
+from guess_solo.messages import log
+from guess_solo.runs.checkpoints import read_checkpoint
+from guess_solo.runs.folder import Run
+from guess_solo.runs.networks import network_in
+from guess_solo.runs.using import config_for_use
+
+
+def encoder_for(
+    cfg: Config, networks: Sequence[nn.Module], centre: float | None, store: Store | None = None
+) -> Encoder:
+    """For networks that take `cfg`'s images. `centre` is that of `Preprocessing.of`."""
+    steps = Preprocessing.of(cfg.input_view, centre, cfg.data.bands)
+    where = choose_device(cfg), evaluation_precision(cfg), count_workers(cfg)
+    return Encoder(networks, steps, Runtime(*where, cfg.data.unreadable), store)
+
+
+class LoadedRun:
+    """A run under its `overrides`. `given` holds its images, if they came from Python.
+
+    With `takes_unfinished`, it has those blocks that have a checkpoint.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        overrides: Sequence[str] = (),
+        given: Data | None = None,
+        takes_unfinished: bool = False,
+    ) -> None:
+        self.run, self.overrides, self.given = run, listed(overrides), given
+        self.cfg = cfg = config_for_use(run, overrides, given)
+        self.store = Store(run.store_path)
+        self.head = Head(cfg.evaluation.classifier, cfg.evaluation.probe_epochs, choose_device(cfg))
+        self.networks: list[nn.Module] = []
+        self.unfinished: list[int] = []
+        self.has_seen_labels = False
+        """Whether labels have trained the networks themselves."""
+        for block in range(cfg.ensemble.size):
+            self._load(block, takes_unfinished and cfg.ensemble.size <= run.config.ensemble.size)
+        if not self.networks:
+            raise InputError(f"{run.block_path(0)} has no checkpoint yet. Resume its training.")
+        self._encoder, self._versions = self._new_encoder(), self._weight_versions()
+
+    def _load(self, block: int, may_be_unfinished: bool) -> None:
+        path = self.run.checkpoint_path(block)
+        checkpoint = read_checkpoint(path) if path.exists() else None
+        if not checkpoint or not checkpoint[CHECKPOINT_KEY]["finished"]:
+            if not may_be_unfinished:
+                self.run.check_finished(block + 1)
+            self.unfinished.append(block)
+        if checkpoint and len(self.networks) == block:
+            network = network_in(checkpoint, path, self.cfg)
+            self.networks.append(frozen(network, choose_device(self.cfg)))
+            self.has_seen_labels |= checkpoint[CHECKPOINT_KEY].get("uses_labels", False)
+
+    @property
+    def encoder(self) -> Encoder:
+        """A caller may train the networks further, and their features are then others."""
+        if (versions := self._weight_versions()) != self._versions:
+            self._encoder, self._versions = self._new_encoder(), versions
+        return self._encoder
+
+    def _new_encoder(self) -> Encoder:
+        return encoder_for(self.cfg, list(self.networks), self.run.config.data.centre, self.store)
+
+    def _weight_versions(self) -> list[tuple[int, int]]:
+        tensors = (
+            t for network in self.networks for t in (*network.parameters(), *network.buffers())
+        )
+        return [(id(tensor), tensor._version) for tensor in tensors]
+
+    @property
+    def keeper(self) -> Keeper:
+        return Keeper(self.run, self.encoder, self.store, self.head, self.cfg.data)
+
+    def images(self, images: Images) -> ImageSet:
+        """What a caller names or hands over, as this run reads it, and without labels."""
+        data = self.cfg.data
+        source = source_of(images, data.file_channels)
+        rows, labels = np.arange(len(source)), np.full(len(source), UNLABELLED)
+        return ImageSet(source, rows, labels, [], bands=data.bands, file_checks=data.file_checks)
+
+    def embed(self, images: ImageSet) -> Features:
+        """Their features. It says how many of them were new."""
+        features = self.encoder.embed(images)
+        if features.new < (count := len(features.images)) and count > 1:
+            stored = count - features.new
+            log.info("Embedded %d new image(s). The run's store had %d.", features.new, stored)
+        return features
+
+    def labelled(self, data: Images) -> Data | None:
+        """The labelled images that `--data` names, or else those that the overrides do."""
+        if data is not None:
+            return data_of(data, self.cfg.data.file_channels, self.overrides)
+        keys = {"data.dataset", "data.train_path"} & set(map(key_of, self.overrides))
+        return self.cfg.data if keys else None
+
+    def classifier(self, data: Images = None) -> Classifier:
+        """The one that the run predicts with, after any fit that `data` or an edit calls for."""
+        classifier = self.keeper.current(self.labelled(data))
+        if classifier.warning:
+            log.warning("%s", classifier.warning)
+        log.info(
+            "Classifier: %d classes, fitted on %d images of %s",
+            *(len(classifier.classes), classifier.images, classifier.labels.data.place),
+        )
+        return classifier

@@ -1,0 +1,272 @@
+"""The one loop that sends images through networks."""
+
+import hashlib
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from guess_solo.config.data import Unreadable
+from guess_solo.config.hardware import autocast, memory_format
+from guess_solo.data.archives import Stamp, stamp
+from guess_solo.data.image_set import ImageSet
+from guess_solo.data.pictures import Picture
+from guess_solo.data.preprocessing import Preprocessing
+from guess_solo.data.reading import read_each
+from guess_solo.errors import InputError
+from guess_solo.features.digests import file_digests, picture_digest, weights_digest
+from guess_solo.features.store import Store
+from guess_solo.messages import with_progress
+from guess_solo.models.teachers import combine, parts_of
+
+PIXELS_A_BATCH, MIN_BATCH, MAX_BATCH = 2**18, 16, 256
+LOOKED_UP_AT_ONCE = 4096
+VERSION = 1
+"""Of the way from a file to a network's input. A change to it needs a new number."""
+
+
+class SavedFeatures(NamedTuple):
+    """Features that can stand in for images whose files are gone."""
+
+    rows: Mapping[str, int] = {}
+    """By an image's name."""
+    digests: Sequence[bytes] = ()
+    parts: Mapping[str, Tensor] = {}
+    """N x D for each of `Encoder.parts`, with NaN in the rows that it lacks."""
+
+
+@dataclass(frozen=True)
+class Features:
+    """The features of the images that could be read."""
+
+    images: ImageSet
+    vectors: Tensor
+    """Blocks x N x D, on the CPU."""
+    digests: list[bytes]
+    """Of each image's content. They are empty where there is no store."""
+    parts: dict[str, Tensor]
+    new: int
+    """The number of images that had to go through a network."""
+
+    @property
+    def labels(self) -> Tensor:
+        return torch.from_numpy(self.images.labels)
+
+    @property
+    def side_by_side(self) -> Tensor:
+        """N x (blocks * D)."""
+        return self.vectors.transpose(0, 1).flatten(1)
+
+
+class Runtime(NamedTuple):
+    """Where and how features are computed."""
+
+    device: torch.device
+    precision: str = "32-true"
+    threads: int = 1
+    unreadable: Unreadable = "skip"
+
+
+def frozen(network: nn.Module, device: torch.device) -> nn.Module:
+    return network.eval().to(device, memory_format=memory_format(device))  # type: ignore[call-overload]
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """A network for each block, with the preprocessing that they share.
+
+    A joined network is taken apart, and each part's features are stored by themselves. So a
+    teacher sees an image once for all blocks, all snapshots and the verdict.
+    """
+
+    networks: Sequence[nn.Module]
+    preprocessing: Preprocessing
+    runtime: Runtime
+    store: Store | None = None
+
+    def of(self, networks: Sequence[nn.Module]) -> Self:
+        """An encoder like this one, with other networks."""
+        return replace(self, networks=networks)
+
+    @cached_property
+    def parts(self) -> dict[str, nn.Module]:
+        """The distinct networks that see pixels, by a digest of their weights and their input."""
+        return {key: part for block in self._blocks for key, part in block}
+
+    @cached_property
+    def fingerprints(self) -> list[str]:
+        """For each block, what a classifier that was fitted on it knows it by."""
+        return [
+            f"{weights_digest(network.parameters())}{getattr(network, 'share', '')}"
+            for network in self.networks
+        ]
+
+    @cached_property
+    def _blocks(self) -> list[list[tuple[str, nn.Module]]]:
+        def key(part: nn.Module) -> str:
+            weights, size = weights_digest(part.state_dict().values()), getattr(part, "size", None)
+            steps = sorted(self.preprocessing.described().items())
+            return hashlib.sha256(f"{weights}{size}{steps}".encode()).hexdigest()
+
+        return [[(key(part), part) for part in parts_of(network)] for network in self.networks]
+
+    def way_of(self, images: ImageSet) -> str:
+        """All but the networks and their input that these images' features depend on."""
+        device, precision, *_ = self.runtime
+        return f"{VERSION} {device.type} {precision} {images.file_checks} {images.bands!r}"
+
+    def embed(self, images: ImageSet, saved: SavedFeatures | None = None) -> Features:
+        """The features of the readable images. Only those that are new go through a network.
+
+        An image that cannot be read is taken from `saved`, if its name is there.
+        """
+        work = _Pass(self, replace(images, draft_side=None), saved or SavedFeatures())
+        rows = work.run()
+        if not len(rows):
+            raise InputError(f"None of the {len(images)} images can be read.")
+        is_whole = len(rows) == len(images)
+        parts = {
+            key: torch.from_numpy(values if is_whole else values[rows])
+            for key, values in work.values.items()
+        }
+        blocks = [
+            combine(network, [parts[key] for key, _ in block])
+            for network, block in zip(self.networks, self._blocks, strict=True)
+        ]
+        vectors = torch.stack(blocks) if len(blocks) > 1 else blocks[0][None]
+        digests = [work.digests[row] or b"" for row in rows]
+        return Features(images.select(rows), vectors, digests, parts, len(work.new))
+
+
+@dataclass
+class _Pass:
+    """One call of `Encoder.embed`, which fills in a row for each image and part."""
+
+    encoder: Encoder
+    images: ImageSet
+    saved: SavedFeatures
+    values: dict[str, np.ndarray] = field(default_factory=dict)
+    new: set[int] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        count, self.store = len(self.images), self.encoder.store
+        self.is_done = {key: np.zeros(count, bool) for key in self.encoder.parts}
+        self.digests: list[bytes | None] = [None] * count
+        self.stamps: list[Stamp | None] = [None] * count
+        self.names = self.images.names()
+        self.saved_rows = {digest: row for row, digest in enumerate(self.saved.digests)}
+
+    def run(self) -> np.ndarray:
+        """Return the rows that have all their features."""
+        if self.store and self.images.has_files:
+            for row, found in enumerate(file_digests(self.names, self.store)):
+                self.digests[row], self.stamps[row] = found
+            known = [row for row, digest in enumerate(self.digests) if digest]
+            for start in range(0, len(known), LOOKED_UP_AT_ONCE):
+                self._look_up(known[start : start + LOOKED_UP_AT_ONCE])
+            self._recall([row for row in self._rows(done=False) if not self.digests[row]])
+
+        _, height, width = self.encoder.preprocessing.shape
+        size = min(MAX_BATCH, max(MIN_BATCH, PIXELS_A_BATCH // (height * width)))
+        size = size if self.encoder.runtime.device.type == "cpu" else MAX_BATCH
+        framed = self._framed(self._rows(done=False))
+        while batch := dict(itertools.islice(framed, size)):
+            self._look_up(list(batch))  # A copy, or another command, may have stored them by now.
+            self._compute(batch)
+        self._recall(self._rows(done=False))
+        return np.array(self._rows(done=True), int)
+
+    def _rows(self, done: bool) -> list[int]:
+        return np.flatnonzero(np.all(list(self.is_done.values()), axis=0) == done).tolist()
+
+    def _fill(self, part: str, row: int, vector: np.ndarray) -> None:
+        if part not in self.values:
+            self.values[part] = np.empty((len(self.images), len(vector)), np.float32)
+        self.values[part][row], self.is_done[part][row] = vector, True
+
+    def _kind(self, part: str) -> str:
+        """What the store files a part's features under."""
+        return f"features {part} {self.encoder.way_of(self.images)}"
+
+    def _saved(self, part: str, row: int | None) -> np.ndarray | None:
+        if row is None or part not in self.saved.parts:
+            return None
+        return None if np.isnan((vector := self.saved.parts[part][row].numpy())[0]) else vector
+
+    def _look_up(self, rows: list[int]) -> None:
+        for part, is_done in self.is_done.items() if self.store else ():
+            wanted = {row: self.digests[row] or b"" for row in rows if not is_done[row]}
+            found = self.store.get(self._kind(part), wanted.values()) if self.store else {}
+            for row, digest in wanted.items():
+                if digest in found:
+                    self._fill(part, row, np.frombuffer(found[digest], np.float32))
+                elif (vector := self._saved(part, self.saved_rows.get(digest))) is not None:
+                    self._fill(part, row, vector)
+
+    def _recall(self, rows: list[int]) -> None:
+        """Take the saved features of these images' names."""
+        for row in rows:
+            place = self.saved.rows.get(self.names[row])
+            vectors = {part: self._saved(part, place) for part in self.is_done}
+            if place is not None and all(vector is not None for vector in vectors.values()):
+                self.digests[row] = self.saved.digests[place]
+                for part, vector in vectors.items():
+                    self._fill(part, row, np.asarray(vector))
+
+    def _framed(self, rows: list[int]) -> Iterator[tuple[int, np.ndarray]]:
+        """The readable ones of these images, at the networks' size."""
+        images, steps = self.images.select(np.array(rows, int)), self.encoder.preprocessing
+        needs_digest, runtime = self.store and not images.has_files, self.encoder.runtime
+
+        def frame(picture: Picture) -> tuple[np.ndarray, bytes | None]:
+            digest = picture_digest(picture) if needs_digest else None
+            return np.asarray(picture) if is_framed else steps.framed(picture), digest
+
+        pixels = images.pixels
+        if is_framed := pixels is not None and steps.is_framed(pixels):
+            found = enumerate(frame(pixels[row]) for row in images.rows)
+            results = with_progress(found, "Embedding images", len(images))
+        else:
+            others = len(self.images) - len(rows)
+            results = read_each(
+                images, frame, runtime.unreadable, runtime.threads, "Embedding images", others
+            )
+        for index, (framed, digest) in results:
+            self.digests[rows[index]] = digest or self.digests[rows[index]]
+            yield rows[index], framed
+
+    @torch.no_grad()
+    def _compute(self, batch: dict[int, np.ndarray]) -> None:
+        device, precision, *_ = self.encoder.runtime
+        for part, network in self.encoder.parts.items():
+            if not (rows := [row for row in batch if not self.is_done[part][row]]):
+                continue
+            firsts = {self.digests[row] or row: row for row in reversed(rows)}  # Copies go once.
+            distinct = sorted(firsts.values())
+            inputs = self.encoder.preprocessing.normalise(np.stack([batch[k] for k in distinct]))
+            with autocast(device, precision):
+                outputs = frozen(network, device)(inputs.to(device)).float().cpu().numpy()
+            if not np.isfinite(outputs).all():
+                raise InputError("The block's features are not finite: its training diverged.")
+            vectors = dict(zip(distinct, outputs, strict=True))
+            for row in rows:
+                self._fill(part, row, vectors[firsts[self.digests[row] or row]])
+            self.new.update(rows)
+            if self.store:
+                kept = {k: v.tobytes() for row, v in vectors.items() if (k := self._key(row))}
+                self.store.put(self._kind(part), kept)
+
+    def _key(self, row: int) -> bytes | None:
+        """None for a file that has changed since its digest, or for a lone image in memory.
+
+        A program that classifies frame after frame would otherwise fill the disk.
+        """
+        if self.images.has_files:
+            return self.digests[row] if stamp(Path(self.names[row])) == self.stamps[row] else None
+        return self.digests[row] if len(self.images) > 1 else None

@@ -1,0 +1,219 @@
+"""The fitted head that a run keeps in its folder, with its classes and its labels."""
+
+import contextlib
+import logging
+import os
+import time
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import torch
+from filelock import FileLock
+
+from guess_solo.config.data import Data
+from guess_solo.config.section import Role
+from guess_solo.config.stored import FORMAT_VERSION
+from guess_solo.data.image_set import ImageSet
+from guess_solo.data.sources.names import non_labels
+from guess_solo.data.sources.trees import is_tree
+from guess_solo.data.splits import check_read, describe_classes, labelled_only
+from guess_solo.errors import InputError
+from guess_solo.evaluation.protocols import Linear
+from guess_solo.features.encoder import Encoder, Features
+from guess_solo.features.store import Store
+from guess_solo.heads.head import Head
+from guess_solo.heads.labels import Labels
+from guess_solo.messages import print_messages_unless_handled
+from guess_solo.runs.checkpoints import write_plain
+from guess_solo.runs.folder import Run
+
+log = logging.getLogger(__name__)
+
+KEPT_CLASSIFIERS = 20
+
+
+@dataclass(frozen=True)
+class Classifier:
+    classes: list[str]
+    linear: Linear
+    setting: str
+    """Of the head that was fitted."""
+    blocks: list[str]
+    """The encoder's fingerprints."""
+    labels: Labels
+    images: int
+    warning: str = ""
+    """To be given at each use, until it is fitted again."""
+
+    @classmethod
+    def of(cls, run: Run) -> Self | None:
+        if not run.classifier_path.exists():
+            return None
+        stored = run.read_classifier()
+        stored |= {
+            "linear": Linear(*stored["linear"]),
+            "labels": Labels.from_dict(stored["labels"]),
+        }
+        return cls(**{field.name: stored[field.name] for field in fields(cls)})
+
+    def to_dict(self) -> dict[str, Any]:
+        linear = [tensor.contiguous() for tensor in self.linear]
+        converted = {"linear": linear, "labels": self.labels.to_dict()}
+        return vars(self) | converted | {"format_version": FORMAT_VERSION}
+
+    @property
+    def head(self) -> Head:
+        return Head(fitted=self.linear)
+
+    def suits(self, encoder: Encoder, head: Head) -> bool:
+        """Whether it, or its first blocks, were fitted as this head would be on this encoder."""
+        blocks = encoder.fingerprints
+        return self.setting == head.setting and self.blocks[: len(blocks)] == blocks
+
+    def first(self, blocks: int) -> Self:
+        linear = Linear(*(tensor[:blocks] for tensor in self.linear))
+        return replace(self, linear=linear, blocks=self.blocks[:blocks])
+
+    def answers_as(self, other: Self) -> bool:
+        pairs = zip(self.linear, other.linear, strict=True)
+        return self.classes == other.classes and all(
+            a.shape == b.shape and torch.allclose(a, b, atol=1e-4) for a, b in pairs
+        )
+
+
+@dataclass(frozen=True)
+class Keeper:
+    """Keeps a run's classifier true to its labels and its networks."""
+
+    run: Run
+    encoder: Encoder
+    store: Store
+    head: Head
+    data: Data
+    """The run's own images, and the way that it reads any."""
+
+    def current(self, named: Data | None = None, may_save: bool = True) -> Classifier:
+        """The classifier for the `named` labels, or else for the run's own as they now are."""
+        stored = self.stored(is_needed=not named)
+        if named or not stored:
+            new = self._fit(*self._read(named or self.data, stored))
+        else:
+            new = self._update(stored)
+        if may_save and (not stored or _summary(new) != _summary(stored)):
+            self._save(new, is_urgent=not stored or new.linear is not stored.linear)
+        return new.first(len(self.encoder.networks))
+
+    def stored(self, is_needed: bool = True) -> Classifier | None:
+        """With its labels' new places. Unless it `is_needed`, a damaged one counts as none."""
+        try:
+            stored = Classifier.of(self.run)
+        except InputError:
+            if is_needed:
+                raise
+            return None
+        return stored and replace(
+            stored, labels=stored.labels.moved_with(self.run.path, self.store)
+        )
+
+    def _read(self, data: Data, stored: Classifier | None) -> tuple[Labels, ImageSet]:
+        data = self.data.pointing_at(data)
+        earlier = stored.labels if stored else Labels(data, self.run.path)
+        return earlier.named(data, self.run.path, self.store)
+
+    def _update(self, stored: Classifier) -> Classifier:
+        old, suits = stored.labels, stored.suits(self.encoder, self.head)
+        if not suits and self.data.given and old.data.dataset == "python":
+            with contextlib.suppress(InputError):  # The copy has no features of a new block.
+                labels, images = self._read(self.data, stored)
+                if labels.entries == old.entries:
+                    return self._fit(labels, images)
+        if not old.entries:
+            return self._update_without_copy(stored, suits)
+        if suits and not old.is_followed:
+            return stored
+
+        labels, images = old.refreshed(self.data, self.run.path, self.store)
+        if suits and not old.features.digests and labels.entries == old.entries:
+            # It is of an earlier format, and takes its features where it can keep them.
+            with contextlib.suppress(InputError):
+                if os.access(self.run.path, os.W_OK):
+                    labels = labels.with_features(self.encoder.embed(images.labelled()))
+            return replace(stored, labels=labels)
+        readable = labels.without_known_gaps(images.labelled(), old)
+        features = self.encoder.embed(readable, labels.features) if len(readable) else None
+        if (
+            suits
+            and features
+            and (same := labels.with_features(features)).content() == old.content()
+        ):
+            return replace(stored, labels=same)
+        return self._fit(labels, images, features)
+
+    def _update_without_copy(self, stored: Classifier, suits: bool) -> Classifier:
+        """Of a published data set, or of an earlier format whose labels have changed since."""
+        old, places = stored.labels, stored.labels.data.train_places
+        if not suits:
+            return self._fit(*self._read(old.data, stored))
+        if not old.is_followed or not any(map(old.can_be_read, places)):
+            return stored
+        if all(map(old.can_be_read, places)):
+            labels, images = self._read(old.data, stored)
+            classes = set(stored.classes) - non_labels(stored.classes)
+            if len(images.classes) >= len(classes) or not any(map(is_tree, places)):
+                return self._fit(labels, images)
+        log.warning(
+            "Some of the classifier's labels are gone, and it is too old to hold a copy. So it "
+            "stays as it is. To fit it on those that are left, name them with --data."
+        )
+        return stored
+
+    def _fit(
+        self, labels: Labels, images: ImageSet, features: Features | None = None
+    ) -> Classifier:
+        listed = labelled_only(images, labels.data)
+        features = features or self.encoder.embed(listed, labels.features)
+        check_read(listed, counts := features.images.class_counts(), labels.data.place)
+        print_messages_unless_handled()
+        log.info("Fitting the classifier on %s", describe_classes(counts))
+        linear = self.head.fit(features.vectors, features.labels, len(counts)).fitted
+        assert linear
+        origin = self.head.setting, self.encoder.fingerprints, labels.with_features(features)
+        return Classifier(listed.classes, linear, *origin, len(features.images))
+
+    def _save(self, new: Classifier, is_urgent: bool) -> None:
+        """Unless it `is_urgent`, only its notes of the labels have changed."""
+        try:
+            with FileLock(self.run.classifier_path.with_suffix(".lock")):
+                self._set_aside(new)
+                write_plain(new.to_dict(), self.run.classifier_path)
+        except OSError as error:
+            if is_urgent:
+                log.warning("The classifier is used, but the run cannot keep it. %s", error)
+
+    def _set_aside(self, new: Classifier) -> None:
+        """Keep the stored classifier, if `new` answers otherwise."""
+        folder, stamp = self.run.earlier_classifiers_path, time.strftime("%Y-%m-%d-%H%M%S")
+        names = (folder / f"{stamp}-{number:02}.pt" for number in range(10**6))
+        path = next(name for name in names if not name.exists())
+        try:
+            old = Classifier.of(self.run)
+        except InputError:
+            folder.mkdir(exist_ok=True)
+            self.run.classifier_path.rename(path)
+            return
+        if not old or old.answers_as(new):
+            return
+        # Put back, it must not follow the labels that have replaced it.
+        write_plain(replace(old, labels=replace(old.labels, is_followed=False)).to_dict(), path)
+        log.info("The earlier classifier is kept as %s", path)
+        if dropped := sorted(set(old.classes) - set(new.classes)):
+            log.warning("The labels no longer have the class(es) %s.", ", ".join(dropped))
+        for surplus in sorted(folder.glob("????-??-??-??????-*.pt"))[:-KEPT_CLASSIFIERS]:
+            surplus.unlink()
+
+
+def _summary(classifier: Classifier) -> tuple[Any, ...]:
+    """What differs between two that need saving, without the tensors."""
+    labels = classifier.labels
+    source = labels.data.values_of(Role.SOURCE), labels.home, labels.is_followed
+    return id(classifier.linear), *source, labels.entries, labels.tables, labels.content()
