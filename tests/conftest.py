@@ -27,6 +27,7 @@ gc.disable()
 
 def pytest_collection_finish():
     gc.freeze()
+    gc.set_threshold(100_000)
     gc.enable()
 
 

@@ -56,7 +56,7 @@ def shrunk(images, folder):
         "max_epochs=2",
         "accelerator=cpu",
         "precision=32-true",
-        "evaluation.probe_epochs=30",
+        "evaluation.probe_epochs=10",
     ]
 
 

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["guess_solo.cli.reproduce", "guess_solo.api.training"])
+CONTEXT.set_forkserver_preload(["tests.preloaded"])
 
 
 class Forked:
@@ -39,6 +39,11 @@ class Forked:
         """Once it has succeeded."""
         assert self.wait() == 0, self.log.read_text()
         return self.log.read_text()
+
+
+def forked_job(command, log, environment):
+    """In place of `experiments.task.start`."""
+    return Forked(*command[1:], log=log, **environment)
 
 
 def on_two_ranks(*args, cwd=None):

@@ -19,14 +19,11 @@ OURS = [
     "guess", "guess_e", "guess_plus", "barlow_twins_tuned", "barlow_twins_gaussian",
     "barlow_twins_autoencoder", "orbit_joint", "orbit_triplet", "orbit_encoder", "orbit_exemplar",
 ]  # fmt: skip
+BRIEF = ["ensemble.size=2", "evaluation.probe_epochs=1", "evaluation.classifier=probe"]
 METHODS = {name: [] for name in OURS} | BASELINES
 
 
 def on_the_stand_in(work, *args):
-    import guess_solo.cli.transfer
-    import guess_solo.detection.transfer
-    import guess_solo.reports.run  # noqa: F401
-
     stand_in.install()
     work(*args)
 
@@ -92,7 +89,7 @@ def test_a_student_does_too(tiny, networks, tmp_path, view):
 
 def use(run, images, out):
     torch.use_deterministic_algorithms(True)  # As a training with deterministic=true leaves it.
-    model, cpu = (guess_solo.load(run, [f"accelerator={kind}"]) for kind in ("auto", "cpu"))
+    model, cpu = (guess_solo.load(run, [f"accelerator={kind}", *BRIEF]) for kind in ("auto", "cpu"))
     assert isinstance(next(model.backbones[0].parameters()), stand_in.Held)
     np.testing.assert_allclose(*(m.embed(images).embeddings for m in (model, cpu)), atol=1e-5)
     assert (model.predict(images).vote == cpu.predict(images).vote).all()
@@ -117,7 +114,7 @@ def transfer(*args):
 def test_a_transfer(run, images, tmp_path, task):
     keys = {
         "segmentation": ["--data=shapes", "max_steps=2"],
-        "classification": [f"--data={images}", "max_epochs=1"],
+        "classification": [f"--data={images}", "max_epochs=1", "evaluation.probe_epochs=1"],
     }
     there(
         transfer,

@@ -78,8 +78,9 @@ def _is_flat(picture: Picture) -> bool:
         sample = picture[:: 1 + picture.shape[0] // 64, :: 1 + picture.shape[1] // 64]
     else:
         sample = np.asarray(picture.resize((48, 48), Image.Resampling.NEAREST))
-    low, high = np.quantile(sample, [0.002, 0.998], axis=(0, 1))
-    return bool((high - low < FLAT).all())
+    values = np.sort(sample.reshape(-1, sample.shape[2]).T, kind="stable")
+    extremes = values.shape[1] // 500  # So many at either end count for nothing.
+    return bool((values[:, -1 - extremes] - values[:, extremes] < FLAT).all())
 
 
 def _attempts(read: Callable[[int], T], count: int, threads: int) -> Iterator[T | InputError]:

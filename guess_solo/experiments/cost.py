@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor, nn
 
 from guess_solo.config.hardware import autocast, choose_device, choose_precision, memory_format
 from guess_solo.config.schema import Config
@@ -23,9 +24,9 @@ class _SkippingUncounted(torch.overrides.TorchFunctionMode):
     """These keep their input's shape, and without weights they take nearly all the time."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.nn.init.kaiming_normal_:
+        if func in (nn.init.kaiming_normal_, nn.init.kaiming_uniform_, nn.init.constant_):
             return kwargs["tensor"]
-        is_skipped = func in (F.batch_norm, F.relu, torch.Tensor.add_)
+        is_skipped = func in (F.batch_norm, F.relu, Tensor.add_, Tensor.fill_, Tensor.zero_)
         return args[0] if is_skipped else func(*args, **kwargs or {})
 
 

@@ -23,9 +23,8 @@ from guess_solo.experiments.scoring import few_shot_scores, patch_features, prob
 from guess_solo.messages import print_messages
 from guess_solo.runs.checkpoints import (
     load_backbone,
-    read_checkpoint,
     read_plain,
-    training_seconds,
+    training_state,
     write_plain,
 )
 from guess_solo.runs.folder import LOCK_NAME, Run
@@ -100,7 +99,7 @@ class Job(BaseModel):
         if not self.needs_training():
             return 0
         last = self.checkpoint_path
-        epoch: int = read_checkpoint(last)["epoch"] if last and last.exists() else 0
+        epoch = training_state(last).epoch if last and last.exists() else 0
         return self.flops * (1 - epoch / self.cfg.max_epochs) if epoch else self.flops
 
     def run(self) -> None:
@@ -138,7 +137,7 @@ class Job(BaseModel):
 
     def _store(self, scores: dict[str, Any], target: ScoredOn) -> None:
         if is_rank_zero():
-            seconds = training_seconds(self.checkpoint_path) if self.checkpoint_path else 0.0
+            seconds = training_state(self.checkpoint_path).seconds if self.checkpoint_path else 0.0
             cost = {"seconds": seconds, "hardware": describe_hardware(self.cfg)}
             write_plain(scores | cost, self.scores_path(target))
 

@@ -39,5 +39,5 @@ def picture_uri(picture: Image.Image) -> str:
 
 def _data_uri(chart: Chart) -> str:
     svg = io.BytesIO()
-    chart.figure.savefig(svg, format="svg", bbox_inches="tight", metadata={"Date": None})
+    chart.figure.savefig(svg, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

@@ -1,18 +1,20 @@
 """Reads and writes a block's checkpoint."""
 
 import contextlib
+import functools
 import io
 import pickle
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import safetensors
 import torch
 from torch import Tensor, nn
 
 from guess_solo.config.stored import CHECKPOINT_KEY, check_format
+from guess_solo.data.archives import Stamp, stamp
 from guess_solo.errors import InputError
 from guess_solo.runs.files import replacing
 from guess_solo.solo.backbones import Architecture
@@ -117,6 +119,24 @@ def backbone_in(checkpoint: dict[str, Any], path: Path) -> nn.Module:
     return backbone
 
 
-def training_seconds(path: Path) -> float:
-    """The wall time that a block has trained for, over all its starts."""
-    return read_checkpoint(path)["callbacks"]["Timer"]["time_elapsed"]["train"]
+class TrainingState(NamedTuple):
+    is_finished: bool
+    epoch: int
+    """The last one that was saved, counted from 0."""
+    seconds: float
+    """Of training, over all the block's starts."""
+
+
+def training_state(path: Path) -> TrainingState:
+    """How far a block has come. Its checkpoint is read again only if it has changed."""
+    return _training_state(path.absolute(), stamp(path))
+
+
+@functools.lru_cache(maxsize=4096)
+def _training_state(path: Path, _: Stamp | None) -> TrainingState:
+    checkpoint = read_checkpoint(path)
+    timer = checkpoint.get("callbacks", {}).get("Timer")
+    seconds = timer["time_elapsed"]["train"] if timer else 0.0
+    return TrainingState(
+        checkpoint[CHECKPOINT_KEY]["finished"], checkpoint.get("epoch", 0), seconds
+    )

@@ -19,11 +19,11 @@ from guess_solo.config.hardware import count_devices
 from guess_solo.config.limits import check_yaml_file
 from guess_solo.config.schema import Config
 from guess_solo.config.section import Role
-from guess_solo.config.stored import CHECKPOINT_KEY, check_format
+from guess_solo.config.stored import check_format
 from guess_solo.data.inventory import Inventory, differences
 from guess_solo.data.sources.layouts import with_splits
 from guess_solo.errors import InputError
-from guess_solo.runs.checkpoints import read_checkpoint, read_plain
+from guess_solo.runs.checkpoints import read_plain, training_state
 from guess_solo.runs.files import write_json, write_text
 from guess_solo.runs.migrations import migrate_classifier, migrate_config
 from guess_solo.runs.moving import Move
@@ -134,7 +134,7 @@ class Run:
 
     def is_finished(self, block: int) -> bool:
         path = self.checkpoint_path(block)
-        return path.exists() and read_checkpoint(path)[CHECKPOINT_KEY]["finished"]
+        return path.exists() and training_state(path).is_finished
 
     def check_finished(self, blocks: int) -> None:
         for block in range(blocks):
@@ -172,7 +172,7 @@ class Run:
             raise InputError(f"{self.path} is not a run folder: it has no {self.config_path.name}.")
         check_yaml_file(self.config_path)
         try:
-            values = yaml.safe_load(self.config_path.read_bytes())
+            values = yaml.load(self.config_path.read_bytes(), yaml.CSafeLoader)
             check_format(values["format_version"], self.config_path)
         except (yaml.YAMLError, KeyError, TypeError) as error:
             raise InputError(f"{self.config_path} is damaged, or is not a run's config.") from error

@@ -24,6 +24,8 @@ from guess_solo.solo.lightning import is_logging_step
 TRAINED = 3
 """A backward pass costs two forward ones."""
 
+_COUNTED: dict[tuple[type, str, tuple[int, ...]], int] = {}
+
 SoloConfig = DictConfig
 """What solo-learn hands to a method's constructor."""
 
@@ -60,9 +62,7 @@ def solo_config(values: Mapping[str, Any]) -> SoloConfig:
     for key in ("augmentations", "backbone", "optimizer"):
         if not cfg.get(key):
             raise InputError(f"The config must set {key}.")
-    for key, default in BASE_DEFAULTS.items():
-        if OmegaConf.select(cfg, key) is None:
-            OmegaConf.update(cfg, key, default)
+    _fill_in(cfg, BASE_DEFAULTS)
     views, size = cfg.augmentations, cfg.augmentations[0].crop_size
     for flip in (view.horizontal_flip for view in views if "horizontal_flip" in view):
         if flip.prob is None:  # Our recipes leave it open, and only our own commands settle it.
@@ -72,8 +72,15 @@ def solo_config(values: Mapping[str, Any]) -> SoloConfig:
         "num_large_crops": sum(view.num_crops for view in views if view.crop_size == size),
         "num_small_crops": sum(view.num_crops for view in views if view.crop_size != size),
     }
-    cfg.data, cfg.seed = counts | plain(cfg, "data"), cfg.get("seed", 0)
+    defaults = {f"data.{key}": count for key, count in counts.items()} | {"seed": 0}
+    _fill_in(cfg, defaults)
     return cfg
+
+
+def _fill_in(cfg: SoloConfig, defaults: Mapping[str, Any]) -> None:
+    for key, default in defaults.items():
+        if OmegaConf.select(cfg, key) is None:
+            OmegaConf.update(cfg, key, default)
 
 
 def plain(cfg: SoloConfig, key: str = "") -> dict[str, Any]:
@@ -83,10 +90,17 @@ def plain(cfg: SoloConfig, key: str = "") -> dict[str, Any]:
 
 
 def forward_flops(network: Callable[[Tensor], Any], shape: tuple[int, ...], device: Any) -> int:
-    """Of its convolutions and matrix products, for one image."""
-    with FlopCounterMode(display=False) as counter:
-        network(torch.zeros(1, *shape, device=device))
-    return counter.get_total_flops()
+    """Of its convolutions and matrix products, for one image.
+
+    A plan asks this of many networks without weights, most of which are built alike.
+    """
+    key = (type(network), repr(network), shape)
+    is_weightless = isinstance(network, nn.Module) and torch.device(device).type == "meta"
+    if not is_weightless or key not in _COUNTED:
+        with FlopCounterMode(display=False) as counter:
+            network(torch.zeros(1, *shape, device=device))
+        _COUNTED[key] = counter.get_total_flops()
+    return _COUNTED[key]
 
 
 class BlockModule(solo.methods.BaseMethod):

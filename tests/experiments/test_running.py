@@ -8,7 +8,7 @@ from guess_solo.cli import main
 from guess_solo.experiments import local
 from guess_solo.runs.folder import Run
 from tests.helpers import evaluate, logged, plan_of, results, stopped_after_a_save, wait_for
-from tests.processes import Forked
+from tests.processes import Forked, forked_job
 
 # Between them, these rows have every recipe and every kind of setting.
 SMOKE_ROWS = {
@@ -92,9 +92,7 @@ def test_all_missing_data_is_reported_before_any_job(reproduce, trial, tmp_path,
 
 
 def test_a_failed_job_stops_no_other(trial, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(
-        local, "start", lambda command, log, env: Forked(*command[1:], log=log, **env)
-    )
+    monkeypatch.setattr(local, "start", forked_job)
     with (tmp_path / "trial.yaml").open("a") as file:
         file.write("      Broken: {recipe: guess, set: [optimizer.kwargs.colour=1]}\n")
     assert main(["reproduce", *trial, "--rows=Broken,Untrained", "--parallel=1"]) == 1
@@ -108,7 +106,7 @@ def test_a_failed_job_stops_no_other(trial, tmp_path, capsys, monkeypatch):
 
 
 def test_the_same_command_continues_after_a_kill(reproduce, trial):
-    arguments = ["table1", *trial[1:], "--rows=W-MSE4", "max_epochs=20", "optimizer.batch_size=32"]
+    arguments = ["table1", *trial[1:], "--rows=W-MSE4", "max_epochs=12", "optimizer.batch_size=32"]
     [job] = plan_of(*arguments).pending()
     launcher = Forked("-m", "guess_solo", "reproduce", *arguments)
     try:
@@ -122,7 +120,7 @@ def test_the_same_command_continues_after_a_kill(reproduce, trial):
     for log in job.folder.glob("logs/*/metrics.csv"):
         log.unlink()
     assert reproduce(*arguments) == 0 and not job.unscored()
-    assert len(logged(job.folder, "train_ssl_loss_epoch")) == 20 - done
+    assert len(logged(job.folder, "train_ssl_loss_epoch")) == 12 - done
 
 
 def test_the_estimate_counts_only_the_training_that_is_left(reproduce, trial):

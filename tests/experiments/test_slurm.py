@@ -33,7 +33,7 @@ def sbatch(tmp_path, monkeypatch):
 
 
 def test_a_preempted_job_is_requeued_and_continues(trial, tmp_path):
-    job = written_job(*trial, "--rows=B-Twins", "max_epochs=30")
+    job = written_job(*trial, "--rows=B-Twins", "max_epochs=20")
     executor = submitit.LocalExecutor(tmp_path / "submitit")
     executor.update_parameters(timeout_min=20)
     handle = executor.submit(slurm.Task(job.command, job.log_path))

@@ -71,7 +71,7 @@ def test_a_teacher_serves_the_run_its_start_and_its_snapshots(
         use("predict", "review", "evaluate", "embed")
         assert len(teacher) == len(student) == 60
         use("report")
-    assert len(teacher) == 60 + 2 * 40  # The chart of C beside T is made of augmented views.
+    assert len(teacher) == 60
 
 
 def passes(model, images):

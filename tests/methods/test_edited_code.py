@@ -6,9 +6,11 @@ import pytest
 
 from guess_solo.cli import main
 from guess_solo.errors import InputError
+from guess_solo.experiments import local
 from guess_solo.methods.digest import code_digest
 from guess_solo.training.configuring import load_config
 from tests.helpers import plan_of, results, train, write_images
+from tests.processes import Forked
 
 FILES = {
     "mine.py": '''
@@ -90,7 +92,10 @@ def test_a_run_does_not_continue_under_other_code(edit, tiny):
     assert train("barlow_twins_cpu", *tiny, "method=mine:Mine") == run
 
 
-def test_an_experiment_trains_again_and_scores_changed_images_again(edit, tmp_path, capsys):
+def test_an_experiment_trains_again_and_scores_changed_images_again(
+    edit, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr(local, "start", lambda c, log, env: Forked(*c[1:], log=log, cwd=tmp_path))
     write_images(tmp_path / "set/train", per_class=22)
     write_images(tmp_path / "set/test", per_class=2, seed=1)
     (tmp_path / "recipe.yaml").write_text("defaults: [barlow_twins, _self_]\nmethod: mine:Mine\n")

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from guess_solo.runs.checkpoints import training_seconds
+from guess_solo.runs.checkpoints import training_state
 from guess_solo.runs.folder import Run
 from guess_solo.training.block import create_method, train_block
 from guess_solo.training.configuring import load_config
@@ -41,7 +41,7 @@ def test_the_second_block_is_charged_for_it(train_sharing, tmp_path):
     train_sharing("name=first")
     [path] = (tmp_path / "store").glob("*.pt")
     torch.save(torch.load(path) | {"seconds": 10**6}, path)
-    assert training_seconds(train_sharing("method=guess_e").checkpoint_path(0)) > 10**6
+    assert training_state(train_sharing("method=guess_e").checkpoint_path(0)).seconds > 10**6
 
 
 def test_whatever_changes_the_pretraining_changes_the_file(tiny, tmp_path):

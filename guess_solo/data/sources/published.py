@@ -1,5 +1,6 @@
 """The data sets that are known by name."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -70,6 +71,7 @@ def download(name: str, root: Path, train: bool) -> Published:
     return Published(np.asarray(read.data), np.asarray(read.targets), read.classes)
 
 
+@functools.cache
 def digits(train: bool) -> Published:
     """scikit-learn's 1,797 digits of 8 x 8 pixels. The last 597 are held out."""
     from sklearn.datasets import load_digits
