@@ -1,4 +1,4 @@
-"""Trials that train: an epoch under Lightning, and the bare network that limits it."""
+"""Checks that train: an epoch under Lightning, and the bare network that limits it."""
 
 import logging
 import tempfile

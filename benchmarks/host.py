@@ -17,7 +17,7 @@ from benchmarks.workload import config, device, photos, small_images
 from guess_solo.data import augmenting
 from guess_solo.data.batched import BatchedViews
 from guess_solo.data.choices import Choices
-from guess_solo.data.dice import PER_VIEW, Rolls, crop_boxes, hashed_dice
+from guess_solo.data.randoms import PER_VIEW, ViewRandoms, crop_boxes, seeded_uniform
 
 BATCH = 1024
 DRAWS = [(row, row) for row in range(BATCH)]
@@ -41,7 +41,7 @@ def counts() -> str:
 
 
 def races() -> Iterator[Race]:
-    sources = {"ours": hashed_dice, "a generator for each image": from_generators}
+    sources = {"ours": seeded_uniform, "a generator for each image": from_generators}
     yield Race(
         f"Drawing the parameters of two views of {BATCH:,} images",
         {name: partial(draw, source) for name, source in sources.items()},
@@ -75,9 +75,9 @@ def draw(source: Callable[[np.ndarray, int], np.ndarray]) -> Trial:
 
     def work() -> None:
         for numbers in np.hsplit(source(seeds, 2 * PER_VIEW), 2):
-            rolls = Rolls.of(numbers)
-            Choices(rolls, view)
-            crop_boxes(rolls, view, 32, 32)
+            randoms = ViewRandoms.of(numbers)
+            Choices(randoms, view)
+            crop_boxes(randoms, view, 32, 32)
 
     return timed(work, repeats=20)
 

@@ -15,8 +15,7 @@ from matplotlib.ticker import LogLocator
 
 from guess_solo.experiments.report.markup import markdown_grid
 from guess_solo.experiments.report.tables import with_spread
-from guess_solo.reports.axes import line_style
-from guess_solo.reports.pages import chart_style
+from guess_solo.reports.pages import chart_style, line_style
 
 METRICS = {"linear": "Linear", "knn": "kNN"}
 

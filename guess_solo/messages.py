@@ -1,9 +1,11 @@
 """Where the package's progress and warnings go."""
 
 import logging
+import shlex
 import time
 import warnings
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import TypeVar
 
 log = logging.getLogger("guess_solo")
@@ -63,3 +65,9 @@ def with_progress(items: Iterable[T], task: str, total: int) -> Iterator[T]:
             print_messages_unless_handled()
             log.info("%s: %d of %d%s", task, done, total, progress.left(done))
         yield item
+
+
+def suggest_command(purpose: str, *words: str | Path) -> None:
+    # A path that starts with a dash would be taken for a flag.
+    texts = (f"./{w}" if isinstance(w, Path) and str(w).startswith("-") else str(w) for w in words)
+    log.info("%s: guess-solo %s", purpose, shlex.join(texts))

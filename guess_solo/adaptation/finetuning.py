@@ -21,28 +21,28 @@ MIN_STEPS_AN_EPOCH = 20
 def finetuning_config(
     source: Run, block: int, labels: Data | None, out: Run, overrides: Sequence[str]
 ) -> Config:
-    own = source.read_config()
+    trained = source.read_config()
     if block < 0 or not source.is_finished(block):
         raise InputError(f"{source.block_path(block)} is not a finished block.")
     if out.path.exists() and not out.config_path.exists() and any(out.path.iterdir()):
         raise InputError(f"{out.path} holds other files than a run's. Name another --out.")
-    data = own.data.pointing_at(labels or own.data)
+    data = trained.data.pointing_at(labels or trained.data)
     train, held_out = load_splits(data)
     if held_out is None:
         data.val_fraction, train = HELD_OUT_SHARE, train.split(HELD_OUT_SHARE)[0]
     count = len(labelled_only(train, data))
 
-    batch, view = min(BATCH_SIZE, count), own.augmentations[0]
+    batch, view = min(BATCH_SIZE, count), trained.augmentations[0]
     start = {"pretrained": False, "weights": None, "checkpoint": str(source.checkpoint_path(block))}
     base = {
-        "backbone": own.backbone.model_dump(mode="json") | start,
-        "teacher": own.teacher.model_dump() if own.teacher.joined else {},
+        "backbone": trained.backbone.model_dump(mode="json") | start,
+        "teacher": trained.teacher.model_dump() if trained.teacher.joined else {},
         "data": data.values_of(Role.SOURCE)
         | data.model_dump(mode="json", include={"channels", "bands", "file_checks"})
         | {"epoch_size": max(count, MIN_STEPS_AN_EPOCH * batch)},
         "optimizer": {
             "batch_size": batch,
-            "lr": rate_for(own.backbone.name, RATE, batch),
+            "lr": rate_for(trained.backbone.name, RATE, batch),
             "classifier_lr": HEAD_RATE * 256 / batch,
         },
         "limit_val_batches": 0,

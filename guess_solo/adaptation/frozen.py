@@ -6,8 +6,7 @@ from guess_solo.adaptation.options import AdaptOptions, ImageStats, size_for, va
 from guess_solo.config.data import Data
 from guess_solo.config.fingerprint import changed_values, fingerprint
 from guess_solo.config.overrides import key_of
-from guess_solo.config.schema import FROZEN, Config
-from guess_solo.config.stored import CHECKPOINT_KEY, FORMAT_VERSION
+from guess_solo.config.schema import CHECKPOINT_KEY, FORMAT_VERSION, FROZEN, Config
 from guess_solo.errors import InputError
 from guess_solo.models.backbones import pretrained_settings
 from guess_solo.runs.checkpoints import write_plain
@@ -28,8 +27,8 @@ def frozen_config(run: Run, data: Data, options: AdaptOptions, stats: ImageStats
         check_sizes(cfg)
     settings, view = pretrained_settings(cfg.backbone.name), cfg.augmentations[0]
     mean, std = (
-        own if len(own) == data.channels else (sum(own) / len(own),) * data.channels
-        for own in (settings.mean, settings.std)
+        values if len(values) == data.channels else (sum(values) / len(values),) * data.channels
+        for values in (settings.mean, settings.std)
     )
     if data.bands and data.bands.mean and data.bands.std:
         mean, std = data.bands.mean, data.bands.std

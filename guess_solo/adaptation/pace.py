@@ -12,7 +12,7 @@ from guess_solo.config.hardware import autocast, choose_device, choose_precision
 from guess_solo.config.schema import Config
 from guess_solo.data.augmenting import augment
 from guess_solo.data.batched import MAX_RESIDENT_SIDE
-from guess_solo.data.dice import PER_VIEW, hashed_dice
+from guess_solo.data.randoms import PER_VIEW, seeded_uniform
 from guess_solo.features.encoder import frozen
 from guess_solo.solo.backbones import Architecture
 
@@ -40,7 +40,7 @@ def seconds_a_step(cfg: Config, side: int) -> float:
 
     def step() -> Tensor:
         rows = np.arange(batch)
-        views = augment(pixels, rows, hashed_dice(rows, PER_VIEW), cfg.augmentations[0])
+        views = augment(pixels, rows, seeded_uniform(rows, PER_VIEW), cfg.augmentations[0])
         with autocast(device, choose_precision(cfg, device)):
             loss = network(views.contiguous(memory_format=memory_format(device))).square().mean()
         optimizer.zero_grad()

@@ -11,9 +11,8 @@ from torch import Tensor, nn
 
 from guess_solo.api.loaded import LoadedRun, encoder_for
 from guess_solo.config.data import Data
-from guess_solo.config.schema import FROZEN
+from guess_solo.config.schema import FORMAT_VERSION, FROZEN
 from guess_solo.config.section import Role
-from guess_solo.config.stored import FORMAT_VERSION
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.sources.files import Files
 from guess_solo.data.sources.given import Given, Images
@@ -21,8 +20,7 @@ from guess_solo.data.sources.orbits import Member
 from guess_solo.data.sources.trees import is_there
 from guess_solo.data.splits import labelled_only, load_splits, with_validation
 from guess_solo.errors import InputError
-from guess_solo.evaluation.episodes import check_unseen, few_shot_splits
-from guess_solo.evaluation.few_shot import FewShot
+from guess_solo.evaluation.few_shot import FewShot, check_unseen, few_shot_splits
 from guess_solo.evaluation.protocols import protocol_logits
 from guess_solo.evaluation.scores import score_ensemble, score_uncertainty
 from guess_solo.evaluation.splits import SplitReader
@@ -50,7 +48,7 @@ class Scoring:
     def __init__(self, loaded: LoadedRun, data: Images = None, shots: Sequence[int] = ()) -> None:
         self.loaded, self.named, self.stored = loaded, loaded.labelled(data), None
         with contextlib.suppress(InputError):  # Other labels can be scored without it.
-            self.stored = loaded.keeper.stored()
+            self.stored = loaded.updater.stored()
         asked = [f"evaluation.shots=[{','.join(map(str, shots))}]"] if len(shots) else []
         source = self.named or (classifiers_labels(loaded) or loaded.given)
         self.cfg = cfg = config_for_use(loaded.run, [*loaded.overrides, *asked], source)
@@ -216,7 +214,7 @@ class Scoring:
         if not self.stored or not self.stored.labels.features.digests or self.loaded.unfinished:
             return None
         try:
-            classifier = self.loaded.keeper.current(may_save=False)
+            classifier = self.loaded.updater.current(may_save=False)
         except InputError:
             return None
         if not {*self.train.classes} <= {*classifier.classes}:
@@ -263,7 +261,7 @@ def classifiers_labels(loaded: LoadedRun) -> Data | None:
     Where a table or a folder no longer has them all, the run's copy stands in.
     """
     trained = loaded.cfg.data
-    if trained.is_published or not (stored := loaded.keeper.stored()):
+    if trained.is_published or not (stored := loaded.updater.stored()):
         return None
     data = trained.pointing_at(stored.labels.data)
     if data.train_places == trained.train_places and data.train_path:

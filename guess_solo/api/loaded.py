@@ -8,15 +8,14 @@ from torch import nn
 from guess_solo.config.data import Data
 from guess_solo.config.hardware import choose_device, count_workers, evaluation_precision
 from guess_solo.config.overrides import key_of, listed
-from guess_solo.config.schema import Config
-from guess_solo.config.stored import CHECKPOINT_KEY
+from guess_solo.config.schema import CHECKPOINT_KEY, Config
 from guess_solo.data.image_set import UNLABELLED, ImageSet
 from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.data.sources.given import Images, data_of, source_of
 from guess_solo.errors import InputError
 from guess_solo.features.encoder import Encoder, Features, Runtime, frozen
 from guess_solo.features.store import Store
-from guess_solo.heads.classifier import Classifier, Keeper
+from guess_solo.heads.classifier import Classifier, ClassifierUpdater
 from guess_solo.heads.head import Head
 from guess_solo.messages import log
 from guess_solo.runs.checkpoints import read_checkpoint
@@ -90,8 +89,8 @@ class LoadedRun:
         return [(id(tensor), tensor._version) for tensor in tensors]
 
     @property
-    def keeper(self) -> Keeper:
-        return Keeper(self.run, self.encoder, self.store, self.head, self.cfg.data)
+    def updater(self) -> ClassifierUpdater:
+        return ClassifierUpdater(self.run, self.encoder, self.store, self.head, self.cfg.data)
 
     def images(self, images: Images) -> ImageSet:
         """What a caller names or hands over, as this run reads it, and without labels."""
@@ -117,7 +116,7 @@ class LoadedRun:
 
     def classifier(self, data: Images = None) -> Classifier:
         """The one that the run predicts with, after any fit that `data` or an edit calls for."""
-        classifier = self.keeper.current(self.labelled(data))
+        classifier = self.updater.current(self.labelled(data))
         if classifier.warning:
             log.warning("%s", classifier.warning)
         log.info(

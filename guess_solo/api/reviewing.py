@@ -181,7 +181,7 @@ def _each_file_once(images: ImageSet) -> ImageSet:
 def _labelled(loaded: LoadedRun, data: Images) -> Labelled:
     """Those of `data`, or else those of the run's classifier."""
     named, settings = loaded.labelled(data), loaded.cfg.data
-    stored = loaded.keeper.stored(is_needed=not named)
+    stored = loaded.updater.stored(is_needed=not named)
     saved = stored.labels.features if stored else None
     if named:
         train, held_out = named_splits(settings.pointing_at(named))

@@ -18,10 +18,15 @@ from guess_solo.training.images import load_images
 
 
 def pretrain(config: Recipe, overrides: Sequence[str] = (), images: Images = None) -> Model:
-    """Start or continue a run, as `guess-solo pretrain` does, and return it as `load` would.
+    """Start or continue a run, as `guess-solo pretrain` does.
 
-    `config` is a recipe's name, a YAML file or a dict, and `overrides` are `key=value` strings.
-    `images` take the place of the config's: a folder, a CSV, arrays, a Dataset or a Source.
+    Args:
+        config: A recipe's name, a YAML file or a dict.
+        overrides: Config keys, as `key=value` strings.
+        images: In place of the config's: a folder, a table, arrays, a Dataset or a Source.
+
+    Returns:
+        The run, as `load` would give it.
     """
     print_messages_unless_handled()
     quieten()
@@ -38,7 +43,16 @@ def pretrain(config: Recipe, overrides: Sequence[str] = (), images: Images = Non
 def prepare(
     config: Recipe, overrides: Sequence[str] = (), images: Images = None
 ) -> tuple[pl.LightningModule, pl.LightningDataModule]:
-    """A new block's method and its data, for your own Lightning `Trainer`. Nothing is written."""
+    """Set up a new block for your own Lightning `Trainer`. Nothing is written.
+
+    Args:
+        config: A recipe's name, a YAML file or a dict.
+        overrides: Config keys, as `key=value` strings.
+        images: In place of the config's: a folder, a table, arrays, a Dataset or a Source.
+
+    Returns:
+        The method and its data module.
+    """
     cfg = _config(config, overrides, images)
     return block.prepare_block(cfg, 0, load_images(cfg))
 

@@ -13,8 +13,8 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 
+from guess_solo.checking.checks import Failed, Skipped
 from guess_solo.checking.speed import Speed
-from guess_solo.checking.trials import Failed, Skipped
 from guess_solo.config.hardware import count_cores, describe_hardware
 from guess_solo.config.schema import Machine
 from guess_solo.errors import InputError
@@ -61,7 +61,9 @@ def _captured() -> Iterator[io.StringIO]:
 
 
 def describe_machine(machine: Machine) -> dict[str, Any]:
-    versions = {own.name.lower().replace("_", "-"): own.version for own in distributions()}
+    versions = {
+        package.name.lower().replace("_", "-"): package.version for package in distributions()
+    }
     return {
         "hardware": describe_hardware(machine.model_copy(update={"devices": 1, "num_nodes": 1})),
         "gpus": [torch.cuda.get_device_name(k) for k in range(torch.cuda.device_count())],

@@ -39,22 +39,22 @@ class Speed(NamedTuple):
 
 def measure(cfg: Config, folder: Path) -> Speed:
     """Of the main phase. An autoencoder's pretraining is reckoned from its share of operations."""
-    own, size = cfg.model_copy(deep=True), cfg.optimizer.batch_size
-    own.devices = own.devices[:1] if isinstance(own.devices, list) else 1
-    own.num_nodes, own.max_epochs, own.max_steps, own.limit_train_batches = 1, 1, -1, None
-    own.checkpoint.enabled = own.wandb.enabled = own.enable_progress_bar = False
-    own.data.epoch_size, own.data.max_orbits = MAX_STEPS * size, SAMPLED_BATCHES * size
+    sized, size = cfg.model_copy(deep=True), cfg.optimizer.batch_size
+    sized.devices = sized.devices[:1] if isinstance(sized.devices, list) else 1
+    sized.num_nodes, sized.max_epochs, sized.max_steps, sized.limit_train_batches = 1, 1, -1, None
+    sized.checkpoint.enabled = sized.wandb.enabled = sized.enable_progress_bar = False
+    sized.data.epoch_size, sized.data.max_orbits = MAX_STEPS * size, SAMPLED_BATCHES * size
     if is_download(cfg.data):
         count, images = KNOWN[cfg.data.dataset].images, _noise(cfg)
     else:
-        count, images = len(training_splits(cfg)[0]), load_images(own)[0]
+        count, images = len(training_splits(cfg)[0]), load_images(sized)[0]
 
-    keep_freed_memory(own)
-    model, data = prepare_block(own, 0, (images, None), is_new=False)
+    keep_freed_memory(sized)
+    model, data = prepare_block(sized, 0, (images, None), is_new=False)
     cost = model.eval().cost()
     if autoencoders := getattr(model.train(), "autoencoders", None):
         autoencoders.options = autoencoders.options.model_copy(update={"ae_pretrain_epochs": 0})
-    with create_trainer(own, Run(folder), 0, [watch := _Watch()]) as trainer:
+    with create_trainer(sized, Run(folder), 0, [watch := _Watch()]) as trainer:
         trainer.fit(model, datamodule=data)
 
     steps = (cfg.data.epoch_size or count) // whole_batch(cfg) * cfg.share_of_an_epoch

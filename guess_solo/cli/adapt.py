@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from guess_solo.api import adapting
-from guess_solo.cli.hints import suggest_command
+from guess_solo.messages import suggest_command
 
 
 def adapt(args: Namespace) -> None:

@@ -5,9 +5,9 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from guess_solo.checking.checks import Checks
 from guess_solo.checking.findings import attempt, describe_machine, describe_speed
 from guess_solo.checking.speed import measure
-from guess_solo.checking.trials import Trials
 from guess_solo.config.hardware import allow_determinism
 from guess_solo.config.overrides import overridden
 from guess_solo.config.schema import Machine
@@ -36,7 +36,7 @@ def check(args: Namespace) -> int:
             return describe_speed(measured)
 
         first = {"speed": speed} if cfg else {}  # Nothing else has taken memory yet.
-        for name, trial in (first | Trials(machine, Path(folder)).all()).items():
+        for name, trial in (first | Checks(machine, Path(folder)).all()).items():
             finding = attempt(name, trial)
             print(f"{finding.outcome:8}{name:26}{finding.found}", flush=True)
             report["checks"].append(finding._asdict())
@@ -44,7 +44,7 @@ def check(args: Namespace) -> int:
                 with writing(args.out):
                     write_json(args.out, report)
 
-    failed = [own["name"] for own in report["checks"] if own["outcome"] == "failed"]
+    failed = [check["name"] for check in report["checks"] if check["outcome"] == "failed"]
     where = f"{args.out} has the details." if args.out else "--out FILE.json gives the details."
     print(f"Failed: {', '.join(failed)}. {where}" if failed else "Nothing failed.")
     return int(bool(failed))

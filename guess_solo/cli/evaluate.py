@@ -11,7 +11,7 @@ from rich.table import Table
 
 from guess_solo.api.evaluating import Scoring
 from guess_solo.api.loaded import LoadedRun
-from guess_solo.evaluation.episodes import RESAMPLES
+from guess_solo.evaluation.few_shot import RESAMPLES
 from guess_solo.heads.wording import (
     CLASS_HEADER,
     SCORE_HEADER,

@@ -3,9 +3,9 @@
 from argparse import Namespace
 from pathlib import Path
 
-from guess_solo.cli.hints import suggest_command
 from guess_solo.config.hardware import keep_freed_memory
 from guess_solo.evaluation.splits import can_be_scored
+from guess_solo.messages import suggest_command
 from guess_solo.solo.lightning import quieten
 from guess_solo.training import ensemble
 from guess_solo.training.configuring import load_config

@@ -23,11 +23,12 @@ def check_yaml_file(path: Path) -> None:
     check_yaml(path.read_bytes(), str(path))
 
 
+@functools.lru_cache(maxsize=64)
 def check_yaml(text: str | bytes, place: str) -> None:
     """From the parser's events, so nothing is built. Its syntax is left to whoever reads it."""
     values, opened, sizes = 0, list[tuple[str | None, int]](), dict[str | None, int]()
     with contextlib.suppress(yaml.YAMLError):
-        for event in yaml.parse(text, yaml.CSafeLoader):
+        for event in yaml.parse(text):
             if isinstance(event, yaml.CollectionStartEvent):
                 opened.append((event.anchor, values))
                 sizes[event.anchor] = MAX_VALUES + 1  # An alias within its anchor never ends.

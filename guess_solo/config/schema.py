@@ -1,5 +1,6 @@
 """Every config key, with its default and range. The names are those of solo-learn's main branch."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -14,10 +15,24 @@ from pydantic import (
 from guess_solo.config.data import AbsolutePath, Data, Framing, Probability
 from guess_solo.config.schedule import Schedule
 from guess_solo.config.section import Feed, Free, Options, Role
-from guess_solo.config.stored import FORMAT_VERSION
 from guess_solo.config.teacher import Teacher
 from guess_solo.config.views import Flip, View
+from guess_solo.errors import InputError
 from guess_solo.models.backbones import Stem
+
+FORMAT_VERSION = 3
+"""Of checkpoints and run folders. A change to either needs a new number and a migration."""
+
+CHECKPOINT_KEY = "guess_solo"
+
+
+def check_format(version: int, path: Path) -> None:
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format {version}, and this guess-solo reads up to {FORMAT_VERSION}. "
+            "Upgrade guess-solo."
+        )
+
 
 Accelerator = Literal["auto", "cpu", "gpu", "cuda", "mps"]
 Devices = PositiveInt | Annotated[list[NonNegativeInt], Field(min_length=1)] | Literal["auto", -1]

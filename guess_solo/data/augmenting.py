@@ -9,7 +9,7 @@ from torch import Tensor
 from guess_solo.config.views import View
 from guess_solo.data import kernels
 from guess_solo.data.choices import Choices
-from guess_solo.data.dice import Rolls, crop_boxes
+from guess_solo.data.randoms import ViewRandoms, crop_boxes
 from guess_solo.models.sizes import sides
 
 CACHED_VALUES = 2**21
@@ -34,10 +34,10 @@ def augment(
     step = max(1, CACHED_VALUES // views.stride(0)) if device.type == "cpu" else len(rows)
     with torch.autocast(device.type, enabled=False):
         for start in range(0, len(rows), step):
-            own = slice(start, start + step)
-            rolls = Rolls.of(numbers[own])
-            boxes = None if is_cut else crop_boxes(rolls, view, old_height, old_width, is_whole)
-            _fill(views[own], pixels, rows[own], Choices(rolls, view), view, boxes)
+            part = slice(start, start + step)
+            randoms = ViewRandoms.of(numbers[part])
+            boxes = None if is_cut else crop_boxes(randoms, view, old_height, old_width, is_whole)
+            _fill(views[part], pixels, rows[part], Choices(randoms, view), view, boxes)
     return views
 
 
@@ -54,8 +54,10 @@ def _fill(
         corners, sizes = np.hsplit(boxes[choices.order], 2)
         places += [*(pixels.shape[1:3] - corners - sizes).T, *sizes.T]
     unsorted, sources, *chosen = send(places, torch.int64, views.device)
-    values = [choices.sigmas, *(own for turn in choices.turns for own in turn.values)]
-    sigmas, *amounts = send([own.reshape(-1, 1, 1, 1) for own in values], views.dtype, views.device)
+    values = [choices.sigmas, *(value for turn in choices.turns for value in turn.values)]
+    sigmas, *amounts = send(
+        [value.reshape(-1, 1, 1, 1) for value in values], views.dtype, views.device
+    )
 
     images = pixels.index_select(0, sources).permute(0, 3, 1, 2).contiguous().float()
     if boxes is not None:
@@ -63,9 +65,9 @@ def _fill(
     for turn in choices.turns:
         kernel = kernels.hue_ if turn.is_hue else kernels.blend_
         kernel(images[turn.start : turn.stop], *(amounts.pop(0) for _ in turn.values))
-    for name, own in zip(choices.steps, chosen, strict=False):
-        made = getattr(kernels, name)(images.index_select(0, own), *[sigmas] * (name == "blur"))
-        images.index_copy_(0, own, made.expand(-1, *images.shape[1:]))
+    for name, part in zip(choices.steps, chosen, strict=False):
+        made = getattr(kernels, name)(images.index_select(0, part), *[sigmas] * (name == "blur"))
+        images.index_copy_(0, part, made.expand(-1, *images.shape[1:]))
     torch.index_select(kernels.normalise_(images, view.mean, view.std), 0, unsorted, out=views)
 
 
@@ -73,4 +75,4 @@ def send(arrays: Sequence[np.ndarray], dtype: torch.dtype, device: torch.device)
     """In one copy. Only CUDA may take it later: MPS would read the memory after it is freed."""
     joined, is_cuda = torch.as_tensor(np.concatenate(arrays), dtype=dtype), device.type == "cuda"
     joined = (joined.pin_memory() if is_cuda else joined).to(device, non_blocking=is_cuda)
-    return list(joined.split([len(own) for own in arrays]))
+    return list(joined.split([len(array) for array in arrays]))

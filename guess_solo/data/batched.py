@@ -11,11 +11,11 @@ from torch.utils.data import DataLoader, Dataset
 
 from guess_solo.config.views import View
 from guess_solo.data.augmenting import augment, send
-from guess_solo.data.dice import PER_VIEW, Rolls, crop_boxes, hashed_dice
 from guess_solo.data.image_set import ImageSet
-from guess_solo.data.members import Members
 from guess_solo.data.pictures import WHITE
+from guess_solo.data.randoms import PER_VIEW, ViewRandoms, crop_boxes, seeded_uniform
 from guess_solo.data.streams import Draw
+from guess_solo.data.view_sources import ViewSources
 from guess_solo.models.sizes import sides
 
 Batch = tuple[Tensor, list[Tensor], Tensor]
@@ -26,7 +26,7 @@ MAX_RESIDENT_SIDE = 256
 
 
 class Drawn(NamedTuple):
-    """What a loader hands over. For each entry of `Members.groups`, crops if it has cut them."""
+    """What a loader hands over. For each of `ViewSources.groups`, crops if it has cut them."""
 
     draws: Tensor
     crops: list[Tensor]
@@ -43,7 +43,7 @@ class BatchedViews(Dataset[Drawn]):
         with_canonical: bool = False,
     ) -> None:
         self.images, self.device = images, device
-        self.members = Members(images, augmentations, with_canonical)
+        self.sources = ViewSources(images, augmentations, with_canonical)
         self.is_whole = images.centre is None
         self.resident: Tensor | None = None
         if (pixels := images.pixels) is not None and max(pixels.shape[1:3]) <= MAX_RESIDENT_SIDE:
@@ -66,7 +66,7 @@ class BatchedViews(Dataset[Drawn]):
             else:
                 made = augment(self.resident, rows, numbers, view, is_whole=self.is_whole)
             views += made.split(len(draws))
-        known = [own[draws[:, 0]] for own in (self.members.orbits, self.images.labels)]
+        known = [column[draws[:, 0]] for column in (self.sources.orbits, self.images.labels)]
         orbits, labels = send(known, torch.int64, self.device)
         return orbits, views, labels
 
@@ -75,10 +75,16 @@ class BatchedViews(Dataset[Drawn]):
 
     def groups(self, draws: np.ndarray) -> Iterator[tuple[View, np.ndarray, np.ndarray]]:
         """For each setting, the images and the random numbers of its views, view after view."""
-        rows = self.members.all_rows(draws).T
-        numbers = hashed_dice(draws[:, 1], len(rows) * PER_VIEW).reshape(len(draws), -1, PER_VIEW)
-        for view, own in self.members.groups:
-            yield view, rows[own].ravel(), numbers[:, own].swapaxes(0, 1).reshape(-1, PER_VIEW)
+        rows = self.sources.all_rows(draws).T
+        numbers = seeded_uniform(draws[:, 1], len(rows) * PER_VIEW).reshape(
+            len(draws), -1, PER_VIEW
+        )
+        for view, columns in self.sources.groups:
+            yield (
+                view,
+                rows[columns].ravel(),
+                numbers[:, columns].swapaxes(0, 1).reshape(-1, PER_VIEW),
+            )
 
     def _crops(self, draws: np.ndarray) -> list[Tensor]:
         groups = list(self.groups(draws))
@@ -88,7 +94,7 @@ class BatchedViews(Dataset[Drawn]):
             for (view, rows, numbers), made in zip(groups, crops, strict=True):
                 places = np.flatnonzero(rows == row)
                 boxes = crop_boxes(
-                    Rolls.of(numbers[places]), view, len(image), image.shape[1], self.is_whole
+                    ViewRandoms.of(numbers[places]), view, len(image), image.shape[1], self.is_whole
                 )
                 for place, (top, left, height, width) in zip(places, boxes.tolist(), strict=True):
                     made[place] = _resized(image[top : top + height, left : left + width], view)

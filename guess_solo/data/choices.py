@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from guess_solo.config.views import ColorJitter, View
-from guess_solo.data.dice import Rolls, between
 from guess_solo.data.pictures import RGB
+from guess_solo.data.randoms import ViewRandoms, between
 
 BLUR_SIGMAS = (0.1, 2.0)
 BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
@@ -29,13 +29,13 @@ class Choices:
     Saturation, hue and grey are left out unless the channels are red, green and blue.
     """
 
-    def __init__(self, rolls: Rolls, view: View) -> None:
+    def __init__(self, randoms: ViewRandoms, view: View) -> None:
         is_rgb, jitter = len(view.mean) == RGB, view.color_jitter
-        steps = rolls.order.argsort(axis=1)
-        places = np.where(rolls.jitter < jitter.prob, (steps == HUE).argmax(axis=1), HUE + 1)
+        steps = randoms.order.argsort(axis=1)
+        places = np.where(randoms.jitter < jitter.prob, (steps == HUE).argmax(axis=1), HUE + 1)
         self.order = places.astype(np.uint8).argsort(kind="stable")
         starts = np.searchsorted(places[self.order], range(HUE + 2)).tolist()
-        turns = _turns(_amounts(rolls, jitter, is_rgb)[self.order], steps[self.order], starts)
+        turns = _turns(_amounts(randoms, jitter, is_rgb)[self.order], steps[self.order], starts)
         self.turns = [turn for turn in turns if not turn.is_hue or (jitter.hue and is_rgb)]
 
         chances = {
@@ -45,10 +45,10 @@ class Choices:
             "equalise": view.equalization.prob,
             "flip": view.horizontal_flip.prob or 0,
         }
-        chosen = {name: getattr(rolls, name)[self.order] < p for name, p in chances.items()}
-        self.steps = {name: np.flatnonzero(own) for name, own in chosen.items() if own.any()}
+        chosen = {name: getattr(randoms, name)[self.order] < p for name, p in chances.items()}
+        self.steps = {name: np.flatnonzero(mask) for name, mask in chosen.items() if mask.any()}
         """Of the sorted images, those that each later step applies to."""
-        self.sigmas = between(*BLUR_SIGMAS, rolls.sigma[self.order][chosen["blur"]])
+        self.sigmas = between(*BLUR_SIGMAS, randoms.sigma[self.order][chosen["blur"]])
 
 
 def _turns(amounts: np.ndarray, steps: np.ndarray, starts: list[int]) -> list[Turn]:
@@ -68,10 +68,10 @@ def _turns(amounts: np.ndarray, steps: np.ndarray, starts: list[int]) -> list[Tu
     return [turn for turn in turns if turn.start < turn.stop]
 
 
-def _amounts(rolls: Rolls, jitter: ColorJitter, is_rgb: bool) -> np.ndarray:
+def _amounts(randoms: ViewRandoms, jitter: ColorJitter, is_rgb: bool) -> np.ndarray:
     strengths = np.array([jitter.brightness, jitter.contrast, jitter.saturation * is_rgb])
     low, high = (
         np.append((1 - strengths).clip(0), -jitter.hue),
         np.append(1 + strengths, jitter.hue),
     )
-    return between(low, high, rolls.amounts)
+    return between(low, high, randoms.amounts)

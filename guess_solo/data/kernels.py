@@ -12,7 +12,7 @@ from torch import Tensor
 from torchvision.transforms.v2 import functional as tv
 
 from guess_solo.data.pictures import RGB, WHITE
-from guess_solo.models.resizing import bicubic_weights
+from guess_solo.models.sizes import bicubic_weights
 
 LUMA = (0.2989, 0.587, 0.114)  # ITU-R 601-2, as in torchvision.
 
@@ -95,7 +95,7 @@ def flip(images: Tensor) -> Tensor:
 
 def normalise_(images: Tensor, mean: tuple[float, ...], std: tuple[float, ...]) -> Tensor:
     shift, scale = (
-        _by_channel(tuple(WHITE * x for x in own), images.device) for own in (mean, std)
+        _by_channel(tuple(WHITE * x for x in statistic), images.device) for statistic in (mean, std)
     )
     return images.sub_(shift).div_(scale)
 

@@ -128,7 +128,7 @@ def check_each_class(images: ImageSet, data: Data) -> None:
     members = (
         np.flatnonzero(images.labels == label).tolist() for label in np.unique(images.labels)
     )
-    firsts = [index for own in members for index in itertools.islice(filter(opens, own), 1)]
+    firsts = [index for rows in members for index in itertools.islice(filter(opens, rows), 1)]
     check_read(images, images.select(np.array(firsts, int)).class_counts(), data.place)
 
 

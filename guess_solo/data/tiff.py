@@ -43,7 +43,9 @@ def opened(file: BinaryIO) -> Iterator[list[Any]]:
             yield []
             return
         first, *others = tiff.series
-        alike = (own for own in others if own.shape == first.shape and not own.keyframe.is_mask)
+        alike = (
+            other for other in others if other.shape == first.shape and not other.keyframe.is_mask
+        )
         yield [first, *alike]
 
 
@@ -76,7 +78,7 @@ def read(series: list[Any], bands: Bands | None = None) -> Raw:
         raise InputError(f"it holds {len(series)} separate images, so save each on its own")
 
     if len(series) > 1:
-        values = np.stack([own.asarray(maxworkers=1) for own in series])
+        values = np.stack([part.asarray(maxworkers=1) for part in series])
     else:
         values = first.asarray(maxworkers=1)
     if (nodata := page.tags.valueof(GDAL_NODATA)) is not None:

@@ -13,10 +13,10 @@ from torch.utils.data import Dataset, default_collate
 from guess_solo.config.data import Pipeline
 from guess_solo.config.views import View
 from guess_solo.data.batched import Batch, BatchedViews
-from guess_solo.data.dice import ASPECT_RATIOS
 from guess_solo.data.image_set import ImageSet
-from guess_solo.data.members import Members
+from guess_solo.data.randoms import ASPECT_RATIOS
 from guess_solo.data.streams import Draw
+from guess_solo.data.view_sources import ViewSources
 from guess_solo.models.sizes import sides
 from guess_solo.solo.transforms import view_transform
 
@@ -30,8 +30,8 @@ class AugmentedViews(Dataset[Sample]):
     def __init__(
         self, images: ImageSet, augmentations: Sequence[View], with_canonical: bool = False
     ) -> None:
-        self.images, self.members = images, Members(images, augmentations, with_canonical)
-        self.transforms = [view_transform([view]) for view in self.members.views]
+        self.images, self.sources = images, ViewSources(images, augmentations, with_canonical)
+        self.transforms = [view_transform([view]) for view in self.sources.views]
 
     def __len__(self) -> int:
         return len(self.images)
@@ -50,11 +50,11 @@ class AugmentedViews(Dataset[Sample]):
     def _sample(self, index: int, seed: int) -> Sample:
         random.seed(seed)
         torch.default_generator.manual_seed(seed)
-        rows = self.members.rows(index, seed)
+        rows = self.sources.rows(index, seed)
         pictures: dict[int, Any] = {row: self._picture(row) for row in set(rows)}
         pairs = zip(rows, self.transforms, strict=True)
         views = [view for row, transform in pairs for view in transform(pictures[row])]
-        return int(self.members.orbits[index]), views, int(self.images.labels[index])
+        return int(self.sources.orbits[index]), views, int(self.images.labels[index])
 
     def _picture(self, row: int) -> Any:
         """solo-learn's crops are nearly square, and would miss the ends of a long picture."""

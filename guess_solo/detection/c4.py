@@ -38,13 +38,13 @@ class SharedHeads(roi_heads.RoIHeads):
         classifier, box = roi_heads.fastrcnn_loss(*outputs, labels, offsets)
         losses = {"loss_classifier": classifier, "loss_box_reg": box}
         if self.mask_predictor is not None:
-            are_things = [own > 0 for own in labels]
+            are_things = [image_labels > 0 for image_labels in labels]
             losses["loss_mask"] = roi_heads.maskrcnn_loss(
                 self.mask_predictor(regions[torch.cat(are_things)]),
-                [own[rows] for own, rows in zip(boxes, are_things, strict=True)],
+                [image_boxes[rows] for image_boxes, rows in zip(boxes, are_things, strict=True)],
                 [target["masks"] for target in targets],
                 [target["labels"] for target in targets],
-                [own[rows] for own, rows in zip(matches, are_things, strict=True)],
+                [matched[rows] for matched, rows in zip(matches, are_things, strict=True)],
             )
         return losses
 
@@ -55,4 +55,6 @@ class SharedHeads(roi_heads.RoIHeads):
         if self.mask_predictor is not None:
             logits = self.mask_predictor(self._regions(maps, boxes))
             found["masks"] = roi_heads.maskrcnn_inference(logits, labels)
-        return [dict(zip(found, own, strict=True)) for own in zip(*found.values(), strict=True)]
+        return [
+            dict(zip(found, values, strict=True)) for values in zip(*found.values(), strict=True)
+        ]

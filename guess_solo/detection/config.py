@@ -6,9 +6,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from guess_solo.config.hardware import count_devices
-from guess_solo.config.schema import Machine
+from guess_solo.config.schema import FORMAT_VERSION, Machine
 from guess_solo.config.section import Free, Options
-from guess_solo.config.stored import FORMAT_VERSION
 from guess_solo.errors import InputError
 
 Task = Literal["detection", "segmentation"]

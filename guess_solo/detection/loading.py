@@ -71,9 +71,9 @@ class SceneLoaders(StreamedData):
     def test_dataloader(self) -> DataLoader:
         """One image at a time, so that no padding and no number of devices changes a score."""
         scenes, trainer = self.splits.held_out, self.trainer
-        own = range(trainer.global_rank, len(scenes), trainer.world_size)
+        share = range(trainer.global_rank, len(scenes), trainer.world_size)
         # Lightning would skip a rank that has none, and the others would wait for it.
-        return self._loader(HeldOutScenes(scenes), 1, own or range(1))
+        return self._loader(HeldOutScenes(scenes), 1, share or range(1))
 
     def _loader(self, dataset: Dataset, batch_size: int, sampler: Any) -> DataLoader:
         workers = min(self.cfg.data.num_workers, count_cores())

@@ -43,7 +43,7 @@ def summarise(boxes: Precisions, masks: Precisions | None = None) -> dict[str, A
         for name in sorted(boxes)
     }
     metrics = next(iter(classes.values()))
-    means = {m: float(np.mean([own[m] for own in classes.values()])) for m in metrics}
+    means = {m: float(np.mean([scores[m] for scores in classes.values()])) for m in metrics}
     return means | {"classes": classes}
 
 
@@ -68,9 +68,9 @@ def voc_precisions(
         for thing in scene.things:
             wanted[thing.name] += not thing.is_difficult
         for name in {thing.name for thing, _ in found}:
-            own = sorted((f for f in found if f.thing.name == name), key=lambda f: -f.score)
+            of_class = sorted((f for f in found if f.thing.name == name), key=lambda f: -f.score)
             truth = [thing for thing in scene.things if thing.name == name]
-            outcomes[name] += zip((f.score for f in own), _match(own, truth), strict=True)
+            outcomes[name] += zip((f.score for f in of_class), _match(of_class, truth), strict=True)
 
     def average(name: str, column: int) -> float:
         ranked = sorted(outcomes[name], key=lambda outcome: -outcome[0])
@@ -89,7 +89,9 @@ def _match(found: list[Found], truth: list[Thing]) -> list[list[bool | None]]:
     if not truth:
         return [[False] * len(THRESHOLDS) for _ in found]
     boxes = [[f.thing.box for f in found], [thing.box for thing in truth]]
-    overlaps = box_iou(*(torch.tensor(own, dtype=torch.float64) for own in boxes)).nan_to_num()
+    overlaps = box_iou(
+        *(torch.tensor(corners, dtype=torch.float64) for corners in boxes)
+    ).nan_to_num()
     is_taken, rows = np.zeros((len(truth), len(THRESHOLDS)), bool), []
     for overlap, place in zip(*(part.tolist() for part in overlaps.max(dim=1)), strict=True):
         is_close = overlap >= THRESHOLDS
@@ -109,20 +111,20 @@ def coco_precisions(
     truth = [[Found(thing, 1) for thing in scene.things] for scene in scenes]
     with contextlib.redirect_stdout(io.StringIO()):
         evaluation = COCOeval(
-            *(_index(scenes, own, names, kind) for own in (truth, predictions)), kind
+            *(_index(scenes, side, names, kind) for side in (truth, predictions)), kind
         )
         evaluation.params.areaRng, evaluation.params.maxDets = [[0, 1e10]], [100]
         evaluation.evaluate()
         evaluation.accumulate()
     by_class = evaluation.eval["precision"][..., 0, 0].mean(axis=1).T
-    return {name: own for name, own in zip(names, by_class, strict=True) if own[0] >= 0}
+    return {name: values for name, values in zip(names, by_class, strict=True) if values[0] >= 0}
 
 
 def _index(scenes: Sequence[Scene], things: Predictions, names: list[str], kind: str) -> COCO:
     """With ids of our own, from 1: pycocotools takes a match with annotation 0 for none."""
     categories, annotations = {name: k for k, name in enumerate(names)}, list[dict[str, Any]]()
-    for image, (scene, own) in enumerate(zip(scenes, things, strict=True)):
-        for thing, score in (found for found in own if found.thing.name in categories):
+    for image, (scene, in_scene) in enumerate(zip(scenes, things, strict=True)):
+        for thing, score in (found for found in in_scene if found.thing.name in categories):
             left, top, right, bottom = thing.box
             annotations.append(
                 {"id": len(annotations) + 1, "image_id": image, "score": score, "area": 1}

@@ -7,7 +7,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
-from guess_solo.config.stored import CHECKPOINT_KEY, FORMAT_VERSION
+from guess_solo.config.schema import CHECKPOINT_KEY, FORMAT_VERSION
 from guess_solo.detection.config import Transfer
 from guess_solo.detection.loading import Sample
 from guess_solo.detection.metrics import Found

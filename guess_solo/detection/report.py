@@ -15,7 +15,7 @@ from guess_solo.detection.metrics import Predictions
 from guess_solo.detection.scenes import Scene, Thing, decode
 from guess_solo.reports.pages import Chart, chart_style, picture_uri, render
 from guess_solo.runs.files import replacing, write_text
-from guess_solo.runs.metrics import read_curve
+from guess_solo.runs.folder import read_curve
 
 SHOWN_SCENES, SHOWN_SCORE, TILE, GAP = 6, 0.5, 320, 4
 

@@ -9,10 +9,16 @@ BORDA_PLACES = 5
 
 
 def majority_vote(logits: Tensor) -> Tensor:
-    """The N labels that M blocks elect, given their M x N x classes logits.
+    """Elect each image's class.
 
     Each block votes for its top class. Among the classes with most votes, the winner has the most
     Borda points (5 down to 1) in all blocks' top-5 lists, then the highest mean probability.
+
+    Args:
+        logits: M x N x classes, from M blocks for N images.
+
+    Returns:
+        The N classes' indices.
     """
     return rank_by_vote(logits)[:, 0]
 

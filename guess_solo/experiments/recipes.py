@@ -67,8 +67,10 @@ def row_config(
     rate = row.rate or _usual_rate(values, scale)
 
     if "ae_pretrain_epochs" in kwargs:
-        own = epochs * autoencoder_share if autoencoder_share else kwargs["ae_pretrain_epochs"]
-        kwargs["ae_pretrain_epochs"] = scale.shorten(own)
+        pretraining = (
+            epochs * autoencoder_share if autoencoder_share else kwargs["ae_pretrain_epochs"]
+        )
+        kwargs["ae_pretrain_epochs"] = scale.shorten(pretraining)
     if method_class(method).has_protocol_projector:  # Most baselines keep their own heads.
         for key in ("proj_hidden_dim", "proj_output_dim"):
             width = LARGE_PROJECTOR if is_large else scale.projector or kwargs[key]

@@ -11,7 +11,7 @@ from guess_solo.data.inventory import Inventory, take_inventory
 from guess_solo.data.sources.published import is_download
 from guess_solo.data.splits import named_splits
 from guess_solo.errors import InputError
-from guess_solo.evaluation.episodes import draw_episodes, few_shot_splits
+from guess_solo.evaluation.few_shot import draw_episodes, few_shot_splits
 from guess_solo.evaluation.splits import labelled_splits
 from guess_solo.experiments import slurm
 from guess_solo.experiments.cost import seconds_here

@@ -14,8 +14,7 @@ from guess_solo.data.affine import affine_orbits
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.preprocessing import PlainImages
 from guess_solo.data.reading import readable
-from guess_solo.evaluation.episodes import few_shot_splits
-from guess_solo.evaluation.few_shot import FewShot
+from guess_solo.evaluation.few_shot import FewShot, few_shot_splits
 from guess_solo.evaluation.protocols import protocol_logits
 from guess_solo.evaluation.splits import SplitReader
 from guess_solo.methods.registry import method_class

@@ -13,8 +13,7 @@ from guess_solo.data.preprocessing import MAX_ASPECT_RATIO, Preprocessing
 from guess_solo.errors import InputError
 from guess_solo.export.onnx import VotingGraph, save, traced
 from guess_solo.heads.classifier import Classifier
-from guess_solo.models.resizing import cubic
-from guess_solo.models.sizes import sides
+from guess_solo.models.sizes import cubic, sides
 
 
 class FromPixels(nn.Module):
@@ -30,7 +29,7 @@ class FromPixels(nn.Module):
 
     def inputs(self, pixels: Tensor) -> Tensor:
         places = [torch.arange(pixels.shape[axis]).double() + 0.5 for axis in (0, 1)]
-        whole = torch.stack([own.max() + 0.5 for own in places])
+        whole = torch.stack([along.max() + 0.5 for along in places])
         kept = (
             whole if self.steps.is_whole else torch.minimum(whole, MAX_ASPECT_RATIO * whole.min())
         )
@@ -42,8 +41,8 @@ class FromPixels(nn.Module):
         for axis, crop in enumerate(sides(self.steps.crop)):
             step, first = kept[axis] / resized[axis], ((resized[axis] - crop) / 2).round()
             centres = (first + torch.arange(crop)[:, None] + 0.5) * step
-            own = places[axis] - ((whole[axis] - kept[axis]) / 2).round()
-            weights.append(cubic(own, centres, step, kept[axis]).float())
+            positions = places[axis] - ((whole[axis] - kept[axis]) / 2).round()
+            weights.append(cubic(positions, centres, step, kept[axis]).float())
         image = pixels.permute(2, 0, 1).float()
         if self.steps.bands:
             image = (weights[0] @ _scaled(image, self.steps.bands) @ weights[1].T).clamp(0, WHITE)

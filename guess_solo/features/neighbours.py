@@ -53,12 +53,12 @@ def _indexed(rows: Tensor, count: int) -> Neighbours:
     index.add(np.arange(len(short)), short, threads=threads)
     keys = index.search(short, CANDIDATES_A_NEIGHBOUR * count, threads=threads).keys
     found = []
-    for own, others in zip(
+    for queries, others in zip(
         rows.split(64), torch.from_numpy(keys.astype(int)).split(64), strict=True
     ):
         others = others.clamp(
             0, len(rows) - 1
         )  # A search that finds too few leaves the rest unset.
-        cosines, best = (rows[others] @ own[..., None])[..., 0].topk(count)
+        cosines, best = (rows[others] @ queries[..., None])[..., 0].topk(count)
         found.append((cosines, others.gather(1, best)))
     return Neighbours(*map(torch.cat, zip(*found, strict=True)))

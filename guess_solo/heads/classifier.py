@@ -11,8 +11,8 @@ import torch
 from filelock import FileLock
 
 from guess_solo.config.data import Data
+from guess_solo.config.schema import FORMAT_VERSION
 from guess_solo.config.section import Role
-from guess_solo.config.stored import FORMAT_VERSION
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.sources.names import non_labels
 from guess_solo.data.sources.trees import is_tree
@@ -82,7 +82,7 @@ class Classifier:
 
 
 @dataclass(frozen=True)
-class Keeper:
+class ClassifierUpdater:
     """Keeps a run's classifier true to its labels and its networks."""
 
     run: Run

@@ -24,7 +24,7 @@ def find_series(features: Sequence[Tensor], labels: np.ndarray) -> np.ndarray:
 
     Each of the `features` has an equal say, so that the series favour none of their networks.
     """
-    parts = [F.normalize(own - own.mean(dim=0)) for own in features]
+    parts = [F.normalize(vectors - vectors.mean(dim=0)) for vectors in features]
     rows, classes = F.normalize(torch.cat(parts, dim=1)).cpu(), torch.from_numpy(labels)
     found = []
     for chunk in torch.arange(len(rows)).split(max(1, SIMILARITIES_AT_ONCE // len(rows))):
@@ -56,9 +56,11 @@ def assign_folds(series: np.ndarray, labels: np.ndarray, count: int = FOLDS) -> 
     rng, folds = np.random.default_rng(0), np.full(series.max() + 1, -1)
     sizes = np.bincount(series)
     for label in np.unique(labels):
-        own = rng.permutation(np.unique(series[labels == label]))
+        of_class = rng.permutation(np.unique(series[labels == label]))
         order, filled = rng.permutation(count), np.zeros(count)
-        for number in own[np.argsort(-sizes[own], kind="stable")] if len(own) > 1 else ():
+        for number in (
+            of_class[np.argsort(-sizes[of_class], kind="stable")] if len(of_class) > 1 else ()
+        ):
             emptiest = filled.argmin()
             folds[number] = order[emptiest]
             filled[emptiest] += sizes[number]

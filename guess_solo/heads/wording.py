@@ -23,7 +23,7 @@ def describe_scoring(verdict: dict[str, Any]) -> str:
     )
     if verdict["series"] < verdict["images"]:
         text += f" Very similar images stay together, in {verdict['series']} series."
-    if unscored := sum(not own["images"] for own in verdict["classes"].values()):
+    if unscored := sum(not scores["images"] for scores in verdict["classes"].values()):
         text += f" {unscored} class(es) have no image to score."
     return text
 
@@ -57,10 +57,12 @@ def score_rows(verdict: dict[str, Any]) -> list[list[str]]:
 
 def class_rows(verdict: dict[str, Any]) -> list[list[str]]:
     """Each scored class's name, images, recall, precision and usual mistake, the worst first."""
-    scored = {name: own for name, own in verdict["classes"].items() if own["images"]}
+    scored = {name: scores for name, scores in verdict["classes"].items() if scores["images"]}
     rows = []
-    for name, own in sorted(scored.items(), key=lambda pair: pair[1]["recall"]):
-        shares = ("" if own[key] is None else f"{own[key]:.1f}" for key in ("recall", "precision"))
-        mistakes = (f"{other} ({n})" for other, n in own["confusion"].items() if other != name)
-        rows.append([name, str(own["images"]), *shares, next(mistakes, "")])
+    for name, scores in sorted(scored.items(), key=lambda pair: pair[1]["recall"]):
+        shares = (
+            "" if scores[key] is None else f"{scores[key]:.1f}" for key in ("recall", "precision")
+        )
+        mistakes = (f"{other} ({n})" for other, n in scores["confusion"].items() if other != name)
+        rows.append([name, str(scores["images"]), *shares, next(mistakes, "")])
     return rows

@@ -23,7 +23,12 @@ def distillation_errors(
 def similarity_loss(z: Tensor, h: Tensor) -> Tensor:
     """The N x N dual of Eq. 1: the images' cosines in `z` are drawn to those in a constant `h`.
 
-    It is their mean squared difference. The two may have any widths.
+    Args:
+        z: N features that are learnt, of any width.
+        h: N features to learn from, of any width.
+
+    Returns:
+        The mean squared difference of the cosines, as a scalar.
     """
     if z.ndim != 2 or h.ndim != 2 or len(z) != len(h):
         shapes = tuple(z.shape), tuple(h.shape)

@@ -33,9 +33,20 @@ def orbit_loss(
 ) -> Tensor:
     """The joint loss `(λ1 / k) L_t + (λ2 / d) L_e`. A weight of 0 leaves the other term alone.
 
-    Row n of `z_a` and of `z_b` embed two members of the orbit `orbits[n]`, in k dimensions. Each
-    is an anchor, the other its positive, and its negative is mined among the other orbits' rows.
-    `outputs` are the decoder's images of d values, and `canonicals` what they should be.
+    Each row is an anchor, its partner the positive, and its negative is mined among other orbits.
+
+    Args:
+        z_a: N x k embeddings.
+        z_b: Those of another member of each row's orbit.
+        orbits: The N numbers of the rows' orbits.
+        outputs: The decoder's images, of d values each.
+        canonicals: What they should be.
+        margin: Of the triplet term L_t.
+        triplet_weight: λ1.
+        reconstruction_weight: λ2.
+
+    Returns:
+        The loss, as a scalar.
     """
     weights = triplet_weight, reconstruction_weight
     return orbit_terms(z_a, z_b, orbits, outputs, canonicals, margin, *weights).total()

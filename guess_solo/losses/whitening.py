@@ -38,9 +38,17 @@ class Terms(NamedTuple):
 def pseudo_whitening_loss(
     z_a: Tensor, z_b: Tensor, h_a: Tensor, h_b: Tensor, beta: float = 0.01
 ) -> Tensor:
-    """GUESS's L_w (Eq. 1) of two views' projections `z` and autoencoder latents `h`.
+    """GUESS's L_w (Eq. 1): the projections' correlations are drawn to the latents'.
 
-    The latents are a constant target: no gradient reaches them.
+    Args:
+        z_a: N x D projections of one view.
+        z_b: Those of the other view.
+        h_a: N x D latents of view a, from an autoencoder. No gradient reaches them.
+        h_b: Those of view b.
+        beta: The weight of the off-diagonal term.
+
+    Returns:
+        The loss, as a scalar.
     """
     z_a, z_b, h_a, h_b = _alike(z_a, z_b, h_a.detach(), h_b.detach())
     return barlow_terms(z_a, z_b, beta, correlation_of(h_a, h_b)).total()
@@ -51,7 +59,14 @@ def efficient_pseudo_whitening_loss(
 ) -> Tensor:
     """GUESS-E's loss: invariance across views, and view a's auto-correlation drawn to `h_a`'s.
 
-    The latents are a constant target: no gradient reaches them.
+    Args:
+        z_a: N x D projections of one view.
+        z_b: Those of the other view.
+        h_a: N x D latents of view a, from an autoencoder. No gradient reaches them.
+        beta: The weight of the off-diagonal term.
+
+    Returns:
+        The loss, as a scalar.
     """
     z_a, z_b, h_a = _alike(z_a, z_b, h_a.detach())
     return guess_e_terms(z_a, z_b, beta, correlation_of(h_a)).total()
@@ -60,7 +75,17 @@ def efficient_pseudo_whitening_loss(
 def barlow_twins_loss(
     z_a: Tensor, z_b: Tensor, lamb: float = 0.005, target: Tensor | None = None
 ) -> Tensor:
-    """Barlow Twins' loss, with the off-diagonal drawn to a D x D `target` in place of zero."""
+    """Barlow Twins' loss.
+
+    Args:
+        z_a: N x D projections of one view.
+        z_b: Those of the other view.
+        lamb: The weight of the off-diagonal term.
+        target: A D x D matrix that the off-diagonal is drawn to, in place of zero.
+
+    Returns:
+        The loss, as a scalar.
+    """
     return barlow_terms(z_a, z_b, lamb, target).total()
 
 

@@ -1,9 +1,11 @@
 """The base of our methods and of yours: a backbone, an online probe, and a loss to fill in."""
 
+import logging
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
@@ -11,11 +13,9 @@ from guess_solo.config import section
 from guess_solo.config.schema import Optimizer
 from guess_solo.errors import InputError
 from guess_solo.losses.correlation import Correlation
-from guess_solo.losses.probe import score_probe
 from guess_solo.losses.whitening import Terms, correlation_of
-from guess_solo.methods.switching import without_idle_keys
 from guess_solo.methods.targets.base import Target
-from guess_solo.models.projector import create_projector
+from guess_solo.solo.baselines import METHODS
 from guess_solo.solo.lightning import pl
 from guess_solo.solo.module import TRAINED, BlockModule, Cost, forward_flops, plain, solo_config
 
@@ -169,7 +169,7 @@ class Method(BlockModule):
         if not isinstance(self.options, Method.Options):
             return {}
         features = [self.backbone(view) for view in views[:2]]
-        projections = [self.projector(own) for own in features]
+        projections = [self.projector(vectors) for vectors in features]
         indices = torch.arange(len(views[0]))
         self.loss(Step(views[:2], features, projections, indices, torch.full_like(indices, -1)))
         return self._compared or {"C": correlation_of(*projections)}
@@ -187,3 +187,39 @@ class Method(BlockModule):
         )
         self.num_crops, self.num_classes = len(self.view_shapes), cfg.data.num_classes
         self.no_channel_last = cfg.performance.disable_channel_last
+
+
+def create_projector(features: int, hidden: int, outputs: int, depth: int = 3) -> nn.Sequential:
+    """As in Barlow Twins, all layers but the last are followed by BatchNorm and ReLU."""
+    layers: list[nn.Module] = []
+    for _ in range(depth - 1):
+        layers += [nn.Linear(features, hidden), nn.BatchNorm1d(hidden), nn.ReLU(inplace=True)]
+        features = hidden
+    return nn.Sequential(*layers, nn.Linear(features, outputs))
+
+
+def score_probe(logits: list[Tensor], labels: Tensor) -> dict[str, Tensor]:
+    """The means over the views, with accuracies in percent. A label of -1 is none."""
+    losses = [F.cross_entropy(view, labels, ignore_index=-1) for view in logits]
+    # Without a label in the batch, the mean is 0 / 0.
+    loss = torch.where((labels >= 0).any(), torch.stack(losses).sum() / len(losses), 0)
+    best = torch.stack(logits).detach().topk(min(5, logits[0].shape[1])).indices
+    hits = 100 * (best == labels[:, None]).float().mean(dim=(0, 1))
+    return {"class_loss": loss, "acc1": hits[0], "acc5": hits.sum()}
+
+
+log = logging.getLogger(__name__)
+
+
+def without_idle_keys(
+    name: str, values: Mapping[str, Any], method: type[BlockModule]
+) -> dict[str, Any]:
+    """Drop, with a warning, the `method_kwargs` that only another of our methods takes."""
+    accepted = method.option_keys()
+    ours = (other for other in METHODS.values() if issubclass(other, BlockModule))
+    theirs = {key for other in ours for key in other.option_keys() or ()}
+    idle = [key for key in values if accepted is not None and key in theirs and key not in accepted]
+    # Every scale sets the projector's widths, whether or not the method has one.
+    if named := [key for key in idle if not key.endswith("_dim")]:
+        log.warning("%s ignores method_kwargs.%s.", name, ", method_kwargs.".join(named))
+    return {key: value for key, value in values.items() if key not in idle}

@@ -27,7 +27,7 @@ ASSIGNMENTS = (ast.Assign, ast.AnnAssign)
 def code_digest(cfg: Config) -> str:
     """Empty if the config names no class of the user's, or if it has no file, as in a notebook."""
     classes = [import_class(reference) for reference in sorted(references(cfg))]
-    packages = {own.__module__.partition(".")[0] for own in classes}
+    packages = {kind.__module__.partition(".")[0] for kind in classes}
     waiting: list[Definition] = [(c.__module__, c.__qualname__.partition(".")[0]) for c in classes]
     done, texts = set[Definition](), set[str]()
     while waiting:
@@ -36,7 +36,11 @@ def code_digest(cfg: Config) -> str:
         done.add(definition)
         module, name = definition
         statements = _statements(module, packages)
-        is_a_value = any(name in _bound(own) for own in statements if isinstance(own, ASSIGNMENTS))
+        is_a_value = any(
+            name in _bound(statement)
+            for statement in statements
+            if isinstance(statement, ASSIGNMENTS)
+        )
         for statement in statements:
             bound = _bound(statement) | (_called(statement) if is_a_value else set())
             if name is None or bound & {name, "*"}:
@@ -61,7 +65,7 @@ def _parsed(source: bytes) -> list[ast.stmt]:
     tree = ast.parse(source)
     for node in ast.walk(tree):
         if isinstance(body := getattr(node, "body", None), list):
-            body[:] = [own for own in body if not _is_text(own)] or [ast.Pass()]
+            body[:] = [statement for statement in body if not _is_text(statement)] or [ast.Pass()]
     return tree.body
 
 
@@ -87,7 +91,7 @@ def _bound(node: ast.AST) -> set[str]:
     if isinstance(node, ast.alias):
         return {node.asname or node.name.partition(".")[0]}
     if isinstance(getattr(node, "ctx", None), ast.Store):
-        return {own.id for own in ast.walk(node) if isinstance(own, ast.Name)}
+        return {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}
     return {name for child in ast.iter_child_nodes(node) for name in _bound(child)}
 
 
@@ -106,9 +110,9 @@ def _read(node: ast.AST) -> set[str]:
     names = {name for child in ast.iter_child_nodes(node) for name in _read(child)}
     if not isinstance(node, ast.FunctionDef):
         return names
-    own = {arg.arg for arg in ast.walk(node.args) if isinstance(arg, ast.arg)}
-    own |= {name for inner in node.body for name in _bound(inner)}
-    return (names - own) | _read(node.args)
+    local = {arg.arg for arg in ast.walk(node.args) if isinstance(arg, ast.arg)}
+    local |= {name for inner in node.body for name in _bound(inner)}
+    return (names - local) | _read(node.args)
 
 
 def _used(statement: ast.stmt, module: str, wanted: str | None) -> Iterator[Definition]:

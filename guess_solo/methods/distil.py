@@ -43,12 +43,14 @@ class Distil(Student):
     def loss(self, step: Step) -> dict[str, Tensor]:
         self.track(step)
         errors = [
-            distillation_errors(own, self.head(own), self.target.describe(view, step.indices))
-            for own, view in zip(step.features, step.views, strict=True)
+            distillation_errors(
+                features, self.head(features), self.target.describe(view, step.indices)
+            )
+            for features, view in zip(step.features, step.views, strict=True)
         ]
         prediction, similarity = (torch.stack(term).mean() for term in zip(*errors, strict=True))
         return {"prediction": prediction, "similarity": self.options.similarity_weight * similarity}
 
     def cost(self) -> Cost:
-        own = self.target.cost(self.num_crops)
-        return Cost(self.cost_with(self.head).each_epoch + own.each_epoch, own.before)
+        target = self.target.cost(self.num_crops)
+        return Cost(self.cost_with(self.head).each_epoch + target.each_epoch, target.before)

@@ -9,8 +9,7 @@ from torch import Tensor
 
 from guess_solo.losses.sketch import sketch_error, sketch_width
 from guess_solo.losses.whitening import many_view_terms
-from guess_solo.methods.base import Method, Step
-from guess_solo.models.projector import create_projector
+from guess_solo.methods.base import Method, Step, create_projector
 from guess_solo.solo.module import Cost
 
 

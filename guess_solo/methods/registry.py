@@ -4,8 +4,8 @@ import functools
 from typing import Any
 
 from guess_solo.errors import InputError, suggest
+from guess_solo.methods.base import without_idle_keys
 from guess_solo.methods.outside import import_class, is_reference
-from guess_solo.methods.switching import without_idle_keys
 from guess_solo.solo.baselines import METHODS, ONLY_ON_MAIN, adapt, is_solo_method
 from guess_solo.solo.module import BlockModule
 

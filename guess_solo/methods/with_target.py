@@ -74,5 +74,5 @@ class TargetMethod(Method):
         return {}
 
     def cost(self) -> Cost:
-        own = self.target.cost(self.target_views)
-        return Cost(super().cost().each_epoch + own.each_epoch, own.before)
+        target = self.target.cost(self.target_views)
+        return Cost(super().cost().each_epoch + target.each_epoch, target.before)

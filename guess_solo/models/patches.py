@@ -51,4 +51,8 @@ class PatchFeatures(nn.Module):
     def _pooled(self, responses: Tensor) -> Tensor:
         signs = responses - THRESHOLD, -THRESHOLD - responses
         cell = [side // CELLS for side in responses.shape[2:]]
-        return torch.cat([F.avg_pool2d(own.relu_(), cell) for own in signs], 1).flatten(1).sqrt()
+        return (
+            torch.cat([F.avg_pool2d(responses.relu_(), cell) for responses in signs], 1)
+            .flatten(1)
+            .sqrt()
+        )

@@ -7,8 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from guess_solo.models.resizing import resized
-from guess_solo.models.sizes import Size
+from guess_solo.models.sizes import Size, resized
 
 Statistics = tuple[Sequence[float], Sequence[float]]
 """Each channel's mean, and its standard deviation."""

@@ -1,11 +1,14 @@
-"""solo-learn's optimisers, alike on both of its versions."""
+"""Optimisers, and the schedules of their rates."""
 
+from collections.abc import Callable
 from typing import Any
 
 import timm.optim
 import torch
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR
 
+from guess_solo.config.schedule import Schedule
 from guess_solo.errors import InputError
 from guess_solo.optim.muon import Muon
 
@@ -87,3 +90,17 @@ def _set_for_bias_and_norm(groups: list[Group], **settings: Any) -> list[Group]:
         name = f"{group['name']}_no_decay"
         split += [group | {"params": weights}, group | settings | {"params": others, "name": name}]
     return [group for group in split if group["params"]]
+
+
+def create_scheduler(
+    schedule: Schedule, optimizer: Optimizer, steps_per_epoch: int, steps: int
+) -> LambdaLR:
+    """A per-step scheduler. Groups marked `static_lr`, as SimSiam's predictor is, stay put."""
+
+    def factor(base: float, is_static: bool) -> Callable[[int], float]:
+        if is_static or base == 0:
+            return lambda step: 1.0
+        return lambda step: schedule.rate(base, step, steps_per_epoch, steps) / base
+
+    groups = optimizer.param_groups
+    return LambdaLR(optimizer, [factor(g["lr"], g.get("static_lr", False)) for g in groups])

@@ -7,9 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from guess_solo.reports.axes import add_legend
-from guess_solo.reports.pages import Chart
-from guess_solo.runs.metrics import read_curve
+from guess_solo.reports.pages import Chart, add_legend
+from guess_solo.runs.folder import read_curve
 
 CURVES = {
     "train_ssl_loss_epoch": ("Loss", "Without the online probe's."),

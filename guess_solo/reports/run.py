@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from guess_solo.config.schema import Config
-from guess_solo.config.stored import CHECKPOINT_KEY
+from guess_solo.config.schema import CHECKPOINT_KEY, Config
 from guess_solo.config.teacher import is_run
 from guess_solo.data.affine import with_orbits
 from guess_solo.data.pictures import shown_bands

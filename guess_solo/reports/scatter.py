@@ -5,8 +5,7 @@ import textwrap
 import numpy as np
 from matplotlib.figure import Figure
 
-from guess_solo.reports.axes import add_legend
-from guess_solo.reports.pages import Chart
+from guess_solo.reports.pages import Chart, add_legend
 
 LEGEND_CLASSES = 10
 

@@ -9,8 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from guess_solo.heads import wording
 from guess_solo.heads.verdict import Curve
-from guess_solo.reports.axes import new_axes
-from guess_solo.reports.pages import Chart
+from guess_solo.reports.pages import Chart, new_axes
 
 CONFUSED_CLASSES = 30
 

@@ -18,7 +18,8 @@ RECOUNTED_AT_ONCE = 32
 def choose(rows: Tensor, labels: Tensor, doubts: Tensor, budget: int) -> tuple[Tensor, Tensor]:
     """The indices of the unlabelled images to label, the most useful first, and what each adds.
 
-    `rows` are N x D features of length 1, and `labels` are -1 where there is none.
+    `rows` are N x D features of length 1, `labels` are -1 where an image has none, and `doubts`
+    weight the images that are to be covered.
     """
     unlabelled, known = torch.nonzero(labels < 0)[:, 0], rows[labels >= 0]
     chosen: list[tuple[Tensor, Tensor]] = []

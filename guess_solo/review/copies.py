@@ -27,7 +27,7 @@ Group = dict[int, float]
 def find_copies(rows: Tensor, thumbnails: Thumbnails, area: Callable[[int], int]) -> list[Group]:
     """Group the images, whose features are `rows`. Of each group, the largest by `area` leads."""
     twins = _twins(thumbnails)
-    firsts = torch.tensor([own[0] for own in twins])
+    firsts = torch.tensor([same[0] for same in twins])
     distinct = (
         Thumbnails(*(part[firsts] for part in thumbnails)) if len(twins) < len(rows) else thumbnails
     )
@@ -38,7 +38,7 @@ def find_copies(rows: Tensor, thumbnails: Thumbnails, area: Callable[[int], int]
     )
 
     matches = Counter(itertools.chain.from_iterable(links))
-    matched = {*matches, *(k for k, own in enumerate(twins) if len(own) > 1)}
+    matched = {*matches, *(k for k, same in enumerate(twins) if len(same) > 1)}
     areas = {index: area(index) for k in matched for index in twins[k]}
     ranks = {k: (-max(areas[index] for index in twins[k]), -matches[k], k) for k in matched}
     groups = (
@@ -60,8 +60,8 @@ def _candidates(rows: Tensor, thumbnails: Thumbnails) -> Tensor:
     """N x 2 indices, each pair once."""
     outlines = torch.cat([_outline(chunk) for chunk in thumbnails.pixels.split(1024)])
     others = torch.cat([neighbours(by, CANDIDATES).rows for by in (rows, outlines)], dim=1)
-    own = torch.arange(len(rows))[:, None].expand_as(others)
-    keys = (own.minimum(others) * len(rows) + own.maximum(others)).unique()
+    indices = torch.arange(len(rows))[:, None].expand_as(others)
+    keys = (indices.minimum(others) * len(rows) + indices.maximum(others)).unique()
     return torch.stack([keys // len(rows), keys % len(rows)], dim=1)
 
 
@@ -74,7 +74,9 @@ def _grouped(
     """
     known, group_of = dict(links), {k: {k: 1.0} for k in sorted(ranks)}
     for link in sorted(links, key=lambda link: -links[link]):
-        kept, other = sorted((group_of[k] for k in link), key=lambda own: ranks[next(iter(own))])
+        kept, other = sorted(
+            (group_of[k] for k in link), key=lambda group: ranks[next(iter(group))]
+        )
         if kept is other:
             continue
         wanted = {k: frozenset((next(iter(kept)), k)) for k in other}

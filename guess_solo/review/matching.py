@@ -57,7 +57,7 @@ def thumbnail(picture: Picture) -> np.ndarray:
     if isinstance(picture, np.ndarray):
         groups = np.array_split(picture.repeat(RGB, axis=2), RGB, axis=2)
         picture = Image.fromarray(
-            np.dstack([own.mean(axis=2) for own in groups]).round().astype("u1")
+            np.dstack([bands.mean(axis=2) for bands in groups]).round().astype("u1")
         )
     return np.asarray(picture.resize((SIDE, SIDE), Image.Resampling.LANCZOS)).transpose(2, 0, 1)
 
@@ -77,7 +77,7 @@ class Matcher:
 
     def __init__(self, thumbnails: Thumbnails) -> None:
         self.thumbnails = thumbnails
-        self.rough = torch.cat([_rough(own, 1)[:, 0] for own in thumbnails.pixels.split(1024)])
+        self.rough = torch.cat([_rough(chunk, 1)[:, 0] for chunk in thumbnails.pixels.split(1024)])
         self.with_different, self.with_all = torch.zeros(2, len(self.rough), REGIONS, REGIONS)
         """Each image's highest correlation with a different picture, and its sum over all."""
         self.comparisons = torch.zeros(len(self.rough))
@@ -148,8 +148,8 @@ def _rough(pixels: Tensor, crops: int | None = None) -> Tensor:
     images = images - images.mean(dim=(1, 2), keepdim=True)
     for share, places in itertools.islice(CROPS.items(), crops):
         fine, broad = (
-            torch.einsum("ayh,nhw,bxw->nabyx", own, images, own).flatten(1, 2)
-            for own in (_window(share, places, blur) for blur in (0.5, 1.5))
+            torch.einsum("ayh,nhw,bxw->nabyx", window, images, window).flatten(1, 2)
+            for window in (_window(share, places, blur) for blur in (0.5, 1.5))
         )
         parts.append(F.normalize((fine - broad).flatten(2), dim=2, eps=0.5))
     return torch.cat(parts, dim=1)
@@ -208,7 +208,7 @@ def _compare(thumbnails: Thumbnails, pairs: Tensor, places: Tensor) -> Compariso
     first = unclipped.clamp(0, WHITE)
 
     details = blur.detail(first), blur.detail(second)
-    energies = [blur(own.square(), 2) for own in details]
+    energies = [blur(detail.square(), 2) for detail in details]
     correlation = 2 * blur(details[0] * details[1], 2) / (energies[0] + energies[1] + 1e-6)
     larger, smaller = torch.maximum(*energies), torch.minimum(*energies)
     maps = torch.cat([larger / (larger + FAINT**2), correlation], dim=1)

@@ -13,7 +13,7 @@ import safetensors
 import torch
 from torch import Tensor, nn
 
-from guess_solo.config.stored import CHECKPOINT_KEY, check_format
+from guess_solo.config.schema import CHECKPOINT_KEY, check_format
 from guess_solo.data.archives import Stamp, stamp
 from guess_solo.errors import InputError
 from guess_solo.runs.files import replacing
@@ -95,11 +95,13 @@ def weights_under(prefix: str, checkpoint: dict[str, Any]) -> dict[str, Tensor]:
 
 
 def load_exactly(network: nn.Module, weights: dict[str, Tensor], complaint: str) -> None:
-    own = network.state_dict()
+    wanted = network.state_dict()
     faults = {
-        "missing": [key for key in own if key not in weights],
-        "unexpected": [key for key in weights if key not in own],
-        "of another shape": [k for k in own if k in weights and own[k].shape != weights[k].shape],
+        "missing": [key for key in wanted if key not in weights],
+        "unexpected": [key for key in weights if key not in wanted],
+        "of another shape": [
+            k for k in wanted if k in weights and wanted[k].shape != weights[k].shape
+        ],
     }
     if found := [f"{len(keys)} {kind}, such as {keys[0]}" for kind, keys in faults.items() if keys]:
         raise InputError(f"{complaint}: {'; '.join(found)}.")

@@ -1,6 +1,7 @@
-"""A run folder: its config, and one folder a block."""
+"""A run folder: its config, and one folder a block with that block's logs."""
 
 import contextlib
+import csv
 import json
 import logging
 import os
@@ -17,9 +18,8 @@ from filelock import FileLock, Timeout
 from guess_solo.config.data import Data
 from guess_solo.config.hardware import count_devices
 from guess_solo.config.limits import check_yaml_file
-from guess_solo.config.schema import Config
+from guess_solo.config.schema import Config, check_format
 from guess_solo.config.section import Role
-from guess_solo.config.stored import check_format
 from guess_solo.data.inventory import Inventory, differences
 from guess_solo.data.sources.layouts import with_splits
 from guess_solo.errors import InputError
@@ -204,7 +204,7 @@ class Run:
             return
         if not has_labels:
             old, inventory = (
-                {k: (None, *v[1:]) for k, v in own.items()} for own in (old, inventory)
+                {k: (None, *v[1:]) for k, v in entries.items()} for entries in (old, inventory)
             )
         moved = dict(zip(map(self.move().of, old), old.values(), strict=True))
         if differences(moved, inventory) and (changes := differences(old, inventory)):
@@ -240,3 +240,14 @@ def lock(folder: Path) -> contextlib.AbstractContextManager[Any]:
         return FileLock(folder / LOCK_NAME).acquire(LOCK_SECONDS)
     except Timeout:
         raise InputError(f"Another process is training {folder}.") from None
+
+
+def read_curve(block: Path, metric: str, clock: str = "epoch") -> dict[int, float]:
+    """A metric by epoch, counted from 1. Where a resumed block repeats one, the later counts."""
+    curve: dict[int, float] = {}
+    logs = block.glob("logs/version_*/metrics.csv")
+    for path in sorted(logs, key=lambda path: int(path.parent.name.removeprefix("version_"))):
+        whole_lines = path.read_text(encoding="utf-8").split("\n")[:-1]  # A kill may cut the last.
+        rows = (row for row in csv.DictReader(whole_lines) if row.get(metric))
+        curve |= {int(row[clock]) + 1: float(row[metric]) for row in rows}
+    return dict(sorted(curve.items()))

@@ -58,11 +58,11 @@ def whole_size(network: str, least: int, is_asked_for: bool = False) -> int:
 
 def check_sizes(cfg: Config) -> None:
     """Refuse a size at which a network's patches would leave out the last rows or columns."""
-    own = replace(Architecture.of(cfg), small_sizes=())
-    _check_patches(own, "augmentations.0.crop_size")
+    student = replace(Architecture.of(cfg), small_sizes=())
+    _check_patches(student, "augmentations.0.crop_size")
     for network in itertools.filterfalse(is_run, cfg.teacher.networks):
-        size = cfg.teacher.size or own.size
-        teacher = Architecture(Named.parse(network).name, size, channels=own.channels)
+        size = cfg.teacher.size or student.size
+        teacher = Architecture(Named.parse(network).name, size, channels=student.channels)
         _check_patches(teacher, "teacher.size")
 
 

@@ -13,8 +13,7 @@ from typing import Any
 
 from guess_solo.config.data import Data
 from guess_solo.config.overrides import merged
-from guess_solo.config.schema import Config
-from guess_solo.config.stored import FORMAT_VERSION
+from guess_solo.config.schema import FORMAT_VERSION, Config
 from guess_solo.data.archives import stamp
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.sources.files import files_at

@@ -86,10 +86,10 @@ def build_teachers(teacher: Teacher, view_size: Size, given: Statistics) -> Teac
 def fetch_weights(teachers: Teachers, teacher: Teacher) -> None:
     named = (Named.parse(network) for network in teacher.networks if not is_run(network))
     lacking = [network for network in teachers.networks if isinstance(network, _FromTimm)]
-    for (name, file), own in zip(named, lacking, strict=True):
-        architecture = Architecture(name, own.size, channels=len(own.scale))
+    for (name, file), refitted in zip(named, lacking, strict=True):
+        architecture = Architecture(name, refitted.size, channels=len(refitted.scale))
         load_exactly(
-            own.network, timm_weights(architecture, file), f"The weights do not fit {name}"
+            refitted.network, timm_weights(architecture, file), f"The weights do not fit {name}"
         )
 
 

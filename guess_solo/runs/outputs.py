@@ -34,7 +34,9 @@ def check_output(
         raise InputError(f"{path} belongs to a run. Name another --out.")
     if not real.is_file():
         return
-    named = (item for own in inputs for item in (own if isinstance(own, list | tuple) else [own]))
+    named = (
+        item for given in inputs for item in (given if isinstance(given, list | tuple) else [given])
+    )
     places = [*named, *(_inputs_of(run, overrides) if run else ())]
     files = (Path(place).expanduser() for place in places if isinstance(place, str | os.PathLike))
     if any(file.exists() and file.samefile(real) for file in files):

@@ -10,8 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from guess_solo.config.schema import Config
-from guess_solo.config.stored import CHECKPOINT_KEY
+from guess_solo.config.schema import CHECKPOINT_KEY, Config
 from guess_solo.errors import InputError, NoWeights
 from guess_solo.models.backbones import RESNETS, Stem, pretrained_settings
 from guess_solo.runs.checkpoints import load_exactly, read_foreign_checkpoint, weights_under
@@ -31,9 +30,9 @@ def start_from_pretrained(cfg: Config, *backbones: nn.Module, block: int = 0) ->
             else timm_weights(Architecture.of(cfg), cfg.backbone.weights)
         )
         for backbone in backbones:
-            own = backbone.state_dict()
-            counters = {k: v for k, v in own.items() if k.endswith("num_batches_tracked")}
-            wanted = {k: v for k, v in weights.items() if k in own or not k.startswith(HEADS)}
+            expected = backbone.state_dict()
+            counters = {k: v for k, v in expected.items() if k.endswith("num_batches_tracked")}
+            wanted = {k: v for k, v in weights.items() if k in expected or not k.startswith(HEADS)}
             load_exactly(
                 backbone, counters | wanted, f"{path or 'timm'}'s weights do not fit {name}"
             )
@@ -66,8 +65,8 @@ def untrained_backbone(cfg: Config) -> nn.Module:
 def stem_of(path: Path) -> Stem:
     """The weights fit a small stem of either padding, but only one gives the same features."""
     weights, settings = _backbone_weights(path)
-    if own := settings.get("backbone", {}).get("stem"):
-        return own
+    if stem := settings.get("backbone", {}).get("stem"):
+        return stem
     is_small = "conv1.weight" in weights and weights["conv1.weight"].shape[-1] == 3
     return "solo" if is_small else "standard"
 

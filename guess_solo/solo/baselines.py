@@ -11,8 +11,8 @@ from omegaconf.errors import ConfigAttributeError
 
 from guess_solo.errors import InputError, suggest
 from guess_solo.solo import release
+from guess_solo.solo.adapter import BaselineAdapter
 from guess_solo.solo.discovery import IS_MAIN, solo
-from guess_solo.solo.foundation import Foundation
 from guess_solo.solo.module import SoloConfig, plain
 from guess_solo.solo.repairs import REPAIRS, Mixin
 
@@ -29,17 +29,19 @@ def is_baseline(method: type) -> bool:
 
 
 def adapt(method: Any) -> Any:
-    """From the top: `Adapted`, a user's classes, our repair, solo-learn's class, `Foundation`."""
+    """From the top: `Adapted`, a user's classes, our repair, solo-learn's class, `BaselineAdapter`."""
     baseline = next(filter(is_baseline, method.__mro__))
-    own = [] if method is baseline else [method]
+    subclass = [] if method is baseline else [method]
     repair = [REPAIRS[baseline.__name__]] if baseline.__name__ in REPAIRS else []
-    below = [Foundation] if baseline is solo.methods.BaseMethod else [baseline, Foundation]
+    below = (
+        [BaselineAdapter] if baseline is solo.methods.BaseMethod else [baseline, BaselineAdapter]
+    )
     if IS_MAIN:
-        bases = [*own, *_join(*repair, *below)]
+        bases = [*subclass, *_join(*repair, *below)]
     elif "cfg" in inspect.signature(method.__init__).parameters:
-        bases = [*own, *_join(*repair, *release.shims(baseline, as_main=True), *below)]
+        bases = [*subclass, *_join(*repair, *release.shims(baseline, as_main=True), *below)]
     else:  # The release's constructors take keywords, so the config is unpacked above them all.
-        bases = [*release.shims(method, as_main=False), *own, *_join(*repair, *below)]
+        bases = [*release.shims(method, as_main=False), *subclass, *_join(*repair, *below)]
     return type(method.__name__, (Adapted, *bases), {"original": method})
 
 
@@ -115,4 +117,6 @@ class Adapted(Mixin):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        Foundation.on_save_checkpoint(self, checkpoint)  # A user's hook need not call its parent's.
+        BaselineAdapter.on_save_checkpoint(
+            self, checkpoint
+        )  # A user's hook need not call its parent's.

@@ -10,13 +10,12 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from guess_solo.config.schedule import Schedule
-from guess_solo.config.stored import CHECKPOINT_KEY, FORMAT_VERSION
+from guess_solo.config.schema import CHECKPOINT_KEY, FORMAT_VERSION
 from guess_solo.errors import InputError
 from guess_solo.losses.batch import world_size
 from guess_solo.losses.correlation import Correlation, Matrix
 from guess_solo.models.sizes import sides
-from guess_solo.optim.optimizers import create_optimizer
-from guess_solo.optim.schedules import create_scheduler
+from guess_solo.optim.optimizers import create_optimizer, create_scheduler
 from guess_solo.solo.backbones import Architecture
 from guess_solo.solo.discovery import IS_MAIN, solo
 from guess_solo.solo.lightning import is_logging_step

@@ -52,9 +52,16 @@ def method_defaults(method: Any) -> dict[str, Any]:
     parser, defaults = method.add_model_specific_args(ArgumentParser()), {}
     for parent in reversed(method.__mro__):
         if issubclass(parent, solo.methods.BaseMethod) and parent.__module__ != "solo.methods.base":
-            for name, own in inspect.signature(parent.__init__).parameters.items():
-                if name not in ("self", "cfg") and own.kind is own.POSITIONAL_OR_KEYWORD:
-                    usual = parser.get_default(name) if own.default is own.empty else own.default
+            for name, parameter in inspect.signature(parent.__init__).parameters.items():
+                if (
+                    name not in ("self", "cfg")
+                    and parameter.kind is parameter.POSITIONAL_OR_KEYWORD
+                ):
+                    usual = (
+                        parser.get_default(name)
+                        if parameter.default is parameter.empty
+                        else parameter.default
+                    )
                     defaults[name] = MAINS_DEFAULTS.get(name, usual)
     return defaults
 
@@ -73,7 +80,7 @@ def shims(method: Any, as_main: bool) -> list[type]:
                     "final_tau_momentum": cfg.momentum.final_tau,
                     "momentum_classifier": cfg.momentum.classifier,
                 }
-            # Each class takes its own arguments and hands `cfg` on, down to `Foundation`.
+            # Each class takes its own arguments and hands `cfg` on, down to `BaselineAdapter`.
             super().__init__(cfg=cfg, **arguments)  # type: ignore[call-arg]
 
     is_base = method.__module__ == "solo.methods.base"

@@ -14,8 +14,7 @@ from guess_solo.config.hardware import (
     memory_format,
     whole_batch,
 )
-from guess_solo.config.schema import Config
-from guess_solo.config.stored import CHECKPOINT_KEY
+from guess_solo.config.schema import CHECKPOINT_KEY, Config
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.splits import Splits
 from guess_solo.data.views import needed_side
@@ -25,9 +24,8 @@ from guess_solo.runs.folder import Run
 from guess_solo.runs.pretrained import start_from_pretrained
 from guess_solo.solo.lightning import is_rank_zero, pl
 from guess_solo.solo.module import BlockModule, SoloConfig, solo_config
-from guess_solo.training.feeding import PretrainingData
+from guess_solo.training.feeding import PretrainingData, block_seed, stream_seeds
 from guess_solo.training.memory import check_memory
-from guess_solo.training.seeds import block_seed, stream_seeds
 from guess_solo.training.sharing import share_autoencoder
 from guess_solo.training.trainer import create_trainer
 

@@ -130,7 +130,7 @@ def _measure(data: Data) -> Statistics:
         return np.stack([values, values**2]).mean(axis=(1, 2))
 
     images = ImageSet.of(data.given.train).some_orbits(MEASURED_IMAGES)
-    mean, square = np.mean([own for _, own in read_each(images, moments, "skip", 1)], axis=0)
+    mean, square = np.mean([pair for _, pair in read_each(images, moments, "skip", 1)], axis=0)
     std = np.sqrt(np.maximum(square - mean**2, 1e-6))
     return tuple(mean.round(4).tolist()), tuple(std.round(4).tolist())
 

@@ -9,9 +9,8 @@ from typing import Any
 import yaml
 
 from guess_solo.config.fingerprint import changed_values, fingerprint
-from guess_solo.config.schema import Config, Optimizer
+from guess_solo.config.schema import CHECKPOINT_KEY, Config, Optimizer
 from guess_solo.config.section import Role
-from guess_solo.config.stored import CHECKPOINT_KEY
 from guess_solo.config.teacher import Teacher
 from guess_solo.data.inventory import Inventory
 from guess_solo.errors import InputError
@@ -58,11 +57,11 @@ def check_continuable(run: Run, cfg: Config) -> None:
 
 def _check_unclaimed(run: Run) -> None:
     """A file that a new run would replace must be that of an earlier start."""
-    if own := [path for path in (run.config_path, run.inventory_path) if path.exists()]:
+    if present := [path for path in (run.config_path, run.inventory_path) if path.exists()]:
         try:
             run.read_config()
         except InputError:
-            raise InputError(f"A run would replace {own[0]}. Choose another name.") from None
+            raise InputError(f"A run would replace {present[0]}. Choose another name.") from None
 
 
 def way_on(run: Run, cfg: Config) -> str:
@@ -96,12 +95,12 @@ def check_starting_point(cfg: Config, path: Path, inventory: Inventory) -> None:
     source = Run(path.parents[1])
     if cfg.teacher.networks and source.config_path.exists():  # It holds features of its images.
         source.check_images(inventory, "Or start from its weights with backbone.checkpoint.")
-        old, new = (fingerprint(own, Role.FEED) for own in (source.read_config(), cfg))
+        old, new = (fingerprint(config, Role.FEED) for config in (source.read_config(), cfg))
         if changes := changed_values(
-            *({k: own.get(k) for k in WHICH_IMAGES} for own in (old, new))
+            *({k: values.get(k) for k in WHICH_IMAGES} for values in (old, new))
         ):
             raise InputError(f"{path} holds a teacher's features of other images ({changes}).")
-    if changes := changed_values(*(_restored(own) for own in (stored, dumped))):
+    if changes := changed_values(*(_restored(config) for config in (stored, dumped))):
         raise InputError(
             f"{path} would bring back its own settings ({changes}; rates are for the whole batch). "
             "Undo the change, or start from its weights alone with backbone.checkpoint."

@@ -1,12 +1,14 @@
-"""The data modules that hand our loaders to Lightning."""
+"""Each block's seeds, and the data modules that hand our loaders to Lightning."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from torch.utils.data import DataLoader, DistributedSampler, Sampler
 
 from guess_solo.config.data import Pipeline
+from guess_solo.config.schema import Config
 from guess_solo.config.views import View
 from guess_solo.data.batched import Loader
 from guess_solo.data.image_set import ImageSet
@@ -69,3 +71,14 @@ class PretrainingData(StreamedData):
         sampler: Sampler = DistributedSampler(images, world_size, rank, shuffle=False)
         device = self.trainer.strategy.root_device
         return images.loader(self.batch_size, self.num_workers, device, sampler)
+
+
+def block_seed(seed: int, block: int) -> int:
+    """Block 0 takes the run's seed. The rest are hashed, so that two seeds share no block."""
+    return int(np.random.SeedSequence([seed, block]).generate_state(1)[0]) if block else seed
+
+
+def stream_seeds(cfg: Config, block: int) -> list[int]:
+    """The seeds of the streams of views that a block trains on."""
+    owners = range(cfg.ensemble.size) if cfg.ensemble.shared_views else [block]
+    return [block_seed(cfg.seed, owner) for owner in owners]

@@ -52,7 +52,9 @@ def _step_of_each_phase(model: BlockModule, size: int, precision: str) -> None:
     shapes = model.view_shapes + model.view_shapes[:1] * model.needs_canonical
     views = [torch.randn(size, *shape, device=device) for shape in shapes]
     numbers = torch.zeros(size, dtype=torch.int64, device=device)
-    held = [(torch.zeros_like(own), torch.zeros_like(own)) for own in model.parameters()]  # Adam's
+    held = [
+        (torch.zeros_like(weight), torch.zeros_like(weight)) for weight in model.parameters()
+    ]  # Adam's
     with mock.patch.object(model, "log"), autocast(device, precision):
         loss = model.training_step((numbers, views, numbers), 0)
     loss.backward()

@@ -59,5 +59,5 @@ class Snapshots(pl.Callback):
         due = {math.ceil(trainer.max_epochs * k / parts) for k in range(1, parts)}
         if done in due - {trainer.max_epochs} and trainer.is_global_zero:
             state = pl_module.state_dict()
-            own = {k: v for k, v in state.items() if k.startswith(("backbone.", CENTRE_KEY))}
-            write_plain({"state_dict": own}, self.run.snapshot_path(self.block, done))
+            kept = {k: v for k, v in state.items() if k.startswith(("backbone.", CENTRE_KEY))}
+            write_plain({"state_dict": kept}, self.run.snapshot_path(self.block, done))

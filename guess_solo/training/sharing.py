@@ -15,7 +15,7 @@ from guess_solo.methods.targets.pretraining import AutoencoderPretraining
 from guess_solo.runs.checkpoints import read_plain, write_plain
 from guess_solo.solo.lightning import pl
 from guess_solo.solo.module import BlockModule
-from guess_solo.training.seeds import stream_seeds
+from guess_solo.training.feeding import stream_seeds
 
 log = logging.getLogger(__name__)
 
@@ -28,11 +28,15 @@ def share_autoencoder(
     Its file is named after the initial weights too, so blocks of an ensemble never share one.
     """
     callbacks: list[pl.Callback] = []
-    for own in model.configure_callbacks():
-        if isinstance(own, AutoencoderPretraining) and own.epochs:
-            values = [fingerprint(cfg, Role.FEED), stream_seeds(cfg, block), own.deciding_values()]
+    for callback in model.configure_callbacks():
+        if isinstance(callback, AutoencoderPretraining) and callback.epochs:
+            values = [
+                fingerprint(cfg, Role.FEED),
+                stream_seeds(cfg, block),
+                callback.deciding_values(),
+            ]
             digest = hashlib.sha256(json.dumps(values, sort_keys=True).encode())
-            for parameter in own.autoencoders[0].parameters():
+            for parameter in callback.autoencoders[0].parameters():
                 digest.update(parameter.detach().numpy().tobytes())
             callbacks.append(SharedAutoencoder(store / f"{digest.hexdigest()[:20]}.pt"))
     return callbacks

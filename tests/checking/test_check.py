@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from guess_solo.checking import speed, trials
+from guess_solo.checking import checks, speed
 from guess_solo.cli import main
 from guess_solo.config.schema import Machine
 from guess_solo.methods import GuessPlus
@@ -15,8 +15,8 @@ from tests.helpers import python
 
 
 def only(monkeypatch, *names):
-    every = trials.Trials.all
-    monkeypatch.setattr(trials.Trials, "all", lambda self: {k: every(self)[k] for k in names})
+    every = checks.Checks.all
+    monkeypatch.setattr(checks.Checks, "all", lambda self: {k: every(self)[k] for k in names})
 
 
 def test_a_precision_that_computes_wrongly_fails_and_the_rest_goes_on(tmp_path, monkeypatch):
@@ -37,12 +37,12 @@ def test_a_precision_that_computes_wrongly_fails_and_the_rest_goes_on(tmp_path, 
 
 
 def test_a_resume_that_forgets_its_place_fails(tmp_path, monkeypatch):
-    own = trials.Trials(Machine(accelerator="cpu", precision="32"), tmp_path)
+    own = checks.Checks(Machine(accelerator="cpu", precision="32"), tmp_path)
     assert "same weights" in own.resuming()
     monkeypatch.setattr(torch.optim.Adam, "load_state_dict", lambda *_: None)
     shutil.rmtree(tmp_path / "resumed")
-    with pytest.raises(trials.Failed, match="differ"):
-        trials.Trials(own.machine, tmp_path).resuming()
+    with pytest.raises(checks.Failed, match="differ"):
+        checks.Checks(own.machine, tmp_path).resuming()
 
 
 def test_the_duration_covers_all_blocks_and_the_autoencoder(tiny, tmp_path, monkeypatch):
@@ -81,4 +81,4 @@ def test_bad_arguments_are_refused_at_once(tmp_path, capsys):
 @pytest.mark.slow
 def test_this_machine_passes(tmp_path):
     output = python("-m", "guess_solo", "check", "--config=demo", cwd=tmp_path).stdout
-    assert output.count("passed") >= len(trials.RECIPES) + 3
+    assert output.count("passed") >= len(checks.RECIPES) + 3

@@ -12,8 +12,8 @@ from benchmarks.counting import Operations
 from guess_solo.config.views import RandomResizedCrop, View
 from guess_solo.data import augmenting
 from guess_solo.data.batched import BatchedViews, Loader
-from guess_solo.data.dice import PER_VIEW, Rolls, crop_boxes, hashed_dice
 from guess_solo.data.image_set import ImageSet
+from guess_solo.data.randoms import PER_VIEW, ViewRandoms, crop_boxes, seeded_uniform
 from guess_solo.data.streams import Streams
 from guess_solo.data.views import AugmentedViews, views_of
 from tests.helpers import image_set, same, train, weights
@@ -83,8 +83,8 @@ def test_crops_are_distributed_as_torchvisions(height, width, low):
     torch.manual_seed(0)
     image = torch.empty(3, height, width)
     theirs = [Reference.get_params(image, (low, 1), (3 / 4, 4 / 3)) for _ in range(2000)]
-    rolls = Rolls.of(hashed_dice(np.arange(2000), PER_VIEW))
-    ours = crop_boxes(rolls, view(rrc=RandomResizedCrop(crop_min_scale=low)), height, width)
+    randoms = ViewRandoms.of(seeded_uniform(np.arange(2000), PER_VIEW))
+    ours = crop_boxes(randoms, view(rrc=RandomResizedCrop(crop_min_scale=low)), height, width)
     assert ks_2samp(ours, theirs).statistic.max() < 0.06
     assert (ours[:, :2] >= 0).all() and (ours[:, :2] + ours[:, 2:] <= (height, width)).all()
 
@@ -97,10 +97,10 @@ def test_an_images_views_depend_on_its_seed_alone():
     torch.testing.assert_close(batched(views, range(8, 16))[1], [crop[8:] for crop in whole])
 
 
-def test_the_dice_of_neighbouring_seeds_are_uniform_and_unrelated():
-    rolls = hashed_dice(np.arange(20_000), 8)
-    assert kstest(rolls, "uniform").statistic.max() < 0.015
-    assert abs(np.corrcoef(np.hstack([rolls[1:], rolls[:-1]]).T) - np.eye(16)).max() < 0.03
+def test_the_numbers_of_neighbouring_seeds_are_uniform_and_unrelated():
+    randoms = seeded_uniform(np.arange(20_000), 8)
+    assert kstest(randoms, "uniform").statistic.max() < 0.015
+    assert abs(np.corrcoef(np.hstack([randoms[1:], randoms[:-1]]).T) - np.eye(16)).max() < 0.03
 
 
 def test_each_image_is_jittered_in_its_own_order(monkeypatch):
@@ -109,12 +109,12 @@ def test_each_image_is_jittered_in_its_own_order(monkeypatch):
     plain = {"crop_size": 16, "rrc": {"enabled": False}, "mean": (0, 0, 0), "std": (1, 1, 1)}
     [made], [[image]] = (batched([view(**plain, color_jitter=j)], range(n))[1]
                          for j, n in [(jitter, 120), ({}, 1)])  # fmt: skip
-    rolls = Rolls.of(hashed_dice(np.arange(120), PER_VIEW))
+    randoms = ViewRandoms.of(seeded_uniform(np.arange(120), PER_VIEW))
     steps = [tv.adjust_brightness, tv.adjust_contrast, tv.adjust_saturation, tv.adjust_hue]
-    amounts = [0.1, 0.1, 0.1, -0.4] + rolls.amounts * [1.8, 1.8, 1.8, 0.8]
+    amounts = [0.1, 0.1, 0.1, -0.4] + randoms.amounts * [1.8, 1.8, 1.8, 0.8]
     for row, own in enumerate(made):
         expected = image
-        for step in rolls.order[row].argsort() if rolls.jitter[row] < 0.8 else ():
+        for step in randoms.order[row].argsort() if randoms.jitter[row] < 0.8 else ():
             expected = steps[step](expected, amounts[row, step])
         torch.testing.assert_close(own, expected, atol=1e-4, rtol=0)
 

@@ -10,10 +10,10 @@ from sklearn.svm import LinearSVC
 import guess_solo
 from guess_solo.cli import main
 from guess_solo.errors import InputError
-from guess_solo.evaluation.episodes import draw_episodes
 from guess_solo.evaluation.few_shot import (
     SVM_COST,
     FewShot,
+    draw_episodes,
     nearest_logits,
     svm_logits,
     vote_accuracies,

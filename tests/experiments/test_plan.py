@@ -8,7 +8,7 @@ from guess_solo.config.fingerprint import fingerprint
 from guess_solo.config.hardware import effective_rate
 from guess_solo.errors import InputError
 from guess_solo.experiments import local
-from guess_solo.experiments.report.published import published
+from guess_solo.experiments.report.tables import published
 from guess_solo.experiments.spec import HERE
 from guess_solo.training.block import create_method
 from guess_solo.training.configuring import load_config

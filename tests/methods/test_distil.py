@@ -11,7 +11,7 @@ import guess_solo
 from guess_solo.cli import main
 from guess_solo.errors import InputError
 from guess_solo.losses.distillation import distillation_errors
-from guess_solo.models.resizing import resized
+from guess_solo.models.sizes import resized
 from guess_solo.models.teachers import Teachers
 from guess_solo.runs.folder import Run
 from tests.helpers import assert_learnt, logged, same, stopped_after_a_save, train, weights

@@ -1,6 +1,6 @@
 import pytest
 
-from guess_solo.reports.axes import add_legend, new_axes
+from guess_solo.reports.pages import add_legend, new_axes
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,7 @@ import pytest
 import torch
 
 from guess_solo.config.schedule import Schedule
-from guess_solo.optim.optimizers import create_optimizer
-from guess_solo.optim.schedules import create_scheduler
+from guess_solo.optim.optimizers import create_optimizer, create_scheduler
 from guess_solo.runs.checkpoints import load_backbone, read_checkpoint
 from guess_solo.runs.folder import Run
 from guess_solo.runs.pretrained import untrained_backbone

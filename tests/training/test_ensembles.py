@@ -5,7 +5,7 @@ import torch
 
 from guess_solo.errors import InputError
 from guess_solo.runs.checkpoints import read_checkpoint
-from guess_solo.training.seeds import block_seed
+from guess_solo.training.feeding import block_seed
 from tests.helpers import logged, same, stopped_after_a_save, train, weights
 
 

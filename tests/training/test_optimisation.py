@@ -2,8 +2,7 @@ import pytest
 import torch
 
 from guess_solo.config.schedule import Schedule
-from guess_solo.optim.optimizers import create_optimizer
-from guess_solo.optim.schedules import create_scheduler
+from guess_solo.optim.optimizers import create_optimizer, create_scheduler
 
 
 def rates(steps=100, steps_per_epoch=10, static_lr=False, **settings):

@@ -9,8 +9,7 @@ from torch.utils.data import DataLoader
 
 from guess_solo.errors import InputError
 from guess_solo.runs import folder
-from guess_solo.runs.folder import Run
-from guess_solo.runs.metrics import read_curve
+from guess_solo.runs.folder import Run, read_curve
 from guess_solo.training import feeding
 from guess_solo.training.saving import BlockCheckpointer
 from tests.helpers import same, stopped_after_a_save, train, weights, write_images

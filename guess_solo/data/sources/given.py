@@ -102,7 +102,7 @@ def _holds_places(images: Any) -> bool:
 def places_in(images: Images) -> list[Path]:
     """The folders, archives and tables that `images` names."""
     entries = images if isinstance(images, list | tuple) else [images]
-    places = (Path(own) for own in entries if isinstance(own, str | os.PathLike))
+    places = (Path(entry) for entry in entries if isinstance(entry, str | os.PathLike))
     return [place.expanduser().absolute() for place in places if not is_image_name(place.name)]
 
 

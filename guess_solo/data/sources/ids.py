@@ -51,7 +51,7 @@ def find_by_spelling(missing: Iterable[str]) -> dict[str, str]:
         alike = entries(folder).get(_folded(path.name), []) if folder else []
         return alike[0] if len(alike) == 1 else None
 
-    return {path: str(own) for path in missing if (own := find(Path(path))) and own.is_file()}
+    return {path: str(match) for path in missing if (match := find(Path(path))) and match.is_file()}
 
 
 def _folded(name: str) -> str:

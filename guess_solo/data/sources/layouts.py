@@ -129,7 +129,7 @@ def _by_shard(place: Path, shards: list[Path]) -> dict[Path, Parts]:
     layouts: dict[Path, Parts] = defaultdict(lambda: defaultdict(list))
     for shard in shards:
         below = shard.relative_to(place)
-        folders = [own for own in reversed(below.parents) if split_named(own.name)]
+        folders = [parent for parent in reversed(below.parents) if split_named(parent.name)]
         of_folder = split_named(folders[-1].name) if folders else ""
         if split := split_of_shard(shard.name) or of_folder:
             root = (folders[-1] if split == of_folder else below).parent

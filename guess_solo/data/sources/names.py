@@ -87,7 +87,7 @@ def _placeholders(names: Collection[str]) -> Doubts:
 
 def _measurements(counts: Mapping[str, int]) -> Doubts:
     """Numbers with a fraction, or many scattered whole numbers of which most occur once."""
-    units = {name: own["unit"] for name in counts if (own := MEASUREMENT.fullmatch(name))}
+    units = {name: match["unit"] for name in counts if (match := MEASUREMENT.fullmatch(name))}
     # 1.1 forest and 1.2 water are classes, and so is 3.5mm beside usb.
     shared = Counter(units.values())
     found = [name for name, unit in units.items() if not unit or shared[unit] > 1]
@@ -133,7 +133,7 @@ def _is_made_of(words: tuple[str, ...], known: set[str]) -> bool:
 def _slips(counts: Mapping[str, int]) -> Doubts:
     """A rare name that is a commoner one but for a plural, or a letter that is lost or swapped."""
     common = {_plain(name): name for name in counts if counts[name] > RARE}
-    variants = {own: name for plain, name in common.items() for own in _shortened(plain)}
+    variants = {variant: name for plain, name in common.items() for variant in _shortened(plain)}
     for name in (name for name in counts if counts[name] <= RARE):
         plain = _plain(name)
         meant = [variants.get(plain), *map(common.get, _shortened(plain))]

@@ -38,7 +38,7 @@ def is_tree(place: Path) -> bool:
 
 
 def is_there(place: Path) -> bool:
-    return all(own.exists() or is_tree(own) for own in expanded([place]))
+    return all(path.exists() or is_tree(path) for path in expanded([place]))
 
 
 def expanded(places: Sequence[Path]) -> list[Path]:

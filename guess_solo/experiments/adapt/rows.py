@@ -58,9 +58,10 @@ class Bench:
         sample = self.splits[0].sample(min(1, SIZE_IMAGES / len(self.splits[0])))
         configs = [self._frozen_config(network, size) for size in self.settings.sizes]
         tried = [_features(untrained_backbone(cfg), sample, cfg) for cfg in configs]
-        series = find_series([own.vectors for own in tried], sample.labels)
+        series = find_series([features.vectors for features in tried], sample.labels)
         scores = [
-            Regression().on_folds(own, assign_folds(series, sample.labels), 5) for own in tried
+            Regression().on_folds(features, assign_folds(series, sample.labels), 5)
+            for features in tried
         ]
         cfg = configs[scores.index(max(scores))]
         return self._score(untrained_backbone(cfg), cfg, is_tuned=True)
@@ -93,14 +94,16 @@ class Bench:
             labels = self.splits[0].labels
             folds = assign_folds(find_series([train.vectors], labels), labels)
             for name, count in LABELS.items():
-                scores = [own.on_folds(train, folds, count) for own in CANDIDATES]
+                scores = [regression.on_folds(train, folds, count) for regression in CANDIDATES]
                 chosen[name] = CANDIDATES[scores.index(max(scores))]
         return {
             "size": cfg.input_view.crop_size,
             "images_a_second": speed,
             "hardware": describe_hardware(cfg),
             "regressions": chosen,
-            "top1": {name: own.on_test(train, test, LABELS[name]) for name, own in chosen.items()},
+            "top1": {
+                name: best.on_test(train, test, LABELS[name]) for name, best in chosen.items()
+            },
         }
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from guess_solo.adaptation.options import JOINED_STUDENT
 from guess_solo.config.overrides import overridden
-from guess_solo.config.stored import FORMAT_VERSION
+from guess_solo.config.schema import FORMAT_VERSION
 from guess_solo.config.teacher import Named
 from guess_solo.data.inventory import take_inventory
 from guess_solo.data.splits import named_splits
@@ -116,14 +116,16 @@ def _table(
     def cells(each: list[dict[str, Any]]) -> Iterator[str]:
         yield str(each[0]["size"])
         for count in LABELS:
-            yield with_spread([value for own in each for value in own["top1"][count]], digits=1)
-        yield f"{statistics.mean(own['images_a_second'] for own in each):.0f}"
+            yield with_spread(
+                [value for result in each for value in result["top1"][count]], digits=1
+            )
+        yield f"{statistics.mean(result['images_a_second'] for result in each):.0f}"
         for key in ("promised", "taken"):
-            seconds = [own[key] for own in each if key in own]
+            seconds = [result[key] for result in each if key in result]
             yield f"{statistics.mean(seconds) / 60:.1f}" if seconds else ""
 
     blank = ["not run", *[""] * (len(HEADER) - 2)]
-    hardware = {own["hardware"] for each in results.values() for own in each}
+    hardware = {result["hardware"] for each in results.values() for result in each}
     notes = [
         f"Top-1 on the test split, by the most labels a class: mean ± standard deviation over "
         f"{DRAWS} draws and the seeds {', '.join(map(str, request.seeds))}.",

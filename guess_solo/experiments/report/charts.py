@@ -15,9 +15,8 @@ from guess_solo.experiments.detection import Benchmark
 from guess_solo.experiments.report.few_shot import draw_few_shot
 from guess_solo.experiments.report.results import Result
 from guess_solo.experiments.report.tables import Column, Table
-from guess_solo.reports.axes import add_legend, line_style, new_axes
-from guess_solo.reports.pages import Chart, chart_style
-from guess_solo.runs.metrics import read_curve
+from guess_solo.reports.pages import Chart, add_legend, chart_style, line_style, new_axes
+from guess_solo.runs.folder import read_curve
 
 CURVES = {"val_acc1": "Online probe, top-1 (%)", "train_ssl_loss_epoch": "Loss / its largest size"}
 

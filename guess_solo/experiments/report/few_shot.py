@@ -12,9 +12,8 @@ from matplotlib.figure import Figure
 
 from guess_solo.experiments.report.results import Result
 from guess_solo.experiments.report.tables import Column
-from guess_solo.reports.axes import add_legend, line_style, new_axes
 from guess_solo.reports.charts import gallery
-from guess_solo.reports.pages import Chart
+from guess_solo.reports.pages import Chart, add_legend, line_style, new_axes
 from guess_solo.reports.scatter import tsne
 
 Rows = dict[str, list[Result]]

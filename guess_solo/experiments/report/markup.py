@@ -1,7 +1,14 @@
-"""Tables as Markdown and as LaTeX."""
+"""Tables as Markdown and LaTeX, and the page that holds them with the charts."""
 
 import re
+from collections.abc import Sequence
 from typing import Protocol
+
+import yaml
+
+from guess_solo.experiments.report.results import Result
+from guess_solo.experiments.report.tables import FAILED, NOT_APPLICABLE, NOT_RUN, Table
+from guess_solo.reports.pages import Chart, render
 
 LATEX = str.maketrans(
     {character: f"\\{character}" for character in "#$%&_{}"}
@@ -67,3 +74,20 @@ def to_latex(table: Grid) -> str:
 
 def _latex(text: str) -> str:
     return " ".join(text.split()).translate(LATEX)
+
+
+Section = tuple[Table, list[Chart]]
+
+
+def to_html(title: str, sections: Sequence[Section], results: Sequence[Result]) -> str:
+    configs: dict[str, tuple[dict[str, None], str]] = {}
+    for entry in sorted((result.entry for result in results), key=lambda entry: len(entry.jobs)):
+        cfg = entry.jobs[0].cfg
+        labels, _ = configs.get(cfg.name, ({}, ""))
+        text = yaml.safe_dump(cfg.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+        configs[cfg.name] = (labels | {entry.label: None}, text)
+
+    blanks = (FAILED, NOT_APPLICABLE, NOT_RUN)
+    return render(
+        __package__, "page.html", title=title, sections=sections, configs=configs, blanks=blanks
+    )

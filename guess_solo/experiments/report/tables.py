@@ -1,17 +1,18 @@
 """Arranges results as tables, whatever format they are then written in."""
 
+import csv
+import functools
 import itertools
 import statistics
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from guess_solo.detection.config import METRIC_NAMES as AP_NAMES
-from guess_solo.evaluation.episodes import RESAMPLES
+from guess_solo.evaluation.few_shot import RESAMPLES
 from guess_solo.experiments.detection import Benchmark
 from guess_solo.experiments.plan import Plan, Setting
-from guess_solo.experiments.report.published import CREDIT, published
 from guess_solo.experiments.report.results import Result
-from guess_solo.experiments.spec import Metric, Part
+from guess_solo.experiments.spec import HERE, PAPER_EPOCHS, Metric, Part
 
 METRIC_NAMES = {"linear": "linear", "knn": "kNN", "svm": "SVM", "nearest": "NN"} | AP_NAMES
 NOT_RUN, FAILED, NOT_APPLICABLE = "not run", "failed", "n/a"
@@ -102,8 +103,8 @@ class Table:
                     texts = (NOT_APPLICABLE if f is None else f"{f:.2f}" for f in figures)
                     yield [f"{column.title} (paper)", *texts]
             results = [max((c.cells[row].results for c in columns), key=len) for row in self.labels]
-            yield ["Training TFLOP", *(_cost([r.tflop for r in own]) for own in results)]
-            yield ["Training minutes", *(_cost([r.minutes for r in own]) for own in results)]
+            yield ["Training TFLOP", *(_cost([r.tflop for r in runs]) for runs in results)]
+            yield ["Training minutes", *(_cost([r.minutes for r in runs]) for runs in results)]
 
 
 def _cost(values: list[float]) -> str:
@@ -127,14 +128,14 @@ def _table(plan: Plan, part: Part, results: list[Result], failed: Collection[str
     broken = {(e.label, e.setting) for e in entries if any(job.name in failed for job in e.jobs)}
 
     def cell(label: str, setting: Setting, metric: Metric) -> Cell:
-        own = [r for r in results if (r.entry.label, r.entry.setting) == (label, setting)]
+        in_cell = [r for r in results if (r.entry.label, r.entry.setting) == (label, setting)]
         figure = published(part.rows[label].published or label, setting, metric)
         if plan.experiment.validation:  # The paper's figures are of test splits.
             figure = None
-        values = [value for result in own for value in result.values[metric]]
+        values = [value for result in in_cell for value in result.values[metric]]
         if isinstance(setting.target, Benchmark) and (label, setting) not in planned:
-            return Cell(own, values, figure, NOT_APPLICABLE)
-        return Cell(own, values, figure, FAILED if (label, setting) in broken else NOT_RUN)
+            return Cell(in_cell, values, figure, NOT_APPLICABLE)
+        return Cell(in_cell, values, figure, FAILED if (label, setting) in broken else NOT_RUN)
 
     columns = [
         Column(s, _name(plan, part, s), metric, {row: cell(row, s, metric) for row in part.rows})
@@ -194,3 +195,24 @@ def _notes(plan: Plan, seeds: list[int], results: list[Result]) -> list[str]:
     if plan.request.changes:
         notes.append(f"Changed on the command line: {' '.join(plan.request.changes)}")
     return notes
+
+
+CREDIT = (
+    "Columns headed “paper” were published by Mohamadi, Doretto and Adjeroh in “GUESS: Generative "
+    "Uncertainty Ensemble for Self Supervision”, for the full protocol. They were not measured "
+    "here."
+)
+
+
+def published(label: str, setting: Setting, metric: Metric) -> float | None:
+    name = "knn5" if metric == "knn" else metric
+    if setting.epochs != PAPER_EPOCHS:
+        name += f"_{setting.epochs}_epochs"
+    return _figures().get((label, setting.pretrain.name, setting.target.name, name))
+
+
+@functools.cache
+def _figures() -> dict[tuple[str, ...], float]:
+    rows = csv.DictReader((HERE / "published.csv").read_text(encoding="utf-8").splitlines())
+    keys = ("method", "pretrain", "dataset", "metric")
+    return {tuple(row[key] for key in keys): float(row["value"]) for row in rows}

@@ -10,7 +10,7 @@ import wandb_workspaces.reports.v2 as panels
 import wandb_workspaces.workspaces as workspaces
 
 from guess_solo.config.schema import Wandb
-from guess_solo.experiments.report.page import Section
+from guess_solo.experiments.report.markup import Section
 from guess_solo.runs.files import write_text
 
 COLUMNS = ["table", "method", "column", "measured", "spread", "seeds", "published"]

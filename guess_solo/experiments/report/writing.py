@@ -6,8 +6,7 @@ from pathlib import Path
 
 from guess_solo.experiments.plan import Plan
 from guess_solo.experiments.report.charts import draw
-from guess_solo.experiments.report.markup import to_latex, to_markdown
-from guess_solo.experiments.report.page import to_html
+from guess_solo.experiments.report.markup import to_html, to_latex, to_markdown
 from guess_solo.experiments.report.results import collect, to_csv
 from guess_solo.experiments.report.tables import Table, arrange
 from guess_solo.messages import log

@@ -72,7 +72,7 @@ class Target(nn.Module):
                 f"{type(self).__name__} gave {shape} features for {len(views[0])} images, but must "
                 f"give method_kwargs.proj_output_dim={self.width} for each."
             )
-        matrix = correlation_of(*(own if coupled else own.detach() for own in features))
+        matrix = correlation_of(*(vectors if coupled else vectors.detach() for vectors in features))
         return matrix, loss
 
     def train(self, mode: bool = True) -> Self:

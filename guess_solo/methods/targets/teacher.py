@@ -56,8 +56,10 @@ class Pretrained(Target):
     ) -> tuple[Sequence[Tensor], Tensor]:
         if indices is None:
             return super().features(views)
-        own = [self.teachers(view) if self.kept is None else self.kept[indices] for view in views]
-        return own, views[0].new_zeros(())
+        described = [
+            self.teachers(view) if self.kept is None else self.kept[indices] for view in views
+        ]
+        return described, views[0].new_zeros(())
 
     @torch.no_grad()
     def describe(self, view: Tensor, indices: Tensor) -> Tensor:

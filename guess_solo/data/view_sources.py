@@ -9,7 +9,7 @@ from guess_solo.config.views import RandomResizedCrop, View
 from guess_solo.data.image_set import ImageSet
 
 
-class Members:
+class ViewSources:
     """Without orbits, all `views` show the drawn image. With them, only the first one does.
 
     `with_canonical` adds a last view: the orbit's canonical image, as evaluation would show it.

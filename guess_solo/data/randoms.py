@@ -15,11 +15,11 @@ ASPECT_RATIOS = (3 / 4, 4 / 3)
 CROP_ATTEMPTS = 10
 
 WIDTHS = (CROP_ATTEMPTS, CROP_ATTEMPTS, 2, 4, 1, 4, 1, 1, 1, 1, 1, 1)
-"""Of the fields of `Rolls`."""
+"""Of the fields of `ViewRandoms`."""
 PER_VIEW = sum(WIDTHS)
 
 
-def hashed_dice(seeds: np.ndarray, count: int) -> np.ndarray:
+def seeded_uniform(seeds: np.ndarray, count: int) -> np.ndarray:
     """For each seed, `count` numbers from 0 to 1, by SplitMix64 (Steele, Lea and Flood 2014)."""
     states = (seeds.astype(np.uint64)[:, None] << 32) + np.arange(count, dtype=np.uint64)
     states *= np.uint64(0x9E3779B97F4A7C15)
@@ -29,7 +29,7 @@ def hashed_dice(seeds: np.ndarray, count: int) -> np.ndarray:
     return (states >> 40).astype(np.int32) * 2.0**-24
 
 
-class Rolls(NamedTuple):
+class ViewRandoms(NamedTuple):
     """Each has a row for each view to be made. Stored runs depend on their order."""
 
     areas: np.ndarray
@@ -52,12 +52,12 @@ class Rolls(NamedTuple):
         return cls(*(part[:, 0] if part.shape[1] == 1 else part for part in parts))
 
 
-def between(low: float | np.ndarray, high: float | np.ndarray, rolls: np.ndarray) -> np.ndarray:
-    return low + (high - low) * rolls
+def between(low: float | np.ndarray, high: float | np.ndarray, randoms: np.ndarray) -> np.ndarray:
+    return low + (high - low) * randoms
 
 
 def crop_boxes(
-    rolls: Rolls, view: View, height: int, width: int, is_whole: bool = False
+    randoms: ViewRandoms, view: View, height: int, width: int, is_whole: bool = False
 ) -> np.ndarray:
     """Top, left, height and width, distributed as torchvision's `RandomResizedCrop` draws them.
 
@@ -68,15 +68,15 @@ def crop_boxes(
     central = np.minimum(whole, np.round(whole[::-1] * (ASPECT_RATIOS[1] if crop.enabled else 1)))
     if is_whole or not (crop.enabled or isinstance(view.crop_size, int)):
         central = whole
-    boxes = np.tile([*(whole - central) // 2, *central], (len(rolls.areas), 1))
+    boxes = np.tile([*(whole - central) // 2, *central], (len(randoms.areas), 1))
     if crop.enabled:
-        area = height * width * between(crop.crop_min_scale, crop.crop_max_scale, rolls.areas)
+        area = height * width * between(crop.crop_min_scale, crop.crop_max_scale, randoms.areas)
         low, high = map(math.log, ASPECT_RATIOS)
-        ratio = np.exp(between(low, high, rolls.ratios)) * (width / height if is_whole else 1)
+        ratio = np.exp(between(low, high, randoms.ratios)) * (width / height if is_whole else 1)
         heights, widths = np.sqrt(area / ratio).round(), np.sqrt(area * ratio).round()
         fits = (heights > 0) & (heights <= height) & (widths > 0) & (widths <= width)
         first = np.arange(len(fits)), fits.argmax(axis=1)
         found = np.stack([heights[first], widths[first]], axis=1)
-        corner = np.floor(rolls.corner * (whole - found + 1))
+        corner = np.floor(randoms.corner * (whole - found + 1))
         boxes = np.where(fits[first][:, None], np.hstack([corner, found]), boxes)
     return boxes.astype(np.int64)

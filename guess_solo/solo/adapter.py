@@ -14,7 +14,7 @@ from guess_solo.solo.discovery import IS_MAIN
 from guess_solo.solo.module import BlockModule, Cost, SoloConfig, forward_flops, plain
 
 
-class Foundation(BlockModule):
+class BaselineAdapter(BlockModule):
     """Comes between solo-learn's base class and its method, whose constructor then builds on it."""
 
     def __init__(self, cfg: SoloConfig) -> None:

@@ -20,8 +20,7 @@ from guess_solo.experiments.recipes import row_config
 from guess_solo.experiments.request import Request
 from guess_solo.experiments.spec import PAPER_EPOCHS, Row, load_experiment, load_scale
 from guess_solo.runs.checkpoints import read_checkpoint
-from guess_solo.runs.folder import Run
-from guess_solo.runs.metrics import read_curve
+from guess_solo.runs.folder import Run, read_curve
 from guess_solo.training.ensemble import pretrain
 
 RECIPES = (
@@ -48,7 +47,7 @@ class Skipped(Exception):
 
 
 @dataclass
-class Trials:
+class Checks:
     machine: Machine
     folder: Path
     runs: dict[str, Run] = field(default_factory=dict)
@@ -84,7 +83,7 @@ class Trials:
 
     def using(self) -> str:
         path, keys = self._train("guess").path, ["evaluation.probe_epochs=20"]
-        here, cpu = (load(path, [*keys, own]) for own in (self._keys()[0], ON_THE_CPU[0]))
+        here, cpu = (load(path, [*keys, where]) for where in (self._keys()[0], ON_THE_CPU[0]))
         images = torch.rand(16, 3, 16, 16, generator=torch.Generator().manual_seed(0))
         ours, theirs = (torch.from_numpy(m.embed(images).embeddings) for m in (here, cpu))
         if not (error := float((ours - theirs).norm() / theirs.norm())) < FEATURES:
@@ -122,10 +121,12 @@ class Trials:
         return self.runs[name]
 
     def _config(self, recipe: str, *keys: str) -> Config:
-        own = ["backbone.name=narrow", "backbone.pretrained=false"] if recipe == "finetune" else []
+        extra = (
+            ["backbone.name=narrow", "backbone.pretrained=false"] if recipe == "finetune" else []
+        )
         if recipe == "distil":
-            own = [f"teacher.networks=['{self._train('guess').path}']", "teacher.size=null"]
-        row = Row(recipe=recipe, set=[*own, *BRIEF, *self._keys(), *keys])
+            extra = [f"teacher.networks=['{self._train('guess').path}']", "teacher.size=null"]
+        row = Row(recipe=recipe, set=[*extra, *BRIEF, *self._keys(), *keys])
         scale = load_scale("smoke", load_experiment("table1"))
         request = Request("check", "smoke", self.folder, self.folder)
         cfg = row_config(row, find_data_set("digits", Path()), PAPER_EPOCHS, None, scale, request)
