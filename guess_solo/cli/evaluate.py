@@ -50,24 +50,27 @@ def evaluate(args: Namespace) -> None:
 
 
 def show(report: dict[str, Any]) -> None:
+    """The classifier that predicts, then the verdict on the training, then the protocols."""
+    console, verdict = Console(markup=False, emoji=False, highlight=False), report["verdict"]
     print(headline(report))
-    _print_verdict(report["verdict"])
+    if len(classes := class_rows(report.get("classifier", verdict))) > SHOWN_CLASSES:
+        print(f"The {SHOWN_CLASSES} hardest of {len(classes)} classes:")
+    console.print(_plain_table(CLASS_HEADER, classes[:SHOWN_CLASSES]))
+    if "classifier" in report:
+        print("With a classifier that is fitted on the labels here instead:")
+    console.print(_plain_table(SCORE_HEADER, score_rows(verdict)))
+    console.print(describe_scoring(verdict), SENTENCES[verdict["answer"]], sep="\n")
     print("\nFor comparing methods, the papers' protocols:")
     rich.print(_table(report))
     if "few_shot" in report:
         rich.print(_few_shot_table(report))
 
 
-def _print_verdict(verdict: dict[str, Any]) -> None:
-    console, classes = Console(markup=False, emoji=False, highlight=False), class_rows(verdict)
-    if len(classes) > SHOWN_CLASSES:
-        console.print(f"The {SHOWN_CLASSES} hardest of {len(classes)} classes:")
-    for header, rows in [(CLASS_HEADER, classes), (SCORE_HEADER, score_rows(verdict))]:
-        table = Table(*header, box=box.SIMPLE_HEAD)
-        for row in rows[:SHOWN_CLASSES]:
-            table.add_row(*row)
-        console.print(table)
-    console.print(describe_scoring(verdict), SENTENCES[verdict["answer"]], sep="\n")
+def _plain_table(header: list[str], rows: list[list[str]]) -> Table:
+    table = Table(*header, box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*row)
+    return table
 
 
 def _table(report: dict[str, Any]) -> Table:

@@ -42,17 +42,9 @@ def review_page(collection: Collection, lists: Lists) -> str:
 
 
 def _pictures(collection: Collection, rows: list[int]) -> list[str]:
-    """Small JPEGs as data URIs, which the store keeps for the next round."""
-    kind, digests = f"picture {SIDE} {collection.encoder}", collection.digests
-    found = collection.store.get(kind, (digests[row] for row in rows))
-    missing = [row for row in rows if digests[row] not in found]
-    new = {
-        digests[row]: picture_uri(_small(collection.drafts.picture(row))).encode()
-        for row in with_progress(missing, "Drawing the page", len(missing))
-    }
-    collection.store.put(kind, new)
-    found |= new
-    return [found[digests[row]].decode() for row in rows]
+    """JPEGs as data URIs. They stay out of the store, which may be shared with the run."""
+    shown = with_progress(rows, "Drawing the page", len(rows))
+    return [picture_uri(_small(collection.drafts.picture(row))) for row in shown]
 
 
 def _map(collection: Collection) -> Chart:

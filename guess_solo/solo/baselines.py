@@ -29,7 +29,7 @@ def is_baseline(method: type) -> bool:
 
 
 def adapt(method: Any) -> Any:
-    """From the top: `Adapted`, a user's classes, our repair, solo-learn's class, `BaselineAdapter`."""
+    """In turn: `Adapted`, a user's classes, our repair, solo-learn's class, `BaselineAdapter`."""
     baseline = next(filter(is_baseline, method.__mro__))
     subclass = [] if method is baseline else [method]
     repair = [REPAIRS[baseline.__name__]] if baseline.__name__ in REPAIRS else []

@@ -150,7 +150,7 @@ def test_a_file_that_changes_during_the_work_is_not_stored(run, tmp_path, monkey
     assert not np.allclose(model.embed(file).embeddings, blue)
 
 
-def test_a_second_review_reads_no_image_and_long_work_shows_progress(
+def test_a_second_review_repeats_no_search_and_long_work_shows_progress(
     run, photos, monkeypatch, capsys
 ):
     monkeypatch.setattr(messages, "QUIET_SECONDS_OF_A_LOOP", 0)
@@ -159,6 +159,7 @@ def test_a_second_review_reads_no_image_and_long_work_shows_progress(
     assert main(words) == 0
     shown, first = capsys.readouterr().err, (photos.parent / "out/duplicates.csv").read_text()
     assert "Embedding images: 30 of 61" in shown and "Looking for copies: 30 of 61" in shown
-    monkeypatch.setattr(Image, "open", None)
+    monkeypatch.setattr("guess_solo.review.lists._copies", None)
+    monkeypatch.setattr("guess_solo.review.page.tsne", None)
     assert main(words) == 0
     assert (photos.parent / "out/duplicates.csv").read_text() == first and "copy.png" in first
