@@ -27,6 +27,8 @@ PROMISING = 0.7
 FITTING_STEPS = 5
 BLUR = 0.9
 """In pixels of the thumbnail, or of the smaller picture if that has fewer."""
+TINY, TINY_BLUR = 12, 2.7
+"""Pictures with a shorter side would lose all that they differ by, so they get this blur."""
 FAINT = 0.3
 """Grey levels of detail that count half as much as strong detail."""
 SAME = 0.7
@@ -200,7 +202,8 @@ class Blur:
 def _compare(thumbnails: Thumbnails, pairs: Tensor, places: Tensor) -> Comparison:
     wholes, parts = pairs.T
     sides = torch.minimum(thumbnails.sides[wholes], thumbnails.sides[parts])
-    blur, is_mirrored = Blur(BLUR * (SIDE / sides).clamp(min=1)), places % 2 == 1
+    sigmas = torch.where(sides < TINY, TINY_BLUR, BLUR * (SIDE / sides).clamp(min=1))
+    blur, is_mirrored = Blur(sigmas), places % 2 == 1
     whole, part = thumbnails.pixels[wholes].float(), thumbnails.pixels[parts].float()
     boxes = _boxes()[places // 2]
     boxes[is_mirrored, 0] *= -1

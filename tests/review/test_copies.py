@@ -6,10 +6,13 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageDraw, ImageFilter, ImageOps
+from sklearn.datasets import load_digits
 
 import guess_solo
 from benchmarks.review import CHANGES, group_numbers
 from guess_solo.features.neighbours import unit
+
+DIGITS = load_digits().images
 
 
 def texture(seed, size=(64, 64), contrast=50):
@@ -54,6 +57,7 @@ def groups(pictures):
         (within_a_disc, 30),
         (on_one_ground, 30),
         (in_another_colour, 6),
+        (lambda seed: Image.fromarray((DIGITS[seed] * 15).astype(np.uint8)).convert("RGB"), 100),
         (lambda seed: Image.new("RGB", (64, 64), (20 * seed,) * 3), 10),
     ],
 )
