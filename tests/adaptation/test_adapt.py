@@ -1,6 +1,7 @@
 import json
 import shlex
 import shutil
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -18,6 +19,7 @@ from guess_solo.data.sources.given import data_of
 from guess_solo.data.splits import load_splits
 from guess_solo.errors import InputError
 from guess_solo.evaluation.splits import labelled_splits
+from guess_solo.experiments.adapt.draws import Features, Regression
 from guess_solo.runs.folder import Run
 from tests.helpers import in_chromium, results, same, stopped_after_a_save, train, weights
 from tests.pretrained import write_digits
@@ -342,3 +344,23 @@ def test_the_defaults_from_the_hub(digits, tmp_path):
     model = guess_solo.adapt(digits, tmp_path / "run", minutes=0.6)
     assert model.backbones[0].num_features == 384 + 512
     assert model.evaluate()["verdict"]["run"]["value"] > 70
+
+
+@pytest.mark.slow
+def test_adapting_helps(tmp_path, monkeypatch):
+    """At five labels a class, against the teacher and against a student that has hardly learnt."""
+    monkeypatch.setattr(pace, "seconds_a_step", lambda *_: 0.3)  # The same steps on any machine.
+    monkeypatch.setattr(pace, "seconds_an_image", lambda *_: 0.01)
+    images, scores = write_digits(tmp_path / "digits", range(600)), {}
+    for name, (minutes, keys) in {
+        "frozen": (0, []),
+        "untrained": (1.5, ["max_steps=1"]),
+        "adapted": (1.5, []),
+    }.items():
+        model = guess_solo.adapt(images, tmp_path / name, minutes=minutes, overrides=[*CPU, *keys])
+        found = model.embed(images)
+        labels = np.unique([Path(path).parent.name for path in found.paths], return_inverse=True)[1]
+        features = Features(torch.from_numpy(found.embeddings), torch.from_numpy(labels))
+        scores[name] = np.mean([Regression().accuracy(features, features, 5, k) for k in range(20)])
+    print(scores)
+    assert scores["adapted"] > max(scores["frozen"], scores["untrained"]) + 1

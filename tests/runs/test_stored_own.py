@@ -81,3 +81,25 @@ def test_format_3_answers_as_it_did_and_continues(tmp_path):
     train(run.config_path, f"checkpoint.dir={project}", f"data.train_path={project / 'wide'}")
     [loss] = logged(run.block_path(1), "train_ssl_loss_epoch")
     assert loss == pytest.approx(expected["loss"], rel=1e-3)
+
+
+@pytest.mark.parametrize("name", ["adapted", "student"])
+def test_an_old_classifier_takes_a_copy_of_its_labels_and_keeps_its_answers(project, name):
+    assert_answers(name, "wide/right/5.png")
+    shutil.copy("wide/right/5.png", "asked.png")
+    shutil.rmtree("wide/right")
+    (project / name / "features.sqlite").unlink()
+    assert_answers(name, "asked.png")
+    assert not (project / name / "earlier-classifiers").exists()
+    result = guess_solo.load(name, ["evaluation.classifier=probe"]).predict("asked.png")
+    assert result.classes.tolist() == ["left", "right"]
+
+
+def test_an_old_classifier_outlives_a_class_and_follows_an_edit(project):
+    shutil.copy("wide/right/5.png", "asked.png")
+    shutil.move("wide/right", "away")
+    assert_answers("adapted", "asked.png")
+    shutil.move("away", "wide/right")
+    labels = project / "labels.csv"
+    labels.write_text(labels.read_text().replace(",right", ",east"))
+    assert guess_solo.load("student").predict("asked.png").classes.tolist() == ["east", "left"]
