@@ -146,7 +146,7 @@ def _new(run: Run, data: Data, options: AdaptOptions) -> Config:
 
 
 def _stored(run: Run, data: Data, options: AdaptOptions) -> Config:
-    """Other images, and overrides that would change what is learnt, are refused later."""
+    """The config of a run that has begun. Changes to what it learns are refused later."""
     try:
         old = json.loads(_options_path(run).read_bytes())["wish"]
     except (OSError, ValueError, LookupError, TypeError) as error:
@@ -187,7 +187,7 @@ def _as_begun(run: Run, data: Data) -> Data:
 
 
 def _not_trained_on(run: Run, images: ImageSet) -> ImageSet:
-    """For a frozen run, that is all of them."""
+    """Those of `images` that the run did not begin with. For a frozen run, that is all."""
     inventory, prefix = run.read_inventory(), images.source._prefix
     is_new = [name.removeprefix(prefix) not in inventory for name in images.names()]
     return images.select(np.array(is_new))

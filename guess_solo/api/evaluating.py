@@ -96,8 +96,7 @@ class Scoring:
             report["untrained"], start = self._protocols([self._start])
         elif untrained and self.cfg.method == FROZEN:
             report["untrained"] = dict(report)
-        if scores := self._of_the_classifier():
-            report["classifier"] = scores
+        report |= self._of_the_classifier()
         sizes = {"train_images": len(self.train), "val_images": len(self.test)}
         return report | {
             "verdict": self.verdict([probe, start]),
@@ -180,7 +179,7 @@ class Scoring:
         return self._folds_of(self.train, self.test, [self._features(e)[0] for e in compared])
 
     def _folds_of(self, train: ImageSet, test: ImageSet, features: list[Tensor]) -> Folds:
-        """Unless enough held-out images are named, or the networks have learnt from the others."""
+        """Cross-validate, unless enough held-out images are named or the networks saw labels."""
         is_few = len(self.test) < FEW_HELD_OUT or not self._has_held_out
         is_crossed = is_few and len(self.train) + len(self.test) <= MAX_CROSS_VALIDATED
         is_crossed &= not self.loaded.has_seen_labels
@@ -209,31 +208,57 @@ class Scoring:
             scores["few_shot"] = self.few_shot.report(blocks)
         return scores, logits["linear"]
 
-    def _of_the_classifier(self) -> dict[str, Any] | None:
-        """The stored classifier on the images that are new to it, if it has other labels."""
-        if not self.stored or not self.stored.labels.features.digests or self.loaded.unfinished:
-            return None
+    def _of_the_classifier(self) -> dict[str, Any]:
+        """The report's entries on the stored classifier: `same_labels`, and maybe `classifier`.
+
+        The second is its score on those images here that it was not fitted on.
+        """
+        loaded, stored = self.loaded, self.stored
+        if not stored or loaded.unfinished or not stored.suits(loaded.encoder, loaded.head):
+            return {"same_labels": False}
         try:
-            classifier = self.loaded.updater.current(may_save=False)
+            classifier = loaded.updater.current(may_save=False)
         except InputError:
-            return None
-        if not {*self.train.classes} <= {*classifier.classes}:
-            return None
-        known = set(classifier.labels.features.digests)
-        splits = [self.loaded.encoder.embed(s, self.saved) for s in (self.train, self.test)]
-        if {*splits[0].digests} <= known <= {*splits[0].digests, *splits[1].digests}:
-            return None  # The verdict is of these very labels.
-        splits = splits[1:] if self._has_held_out or self.loaded.has_seen_labels else splits
-        is_new = np.array([digest not in known for split in splits for digest in split.digests])
-        if not is_new.any():
-            return None
-        features = torch.cat([split.vectors for split in splits], dim=1)[:, is_new]
-        numbers = np.array(list(map(classifier.classes.index, self.train.classes)))
-        truth = numbers[np.concatenate([split.images.labels for split in splits])[is_new]]
-        series = without_plain_classes(find_series(features[:1].unbind(), truth), truth)
-        folds = Folds.held_out(truth, classifier.classes, series)
-        scores = folds.verdict(classifier.head.predict(features).numpy(), None)
-        return {key: scores[key] for key in ("run", "images", "series", "classes")}
+            return {"same_labels": False}
+        splits = [loaded.encoder.embed(split, self.saved) for split in (self.train, self.test)]
+        train, test = (
+            [(d, s.images.classes[k]) for d, k in zip(s.digests, s.images.labels, strict=True)]
+            for s in splits
+        )
+        content, is_published = (
+            set(classifier.labels.content()),
+            classifier.labels.data.is_published,
+        )
+        entries: dict[str, Any] = {"same_labels": set(train) <= content <= {*train, *test}}
+        is_known = bool(content) or is_published  # Else any image may be one that it has seen.
+        is_related = not {*self.train.classes}.isdisjoint(classifier.classes)
+        if (
+            not is_known
+            or not is_related
+            or (entries["same_labels"] and self._folds.is_cross_validated)
+        ):
+            return entries
+
+        seen, first = (
+            {d for d, _ in content},
+            len(train) if self._has_held_out or loaded.has_seen_labels else 0,
+        )
+        pairs = train + test
+        rows = [row for row in range(first, len(pairs)) if pairs[row][0] not in seen]
+        if not rows:
+            return entries
+        classes = list(dict.fromkeys([*classifier.classes, *self.train.classes]))
+        numbers = {name: number for number, name in enumerate(classes)}
+        truth = np.array([numbers[pairs[row][1]] for row in rows])
+        features = torch.cat([split.vectors for split in splits], dim=1)[:, rows]
+        series = np.arange(len(rows))
+        if not self.cfg.data.is_published:
+            series = without_plain_classes(find_series([features[0]], truth), truth)
+        answers = classifier.head.predict(features).numpy()
+        scores = Folds.held_out(truth, classes, series).verdict(answers, None)
+        return entries | {
+            "classifier": {k: scores[k] for k in ("run", "images", "series", "classes")}
+        }
 
     def _few_shot(self, is_other_data: bool) -> FewShot:
         data, trained = self.cfg.data, self.loaded.run.config.data
@@ -278,7 +303,7 @@ def classifiers_labels(loaded: LoadedRun) -> Data | None:
     if not labels.is_from_copy:
         return data
     data.val_fraction = data.orbits = None
-    return data.holding(Given(labels.files(), None))
+    return data.holding(Given(labels.files(is_held_out=False), labels.files(True) or None))
 
 
 def _seen_with_labels(run: Run) -> set[int]:

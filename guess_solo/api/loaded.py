@@ -58,7 +58,7 @@ class LoadedRun:
             self._load(block, takes_unfinished and cfg.ensemble.size <= run.config.ensemble.size)
         if not self.networks:
             raise InputError(f"{run.block_path(0)} has no checkpoint yet. Resume its training.")
-        self._encoder, self._versions = self._new_encoder(), self._weight_versions()
+        self.renew_encoder()
 
     def _load(self, block: int, may_be_unfinished: bool) -> None:
         path = self.run.checkpoint_path(block)
@@ -72,21 +72,10 @@ class LoadedRun:
             self.networks.append(frozen(network, choose_device(self.cfg)))
             self.has_seen_labels |= checkpoint[CHECKPOINT_KEY].get("uses_labels", False)
 
-    @property
-    def encoder(self) -> Encoder:
-        """A caller may train the networks further, and their features are then others."""
-        if (versions := self._weight_versions()) != self._versions:
-            self._encoder, self._versions = self._new_encoder(), versions
-        return self._encoder
-
-    def _new_encoder(self) -> Encoder:
-        return encoder_for(self.cfg, list(self.networks), self.run.config.data.centre, self.store)
-
-    def _weight_versions(self) -> list[tuple[int, int]]:
-        tensors = (
-            t for network in self.networks for t in (*network.parameters(), *network.buffers())
-        )
-        return [(id(tensor), tensor._version) for tensor in tensors]
+    def renew_encoder(self) -> None:
+        """Take the networks as they now are. An encoder reads their weights' digests only once."""
+        centre = self.run.config.data.centre
+        self.encoder = encoder_for(self.cfg, list(self.networks), centre, self.store)
 
     @property
     def updater(self) -> ClassifierUpdater:

@@ -52,8 +52,23 @@ class Model:
     """
 
     def __init__(self, loaded: LoadedRun) -> None:
-        self._loaded, self.path = loaded, loaded.run.path
-        self.backbones, self.preprocess = loaded.networks, loaded.encoder.preprocessing
+        self._loaded, self._are_handed_out = loaded, False
+        self.path, self.preprocess = loaded.run.path, loaded.encoder.preprocessing
+
+    @property
+    def backbones(self) -> list[torch.nn.Module]:
+        self._are_handed_out = True
+        return self._loaded.networks
+
+    @backbones.setter
+    def backbones(self, networks: list[torch.nn.Module]) -> None:
+        self.backbones[:] = networks
+
+    def _current(self) -> LoadedRun:
+        """A caller who has the networks may have changed them, and their features with them."""
+        if self._are_handed_out:
+            self._loaded.renew_encoder()
+        return self._loaded
 
     def embed(self, images: Images) -> Embeddings:
         """Compute features.
@@ -64,7 +79,8 @@ class Model:
         Returns:
             A row for each image, with the blocks' features side by side.
         """
-        features = self._loaded.embed(named := self._loaded.images(images))
+        loaded = self._current()
+        features = loaded.embed(named := loaded.images(images))
         paths, skipped = _paths(named, features)
         return Embeddings(paths, features.side_by_side.numpy(), skipped)
 
@@ -78,8 +94,9 @@ class Model:
         Returns:
             Each image's class, with how sure the run is.
         """
-        named, classifier = self._loaded.images(images), self._loaded.classifier(data)
-        features = self._loaded.embed(named)
+        loaded = self._current()
+        named, classifier = loaded.images(images), loaded.classifier(data)
+        features = loaded.embed(named)
         logits, classes = classifier.head.logits(features.vectors), np.array(classifier.classes)
         vote, probabilities = majority_vote(logits), mean_probabilities(logits)
         paths, skipped = _paths(named, features)
@@ -109,7 +126,7 @@ class Model:
         """
         from guess_solo.api.evaluating import Scoring
 
-        return Scoring(self._loaded, data, shots).report(untrained)
+        return Scoring(self._current(), data, shots).report(untrained)
 
     def review(self, images: Images, data: Images = None, budget: int | None = None) -> "Review":
         """Find what to label next, suspect labels, copies and outliers.
@@ -125,7 +142,7 @@ class Model:
         from guess_solo.api.reviewing import review
 
         _check_count("budget", budget := REVIEW_BUDGET if budget is None else budget)
-        return review(self._loaded, images, data, budget)
+        return review(self._current(), images, data, budget)
 
     def similar(self, image: Images, images: Images, count: int = 20) -> list[dict[str, Any]]:
         """Find the images that are most like one.
@@ -141,7 +158,7 @@ class Model:
         _check_count("count", count)
         if len(query := self._loaded.images(image)) != 1:
             raise InputError(f"Name one image to compare with, not {len(query)}.")
-        asked, found = self._loaded.encoder.embed(query).side_by_side, self.embed(images)
+        asked, found = self._current().encoder.embed(query).side_by_side, self.embed(images)
         others = torch.from_numpy(found.embeddings)
         rows = F.normalize(torch.cat([asked, others]) - others.mean(dim=0))
         scores, best = (rows[1:] @ rows[0]).topk(min(count, len(others)))
@@ -164,7 +181,7 @@ class Model:
         """
         from guess_solo.export.formats import ONE_BACKBONE, Networks, export, files_of
 
-        loaded, path = self._loaded, Path(out).expanduser()
+        loaded, path = self._current(), Path(out).expanduser()
         if loaded.cfg.teacher.joined and format in ONE_BACKBONE:
             log.warning(
                 "%s holds the student alone. The ONNX formats hold the teacher too.", format

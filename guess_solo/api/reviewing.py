@@ -12,6 +12,7 @@ import torch
 from guess_solo.api.loaded import LoadedRun
 from guess_solo.data.archives import stamp
 from guess_solo.data.image_set import UNLABELLED, ImageSet
+from guess_solo.data.labels import IN_MEMORY
 from guess_solo.data.sources.files import Files, list_images
 from guess_solo.data.sources.given import Images, places_in
 from guess_solo.data.sources.layouts import held_out_in
@@ -23,7 +24,6 @@ from guess_solo.data.splits import (
 )
 from guess_solo.errors import InputError
 from guess_solo.features.encoder import Features, SavedFeatures
-from guess_solo.heads.labels import IN_MEMORY
 from guess_solo.messages import log
 from guess_solo.review.collection import Collection
 from guess_solo.review.lists import COLUMNS, Lists, Row, lists_of
@@ -190,11 +190,11 @@ def _labelled(loaded: LoadedRun, data: Images) -> Labelled:
         return Labelled(next(splits), next(splits), held_out_in(places_in(data)), saved)
 
     if not stored or not stored.labels.entries:
+        if stored and stored.labels.is_followed:
+            log.warning("The run holds no copy of its labels, so name them with --data.")
         return Labelled()
-    # The labels that a fine-tuning has held out are labels all the same.
-    source = stored.labels.data.model_copy(update={"val_fraction": None})
-    labels = replace(stored.labels, data=source)
-    labels, train = labels.refreshed(settings, loaded.run.path, loaded.store)
+    labels, train = stored.labels.refreshed(settings, loaded.run.path, loaded.store)
+    source = labels.data
     check_classes(train, source)
     log.info("The labels are the run's own, from %s.", source.place)
     return Labelled(train.labelled() or None, None, source.val_places, labels.features)

@@ -56,7 +56,7 @@ def show(report: dict[str, Any]) -> None:
     if len(classes := class_rows(report.get("classifier", verdict))) > SHOWN_CLASSES:
         print(f"The {SHOWN_CLASSES} hardest of {len(classes)} classes:")
     console.print(_plain_table(CLASS_HEADER, classes[:SHOWN_CLASSES]))
-    if "classifier" in report:
+    if "classifier" in report and not report["same_labels"]:
         print("With a classifier that is fitted on the labels here instead:")
     console.print(_plain_table(SCORE_HEADER, score_rows(verdict)))
     console.print(describe_scoring(verdict), SENTENCES[verdict["answer"]], sep="\n")

@@ -66,7 +66,7 @@ def read_each(
     if skipped:
         more = f" The first {NAMED_FAULTS} are named above." if skipped > NAMED_FAULTS else ""
         log.warning("Skipped %d unreadable of %d images.%s", skipped, total, more)
-    if 2 * sum(flat) > len(flat):
+    if 2 * sum(flat) > len(flat) and len(images) >= others:
         log.warning(
             "Most images come out flat, with hardly any contrast. If they are not meant to, train "
             "with data.bands.ranges set to the values that matter, such as [0,4095]."

@@ -36,8 +36,8 @@ KEPT_CLASSIFIERS = 20
 class Classifier:
     classes: list[str]
     linear: Linear
-    setting: str
-    """Of the head that was fitted."""
+    setting: str | None
+    """Of the head that was fitted. With None, it is used under any."""
     blocks: list[str]
     """The encoder's fingerprints."""
     labels: Labels
@@ -68,7 +68,7 @@ class Classifier:
     def suits(self, encoder: Encoder, head: Head) -> bool:
         """Whether it, or its first blocks, were fitted as this head would be on this encoder."""
         blocks = encoder.fingerprints
-        return self.setting == head.setting and self.blocks[: len(blocks)] == blocks
+        return self.setting in (head.setting, None) and self.blocks[: len(blocks)] == blocks
 
     def first(self, blocks: int) -> Self:
         linear = Linear(*(tensor[:blocks] for tensor in self.linear))
@@ -94,26 +94,32 @@ class ClassifierUpdater:
 
     def current(self, named: Data | None = None, may_save: bool = True) -> Classifier:
         """The classifier for the `named` labels, or else for the run's own as they now are."""
-        stored = self.stored(is_needed=not named)
+        written = self._written(is_needed=not named)
+        stored = written and self._located(written)
         if named or not stored:
             new = self._fit(*self._read(named or self.data, stored))
         else:
             new = self._update(stored)
-        if may_save and (not stored or _summary(new) != _summary(stored)):
-            self._save(new, is_urgent=not stored or new.linear is not stored.linear)
+        is_refitted = not written or new.linear is not written.linear
+        if may_save and (is_refitted or (written and _notes(new) != _notes(written))):
+            self._save(new, is_refitted)
         return new.first(len(self.encoder.networks))
 
     def stored(self, is_needed: bool = True) -> Classifier | None:
         """With its labels' new places. Unless it `is_needed`, a damaged one counts as none."""
+        written = self._written(is_needed)
+        return written and self._located(written)
+
+    def _written(self, is_needed: bool) -> Classifier | None:
         try:
-            stored = Classifier.of(self.run)
+            return Classifier.of(self.run)
         except InputError:
             if is_needed:
                 raise
             return None
-        return stored and replace(
-            stored, labels=stored.labels.moved_with(self.run.path, self.store)
-        )
+
+    def _located(self, written: Classifier) -> Classifier:
+        return replace(written, labels=written.labels.at(self.run.path, self.store))
 
     def _read(self, data: Data, stored: Classifier | None) -> tuple[Labels, ImageSet]:
         data = self.data.pointing_at(data)
@@ -133,8 +139,8 @@ class ClassifierUpdater:
             return stored
 
         labels, images = old.refreshed(self.data, self.run.path, self.store)
-        if suits and not old.features.digests and labels.entries == old.entries:
-            # It is of an earlier format, and takes its features where it can keep them.
+        if suits and not old.features.digests and _classes(labels) == _classes(old):
+            # A migrated one has labels without features, and gets them if it can keep them.
             with contextlib.suppress(InputError):
                 if os.access(self.run.path, os.W_OK):
                     labels = labels.with_features(self.encoder.embed(images.labelled()))
@@ -150,7 +156,7 @@ class ClassifierUpdater:
         return self._fit(labels, images, features)
 
     def _update_without_copy(self, stored: Classifier, suits: bool) -> Classifier:
-        """Of a published data set, or of an earlier format whose labels have changed since."""
+        """Update a classifier that holds no labels: a published set's, or a migrated one."""
         old, places = stored.labels, stored.labels.data.train_places
         if not suits:
             return self._fit(*self._read(old.data, stored))
@@ -172,22 +178,24 @@ class ClassifierUpdater:
     ) -> Classifier:
         listed = labelled_only(images, labels.data)
         features = features or self.encoder.embed(listed, labels.features)
-        check_read(listed, counts := features.images.class_counts(), labels.data.place)
+        learnt = features.images.select(rows := labels.are_learnt(features.images))
+        wanted = listed.select(labels.are_learnt(listed))
+        check_read(wanted, counts := learnt.class_counts(), labels.data.place)
         print_messages_unless_handled()
         log.info("Fitting the classifier on %s", describe_classes(counts))
-        linear = self.head.fit(features.vectors, features.labels, len(counts)).fitted
+        vectors = features.vectors if rows.all() else features.vectors[:, rows]
+        linear = self.head.fit(vectors, features.labels[rows], len(counts)).fitted
         assert linear
         origin = self.head.setting, self.encoder.fingerprints, labels.with_features(features)
-        return Classifier(listed.classes, linear, *origin, len(features.images))
+        return Classifier(listed.classes, linear, *origin, len(learnt))
 
-    def _save(self, new: Classifier, is_urgent: bool) -> None:
-        """Unless it `is_urgent`, only its notes of the labels have changed."""
+    def _save(self, new: Classifier, is_refitted: bool) -> None:
         try:
             with FileLock(self.run.classifier_path.with_suffix(".lock")):
                 self._set_aside(new)
                 write_plain(new.to_dict(), self.run.classifier_path)
         except OSError as error:
-            if is_urgent:
+            if is_refitted:
                 log.warning("The classifier is used, but the run cannot keep it. %s", error)
 
     def _set_aside(self, new: Classifier) -> None:
@@ -204,7 +212,8 @@ class ClassifierUpdater:
         if not old or old.answers_as(new):
             return
         # Put back, it must not follow the labels that have replaced it.
-        write_plain(replace(old, labels=replace(old.labels, is_followed=False)).to_dict(), path)
+        kept = replace(old, setting=None, labels=replace(old.labels, is_followed=False))
+        write_plain(kept.to_dict(), path)
         log.info("The earlier classifier is kept as %s", path)
         if dropped := sorted(set(old.classes) - set(new.classes)):
             log.warning("The labels no longer have the class(es) %s.", ", ".join(dropped))
@@ -212,8 +221,12 @@ class ClassifierUpdater:
             surplus.unlink()
 
 
-def _summary(classifier: Classifier) -> tuple[Any, ...]:
-    """What differs between two that need saving, without the tensors."""
+def _notes(classifier: Classifier) -> tuple[Any, ...]:
+    """What can change about a classifier's labels without a new fit."""
     labels = classifier.labels
     source = labels.data.values_of(Role.SOURCE), labels.home, labels.is_followed
-    return id(classifier.linear), *source, labels.entries, labels.tables, labels.content()
+    return *source, labels.entries, labels.tables, labels.features.digests
+
+
+def _classes(labels: Labels) -> dict[str, str]:
+    return {path: label.name for path, label in labels.entries.items()}

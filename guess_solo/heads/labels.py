@@ -2,12 +2,12 @@
 
 import contextlib
 import hashlib
+import itertools
 import logging
-import os
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -16,25 +16,18 @@ from guess_solo.config.data import Data
 from guess_solo.config.section import Role
 from guess_solo.data.archives import stamp
 from guess_solo.data.image_set import ImageSet
-from guess_solo.data.sources.files import Files, files_at
+from guess_solo.data.labels import Label, files_in, paths_of, read_labels
+from guess_solo.data.sources.files import Files
+from guess_solo.data.sources.layouts import with_splits
 from guess_solo.data.sources.trees import is_there, is_tree
 from guess_solo.data.splits import load_splits
 from guess_solo.errors import InputError
 from guess_solo.features.digests import file_digests
 from guess_solo.features.encoder import Features, SavedFeatures
 from guess_solo.features.store import Store
-from guess_solo.runs.moving import Move
+from guess_solo.runs.moving import COMPARED, Move
 
 log = logging.getLogger(__name__)
-
-IN_MEMORY = "<python>/"
-"""Stands before the name of a labelled image that was no file."""
-
-
-class Label(NamedTuple):
-    name: str
-    table: str = ""
-    """The one that gave it, or nothing if a folder did."""
 
 
 @dataclass(frozen=True)
@@ -47,12 +40,12 @@ class Labels:
     """Where the run was when they were last found there."""
     entries: dict[str, Label] = field(default_factory=dict)
     tables: dict[str, str] = field(default_factory=dict)
-    """Each table's checksum."""
+    """The checksum of each place that is a table."""
     features: SavedFeatures = field(default_factory=SavedFeatures)
     is_followed: bool = True
     """Whether a change to `data` changes them."""
     is_from_copy: bool = False
-    """Whether some were no longer to be found there when it was last read."""
+    """Whether some were no longer to be found in `data` when it was last read."""
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
@@ -81,16 +74,20 @@ class Labels:
         }
 
     def content(self) -> Counter[tuple[bytes, str]]:
-        """What a fit depends on: each embedded image's digest and class."""
+        """What a fit depends on: the digest and the class of each image that is learnt from."""
         rows, digests, _ = self.features
-        return Counter(
-            (digests[rows[path]], label.name)
-            for path, label in self.entries.items()
-            if path in rows
-        )
+        learnt = (path for path in rows.keys() & self.entries if not self.entries[path].is_held_out)
+        return Counter((digests[rows[path]], self.entries[path].name) for path in learnt)
 
-    def files(self) -> Files:
-        return Files(list(self.entries), [label.name for label in self.entries.values()])
+    def files(self, is_held_out: bool | None = None) -> Files:
+        """The labelled files. By default both those that are held out and the others."""
+        paths = [p for p, label in self.entries.items() if is_held_out in (None, label.is_held_out)]
+        return Files(paths, [self.entries[path].name for path in paths])
+
+    def are_learnt(self, images: ImageSet) -> np.ndarray:
+        """For each of these labelled images, whether it is not held out."""
+        held_out = set(self.files(is_held_out=True).paths)
+        return np.array([path not in held_out for path in paths_of(images)])
 
     def with_features(self, features: Features) -> Self:
         """With these in place of its own. Those of other networks stay, where the images do."""
@@ -98,150 +95,170 @@ class Labels:
             return self
         before = {digest: row for row, digest in enumerate(self.features.digests)}
         places = torch.tensor([before.get(digest, -1) for digest in features.digests])
-        others = {
+        parts = {
             part: values[places].masked_fill(places[:, None] < 0, torch.nan)
             for part, values in self.features.parts.items()
             if part not in features.parts and (places >= 0).any()
         }
-        rows = {path: row for row, path in enumerate(_paths(features.images))}
+        rows = {path: row for row, path in enumerate(paths_of(features.images))}
+        return replace(self, features=SavedFeatures(rows, features.digests, parts | features.parts))
+
+    def at(self, run: Path, store: Store) -> Self:
+        """These labels for a run that now lies at `run`, which may have taken them along."""
+        if not self.is_followed or (run := run.resolve()) == self.home:
+            return self
+        # The second is for a run that has been renamed as well.
+        moves = Move.between(self.home, run), Move.between(self.home.parent, run.parent)
+        candidates = (self._moved(move, run) for move in moves if move.old != move.new)
+        labels = next((moved for moved in candidates if moved._is_found(self, store)), self)
+        left_behind = {*labels.data.train_places} & {*self.data.train_places}
+        for place in filter(is_there, left_behind if self.features.digests else ()):
+            if not self._is_source(place, store):
+                log.warning("%s no longer holds the run's labels, so its copy is used.", place)
+                return replace(labels, is_followed=False)
+        return labels
+
+    def _moved(self, move: Move, run: Path) -> Self:
+        is_copy = self.home.exists()
+
+        def went_along(old: Path, new: Path) -> bool:
+            """A copy of a project must not depend on the original. A moved one may leave files."""
+            return is_copy or is_there(new) or not (is_there(old) or stamp(old))
+
+        def place(path: str) -> str:
+            return move.follow(path, went_along)
+
+        places = self.data.model_dump(include={"train_path", "val_path"})
+        paths = {path: place(path) for path in {*self.entries, *self.features.rows}}
+        rows = {paths[path]: row for path, row in self.features.rows.items()}
+        origins = {label.place: place(label.place) for label in set(self.entries.values())}
         return replace(
-            self, features=SavedFeatures(rows, features.digests, others | features.parts)
+            self,
+            data=self.data.model_copy(update=move.follow(places, went_along)),
+            home=run,
+            entries={paths[p]: k._replace(place=origins[k.place]) for p, k in self.entries.items()},
+            tables={place(table): checksum for table, checksum in self.tables.items()},
+            # A table of absolute paths still has the old ones.
+            features=self.features._replace(rows={**self.features.rows, **rows}),
         )
 
-    def moved_with(self, run: Path, store: Store) -> Self:
-        """At the places that have been moved or copied along with the run, if they have."""
-        move, places = Move.between(self.home, run.resolve()), self.data.train_places
-        found = [new for old in places if is_there(new := Path(move.of(str(old)))) and new != old]
-        if not self.is_followed or not found:
-            return self
-        paths = self.data.model_dump(include={"train_path", "val_path"})
-        rows = self.features.rows  # A table of absolute paths still has the old ones.
-        moved = replace(
-            self,
-            data=self.data.model_copy(update=move.of_all(paths)),
-            home=run.resolve(),
-            entries={
-                move.of(path): label._replace(table=move.of(label.table))
-                for path, label in self.entries.items()
-            },
-            tables={move.of(table): checksum for table, checksum in self.tables.items()},
-            features=self.features._replace(rows={**rows, **{move.of(p): rows[p] for p in rows}}),
-        )
-        return moved if any(moved._is_source(place, store) for place in found) else self
+    def _is_found(self, before: Self, store: Store) -> bool:
+        """Whether the tables, folders or images whose paths differ from `before` are really there.
+
+        Another project may have files of the same names.
+        """
+        places = set(self.data.train_places) - set(before.data.train_places)
+        if there := list(filter(is_there, places)):
+            return any(self._is_source(place, store) for place in there)
+        moved = (path for path in self.entries if path not in before.entries and stamp(Path(path)))
+        found = file_digests(list(itertools.islice(moved, COMPARED)), store)
+        return not {digest for digest, _ in found}.isdisjoint(self.features.digests)
 
     def _is_source(self, place: Path, store: Store) -> bool:
-        """Whether `place` gave these labels. Another project's table may have the same name."""
-        if _checksum(place) == self.tables.get(str(place)):
+        """Whether `place` is a table as it was, or names an image that is labelled here."""
+        if self._is_unchanged(place):
             return True
         try:
-            files = _listed(place, self.data)
+            paths = files_in(place, self.data).paths
         except InputError as error:
             log.warning("%s is not taken for the run's labels. %s", place, error)
             return False
-        digests, known = file_digests(files.paths, store), set(self.features.digests)
+        known = set(self.features.digests)
         return any(
             digest in known if digest else path in self.features.rows
-            for path, (digest, _) in zip(files.paths, digests, strict=True)
+            for path, (digest, _) in zip(paths, file_digests(paths, store), strict=True)
         )
+
+    def _is_unchanged(self, table: Path) -> bool:
+        return str(table) in self.tables and _checksums([table]).items() <= self.tables.items()
+
+    def can_be_read(self, place: Path) -> bool:
+        """False if it, or its images, are gone. An edited table is read, to show its faults."""
+        if is_there(place) and (is_tree(place) or self._is_unchanged(place)):
+            with contextlib.suppress(InputError):
+                return bool(files_in(place, self.data))
+            return False
+        return is_there(place)
 
     def named(self, data: Data, run: Path, store: Store) -> tuple[Self, ImageSet]:
         """The labels of `data` in place of these, and their images."""
-        images = load_splits(data.model_copy(update={"val_path": None}))[0]
-        new = replace(self, data=data, home=run.resolve(), is_followed=data.dataset == "custom")
         if data.is_published:
-            return replace(new, entries={}, tables={}, features=SavedFeatures()), images
-
-        def was_emptied(path: str, label: Label) -> bool:
-            """Its class's folder is still there. So files are gone, and no label was withdrawn."""
-            folders = (place / label.name for place in data.train_places)
-            return any(Path(path).is_relative_to(f) and f.is_dir() for f in folders)
-
-        lost = {p: k for p, k in self._of_lost_classes(images).items() if was_emptied(p, k)}
-        return new._joined(images, data.train_places, lost, store)
+            images = load_splits(data.model_copy(update={"val_path": None}))[0]
+            return type(self)(data, run.resolve(), is_followed=False), images
+        entries, images = read_labels(data)
+        # While a class's folder is there, its files are gone and no label has been withdrawn.
+        kept = {
+            path: label
+            for path, label in self._of_lost_classes(images).items()
+            if Path(label.place) in data.train_places and Path(label.place, label.name).is_dir()
+        }
+        new = replace(self, data=data, home=run.resolve(), is_followed=data.dataset == "custom")
+        return replace(new, tables={})._joined(entries, kept, images, store)
 
     def refreshed(self, settings: Data, run: Path, store: Store) -> tuple[Self, ImageSet]:
         """The labels as their tables and folders now have them, and their images.
 
         Where a table, a folder or all files of a class are gone, the labels stay.
         """
-        data = settings.pointing_at(self.data).model_copy(update={"val_path": None})
+        data = settings.pointing_at(self.data).model_copy(update={"val_fraction": None})
         places = list(filter(self.can_be_read, data.train_places)) if self.is_followed else []
-        gone = [place for place in data.train_places if place not in places]
-        for place in gone if self.is_followed else ():
-            log.info("%s is gone, so the run's copy of its labels is used.", place)
-        if places:
-            data.train_path = list(map(str, places))
-            images = load_splits(data)[0]
-        else:
-            images = ImageSet.of(Files([]))
-        images = replace(images, bands=data.bands, file_checks=data.file_checks)
+        if not places:
+            images = replace(ImageSet.of(Files([])), bands=data.bands, file_checks=data.file_checks)
+            return self._joined({}, self.entries, images, store)
 
-        def has_no_source(path: str, label: Label) -> bool:
-            if label.table or not places:
-                return Path(label.table) not in places
-            return any(map(Path(path).is_relative_to, gone))
-
-        kept = {path: k for path, k in self.entries.items() if has_no_source(path, k)}
-        new = self if gone or not places else replace(self, home=run.resolve())
-        return new._joined(images, places, self._of_lost_classes(images) | kept, store)
-
-    def can_be_read(self, place: Path) -> bool:
-        """False if it, or its images, are gone. An edited table is read, to show its faults."""
-        if not is_there(place):
-            return False
-        if is_tree(place) or _checksum(place) == self.tables.get(str(place)):
-            with contextlib.suppress(InputError):
-                return bool(_listed(place, self.data))
-            return False
-        return True
+        new, gone = self, {str(place) for place in data.train_places if place not in places}
+        data.train_path = list(map(str, places))
+        entries, images = read_labels(data)
+        if not {*images.classes} <= {label.name for label in self.entries.values()}:
+            data = with_splits(data)  # The new folders may be train/ and test/.
+            entries, images = read_labels(data)
+        if not gone:
+            source = self.data.model_copy(update=data.model_dump(include={"val_path"}))
+            source.train_path = (
+                source.train_path if data.train_places == places else data.train_path
+            )
+            new = replace(self, data=source, home=run.resolve())
+        for path in entries.keys() & set(self.files(is_held_out=True).paths):
+            entries[path] = entries[path]._replace(is_held_out=True)
+        kept = {path: label for path, label in self.entries.items() if label.place in gone}
+        return new._joined(entries, self._of_lost_classes(images) | kept, images, store)
 
     def _of_lost_classes(self, images: ImageSet) -> dict[str, Label]:
         """The labels from folders whose class has no image left among `images`."""
         left = set(images.classes)
-        return {p: k for p, k in self.entries.items() if not k.table and k.name not in left}
+        trees = {k.place for k in set(self.entries.values()) if k.place and is_tree(Path(k.place))}
+        return {p: k for p, k in self.entries.items() if k.place in trees and k.name not in left}
 
     def _joined(
-        self, images: ImageSet, places: list[Path], kept: dict[str, Label], store: Store
+        self, entries: dict[str, Label], kept: dict[str, Label], images: ImageSet, store: Store
     ) -> tuple[Self, ImageSet]:
-        """With the labels of `images`, which were read from `places`, and those that are `kept`."""
-        tables = [place for place in places if not is_tree(place)]
-        origins = {
-            path: str(table)
-            for table in (reversed(tables) if len(places) > 1 else ())
-            for path in ImageSet.of(_listed(table, self.data)).labelled().names()
-        }
-        usual = str(tables[0]) if tables and len(places) == 1 else ""
-        labelled = images.labelled()
-        entries = {
-            path: Label(images.classes[label], origins.get(path, usual))
-            for path, label in zip(_paths(labelled), labelled.labels, strict=True)
-        }
-        if kept := self._not_among(images if not tables else labelled, kept, store):
-            for name in sorted({k.name for k in kept.values() if not k.table}) if places else ():
-                log.info("The images of the class %s are gone, and its labels are kept.", name)
-            entries = dict(sorted((kept | entries).items())) if entries else kept
-            merged = ImageSet.of(replace(self, entries=entries).files())
-            images = replace(merged, bands=images.bands, file_checks=images.file_checks)
-        named = set(map(str, self.data.train_places))
-        checksums = {table: value for table, value in self.tables.items() if table in named}
-        checksums |= {str(table): _checksum(table) for table in tables}
-        features = self.features._replace(rows={**self.features.rows, **self._renamed(entries)})
-        new = replace(self, entries=entries, tables=checksums, features=features)
-        return replace(new, is_from_copy=bool(kept)), images
+        """With the `entries` of `images`, and those of `kept` whose image is not among them."""
+        rows, digests, _ = self.features
+        if kept and entries:
+            paths = images.names() if images.source._has_folder_labels else list(entries)
+            found = {digest for digest, _ in file_digests(paths, store)}
+            kept = {
+                path: label
+                for path, label in kept.items()
+                if path not in entries and (path not in rows or digests[rows[path]] not in found)
+            }
+            entries = dict(sorted((kept | entries).items())) if kept else entries
+        new = replace(
+            self,
+            entries=entries or kept,
+            tables=self.tables | _checksums(self.data.train_places if entries else []),
+            features=self.features._replace(rows={**rows, **self._rows_of_ids(entries)}),
+            is_from_copy=bool(kept),
+        )
+        if not kept:
+            return new, images
+        for place, count in Counter(k.place for k in kept.values() if self.is_followed).items():
+            log.info("%d labels are gone from %s, so the run's copy is used.", count, place)
+        return new, replace(
+            ImageSet.of(new.files()), bands=images.bands, file_checks=images.file_checks
+        )
 
-    def _not_among(
-        self, images: ImageSet, kept: dict[str, Label], store: Store
-    ) -> dict[str, Label]:
-        """Of `kept`, those whose image is not one of `images`, under any name."""
-        paths, (rows, digests, _) = images.names() if kept else [], self.features
-        found = {digest for digest, _ in file_digests(paths, store)} | set(paths)
-        return {
-            path: label
-            for path, label in kept.items()
-            if path not in found and (path not in rows or digests[rows[path]] not in found)
-        }
-
-    def _renamed(self, entries: dict[str, Label]) -> dict[str, int]:
+    def _rows_of_ids(self, entries: dict[str, Label]) -> dict[str, int]:
         """Saved rows for a table's ids, which no longer lead to a path once the files are gone."""
         rows = self.features.rows
         dropped = [path for path in self.entries if path in rows and path not in entries]
@@ -250,7 +267,7 @@ class Labels:
         return {
             path: rows[earlier]
             for path in (entries.keys() - rows.keys() if unique else ())
-            if (earlier := unique.get(os.path.basename(path))) and not stamp(Path(earlier))  # noqa: PTH119
+            if (earlier := unique.get(Path(path).name)) and not stamp(Path(earlier))
         }
 
     def without_known_gaps(self, images: ImageSet, earlier: Self) -> ImageSet:
@@ -260,18 +277,6 @@ class Labels:
         return images.select(~np.array(is_gap, bool))
 
 
-def _paths(images: ImageSet) -> list[str]:
-    return images.names() if images.has_files else [IN_MEMORY + name for name in images.names()]
-
-
-def _listed(place: Path, data: Data) -> Files:
-    return files_at([place], data.orbits == "files", data.literal)
-
-
-def _checksum(place: Path) -> str:
-    """Of a table, and nothing for a folder or an archive."""
-    return (
-        ""
-        if is_tree(place) or not place.is_file()
-        else hashlib.sha256(place.read_bytes()).hexdigest()
-    )
+def _checksums(places: list[Path]) -> dict[str, str]:
+    tables = (place for place in places if place.is_file() and not is_tree(place))
+    return {str(table): hashlib.sha256(table.read_bytes()).hexdigest() for table in tables}

@@ -31,9 +31,11 @@ def describe_scoring(verdict: dict[str, Any]) -> str:
 def headline(report: dict[str, Any]) -> str:
     """How often `predict` is right, from an evaluation's report."""
     scores = report.get("classifier") or report["verdict"]
+    is_stored = "classifier" in report or report["same_labels"]
+    which = "the classifier that predict " + ("uses" if is_stored else "would fit on these labels")
     if not (score := scores["run"]):
-        return "There are too few labels to score the classifier that predict uses."
-    text = "Top-1 of the classifier that predict uses: {value:.1f}% ({low:.1f} to {high:.1f})"
+        return f"There are too few labels to score {which}."
+    text = f"Top-1 of {which}: " + "{value:.1f}% ({low:.1f} to {high:.1f})"
     if "classifier" in report:
         how = f"on the {scores['images']} images here that are not among its labels"
     elif scores["scoring"] == "held out":

@@ -1,4 +1,4 @@
-"""Brings what an earlier release has stored to today's format. Nothing else knows old formats.
+"""Brings what an earlier release has stored to today's format.
 
 Format 2 added distilled and frozen runs, and scientific images. Format 3 sees whole images, reads
 all of a TIFF, and keeps a copy of the labels with the classifier. Checkpoints have not changed.
@@ -16,10 +16,10 @@ from guess_solo.config.overrides import merged
 from guess_solo.config.schema import FORMAT_VERSION, Config
 from guess_solo.data.archives import stamp
 from guess_solo.data.image_set import ImageSet
+from guess_solo.data.labels import Label, read_labels
 from guess_solo.data.sources.files import files_at
 from guess_solo.data.sources.names import check_spellings, non_labels
-from guess_solo.data.sources.trees import is_there, is_tree
-from guess_solo.data.splits import load_splits
+from guess_solo.data.sources.trees import is_there
 from guess_solo.errors import InputError
 from guess_solo.runs.moving import Move
 
@@ -96,8 +96,8 @@ def migrate_classifier(
     }
 
 
-def _unchanged_labels(stored: dict[str, Any], data: Data, move: Move) -> dict[str, list[str]]:
-    """The class and the table of each labelled path. Nothing, if a label or an image is new."""
+def _unchanged_labels(stored: dict[str, Any], data: Data, move: Move) -> dict[str, Label]:
+    """The label of each path. Nothing, if a label or an image is new."""
     with contextlib.suppress(InputError):
         listed = ImageSet.of(files_at(data.train_places, data.orbits == "files", data.literal))
         listed = listed.labelled()
@@ -114,8 +114,5 @@ def _unchanged_labels(stored: dict[str, Any], data: Data, move: Move) -> dict[st
         else:
             has_new_files = sum(map(bool, sizes)) > stored["images"]
         if stored["labels"] in [digest.hexdigest() for digest in digests] and not has_new_files:
-            images = load_splits(data)[0].labelled()
-            table = "" if is_tree(first := data.train_places[0]) else str(first)
-            labels = zip(images.names(), images.labels, strict=True)
-            return {path: [images.classes[label], table] for path, label in labels}
+            return read_labels(data)[0]
     return {}

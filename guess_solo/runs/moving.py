@@ -27,10 +27,6 @@ class Move(NamedTuple):
     def of(self, path: str) -> str:
         return self.new + path.removeprefix(self.old) if path.startswith(self.old) else path
 
-    def of_all(self, values: Any) -> Any:
-        """With the new place of each path in `values`."""
-        return self.follow(values, lambda old, new: True)
-
     def follow_copies(self, values: Any) -> Any:
         """As `follow`, but a copy of some images also takes the place of the original."""
         return self.follow(values, lambda old, new: _is_moved(old, new) or _is_copied(old, new))

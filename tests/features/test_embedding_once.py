@@ -6,7 +6,6 @@ import zipfile
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image, ImageOps
 from timm.models import ResNet, VisionTransformer
 
@@ -108,8 +107,7 @@ def test_copies_go_once_and_a_lone_frame_is_not_kept(run, photos):
 
 def test_networks_that_a_caller_changes_give_other_features(run, photos):
     before = (model := guess_solo.load(run)).embed(photos).embeddings
-    with torch.no_grad():
-        next(model.backbones[1].parameters()).neg_()
+    next(model.backbones[1].parameters()).data.neg_()
     after = model.embed(photos).embeddings
     assert np.array_equal(after[:, :32], before[:, :32]) and not np.allclose(after, before)
     assert np.array_equal(guess_solo.load(run).embed(photos).embeddings, before)

@@ -212,3 +212,75 @@ def test_evaluate_works_on_the_copy(networks, project, tmp_path):
     Path(run, "features.sqlite").unlink()
     assert guess_solo.load(run).evaluate()["verdict"] == before
     assert main(["report", str(run)]) == 0
+
+
+def test_evaluate_does_not_pass_another_classifier_off_as_the_runs(project, capsys):
+    write_table(
+        project / "wrong.csv", [(path, NAMES[k % 3]) for k, (path, _) in enumerate(rows_of(*NAMES))]
+    )
+    write_table(project / "two.csv", rows_of("blue", "green"))
+    for fitted, line in [
+        ("wrong", "predict would fit"),
+        ("two", "predict uses: 0.0%"),
+        ("labels", "uses"),
+    ]:
+        votes(project, project / f"{fitted}.csv")
+        assert main(["evaluate", str(project / "run"), f"--data={project}/labels.csv"]) == 0
+        assert line in capsys.readouterr().out.splitlines()[0]
+
+
+@pytest.mark.parametrize("is_used_between", [True, False])
+def test_a_new_project_of_the_old_name_is_not_followed(project, tmp_path, is_used_between):
+    votes(project, project / "labels.csv")
+    moved = project.rename(tmp_path / "moved")
+    assert not is_used_between or votes(moved) == NAMES
+    (moved / "labels.csv").unlink()
+    write_images(project / "photos", per_class=3, seed=8)
+    write_table(project / "labels.csv", [(path, name[0]) for path, name in rows_of(*NAMES)])
+    assert votes(moved) == NAMES
+
+
+def test_a_copy_depends_on_nothing_in_the_original(project, tmp_path):
+    votes(project, project / "labels.csv")
+    first, second = (shutil.copytree(project, tmp_path / name) for name in "ab")
+    write_table(project / "labels.csv", rows_of("blue", "green"))
+    (first / "labels.csv").unlink()
+    edit(second / "labels.csv", ",red", ",warm")
+    renamed = guess_solo.load((second / "run").rename(second / "renamed"))
+    assert votes(first) == NAMES and renamed.predict(SWATCHES).vote[2] == "warm"
+
+
+def test_a_table_that_stays_behind_is_still_followed(project, tmp_path):
+    write_table(project / "labels.csv", rows_of("blue", "green"))
+    write_images(tmp_path / "photos", per_class=3, seed=9)
+    write_table(tmp_path / "red.csv", rows_of("red"))
+    votes(project, [project / "labels.csv", tmp_path / "red.csv"])
+    (tmp_path / "archive").mkdir()
+    edit(tmp_path / "red.csv", ",red", ",warm")
+    assert votes(project.rename(tmp_path / "archive/project")) == ["blue", "green", "warm"]
+
+
+def test_splits_that_are_made_later_are_no_classes(project):
+    votes(project, project / "photos")
+    (project / "photos").rename(project / "train")
+    write_images(project / "photos/test", per_class=2, seed=9)
+    (project / "train").rename(project / "photos/train")
+    assert votes(project) == votes(project) == NAMES
+
+
+@pytest.mark.parametrize("gone", ["photos/red", "photos"])
+def test_what_a_fine_tuning_held_out_stays_held_out(project, gone, fits):
+    words = ["transfer", str(project / "run"), "--task=classification", f"--data={project}/photos"]
+    keys = ["max_steps=1", "evaluation.probe_epochs=1", "data.num_workers=0"]
+    assert main([*words, f"--out={project}/tuned", *keys]) == 0
+    before, model = (
+        json.loads((project / "tuned/evaluation.json").read_text()),
+        guess_solo.load(project / "tuned"),
+    )
+    shutil.rmtree(project / gone)
+    fits.clear()
+    assert model.predict(SWATCHES).classes.tolist() == NAMES and not fits
+    assert (
+        model.evaluate()["classifier"] == before["classifier"]
+        and before["classifier"]["images"] == 3
+    )
