@@ -362,5 +362,4 @@ def test_adapting_helps(tmp_path, monkeypatch):
         labels = np.unique([Path(path).parent.name for path in found.paths], return_inverse=True)[1]
         features = Features(torch.from_numpy(found.embeddings), torch.from_numpy(labels))
         scores[name] = np.mean([Regression().accuracy(features, features, 5, k) for k in range(20)])
-    print(scores)
-    assert scores["adapted"] > max(scores["frozen"], scores["untrained"]) + 1
+    assert scores["adapted"] > max(scores["frozen"], scores["untrained"]) + 3

@@ -108,6 +108,6 @@ def test_an_old_classifier_outlives_a_class_and_follows_an_edit(project):
 def test_format_3_holds_its_labels_without_their_images(tmp_path):
     run = shutil.copytree(ROOT / "tests/stored/format-3/run", tmp_path / "run")
     image = write_wide(tmp_path / "other", seed=1) / "right/5.png"
-    model = guess_solo.load(run, ["ensemble.size=1", "evaluation.classifier=logistic"])
+    model = guess_solo.load(run, ["ensemble.size=1", "evaluation.classifier=probe"])
     assert model.predict(image).vote.tolist() == ["right"]
     assert len(list(run.glob("earlier-classifiers/*"))) == 1
