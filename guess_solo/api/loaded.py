@@ -91,9 +91,10 @@ class LoadedRun:
     def embed(self, images: ImageSet) -> Features:
         """Their features. It says how many of them were new."""
         features = self.encoder.embed(images)
-        if features.new < (count := len(features.images)) and count > 1:
-            stored = count - features.new
-            log.info("Embedded %d new image(s). The run's store had %d.", features.new, stored)
+        if len(features.images) > 1:
+            stored = len(features.images) - features.new
+            more = f" The run's store had {stored}." if stored else ""
+            log.info("Embedded %d new image(s).%s", features.new, more)
         return features
 
     def labelled(self, data: Images) -> Data | None:

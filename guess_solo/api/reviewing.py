@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from guess_solo.api.loaded import LoadedRun
 from guess_solo.data.archives import stamp
@@ -15,7 +16,7 @@ from guess_solo.data.image_set import UNLABELLED, ImageSet
 from guess_solo.data.labels import IN_MEMORY
 from guess_solo.data.sources.files import Files, list_images
 from guess_solo.data.sources.given import Images, places_in
-from guess_solo.data.sources.layouts import held_out_in
+from guess_solo.data.sources.layouts import HELD_OUT_NAMES, held_out_in, split_named
 from guess_solo.data.sources.trees import expanded, is_tree
 from guess_solo.data.splits import (
     check_classes,
@@ -69,88 +70,82 @@ class Labelled(NamedTuple):
     saved: SavedFeatures | None = None
 
 
+@dataclass
+class _Image:
+    """One that is reviewed, or is labelled."""
+
+    path: str
+    key: str
+    digest: bytes
+    features: Tensor
+    is_gone: bool = False
+    """Whether only its features are at hand."""
+    label: int = UNLABELLED
+    is_held_out: bool = False
+    labelled_as: str = ""
+    """The path under which it got its label."""
+
+
 def review(loaded: LoadedRun, images: Images, data: Images, budget: int) -> Review:
     """Review `images`, with the labels of `data` or else the run's own."""
     named, labelled = _each_file_once(loaded.images(images)), _labelled(loaded, data)
+    splits = [*labelled.held_out_places, *loaded.cfg.data.val_places]
+    if named.has_files and _is_a_split_alone(named, splits, places_in(images), labelled.train):
+        # It may be labelled, but those labels must not be saved among the run's own.
+        labelled = Labelled() if data is None else labelled
+        splits = list(labelled.held_out_places)
     found = loaded.embed(named)
-    splits = [
-        loaded.encoder.embed(s, labelled.saved) for s in labelled[:2] if isinstance(s, ImageSet)
-    ]
-    classes, rows = splits[0].images.classes if splits else [], _Rows(found)
-    if classes:
-        log.info("Classes: %s", describe_classes(splits[0].images.class_counts()))
-    for number, split in enumerate(splits):
-        rows.label(split, is_held_out=number > 0)
-
-    order = np.argsort(rows.is_gone, kind="stable")
-    present = order[: rows.is_gone.count(False)]
-    if len(present) < 2:
-        raise InputError("A review needs two readable images or more.")
-    labels, is_held_out = np.array(rows.labels), np.array(rows.is_held_out)
-    shown = replace(found.images, labels=labels[present], classes=classes)
+    rows, classes = _images(found), labelled.train.classes if labelled.train else []
+    for split in filter(None, [labelled.train, labelled.held_out]):
+        features = loaded.encoder.embed(split, labelled.saved)
+        _label(rows, features, named.has_files, is_held_out=split is labelled.held_out)
+        if split is labelled.train:
+            log.info("Classes: %s", describe_classes(features.images.class_counts()))
     if named.has_files:
-        paths = [rows.paths[row] for row in present]
-        shown = replace(shown, source=Files(paths), rows=np.arange(len(paths)))
-        taught = {rows.keys[row] for row in np.flatnonzero((labels >= 0) & ~is_held_out)}
-        places = [*labelled.held_out_places], places_in(images), loaded.cfg.data.val_places
-        real = dict(zip(rows.keys, rows.paths, strict=True))
-        apart = _held_out(real, set(rows.keys[: len(found.images)]), taught, *places) - taught
-        is_held_out |= np.array([key in apart for key in rows.keys])
-    if count := is_held_out[present].sum():
-        log.info("%d images are held out, and are only checked for copies and outliers.", count)
+        _hold_out(rows, splits, places_in(images))
 
-    unread = dict(_files_labels(labelled.train)) if labelled.train else {}
-    for path in (rows.paths[row] for row in present):
-        unread.pop(path, None)
+    rows.sort(key=lambda row: row.is_gone)
+    if len(present := [row for row in rows if not row.is_gone]) < 2:
+        raise InputError("A review needs two readable images or more.")
+    if count := sum(row.is_held_out for row in present):
+        log.info("%d images are held out, and are only checked for copies and outliers.", count)
+    shown = replace(found.images, labels=np.array([row.label for row in present]), classes=classes)
+    if named.has_files:
+        files = Files([row.path for row in present])
+        shown = replace(shown, source=files, rows=np.arange(len(files)))
+    seen = {row.labelled_as for row in present}
     collection = Collection(
         shown,
-        torch.cat(rows.features, dim=1)[:, order],
-        torch.from_numpy(np.where(is_held_out, UNLABELLED, labels)[order]),
-        [rows.digests[row] for row in order],
-        is_held_out[present],
-        {path: name for path, name in unread.items() if path not in rows.matched},
+        torch.stack([row.features for row in rows], dim=1),
+        torch.tensor([UNLABELLED if row.is_held_out else row.label for row in rows]),
+        [row.digest for row in rows],
+        np.array([row.is_held_out for row in present]),
+        {path: name for path, name in _files_labels(labelled.train) if path not in seen},
         loaded.store,
         f"{[*loaded.encoder.parts]} {loaded.encoder.fingerprints} {loaded.encoder.way_of(named)}",
     )
     return Review(*lists_of(collection, loaded.head, budget), collection)
 
 
-class _Rows:
-    """The reviewed images, and then the labelled ones that are not among them."""
+def _images(features: Features) -> list[_Image]:
+    names, vectors = features.images.names(), features.vectors.unbind(dim=1)
+    return list(map(_Image, names, _keys(features), features.digests, vectors))
 
-    def __init__(self, found: Features) -> None:
-        count, self.has_files = len(found.images), found.images.has_files
-        self.paths, self.keys, self.digests = found.images.names(), _keys(found), [*found.digests]
-        self.labels, self.features = [UNLABELLED] * count, [found.vectors]
-        self.is_held_out, self.is_gone = [False] * count, [False] * count
-        self.matched: set[str] = set()
-        """The labelled paths whose image has been found, be it under another name."""
 
-    def label(self, split: Features, is_held_out: bool) -> None:
-        """An image that is no longer at its path gives its label to one of the same content."""
-        rows, added = {key: row for row, key in enumerate(self.keys)}, []
-        unlabelled = (row for row, label in enumerate(self.labels) if label == UNLABELLED)
-        by_content = {self.digests[row]: row for row in unlabelled}
-        entries = zip(split.images.names(), _keys(split), split.digests, strict=True)
-        for index, (path, key, digest) in enumerate(entries):
-            is_file = self.has_files and split.images.has_files and bool(stamp(Path(path)))
-            if (row := rows.get(key, None if is_file else by_content.get(digest))) is None:
-                row = rows[key] = len(self.paths)
-                added.append(index)
-                self._add(path, key, digest, is_gone=not is_file)
-            else:
-                self.matched.add(path)
-            if self.labels[row] == UNLABELLED:
-                self.labels[row], self.is_held_out[row] = split.images.labels[index], is_held_out
-        self.features.append(split.vectors[:, added])
+def _label(rows: list[_Image], split: Features, has_files: bool, is_held_out: bool) -> None:
+    """Give `rows` the labels of a split, and add those of its images that are not among them.
 
-    def _add(self, path: str, key: str, digest: bytes, is_gone: bool) -> None:
-        self.paths.append(path)
-        self.keys.append(key)
-        self.digests.append(digest)
-        self.labels.append(UNLABELLED)
-        self.is_held_out.append(False)
-        self.is_gone.append(is_gone)
+    An image that is no longer at its path gives its label to one of the same content.
+    """
+    by_key = {row.key: row for row in rows}
+    by_content = {row.digest: row for row in rows if row.label == UNLABELLED}
+    for image, label in zip(_images(split), split.images.labels.tolist(), strict=True):
+        image.is_gone = not (has_files and split.images.has_files and stamp(Path(image.path)))
+        row = by_key.get(image.key) or (by_content.get(image.digest) if image.is_gone else None)
+        if not row:
+            rows.append(row := by_key.setdefault(image.key, image))
+        if row.label == UNLABELLED:
+            row.label, row.is_held_out, row.labelled_as = label, is_held_out, image.path
 
 
 def _keys(features: Features) -> list[str]:
@@ -161,10 +156,11 @@ def _keys(features: Features) -> list[str]:
     return [f"{name} {digest.hex()}" for name, digest in zip(names, features.digests, strict=True)]
 
 
-def _files_labels(images: ImageSet) -> Iterator[tuple[str, str]]:
-    for path, label in zip(images.names(), images.labels, strict=True) if images.has_files else ():
-        if not path.startswith(IN_MEMORY):
-            yield path, images.classes[label]
+def _files_labels(images: ImageSet | None) -> Iterator[tuple[str, str]]:
+    if images and images.has_files:
+        for path, label in zip(images.names(), images.labels, strict=True):
+            if not path.startswith(IN_MEMORY):
+                yield path, images.classes[label]
 
 
 def _each_file_once(images: ImageSet) -> ImageSet:
@@ -200,25 +196,29 @@ def _labelled(loaded: LoadedRun, data: Images) -> Labelled:
     return Labelled(train.labelled() or None, None, source.val_places, labels.features)
 
 
-def _held_out(
-    paths: dict[str, str],
-    reviewed: set[str],
-    labelled: set[str],
-    of_the_labels: list[Path],
-    named: list[Path],
-    of_the_run: list[Path],
-) -> set[str]:
-    """The real paths in the held-out splits of the labels, of the `named` images and of the run."""
-    held_out: set[str] = set()
-    for places in (of_the_labels, of_the_run):
-        if not reviewed <= (inside := _within(places, paths)):  # Alone, it can be labelled.
-            held_out |= inside
+def _is_a_split_alone(
+    images: ImageSet, splits: list[Path], named: list[Path], train: ImageSet | None
+) -> bool:
+    """Whether all `images` are held out: by `splits`, or by the names of their `named` folders."""
+    folders = [place for place in named if split_named(place.name) in HELD_OUT_NAMES]
+    if train and _within(folders, {os.path.realpath(path): path for path in train.names()}):
+        folders = []
+    paths = {os.path.realpath(path): path for path in images.names()}
+    return _within([*splits, *folders], paths) == paths.keys()
+
+
+def _hold_out(rows: list[_Image], splits: list[Path], named: list[Path]) -> None:
+    """Mark the images in the held-out `splits`, and in those that the `named` places hold."""
+    paths = {row.key: row.path for row in rows}
+    learnt = {row.key for row in rows if row.label != UNLABELLED and not row.is_held_out}
+    held_out = _within(splits, paths)
     for place in held_out_in(named):
-        if (inside := _within([place], paths)).isdisjoint(labelled):
+        if (inside := _within([place], paths)).isdisjoint(learnt):
             held_out |= inside
         elif not inside <= held_out:
             log.warning("%s is not held out, as some of your labels lie in it.", place)
-    return held_out
+    for row in rows:
+        row.is_held_out |= row.key in held_out and row.key not in learnt
 
 
 def _within(places: list[Path], paths: dict[str, str]) -> set[str]:

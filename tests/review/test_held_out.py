@@ -59,3 +59,14 @@ def test_so_are_the_runs_own_kept_apart(run, images):
     for keys in ([], [f"data.val_path={table}"]):
         model = guess_solo.load(run, keys)
         assert not model.review([images / "train", images / "val"], images / "train").to_label
+
+
+@pytest.mark.parametrize("labels", ["ds", "more.csv"])
+def test_the_runs_labels_are_not_saved_with_those_of_a_split(run, splits, labels):
+    with (splits / "more.csv").open("a") as file:
+        file.write("ds/train/blue/0.png,blue\n")
+    (model := guess_solo.load(run)).predict(splits / "ds/val", splits / labels)
+    (result := model.review(splits / "ds/test")).save(splits / "out")
+    assert len(result.to_label) == 13 and "ds/train" not in (splits / "out/review.html").read_text()
+    assert all("/ds/train/" in row["path"] for row in model.review(splits / "ds").to_label)
+    assert not model.review(splits / "ds/test", splits / "ds").to_label
