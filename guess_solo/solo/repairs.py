@@ -98,6 +98,12 @@ class DeepClusterV2(_LateBuffers):
 
     late_buffers = ("local_memory_index", "local_memory_embeddings")
 
+    def forward(self, images: Tensor) -> dict[str, Any]:
+        """With the prototypes' scores in a list, since sets of unequal sizes cannot be stacked."""
+        out = super(solo.methods.DeepClusterV2, self).forward(images)
+        z = F.normalize(self.projector(out["feats"]))
+        return out | {"z": z, "p": [prototypes(z) for prototypes in self.prototypes]}
+
     def on_train_start(self) -> None:
         super().on_train_start()
         if (clusters := max(self.num_prototypes)) > (images := len(self.local_memory_index)):
