@@ -26,12 +26,13 @@ from guess_solo.evaluation.scores import score_ensemble, score_uncertainty
 from guess_solo.evaluation.splits import SplitReader
 from guess_solo.evaluation.vote import majority_vote
 from guess_solo.features.encoder import Encoder
+from guess_solo.heads.classifier import Classifier
 from guess_solo.heads.series import find_series, without_plain_classes
 from guess_solo.heads.verdict import NOT_TRAINED, Curve, Folds
 from guess_solo.messages import log
 from guess_solo.runs.checkpoints import read_checkpoint
 from guess_solo.runs.folder import Run
-from guess_solo.runs.networks import load_network, starting_network
+from guess_solo.runs.networks import load_network, network_in, starting_network
 from guess_solo.runs.using import config_for_use
 
 FEW_HELD_OUT = 100
@@ -46,11 +47,12 @@ class Scoring:
     """A run on some labelled images: those of `data`, or else its own."""
 
     def __init__(self, loaded: LoadedRun, data: Images = None, shots: Sequence[int] = ()) -> None:
-        self.loaded, self.named, self.stored = loaded, loaded.labelled(data), None
-        with contextlib.suppress(InputError):  # Other labels can be scored without it.
-            self.stored = loaded.updater.stored()
+        self.loaded, named = loaded, loaded.labelled(data)
+        # Other labels can be scored although the classifier is damaged.
+        self.stored = loaded.updater.stored(is_needed=not (named or loaded.cfg.data.is_published))
+        self._kept: dict[int, Tensor] = {}
         asked = [f"evaluation.shots=[{','.join(map(str, shots))}]"] if len(shots) else []
-        source = self.named or (classifiers_labels(loaded) or loaded.given)
+        source = named or classifiers_labels(loaded, self.stored) or loaded.given
         self.cfg = cfg = config_for_use(loaded.run, [*loaded.overrides, *asked], source)
         if loaded.unfinished:
             count = len(loaded.networks)
@@ -132,7 +134,7 @@ class Scoring:
             yield 0, self._start.networks[0]
         for epochs, snapshot in self.loaded.run.snapshots(block).items():
             yield epochs, load_network(last, self.cfg, snapshot)
-        yield checkpoint["epoch"] + 1, load_network(last, self.cfg)
+        yield checkpoint["epoch"] + 1, network_in(checkpoint, last, self.cfg)
 
     @cached_property
     def _groups(self) -> list[Encoder]:
@@ -157,10 +159,6 @@ class Scoring:
         except InputError as error:
             log.warning("The starting weights are not scored. %s", error)
         return None
-
-    @cached_property
-    def _kept(self) -> dict[int, Tensor]:
-        return {}
 
     def _features(self, encoder: Encoder) -> Tensor:
         """Blocks x N x D, for both splits in turn. Only those of further groups are not kept."""
@@ -280,13 +278,13 @@ def report_page(loaded: LoadedRun, block: int, data: Images = None) -> str:
     return run_report(loaded.run, scoring.cfg, block, scoring.encoder, scores)
 
 
-def classifiers_labels(loaded: LoadedRun) -> Data | None:
+def classifiers_labels(loaded: LoadedRun, stored: Classifier | None) -> Data | None:
     """The labels of the run's classifier, unless its training images have others of their own.
 
     Where a table or a folder no longer has them all, the run's copy stands in.
     """
     trained = loaded.cfg.data
-    if trained.is_published or not (stored := loaded.updater.stored()):
+    if trained.is_published or not stored:
         return None
     data = trained.pointing_at(stored.labels.data)
     if data.train_places == trained.train_places and data.train_path:

@@ -17,7 +17,7 @@ from guess_solo.data.labels import IN_MEMORY
 from guess_solo.data.sources.files import Files, list_images
 from guess_solo.data.sources.given import Images, places_in
 from guess_solo.data.sources.layouts import HELD_OUT_NAMES, held_out_in, split_named
-from guess_solo.data.sources.trees import expanded, is_tree
+from guess_solo.data.sources.trees import expanded, is_table
 from guess_solo.data.splits import (
     check_classes,
     describe_classes,
@@ -182,8 +182,8 @@ def _labelled(loaded: LoadedRun, data: Images) -> Labelled:
     if named:
         train, held_out = named_splits(settings.pointing_at(named))
         check_classes(train, named)
-        splits = (split.labelled() or None if split else None for split in (train, held_out))
-        return Labelled(next(splits), next(splits), held_out_in(places_in(data)), saved)
+        splits = train.labelled() or None, held_out and held_out.labelled()
+        return Labelled(*splits, held_out_in(places_in(data)), saved)
 
     if not stored or not stored.labels.entries:
         if stored and stored.labels.is_followed:
@@ -201,10 +201,14 @@ def _is_a_split_alone(
 ) -> bool:
     """Whether all `images` are held out: by `splits`, or by the names of their `named` folders."""
     folders = [place for place in named if split_named(place.name) in HELD_OUT_NAMES]
-    if train and _within(folders, {os.path.realpath(path): path for path in train.names()}):
+    if folders and train and _within(folders, _by_real_path(train)):
         folders = []
-    paths = {os.path.realpath(path): path for path in images.names()}
+    paths = _by_real_path(images)
     return _within([*splits, *folders], paths) == paths.keys()
+
+
+def _by_real_path(images: ImageSet) -> dict[str, str]:
+    return {os.path.realpath(path): path for path in images.names()}
 
 
 def _hold_out(rows: list[_Image], splits: list[Path], named: list[Path]) -> None:
@@ -223,7 +227,7 @@ def _hold_out(rows: list[_Image], splits: list[Path], named: list[Path]) -> None
 
 def _within(places: list[Path], paths: dict[str, str]) -> set[str]:
     """Of `paths`, which are by their real ones, those that these places hold or list."""
-    tables = (place for place in places if place.is_file() and not is_tree(place))
+    tables = filter(is_table, places)
     listed = {os.path.realpath(path) for table in tables for path in list_images(table)}
     folders = {path for place in expanded(places) for path in (place, place.resolve())}
     starts = tuple(f"{folder}{os.sep}" for folder in folders)

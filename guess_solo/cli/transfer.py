@@ -38,7 +38,9 @@ def _classification(args: Namespace) -> None:
             paths(args.data), source.config.data.file_channels, args.overrides
         )
     else:
-        labels = classifiers_labels(LoadedRun(source, takes_unfinished=True))
+        start = LoadedRun(source, takes_unfinished=True)
+        stored = start.updater.stored(is_needed=not start.cfg.data.is_published)
+        labels = classifiers_labels(start, stored)
     out = Run(args.out or source.block_path(args.block) / args.task)
     cfg = finetuning_config(source, args.block, labels, out, args.overrides)
     keep_freed_memory(cfg)

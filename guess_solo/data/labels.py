@@ -49,4 +49,5 @@ def files_in(place: Path, data: Data) -> Files:
 def _labelled_by(place: Path, images: ImageSet, data: Data) -> list[str]:
     if not all(map(is_tree, trees := expanded([place]))):
         return ImageSet.of(files_in(place, data)).labelled().names()
-    return [path for path in images.names() if path.startswith(tuple(f"{t}/" for t in trees))]
+    starts = tuple(f"{tree}/" for tree in trees)
+    return [path for path in images.names() if path.startswith(starts)]

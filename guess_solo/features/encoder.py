@@ -175,7 +175,10 @@ class _Pass:
         _, height, width = self.encoder.preprocessing.shape
         size = min(MAX_BATCH, max(MIN_BATCH, PIXELS_A_BATCH // (height * width)))
         size = size if self.encoder.runtime.device.type == "cpu" else MAX_BATCH
-        framed = self._framed(self._rows(done=False))
+        missing = self._rows(done=False)
+        for network in self.encoder.parts.values() if missing else ():
+            frozen(network, self.encoder.runtime.device)
+        framed = self._framed(missing)
         while batch := dict(itertools.islice(framed, size)):
             self._look_up(list(batch))  # A copy, or another command, may have stored them by now.
             self._compute(batch)
@@ -200,9 +203,11 @@ class _Pass:
         return None if np.isnan((vector := self.saved.parts[part][row].numpy())[0]) else vector
 
     def _look_up(self, rows: list[int]) -> None:
-        for part, is_done in self.is_done.items() if self.store else ():
+        if not self.store:
+            return
+        for part, is_done in self.is_done.items():
             wanted = {row: self.digests[row] or b"" for row in rows if not is_done[row]}
-            found = self.store.get(self._kind(part), wanted.values()) if self.store else {}
+            found = self.store.get(self._kind(part), wanted.values())
             for row, digest in wanted.items():
                 if digest in found:
                     self._fill(part, row, np.frombuffer(found[digest], np.float32))
@@ -251,7 +256,7 @@ class _Pass:
             distinct = sorted(firsts.values())
             inputs = self.encoder.preprocessing.normalise(np.stack([batch[k] for k in distinct]))
             with autocast(device, precision):
-                outputs = frozen(network, device)(inputs.to(device)).float().cpu().numpy()
+                outputs = network(inputs.to(device)).float().cpu().numpy()
             if not np.isfinite(outputs).all():
                 raise InputError("The block's features are not finite: its training diverged.")
             vectors = dict(zip(distinct, outputs, strict=True))

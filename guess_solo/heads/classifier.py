@@ -160,9 +160,9 @@ class ClassifierUpdater:
         old, places = stored.labels, stored.labels.data.train_places
         if not suits:
             return self._fit(*self._read(old.data, stored))
-        if not old.is_followed or not any(map(old.can_be_read, places)):
+        if not old.is_followed or not any(are_there := list(map(old.can_be_read, places))):
             return stored
-        if all(map(old.can_be_read, places)):
+        if all(are_there):
             labels, images = self._read(old.data, stored)
             classes = set(stored.classes) - non_labels(stored.classes)
             if len(images.classes) >= len(classes) or not any(map(is_tree, places)):

@@ -1,7 +1,6 @@
 """A run's copy of its labels, and how it follows the tables and folders that they came from."""
 
 import contextlib
-import hashlib
 import itertools
 import logging
 from collections import Counter
@@ -19,12 +18,13 @@ from guess_solo.data.image_set import ImageSet
 from guess_solo.data.labels import Label, files_in, paths_of, read_labels
 from guess_solo.data.sources.files import Files
 from guess_solo.data.sources.layouts import with_splits
-from guess_solo.data.sources.trees import is_there, is_tree
+from guess_solo.data.sources.trees import is_table, is_there, is_tree
 from guess_solo.data.splits import load_splits
 from guess_solo.errors import InputError
 from guess_solo.features.digests import file_digests
 from guess_solo.features.encoder import Features, SavedFeatures
 from guess_solo.features.store import Store
+from guess_solo.runs.files import checksum
 from guess_solo.runs.moving import COMPARED, Move
 
 log = logging.getLogger(__name__)
@@ -137,7 +137,7 @@ class Labels:
             data=self.data.model_copy(update=move.follow(places, went_along)),
             home=run,
             entries={paths[p]: k._replace(place=origins[k.place]) for p, k in self.entries.items()},
-            tables={place(table): checksum for table, checksum in self.tables.items()},
+            tables={place(table): value for table, value in self.tables.items()},
             # A table of absolute paths still has the old ones.
             features=self.features._replace(rows={**self.features.rows, **rows}),
         )
@@ -211,7 +211,8 @@ class Labels:
         entries, images = read_labels(data)
         if not {*images.classes} <= {label.name for label in self.entries.values()}:
             data = with_splits(data)  # The new folders may be train/ and test/.
-            entries, images = read_labels(data)
+            if data.train_places != places:
+                entries, images = read_labels(data)
         if not gone:
             source = self.data.model_copy(update=data.model_dump(include={"val_path"}))
             source.train_path = (
@@ -278,5 +279,4 @@ class Labels:
 
 
 def _checksums(places: list[Path]) -> dict[str, str]:
-    tables = (place for place in places if place.is_file() and not is_tree(place))
-    return {str(table): hashlib.sha256(table.read_bytes()).hexdigest() for table in tables}
+    return {str(table): checksum(table) for table in filter(is_table, places)}

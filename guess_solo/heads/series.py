@@ -9,6 +9,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
+from guess_solo.features.neighbours import unit
+
 FOLDS = 5
 MAX_DISTANCE = 0.2
 """One less the cosine of two images of a series."""
@@ -24,7 +26,7 @@ def find_series(features: Sequence[Tensor], labels: np.ndarray) -> np.ndarray:
 
     Each of the `features` has an equal say, so that the series favour none of their networks.
     """
-    parts = [F.normalize(vectors - vectors.mean(dim=0)) for vectors in features]
+    parts = list(map(unit, features))
     rows, classes = F.normalize(torch.cat(parts, dim=1)).cpu(), torch.from_numpy(labels)
     found = []
     for chunk in torch.arange(len(rows)).split(max(1, SIMILARITIES_AT_ONCE // len(rows))):

@@ -1,6 +1,7 @@
 """Writes that leave either the old file or the whole new one."""
 
 import contextlib
+import hashlib
 import json
 import os
 import secrets
@@ -46,3 +47,8 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, values: object) -> None:
     write_text(path, json.dumps(values, indent=2) + "\n")
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

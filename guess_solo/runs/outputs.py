@@ -5,7 +5,6 @@ Each output's checksum is kept in a hidden folder beside it, so the record moves
 
 import contextlib
 import fnmatch
-import hashlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,7 +12,7 @@ from pathlib import Path
 from guess_solo.config.data import Data
 from guess_solo.config.teacher import Named
 from guess_solo.errors import InputError
-from guess_solo.runs.files import check_writable, write_text
+from guess_solo.runs.files import check_writable, checksum, write_text
 from guess_solo.runs.folder import LOCK_NAME, Run
 from guess_solo.runs.using import config_for_use
 
@@ -45,7 +44,7 @@ def check_output(
         return
     if not is_recorded(path):
         reason = "is there already, and is not known as an output of guess-solo"
-    elif _record_of(path).read_bytes() != _checksum(path).encode():
+    elif _record_of(path).read_bytes() != checksum(path).encode():
         reason = "has been changed since guess-solo wrote it"
     else:
         return
@@ -63,7 +62,7 @@ def writing(*paths: Path) -> Iterator[None]:
     finally:
         for path, old in zip(paths, before, strict=True):
             if _stamp(path) not in (None, old):
-                write_text(_record_of(path), _checksum(path))
+                write_text(_record_of(path), checksum(path))
 
 
 def write_outputs(texts: Mapping[Path, str]) -> None:
@@ -78,11 +77,6 @@ def is_recorded(path: Path) -> bool:
 
 def _record_of(path: Path) -> Path:
     return path.parent / RECORDS / f"{path.name}.sha256"
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:

@@ -93,12 +93,16 @@ def forward_flops(network: Callable[[Tensor], Any], shape: tuple[int, ...], devi
 
     A plan asks this of many networks without weights, most of which are built alike.
     """
-    key = (type(network), repr(network), shape)
-    is_weightless = isinstance(network, nn.Module) and torch.device(device).type == "meta"
-    if not is_weightless or key not in _COUNTED:
+
+    def count() -> int:
         with FlopCounterMode(display=False) as counter:
             network(torch.zeros(1, *shape, device=device))
-        _COUNTED[key] = counter.get_total_flops()
+        return counter.get_total_flops()
+
+    if not isinstance(network, nn.Module) or torch.device(device).type != "meta":
+        return count()
+    if (key := (type(network), repr(network), shape)) not in _COUNTED:
+        _COUNTED[key] = count()
     return _COUNTED[key]
 
 

@@ -37,6 +37,10 @@ def is_tree(place: Path) -> bool:
     return place.is_dir() or archives.locate(place) is not None
 
 
+def is_table(place: Path) -> bool:
+    return place.is_file() and not is_tree(place)
+
+
 def is_there(place: Path) -> bool:
     return all(path.exists() or is_tree(path) for path in expanded([place]))
 

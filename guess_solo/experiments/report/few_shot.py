@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from guess_solo.experiments.report.results import Result
 from guess_solo.experiments.report.tables import Column
+from guess_solo.features.neighbours import unit
 from guess_solo.reports.charts import gallery
 from guess_solo.reports.pages import Chart, add_legend, line_style, new_axes
 from guess_solo.reports.scatter import tsne
@@ -77,9 +77,7 @@ def _panels(rows: Rows) -> tuple[Figure, list[tuple[Axes, dict[str, torch.Tensor
         axes = figure.add_subplot(lines, 3, place, yticks=[])
         axes.set_title(label, fontsize="medium")
         features = result.sample["features"]
-        panels.append(
-            (axes, result.sample | {"features": F.normalize(features - features.mean(0))})
-        )
+        panels.append((axes, result.sample | {"features": unit(features)}))
     return figure, panels
 
 
