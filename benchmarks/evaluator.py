@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -11,7 +12,6 @@ from benchmarks.peers import solo_knn
 from benchmarks.race import Race, Ratio, Trial, timed
 from benchmarks.workload import device
 from guess_solo.evaluation.protocols import fit_probes, knn_logits
-from guess_solo.experiments.adapt.draws import Features
 
 IMAGES, QUERIES, WIDTH, CLASSES, K = 50_000, 10_000, 256, 10, 5
 BLOCKS, EPOCHS = 5, 20
@@ -29,6 +29,11 @@ def races() -> Iterator[Race]:
         {"together": partial(probes, BLOCKS), "in turn": partial(probes, 1)},
         [Ratio(("in turn",), "together")],
     )
+
+
+class Features(NamedTuple):
+    vectors: torch.Tensor
+    labels: torch.Tensor
 
 
 def _features(*shape: int) -> Features:

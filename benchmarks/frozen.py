@@ -1,4 +1,4 @@
-"""`python -m benchmarks.frozen LABELLED TEST`: `adapt --minutes 0` beside a plain script.
+"""`python -m benchmarks.frozen LABELLED TEST`: `adapt` beside a plain script.
 
 Both fit on a folder of classes and classify another, each in a new process, at 224 px.
 """
@@ -16,7 +16,7 @@ def ours(labelled: str, test: str) -> float:
     import guess_solo
 
     with tempfile.TemporaryDirectory() as out:
-        model = guess_solo.adapt(labelled, out, backbone=DINOV2, size=SIZE, minutes=0)
+        model = guess_solo.adapt(labelled, out, backbone=DINOV2, size=SIZE)
         result = model.predict(test, labelled)
     return float((result.vote == [Path(path).parent.name for path in result.paths]).mean())
 

@@ -11,6 +11,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,9 +21,10 @@ from torch import Tensor
 
 import guess_solo
 from guess_solo.api.model import Model
+from guess_solo.data.classes import Classes
 from guess_solo.data.decoding import read_image
 from guess_solo.data.sources.files import list_images
-from guess_solo.experiments.adapt.draws import Features
+from guess_solo.features.encoder import undescribed
 from guess_solo.features.neighbours import nearest, neighbours, sample_of, unit
 from guess_solo.heads.head import Head
 from guess_solo.review.choosing import choose, doubts
@@ -33,6 +35,11 @@ from guess_solo.review.suspects import suspects
 
 SEEDS, ROUNDS, PLANTED = range(5), 4, 100
 Scores = Iterator[tuple[str, float]]
+
+
+class Features(NamedTuple):
+    vectors: Tensor
+    labels: Tensor
 
 
 def _recompressed(image: Image.Image, _: np.random.Generator) -> Image.Image:
@@ -55,36 +62,42 @@ CHANGES: dict[str, Callable[[Image.Image, np.random.Generator], Image.Image]] = 
 }
 
 
-def labelling(train: Features, test: Features, seed: int) -> Scores:
+def _classes(count: int) -> Classes:
+    return Classes.of(list(map(str, range(count))))
+
+
+def labelling(train: Features, test: Features, plain: Head, seed: int) -> Scores:
     """In rounds of 2.5 images a class, from a random nine tenths of the training images."""
     classes, part = (
         int(train.labels.max()) + 1,
         sample_of(torch.arange(len(train.labels)), 9 * len(train.labels) // 10, seed),
     )
     features, truth = train.vectors[part], train.labels[part]
-    rows = unit(features)
+    rows, named = unit(features), _classes(classes)
     for name in ("review", "random", "least certain"):
-        labels, head = torch.full_like(truth, -1), Head()
+        labels, head = torch.full_like(truth, -1), plain
         for turn in range(1, ROUNDS + 1):
             budget, free = (
                 round(2.5 * turn * classes) - int((labels >= 0).sum()),
                 torch.nonzero(labels < 0)[:, 0],
             )
             if name == "review":
-                chosen = choose(rows, labels, doubts(Head(), features[None], labels), budget)[0]
+                chosen = choose(rows, labels, doubts(plain, features[None], labels, named), budget)[
+                    0
+                ]
             elif name == "random" or turn == 1:
                 chosen = free[:budget]
             else:
                 beliefs = head.predict_proba(features[free][None])
                 chosen = free[torch.special.entr(beliefs).sum(dim=1).topk(budget).indices]
             labels[chosen] = truth[chosen]
-            head = Head().fit(features[labels >= 0][None], labels[labels >= 0], classes)
+            head = plain.fit(features[labels >= 0][None], named.targets(labels[labels >= 0]))
             if turn % 2 == 0:
-                answers = head.predict(test.vectors[None])
+                answers = head.predict_proba(test.vectors[None]).argmax(dim=1)
                 yield f"Top-1 at {2.5 * turn:g} a class: {name}", _share(answers == test.labels)
 
 
-def swapped_labels(test: Features, seed: int) -> Scores:
+def swapped_labels(test: Features, head: Head, seed: int) -> Scores:
     from cleanlab.rank import get_label_quality_scores
     from sklearn.linear_model import LogisticRegression
     from sklearn.model_selection import StratifiedKFold, cross_val_predict
@@ -96,7 +109,7 @@ def swapped_labels(test: Features, seed: int) -> Scores:
     ) % classes
     yield (
         "Swapped labels found: review",
-        _found(suspects(Head(), test.vectors[None], labels)[1], planted),
+        _found(suspects(head, test.vectors[None], labels, _classes(classes))[1], planted),
     )
     for cost in (1, 10, 100):
         model, folds = (
@@ -131,7 +144,7 @@ def planted_copies(model: Model, paths: list[str], features: Tensor, seed: int) 
         list(CHANGES) * (PLANTED // len(CHANGES)),
     )
     copies = [CHANGES[kind](pictures[k], rng) for k, kind in zip(originals, kinds, strict=True)]
-    rows = unit(torch.cat([features, torch.from_numpy(model.embed(copies).embeddings)]))
+    rows = unit(_own(model, features, torch.from_numpy(model.embed(copies).embeddings)))
     bits = torch.tensor(
         np.stack([imagehash.phash(p).hash.ravel() for p in pictures + copies])
     ).float()
@@ -155,7 +168,7 @@ def planted_copies(model: Model, paths: list[str], features: Tensor, seed: int) 
 
 def strangers(model: Model, others: list[str], features: Tensor, seed: int) -> Scores:
     chosen = np.random.default_rng(seed).permutation(others)[: len(features) // 100].tolist()
-    mixed = torch.cat([features, torch.from_numpy(model.embed(chosen).embeddings)])
+    mixed = _own(model, features, torch.from_numpy(model.embed(chosen).embeddings))
     rows, planted = unit(mixed), np.arange(len(features), len(mixed))
     yield "Strangers found: review", _found(strangeness(rows), planted)
     for k in (1, 10, 50):
@@ -188,6 +201,11 @@ def search(features: Tensor) -> Scores:
         )
 
 
+def _own(model: Model, *features: Tensor) -> Tensor:
+    """Those by which `review` finds copies and outliers."""
+    return undescribed(torch.cat(features), model._loaded.encoder.groups)
+
+
 def _share(is_so: Tensor) -> float:
     return 100 * float(is_so.float().mean())
 
@@ -210,13 +228,14 @@ def main() -> None:
     args = parser.parse_args()
     model, results = guess_solo.load(args.run), defaultdict(list)
     train, test = (embedded(model, args.data / split) for split in ("train", "test"))
+    head = model._loaded.head
     for seed in SEEDS:
         for name, value in itertools.chain(
-            labelling(train, test, seed),
-            swapped_labels(test, seed),
+            labelling(train, test, head, seed),
+            swapped_labels(test, head, seed),
             planted_copies(model, list_images(args.data / "test"), test.vectors, seed),
             strangers(model, list_images(args.other), test.vectors, seed),
-            search(train.vectors) if args.search and not seed else (),
+            search(_own(model, train.vectors)) if args.search and not seed else (),
         ):
             results[name].append(value)
     for name, values in sorted(results.items()):

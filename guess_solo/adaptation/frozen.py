@@ -1,29 +1,37 @@
-"""A run that holds a pretrained network as it is. It takes no trainer."""
+"""A run that holds a pretrained network, as it is or with descriptors. It takes no trainer."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
-from guess_solo.adaptation.options import AdaptOptions, ImageStats, size_for, values_for
+from torch import nn
+
+from guess_solo.adaptation.options import values_for
 from guess_solo.config.data import Data
 from guess_solo.config.fingerprint import changed_values, fingerprint
 from guess_solo.config.overrides import key_of
-from guess_solo.config.schema import CHECKPOINT_KEY, FORMAT_VERSION, FROZEN, Config
+from guess_solo.config.schema import CHECKPOINT_KEY, DESCRIBED, FORMAT_VERSION, Config
 from guess_solo.errors import InputError
+from guess_solo.messages import log
 from guess_solo.models.backbones import pretrained_settings
-from guess_solo.runs.checkpoints import write_plain
+from guess_solo.runs.checkpoints import backbone_in, write_plain
 from guess_solo.runs.folder import Run
 from guess_solo.runs.input_sizes import check_sizes
+from guess_solo.runs.networks import DESCRIPTORS_KEY
 from guess_solo.runs.pretrained import timm_weights
 from guess_solo.solo.backbones import Architecture
 
 
-def frozen_config(run: Run, data: Data, options: AdaptOptions, stats: ImageStats) -> Config:
-    more = {"method": FROZEN, "max_epochs": 0, "teacher": {"networks": [], "size": None}}
-    network = options.student or options.backbone
-    size = size_for(network, options.size, stats.frozen_size)
-    cfg = Config.parse(values_for(run, data, network, size, more, options.overrides))
+def frozen_config(
+    run: Run, data: Data, method: str, network: str, size: int, overrides: Sequence[str] = ()
+) -> Config:
+    """`method` is `FROZEN` or `DESCRIBED`, and `network` is timm's `NAME[=FILE]`."""
+    more = {"method": method, "max_epochs": 0, "teacher": {"networks": [], "size": None}}
+    more |= {"evaluation": {"classifier": "auto"}}
+    cfg = Config.parse(values_for(run, data, network, size, more, overrides))
     cfg.data, cfg.method_kwargs, cfg.backbone.stem = cfg.data.holding(data.given), {}, "standard"
     cfg.settle()
-    if any(key_of(item).endswith(("crop_size", "backbone.name")) for item in options.overrides):
+    if any(key_of(item).endswith(("crop_size", "backbone.name")) for item in overrides):
         check_sizes(cfg)
     settings, view = pretrained_settings(cfg.backbone.name), cfg.augmentations[0]
     mean, std = (
@@ -38,20 +46,31 @@ def frozen_config(run: Run, data: Data, options: AdaptOptions, stats: ImageStats
     return cfg
 
 
-def store_frozen(cfg: Config) -> None:
-    """Write the run. If it is there, take the keys that may change and refuse the others."""
+def store_frozen(cfg: Config, describe: Callable[[nn.Module], nn.Module]) -> None:
+    """Write the run. If it is there, take the keys that may change and refuse the others.
+
+    `describe` fits the descriptors, where the run has them.
+    """
     run = Run.of(cfg)
+    if cfg.ensemble.size > 1 and cfg.method == DESCRIBED:
+        log.info("Nothing is trained, so all blocks would be alike. The run has one.")
+        cfg.ensemble.size = 1
     if cfg.ensemble.size > 1:
         raise InputError("With --minutes 0 nothing is trained, so ensemble.size must be 1.")
     if run.is_started():
         return _update(run, cfg)
     weights = timm_weights(Architecture.of(cfg), cfg.backbone.weights)
     entry = {"format_version": FORMAT_VERSION, "config": cfg.model_dump(mode="json")}
-    checkpoint = {
+    checkpoint: dict[str, Any] = {
         "state_dict": {f"backbone.{key}": value for key, value in weights.items()},
         "global_step": 0,
         CHECKPOINT_KEY: entry | {"finished": True},
     }
+    if cfg.method == DESCRIBED:
+        fitted = describe(backbone_in(checkpoint, run.checkpoint_path(0))).state_dict()
+        checkpoint[DESCRIPTORS_KEY] = {
+            k: v for k, v in fitted.items() if not k.startswith("network.")
+        }
     with run.locked([0]):
         run.write_config(cfg)
         write_plain(checkpoint, run.checkpoint_path(0))

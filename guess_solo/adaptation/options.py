@@ -25,9 +25,13 @@ from guess_solo.runs.folder import Run
 from guess_solo.runs.input_sizes import whole_size
 
 DINOV2 = "vit_small_patch14_dinov2.lvd142m"
-JOINED_STUDENT = "resnet18"
 SIZES = (112, 168, 224)
 """Each is a whole number of DINOv2's patches. Other networks get the next that they take."""
+DESCRIBED_SIZE = 224
+"""Small images gain from it too, since they get more patches."""
+INSPECTED_SIZE = 336
+"""For large images with labels of one class, in which the smallest flaw counts."""
+STUDENT_MINUTES = 10.0
 ENLARGEMENT = 1.75
 """Pretrained networks do better on small images that are enlarged."""
 SAMPLED = 32
@@ -40,8 +44,13 @@ class AdaptOptions(Options):
     student: Network | None = None
     size: Annotated[Side, Field(le=1024)] | None = None
     """Of the images that the result is given."""
-    minutes: Annotated[float, Field(ge=0, le=100_000)] = 10
+    minutes: Annotated[float, Field(ge=0, le=100_000)] | None = None
     overrides: list[str] = Field(default_factory=list)
+
+    def settled(self) -> Self:
+        """With the minutes that are used: a student's, 0 for a network as it is, or else None."""
+        minutes = STUDENT_MINUTES if self.minutes is None else self.minutes
+        return self.model_copy(update={"minutes": minutes if self.student or not minutes else None})
 
 
 class ImageStats(NamedTuple):

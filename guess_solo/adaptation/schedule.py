@@ -1,4 +1,4 @@
-"""Chooses the sizes, the images and the steps that fit the minutes."""
+"""Chooses a student's size, images and steps, so that they fit the minutes."""
 
 import time
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ import torch
 
 from guess_solo.adaptation import pace
 from guess_solo.adaptation.options import (
-    JOINED_STUDENT,
+    DESCRIBED_SIZE,
     AdaptOptions,
     ImageStats,
     size_for,
@@ -24,6 +24,7 @@ from guess_solo.config.overrides import merged
 from guess_solo.config.schema import Config
 from guess_solo.config.teacher import Named
 from guess_solo.data.reading import MAX_DECODED_BYTES
+from guess_solo.features.fitting import MAX_IMAGES
 from guess_solo.runs.folder import Run
 from guess_solo.runs.pretrained import timm_weights
 from guess_solo.solo.backbones import Architecture
@@ -38,6 +39,8 @@ TRANSFORMERS = ("vit", "deit", "beit", "eva", "swin", "convnext")
 TEACHER_SHARE = 0.45
 """Of the time. With more images than fit, a random part of them is used."""
 MAX_PASSES = 60
+MIN_STEPS = 100
+"""Fewer can leave a pretrained student worse than it was."""
 EPOCHS = 8
 """An epoch here is the stretch between two checkpoints. Long runs have one a minute."""
 STEP_SECONDS, EPOCH_SECONDS, START_SECONDS = 0.012, 1, 4
@@ -57,24 +60,19 @@ def rate_for(backbone: str, rate: float, batch_size: int) -> float:
 
 
 def choose_schedule(run: Run, data: Data, options: AdaptOptions, stats: ImageStats) -> Schedule:
-    student = options.student or JOINED_STUDENT
-    teacher_size = size_for(
-        options.backbone, None if options.student else options.size, stats.frozen_size
-    )
+    """For `options.student`, with the plain backbone as its teacher."""
+    student, minutes = options.student, options.minutes
+    assert student and minutes
+    teacher_size = size_for(options.backbone, None, DESCRIBED_SIZE)
 
     def config(size: int, values: dict[str, Any]) -> Config:
-        teacher = {
-            "networks": [options.backbone],
-            "size": teacher_size,
-            "joined": not options.student,
-        }
-        values = merged(values, {"teacher": teacher})
+        values = merged(values, {"teacher": {"networks": [options.backbone], "size": teacher_size}})
         return resolve(values_for(run, data, student, size, values, options.overrides), data.given)
 
     kind = "cpu" if choose_device(draft := config(teacher_size, {})).type == "cpu" else "gpu"
     least, most = STUDENT_SIZES[kind]
     usual = min(max(stats.side, least), most, teacher_size)
-    size = size_for(student, options.size if options.student else None, usual)
+    size = size_for(student, options.size, usual)
     square = max(size, min(stats.side, teacher_size))
     batch = max(2, min(BATCH_SIZES[kind], stats.images // count_devices(draft)))
     rate = rate_for(draft.backbone.name, RATE, batch * count_devices(draft))
@@ -90,9 +88,11 @@ def choose_schedule(run: Run, data: Data, options: AdaptOptions, stats: ImageSta
         a_step = STEP_SECONDS + pace.seconds_a_step(draft, square)
         an_image = pace.seconds_an_image(teacher, draft) / ranks
     an_image += stats.seconds * (1 + 1 / max(1, count_workers(draft)))
-    epochs = max(EPOCHS, round(options.minutes))
-    fixed = START_SECONDS + epochs * EPOCH_SECONDS
-    left = (60 * options.minutes - (time.perf_counter() - start)) / blocks - fixed
+    epochs = max(EPOCHS, round(minutes))
+    fixed = (
+        START_SECONDS + epochs * EPOCH_SECONDS + min(stats.images, MAX_IMAGES) * an_image / blocks
+    )
+    left = (60 * minutes - (time.perf_counter() - start)) / blocks - fixed
 
     image_bytes = square**2 * data.channels * (4 if data.bands else 1)
     fitting = min(TEACHER_SHARE * left / an_image, MAX_DECODED_BYTES / image_bytes)

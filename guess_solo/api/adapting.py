@@ -4,33 +4,55 @@ import json
 import os
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from torch import nn
 
 from guess_solo.adaptation.frozen import frozen_config, store_frozen
-from guess_solo.adaptation.options import DINOV2, AdaptOptions, ImageStats, data_for, placed_at
-from guess_solo.api.loaded import LoadedRun
+from guess_solo.adaptation.options import (
+    DESCRIBED_SIZE,
+    DINOV2,
+    INSPECTED_SIZE,
+    AdaptOptions,
+    ImageStats,
+    data_for,
+    placed_at,
+    size_for,
+)
+from guess_solo.api.loaded import LoadedRun, encoder_for
 from guess_solo.api.model import Model
 from guess_solo.config.data import Data
 from guess_solo.config.fingerprint import changed_values
 from guess_solo.config.hardware import describe_hardware, keep_freed_memory
 from guess_solo.config.overrides import key_of, listed, merged, overridden
-from guess_solo.config.schema import FROZEN, Config
+from guess_solo.config.schema import DESCRIBED, FROZEN, Config
 from guess_solo.config.section import Role
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.sources.given import Given, Images, Place, data_of, named_data
-from guess_solo.data.splits import check_each_class, labelled_only, load_splits, named_splits
+from guess_solo.data.splits import (
+    check_each_class,
+    has_one_class,
+    labelled_only,
+    load_splits,
+    named_splits,
+)
 from guess_solo.errors import InputError, NothingToScore, NoWeights
-from guess_solo.heads.wording import SENTENCES, describe_scoring, score_rows
+from guess_solo.features.fitting import fit_descriptors
+from guess_solo.features.store import Store
+from guess_solo.heads.wording import SENTENCES, describe_ranking, describe_scoring, score_rows
 from guess_solo.messages import log, print_messages_unless_handled
+from guess_solo.models.sizes import sides
 from guess_solo.runs.files import check_writable, write_json
 from guess_solo.runs.folder import Run
+from guess_solo.runs.pretrained import timm_weights
+from guess_solo.solo.backbones import Architecture
 
 WITHOUT_THE_HUB = (
     "Without the Hugging Face Hub, there are two ways:\n"
     "- Copy a network's model.safetensors from huggingface.co/timm, and name it as "
-    "--backbone NAME=FILE. Add --student NAME=FILE to train, or --minutes 0.\n"
+    "--backbone NAME=FILE. The same goes for --student.\n"
     "- Train from scratch: guess-solo pretrain --config quick_cpu.yaml data.dataset=custom "
     "data.train_path=IMAGES"
 )
@@ -44,7 +66,7 @@ def adapt(
     backbone: str = DINOV2,
     size: int | None = None,
     student: str | None = None,
-    minutes: float = 10,
+    minutes: float | None = None,
     overrides: Sequence[str] = (),
 ) -> Model:
     """Adapt a pretrained network to images, as `guess-solo adapt` does.
@@ -55,8 +77,9 @@ def adapt(
         data: Labelled images. They fit the classifier and give the verdict, and train nothing.
         backbone: The pretrained timm model, as `NAME` or `NAME=FILE`.
         size: The side, in pixels, to which images are squeezed. By default it suits them.
-        student: A small timm model that is to be the result by itself.
-        minutes: The time to train for. With 0, the backbone is taken as it is.
+        student: A small timm model that learns the backbone's features, and is then the result.
+        minutes: The time to train a student for, by default 10. With 0, nothing is trained or
+            fitted, and the pretrained network is taken as it is.
         overrides: Config keys, as `key=value` strings.
 
     Returns:
@@ -67,29 +90,41 @@ def adapt(
     asked = {"backbone": backbone, "size": size, "student": student, "minutes": minutes}
     options = AdaptOptions.parse(asked | {"overrides": listed(overrides)})
     source = run.split(named_data(images, overrides=overrides))
+    is_one_class = bool(source.val_path) and has_one_class(load_splits(source)[0], source)
     if data is not None and not run.classifier_path.exists():  # Faults show before the work.
         labels = data_of(data, source.channels, overrides)
-        check_each_class(known := labelled_only(load_splits(labels)[0], labels), labels)
+        check_each_class(known := labelled_only(load_splits(labels)[0], labels, least=1), labels)
         log.info("Afterwards, %d labelled images will give a classifier.", len(known))
+        is_one_class = has_one_class(known, labels)
+    if options.minutes and not options.student and not run.is_started():
+        log.info("Only a --student is trained, so the minutes are not needed.")
 
-    cfg = adapt_run(run, source, options)
-    log.info("%s is ready, after %s.", run.path, _duration(time.perf_counter() - start))
-    usable = Config.keys_of(Role.USE)
+    cfg = adapt_run(run, source, options, is_one_class)
+    usable = set(Config.keys_of(Role.USE)) - {"ensemble.size"}  # The run has stored that one.
     keys = [item for item in overrides if key_of(item) in usable and "_path" not in key_of(item)]
     loaded = LoadedRun(Run.open(run.path), keys, cfg.data if source.given else None)
     if data is not None:
         loaded.classifier(data)
         _judge(loaded, data)
-    if new := _not_trained_on(run, named_splits(cfg.data.holding(source.given))[0]):
+    new = _not_trained_on(run, named_splits(cfg.data.holding(source.given))[0])
+    if new and not is_one_class:  # Strangeness comes from patches, which are not stored.
         loaded.embed(new)
+    log.info("%s is ready, after %s.", run.path, _duration(time.perf_counter() - start))
     return Model(loaded)
 
 
-def adapt_run(run: Run, data: Data, options: AdaptOptions) -> Config:
+def adapt_run(run: Run, data: Data, options: AdaptOptions, is_one_class: bool = False) -> Config:
     """Train the run as far as it is not trained yet, and return its config."""
+    options = options.settled()
     try:
-        cfg = _stored(run, data, options) if run.is_started() else _new(run, data, options)
-        (store_frozen if cfg.method == FROZEN else _train)(cfg)
+        if run.is_started():
+            cfg = _stored(run, data, options)
+        else:
+            cfg = _new(run, data, options, is_one_class)
+        if cfg.is_trained:
+            _train(cfg)
+        else:
+            store_frozen(cfg, partial(_described, cfg, Store(run.store_path)))
     except NoWeights as error:
         raise InputError(f"{error}\n{WITHOUT_THE_HUB}") from error
     return cfg
@@ -107,42 +142,79 @@ def _options_path(run: Run) -> Path:
     return run.path / "adapt.json"
 
 
-def _new(run: Run, data: Data, options: AdaptOptions) -> Config:
+def _new(run: Run, data: Data, options: AdaptOptions, is_one_class: bool) -> Config:
     check_writable(run.config_path)
     if not _options_path(run).exists() and run.path.exists() and any(run.path.iterdir()):
         raise InputError(f"{run.path} holds other files. Name a new or empty folder as --out.")
     data = data_for(run, data, options)
     stats, seconds = ImageStats.of(load_splits(data)[0], data), 0.0
-    if not options.minutes:
-        cfg = frozen_config(run, data, options, stats)
+    network, keys = options.student or options.backbone, options.overrides
+    if options.minutes:
+        cfg, seconds = _student(run, data, options, stats)
+    elif options.minutes == 0:
+        size = size_for(network, options.size, stats.frozen_size)
+        cfg = frozen_config(run, data, FROZEN, network, size, keys)
         log.info("Taking %s as it is, at %d px.", cfg.backbone.name, cfg.input_view.crop_size)
     else:
-        from guess_solo.adaptation.schedule import choose_schedule
-
-        cfg, images, steps, seconds = choose_schedule(run, data, options, stats)
+        usual = INSPECTED_SIZE if is_one_class and stats.side >= DESCRIBED_SIZE else DESCRIBED_SIZE
+        size = size_for(network, options.size, usual)
+        cfg = frozen_config(run, data, DESCRIBED, network, size, keys)
+        timm_weights(Architecture.of(cfg), cfg.backbone.weights)  # A fault leaves no folder.
         log.info(
-            "%s at %d px will learn from %s at %d px: %d steps on %d of the %d images, no labels."
-            "\nThe result is %s. It should take %s on %s.",
-            *(
-                cfg.backbone.name,
-                cfg.augmentations[0].crop_size,
-                options.backbone,
-                cfg.teacher.size,
-            ),
-            *(
-                steps,
-                images,
-                stats.images,
-                "both, joined" if cfg.teacher.joined else "the student",
-            ),
-            *(_duration(seconds), describe_hardware(cfg)),
+            "Fitting descriptors of %s's patches to your images, at %d px.",
+            *(cfg.backbone.name, cfg.input_view.crop_size),
         )
     stored = {
         "wish": options.model_dump(exclude={"overrides"}),
         "promised_seconds": round(seconds, 1),
     }
     write_json(_options_path(run), stored)
+    if cfg.teacher.networks == [options.backbone] and not cfg.teacher.joined:
+        cfg.teacher.networks = [str(_teacher(run, cfg, options).path.resolve())]
     return cfg
+
+
+def _student(
+    run: Run, data: Data, options: AdaptOptions, stats: ImageStats
+) -> tuple[Config, float]:
+    """Its config, and the seconds that it should take."""
+    from guess_solo.adaptation import schedule
+
+    cfg, images, steps, seconds = schedule.choose_schedule(run, data, options, stats)
+    name, size = cfg.backbone.name, cfg.augmentations[0].crop_size
+    if steps < schedule.MIN_STEPS and cfg.backbone.pretrained:
+        log.warning(
+            "The minutes and the images allow %d steps, and fewer than %d can do harm. So %s is "
+            "taken as it is, at %d px. Give more of either to train it.",
+            *(steps, schedule.MIN_STEPS, name, size),
+        )
+        keys = [
+            item
+            for item in options.overrides
+            if not key_of(item).startswith(("teacher", "ensemble"))
+        ]
+        return frozen_config(run, data, FROZEN, str(options.student), sides(size)[0], keys), 0
+    log.info(
+        "%s at %d px will learn from %s at %d px: %d steps on %d of the %d images, no labels.\n"
+        "It should take %s on %s.",
+        *(name, size, options.backbone, cfg.teacher.size, steps, images, stats.images),
+        *(_duration(seconds), describe_hardware(cfg)),
+    )
+    return cfg, seconds
+
+
+def _teacher(run: Run, student: Config, options: AdaptOptions) -> Run:
+    """The backbone with its descriptors, as a run inside the student's."""
+    teacher, size = Run(run.path / "teacher"), sides(student.teacher.size or DESCRIBED_SIZE)[0]
+    keys = [item for item in options.overrides if key_of(item).startswith(("data.", "accel"))]
+    cfg = frozen_config(teacher, student.data, DESCRIBED, options.backbone, size, keys)
+    store_frozen(cfg, partial(_described, cfg, None))
+    return teacher
+
+
+def _described(cfg: Config, store: Store | None, backbone: nn.Module) -> nn.Module:
+    encoder = encoder_for(cfg, [backbone], cfg.data.centre, store)
+    return fit_descriptors(encoder, load_splits(cfg.data)[0])
 
 
 def _stored(run: Run, data: Data, options: AdaptOptions) -> Config:
@@ -151,7 +223,8 @@ def _stored(run: Run, data: Data, options: AdaptOptions) -> Config:
         old = json.loads(_options_path(run).read_bytes())["wish"]
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise InputError(f"{run.path} holds a run that adapt did not begin.") from error
-    if changes := changed_values(run.move().follow(old), options.model_dump(exclude={"overrides"})):
+    asked = (AdaptOptions.parse(run.move().follow(old)).settled(), options)
+    if changes := changed_values(*(each.model_dump(exclude={"overrides"}) for each in asked)):
         raise InputError(
             f"{run.path} was adapted otherwise ({changes}). Name another --out, or undo the change."
         )
@@ -194,15 +267,17 @@ def _not_trained_on(run: Run, images: ImageSet) -> ImageSet:
 
 
 def _judge(loaded: LoadedRun, data: Images) -> None:
-    from guess_solo.api.evaluating import Scoring
+    from guess_solo.api.evaluating import evaluate
 
     try:
-        report = Scoring(loaded, data).report()
+        report = evaluate(loaded, data)
     except NothingToScore as error:
         log.info("There are too few labels to tell how good the classifier is. %s", error)
         return
     name = Path(data).expanduser() if isinstance(data, str | os.PathLike) else None
     loaded.run.write_evaluation(loaded.run.evaluation_path_for(name), report)
+    if "strangeness" in report:
+        return log.info("%s", describe_ranking(report["strangeness"]))
     log.info("%s", describe_scoring(verdict := report["verdict"]))
     for row in score_rows(verdict):
         log.info("  %-17s %6s  (%s)", *row)

@@ -2,17 +2,21 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from guess_solo.api.loaded import LoadedRun, encoder_for
+from guess_solo.api.ranking import Ranking
 from guess_solo.config.data import Data
 from guess_solo.config.schema import FORMAT_VERSION, FROZEN
 from guess_solo.config.section import Role
+from guess_solo.data.classes import Classes
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.sources.files import Files
 from guess_solo.data.sources.given import Given, Images
@@ -24,9 +28,9 @@ from guess_solo.evaluation.few_shot import FewShot, check_unseen, few_shot_split
 from guess_solo.evaluation.protocols import protocol_logits
 from guess_solo.evaluation.scores import score_ensemble, score_uncertainty
 from guess_solo.evaluation.splits import SplitReader
-from guess_solo.evaluation.vote import majority_vote
-from guess_solo.features.encoder import Encoder
+from guess_solo.features.encoder import Encoder, undescribed
 from guess_solo.heads.classifier import Classifier
+from guess_solo.heads.head import ABSENT, Answers, Head
 from guess_solo.heads.series import find_series, without_plain_classes
 from guess_solo.heads.verdict import NOT_TRAINED, Curve, Folds
 from guess_solo.messages import log
@@ -51,6 +55,7 @@ class Scoring:
         # Other labels can be scored although the classifier is damaged.
         self.stored = loaded.updater.stored(is_needed=not (named or loaded.cfg.data.is_published))
         self._kept: dict[int, Tensor] = {}
+        self._heads: dict[int, dict[int, Head]] = {}
         asked = [f"evaluation.shots=[{','.join(map(str, shots))}]"] if len(shots) else []
         source = named or classifiers_labels(loaded, self.stored) or loaded.given
         self.cfg = cfg = config_for_use(loaded.run, [*loaded.overrides, *asked], source)
@@ -71,23 +76,43 @@ class Scoring:
         self.few_shot = self._few_shot(data is not None) if cfg.evaluation.shots else None
         seen = _seen_with_labels(loaded.run) if loaded.has_seen_labels else ()
         self.train, self.test = self.reader.splits(seen)
+        self.classes = Classes.of(self.train.classes, cfg.data.literal)
 
     def verdict(self, probes: Sequence[Tensor | None] = (None, None)) -> dict[str, Any]:
         """The head's score beside that of the starting weights.
 
         `probes` are the linear probe's logits for both, which spare a head of that kind its fit.
         """
-        folds, head = self._folds, self.loaded.head
-        is_alike = not folds.is_cross_validated and head.is_probe(len(self.train))
-
-        def answers(encoders: list[Encoder], probe: Tensor | None) -> np.ndarray:
-            if probe is None or not is_alike:
-                probe = torch.cat([folds.logits(head, self._features(e)) for e in encoders])
-            return majority_vote(probe).numpy()
-
-        start = answers([self._start], probes[1]) if self._start else None
-        verdict = folds.verdict(answers(self._groups, probes[0]), start)
+        head, sizes = self._head(self.encoder), set(self.train.class_counts().values())
+        is_alike = not self.folds.is_cross_validated and head.kind_for(len(self.train)) == "probe"
+        is_alike &= head.kind == "probe" or len(sizes) == 1
+        ours, theirs = (
+            Answers.of(p, False) if is_alike and p is not None else None for p in probes
+        )
+        start = (theirs or self._answers([self._start])) if self._start else None
+        verdict = self.folds.verdict(ours or self.answers, start)
         return verdict | ({"answer": NOT_TRAINED} if self.cfg.method == FROZEN else {})
+
+    @cached_property
+    def answers(self) -> Answers:
+        """The run's, for the scored images."""
+        return self._answers(self._groups)
+
+    def fitted_heads(self) -> tuple[Encoder, dict[int, Head]]:
+        """The classifier of each fold of `answers`, with its encoder."""
+        return self._groups[0], self._heads[id(self._groups[0])]
+
+    def _answers(self, encoders: list[Encoder]) -> Answers:
+        logits = []
+        for encoder in encoders:
+            features = self._features(encoder)
+            heads = self._heads[id(encoder)] = self.folds.fit(self._head(encoder), features)
+            logits.append(self.folds.logits(heads, features))
+        return Answers.of(torch.cat(logits), self.classes.is_multilabel)
+
+    def _head(self, encoder: Encoder) -> Head:
+        several = self.classes.is_multilabel
+        return replace(self.loaded.head, groups=encoder.groups, is_multilabel=several)
 
     def report(self, untrained: bool = False) -> dict[str, Any]:
         """The content of `evaluation.json`."""
@@ -108,7 +133,7 @@ class Scoring:
             "settings": self.cfg.evaluation.model_dump(),
             "data": self.cfg.data.values_of(Role.SOURCE)
             | sizes
-            | {"classes": len(self.train.classes)},
+            | {"classes": len(self.classes.names)},
         }
 
     def curve(self, block: int) -> Curve | None:
@@ -116,13 +141,14 @@ class Scoring:
         if not (stages := dict(self._stages(block))):
             return None
         train, test = (s.sample(min(1, CURVE_IMAGES / len(s))) for s in (self.train, self.test))
-        rows = [
-            self._embed(self.encoder.of([network]), [train, test]) for network in stages.values()
-        ]
-        folds = self._folds_of(train, test, [rows[0][0], rows[-1][0]])
+        encoders = [self.encoder.of([network]) for network in stages.values()]
+        rows = [self._embed(encoder, [train, test]) for encoder in encoders]
+        folds = self._folds_of(
+            train, test, [undescribed(rows[k][0], encoders[k].groups) for k in (0, -1)]
+        )
         if not folds.scored.any():
             return None
-        answers = (majority_vote(folds.logits(self.loaded.head, x)).numpy() for x in rows)
+        answers = map(folds.answers, map(self._head, encoders), rows)
         points = dict(zip(stages, map(folds.accuracy, answers), strict=True))
         return Curve(points, int(folds.scored.sum()))
 
@@ -172,16 +198,19 @@ class Scoring:
         return torch.cat([encoder.embed(split, self.saved).vectors for split in splits], dim=1)
 
     @cached_property
-    def _folds(self) -> Folds:
+    def folds(self) -> Folds:
         compared = filter(None, [self._groups[0], self._start])
-        return self._folds_of(self.train, self.test, [self._features(e)[0] for e in compared])
+        features = [undescribed(self._features(e)[0], e.groups) for e in compared]
+        return self._folds_of(self.train, self.test, features)
 
     def _folds_of(self, train: ImageSet, test: ImageSet, features: list[Tensor]) -> Folds:
         """Cross-validate, unless enough held-out images are named or the networks saw labels."""
         is_few = len(self.test) < FEW_HELD_OUT or not self._has_held_out
         is_crossed = is_few and len(self.train) + len(self.test) <= MAX_CROSS_VALIDATED
         is_crossed &= not self.loaded.has_seen_labels
-        return Folds.of(train, test, features, is_crossed, not self.cfg.data.is_published)
+        return Folds.of(
+            train, test, self.classes, features, is_crossed, not self.cfg.data.is_published
+        )
 
     @property
     def _has_held_out(self) -> bool:
@@ -229,11 +258,12 @@ class Scoring:
         )
         entries: dict[str, Any] = {"same_labels": set(train) <= content <= {*train, *test}}
         is_known = bool(content) or is_published  # Else any image may be one that it has seen.
-        is_related = not {*self.train.classes}.isdisjoint(classifier.classes)
+        is_related = not {*self.classes.names}.isdisjoint(classifier.classes)
         if (
             not is_known
             or not is_related
-            or (entries["same_labels"] and self._folds.is_cross_validated)
+            or classifier.memory is not None
+            or (entries["same_labels"] and self.folds.is_cross_validated)
         ):
             return entries
 
@@ -245,18 +275,19 @@ class Scoring:
         rows = [row for row in range(first, len(pairs)) if pairs[row][0] not in seen]
         if not rows:
             return entries
-        classes = list(dict.fromkeys([*classifier.classes, *self.train.classes]))
-        numbers = {name: number for number, name in enumerate(classes)}
-        truth = np.array([numbers[pairs[row][1]] for row in rows])
+        classes = Classes.of(self.train.classes, self.cfg.data.literal, classifier.classes)
+        truth = np.concatenate([split.images.labels for split in splits])[rows]
         features = torch.cat([split.vectors for split in splits], dim=1)[:, rows]
         series = np.arange(len(rows))
         if not self.cfg.data.is_published:
-            series = without_plain_classes(find_series([features[0]], truth), truth)
-        answers = classifier.head.predict(features).numpy()
+            plain = undescribed(features[0], loaded.encoder.groups)
+            series = without_plain_classes(find_series([plain], truth), truth)
+        unknown = len(classes.names) - len(classifier.classes)
+        logits = F.pad(classifier.head.logits(features), (0, unknown), value=ABSENT)
+        answers = Answers.of(logits, classifier.is_multilabel)
         scores = Folds.held_out(truth, classes, series).verdict(answers, None)
-        return entries | {
-            "classifier": {k: scores[k] for k in ("run", "images", "series", "classes")}
-        }
+        left_out = ("start", "difference", "answer", "scoring")
+        return entries | {"classifier": {k: v for k, v in scores.items() if k not in left_out}}
 
     def _few_shot(self, is_other_data: bool) -> FewShot:
         data, trained = self.cfg.data, self.loaded.run.config.data
@@ -266,16 +297,13 @@ class Scoring:
         return FewShot(known, queries, self.cfg.evaluation.shots, self.reader)
 
 
-def report_page(loaded: LoadedRun, block: int, data: Images = None) -> str:
-    """The HTML of `guess-solo report`. With `data`, it has scores on those labelled images."""
-    from guess_solo.reports.run import run_report
-    from guess_solo.reports.scores import Scores
-
-    if data is None:
-        return run_report(loaded.run, loaded.cfg, block, loaded.encoder)
-    scoring = Scoring(loaded, data)
-    scores = Scores(scoring.verdict(), scoring.curve(block))
-    return run_report(loaded.run, scoring.cfg, block, scoring.encoder, scores)
+def evaluate(
+    loaded: LoadedRun, data: Images = None, untrained: bool = False, shots: Sequence[int] = ()
+) -> dict[str, Any]:
+    """The content of `evaluation.json`, for labels of one class too."""
+    if ranking := Ranking.of(loaded, data):
+        return ranking.report()
+    return Scoring(loaded, data, shots).report(untrained)
 
 
 def classifiers_labels(loaded: LoadedRun, stored: Classifier | None) -> Data | None:

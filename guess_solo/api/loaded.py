@@ -49,7 +49,6 @@ class LoadedRun:
         self.run, self.overrides, self.given = run, listed(overrides), given
         self.cfg = cfg = config_for_use(run, overrides, given)
         self.store = Store(run.store_path)
-        self.head = Head(cfg.evaluation.classifier, cfg.evaluation.probe_epochs, choose_device(cfg))
         self.networks: list[nn.Module] = []
         self.unfinished: list[int] = []
         self.has_seen_labels = False
@@ -76,6 +75,8 @@ class LoadedRun:
         """Take the networks as they now are. An encoder reads their weights' digests only once."""
         centre = self.run.config.data.centre
         self.encoder = encoder_for(self.cfg, list(self.networks), centre, self.store)
+        kind, epochs = self.cfg.evaluation.classifier, self.cfg.evaluation.probe_epochs
+        self.head = Head(kind, epochs, choose_device(self.cfg), self.encoder.groups)
 
     @property
     def updater(self) -> ClassifierUpdater:
@@ -109,8 +110,16 @@ class LoadedRun:
         classifier = self.updater.current(self.labelled(data))
         if classifier.warning:
             log.warning("%s", classifier.warning)
-        log.info(
-            "Classifier: %d classes, fitted on %d images of %s",
-            *(len(classifier.classes), classifier.images, classifier.labels.data.place),
-        )
+        origin = classifier.images, classifier.labels.data.place
+        if classifier.memory is None:
+            log.info(
+                "Classifier: %d classes, fitted on %d images of %s",
+                len(classifier.classes),
+                *origin,
+            )
+        else:
+            log.info(
+                "All %d labels of %s are %s, so images are ranked by how unlike those they are.",
+                *(*origin, classifier.classes[0]),
+            )
         return classifier

@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,13 +11,13 @@ import torch
 import torch.nn.functional as F
 
 from guess_solo.api.loaded import LoadedRun
+from guess_solo.api.maps import Maps, map_files
 from guess_solo.api.outputs import Embeddings, Predictions
 from guess_solo.data.image_set import ImageSet
-from guess_solo.data.sources.given import Images, Place
+from guess_solo.data.sources.given import Images, Place, places_in
 from guess_solo.errors import InputError
-from guess_solo.evaluation.vote import agreement, entropy, majority_vote, mean_probabilities
-from guess_solo.features.encoder import Features
 from guess_solo.messages import log
+from guess_solo.models.descriptors import Described
 from guess_solo.runs.folder import Run
 from guess_solo.runs.outputs import check_output, writing
 
@@ -81,35 +82,39 @@ class Model:
         """
         loaded = self._current()
         features = loaded.embed(named := loaded.images(images))
-        paths, skipped = _paths(named, features)
+        paths, skipped = _paths(named, features.images)
         return Embeddings(paths, features.side_by_side.numpy(), skipped)
 
-    def predict(self, images: Images, data: Images = None) -> Predictions:
-        """Classify by the blocks' vote.
+    def predict(
+        self, images: Images, data: Images = None, maps: Place | None = None
+    ) -> Predictions:
+        """Classify by the blocks' vote or, with labels of one class, rank by strangeness.
 
         Args:
             images: Those that cannot be read are skipped.
             data: Labels to fit the classifier on. The run keeps them for later calls.
+            maps: A folder in which to draw each image with its heat map.
 
         Returns:
             Each image's class, with how sure the run is.
         """
         loaded = self._current()
         named, classifier = loaded.images(images), loaded.classifier(data)
-        features = loaded.embed(named)
-        logits, classes = classifier.head.logits(features.vectors), np.array(classifier.classes)
-        vote, probabilities = majority_vote(logits), mean_probabilities(logits)
-        paths, skipped = _paths(named, features)
-        return Predictions(
-            paths=paths,
-            vote=classes[vote.numpy()],
-            agreement=agreement(logits, vote).numpy(),
-            entropy=entropy(probabilities).numpy(),
-            block_votes=classes[logits.argmax(dim=2).T.numpy()],
-            classes=classes,
-            probabilities=probabilities.numpy(),
-            skipped=skipped,
-        )
+        inputs = [*places_in(images), *classifier.labels.data.train_places]
+        files = map_files(Path(maps).expanduser().absolute(), named, inputs) if maps else {}
+        if classifier.memory is None:
+            features = loaded.embed(named)
+            answers = classifier.head.answers(features.vectors)
+            result = Predictions.of(answers, classifier.classes, *_paths(named, features.images))
+            heat = maps and Maps.of_answers(loaded.encoder, classifier.head, features.images)
+        else:
+            heat = Maps.of_strangeness(loaded.encoder, classifier.memory, named)
+            found = np.asarray(heat.strangeness), classifier.classes, *_paths(named, heat.images)
+            result = Predictions.ranked(*found)
+        if not maps or not heat:
+            return result
+        heat.save(files)
+        return replace(result, maps=np.array([str(files[path]) for path in result.paths]))
 
     def evaluate(
         self, data: Images = None, untrained: bool = False, shots: Sequence[int] = ()
@@ -124,9 +129,9 @@ class Model:
         Returns:
             The content of `evaluation.json`.
         """
-        from guess_solo.api.evaluating import Scoring
+        from guess_solo.api.evaluating import evaluate
 
-        return Scoring(self._current(), data, shots).report(untrained)
+        return evaluate(self._current(), data, untrained, shots)
 
     def review(self, images: Images, data: Images = None, budget: int | None = None) -> "Review":
         """Find what to label next, suspect labels, copies and outliers.
@@ -190,14 +195,18 @@ class Model:
             loaded = LoadedRun(loaded.run, alone, loaded.given)
         for file in (files := files_of(format, path)):
             check_output(file, loaded.run, loaded.overrides, data)
-        networks = Networks(loaded.cfg, loaded.networks, loaded.encoder.preprocessing)
+        backbones = loaded.networks
+        if isinstance(backbones[0], Described) and format in ONE_BACKBONE:
+            log.warning("%s holds the plain network. The ONNX formats add the descriptors.", format)
+            backbones = [backbones[0].network]
+        networks = Networks(loaded.cfg, backbones, loaded.encoder.preprocessing)
         with writing(*files):
             return export(networks, format, path, block, lambda: loaded.classifier(data))
 
 
-def _paths(images: ImageSet, features: Features) -> tuple[np.ndarray, np.ndarray]:
-    """Those of the images that have features, and those of the others."""
-    paths, is_read = np.array(images.names()), np.isin(images.rows, features.images.rows)
+def _paths(images: ImageSet, read: ImageSet) -> tuple[np.ndarray, np.ndarray]:
+    """Those of the images that were `read`, and those of the others."""
+    paths, is_read = np.array(images.names()), np.isin(images.rows, read.rows)
     return paths[is_read], paths[~is_read]
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from guess_solo.api.loaded import LoadedRun
 from guess_solo.data.archives import stamp
+from guess_solo.data.classes import Classes
 from guess_solo.data.image_set import UNLABELLED, ImageSet
 from guess_solo.data.labels import IN_MEMORY
 from guess_solo.data.sources.files import Files, list_images
@@ -68,6 +69,7 @@ class Labelled(NamedTuple):
     held_out: ImageSet | None = None
     held_out_places: Sequence[Path] = ()
     saved: SavedFeatures | None = None
+    is_literal: bool = False
 
 
 @dataclass
@@ -100,7 +102,8 @@ def review(loaded: LoadedRun, images: Images, data: Images, budget: int) -> Revi
         features = loaded.encoder.embed(split, labelled.saved)
         _label(rows, features, named.has_files, is_held_out=split is labelled.held_out)
         if split is labelled.train:
-            log.info("Classes: %s", describe_classes(features.images.class_counts()))
+            counts = Classes.of(classes, labelled.is_literal).counts(features.images.labels)
+            log.info("Classes: %s", describe_classes(counts))
     if named.has_files:
         _hold_out(rows, splits, places_in(images))
 
@@ -123,6 +126,8 @@ def review(loaded: LoadedRun, images: Images, data: Images, budget: int) -> Revi
         {path: name for path, name in _files_labels(labelled.train) if path not in seen},
         loaded.store,
         f"{[*loaded.encoder.parts]} {loaded.encoder.fingerprints} {loaded.encoder.way_of(named)}",
+        Classes.of(classes, labelled.is_literal),
+        loaded.encoder.groups,
     )
     return Review(*lists_of(collection, loaded.head, budget), collection)
 
@@ -183,7 +188,7 @@ def _labelled(loaded: LoadedRun, data: Images) -> Labelled:
         train, held_out = named_splits(settings.pointing_at(named))
         check_classes(train, named)
         splits = train.labelled() or None, held_out and held_out.labelled()
-        return Labelled(*splits, held_out_in(places_in(data)), saved)
+        return Labelled(*splits, held_out_in(places_in(data)), saved, named.literal)
 
     if not stored or not stored.labels.entries:
         if stored and stored.labels.is_followed:
@@ -193,7 +198,9 @@ def _labelled(loaded: LoadedRun, data: Images) -> Labelled:
     source = labels.data
     check_classes(train, source)
     log.info("The labels are the run's own, from %s.", source.place)
-    return Labelled(train.labelled() or None, None, source.val_places, labels.features)
+    return Labelled(
+        train.labelled() or None, None, source.val_places, labels.features, source.literal
+    )
 
 
 def _is_a_split_alone(

@@ -9,16 +9,19 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from guess_solo.api.evaluating import Scoring
+from guess_solo.api import evaluating
 from guess_solo.api.loaded import LoadedRun
 from guess_solo.evaluation.few_shot import RESAMPLES
 from guess_solo.heads.wording import (
     CLASS_HEADER,
-    SCORE_HEADER,
+    FAULT_HEADER,
     SENTENCES,
     class_rows,
+    describe_ranking,
     describe_scoring,
+    fault_rows,
     headline,
+    score_header,
     score_rows,
 )
 from guess_solo.runs.files import check_writable, write_json
@@ -39,7 +42,7 @@ def evaluate(args: Namespace) -> None:
     else:
         check_output(path, run, args.overrides, args.data)
     loaded = LoadedRun(run, args.overrides, takes_unfinished=True)
-    report = Scoring(loaded, args.data, args.shots).report(args.untrained)
+    report = evaluating.evaluate(loaded, args.data, args.untrained, args.shots)
     show(report)
     if is_own:
         run.write_evaluation(path, report)
@@ -51,14 +54,18 @@ def evaluate(args: Namespace) -> None:
 
 def show(report: dict[str, Any]) -> None:
     """The classifier that predicts, then the verdict on the training, then the protocols."""
-    console, verdict = Console(markup=False, emoji=False, highlight=False), report["verdict"]
+    console = Console(markup=False, emoji=False, highlight=False)
+    if scores := report.get("strangeness"):
+        print(describe_ranking(scores))
+        return console.print(_plain_table(FAULT_HEADER, fault_rows(scores)))
+    verdict = report["verdict"]
     print(headline(report))
     if len(classes := class_rows(report.get("classifier", verdict))) > SHOWN_CLASSES:
         print(f"The {SHOWN_CLASSES} hardest of {len(classes)} classes:")
     console.print(_plain_table(CLASS_HEADER, classes[:SHOWN_CLASSES]))
     if "classifier" in report and not report["same_labels"]:
         print("With a classifier that is fitted on the labels here instead:")
-    console.print(_plain_table(SCORE_HEADER, score_rows(verdict)))
+    console.print(_plain_table(score_header(verdict), score_rows(verdict)))
     console.print(describe_scoring(verdict), SENTENCES[verdict["answer"]], sep="\n")
     print("\nFor comparing methods, the papers' protocols:")
     rich.print(_table(report))

@@ -43,9 +43,9 @@ def _adapt(parser: argparse.ArgumentParser) -> None:
     add("--out", metavar="RUN", type=_path, required=True, help="a new folder, or one to continue")
     _data(parser, "labelled images, for a classifier and a verdict")
     add("--backbone", metavar="TIMM_NAME", help="or NAME=FILE for local weights (DINOv2-S)")
-    add("--size", metavar="PIXELS", type=_count, help="default: chosen from the images")
-    add("--student", metavar="TIMM_NAME", help="make this small network alone the result")
-    add("--minutes", metavar="M", type=float, help="to spend (10); 0 trains nothing")
+    add("--size", metavar="PIXELS", type=_count, help="default: 224, or what the network takes")
+    add("--student", metavar="TIMM_NAME", help="train this small network to be the result")
+    add("--minutes", metavar="M", type=float, help="to train a student (10); 0 fits nothing")
 
 
 def _pretrain(parser: argparse.ArgumentParser) -> None:
@@ -89,6 +89,9 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     _run(parser, with_images=True)
     parser.add_argument("--out", metavar="FILE.csv", type=_path, required=True)
     _data(parser, "fit the run's classifier on these labelled images")
+    parser.add_argument(
+        "--maps", metavar="DIR", type=_path, help="also draw what led to each image's answer"
+    )
 
 
 def _export(parser: argparse.ArgumentParser) -> None:

@@ -12,7 +12,7 @@ from rich.table import Table
 from guess_solo.config.hardware import effective_rate
 from guess_solo.errors import InputError
 from guess_solo.experiments import reproduce as steps
-from guess_solo.experiments.adapt.table import reproduce_adapt
+from guess_solo.experiments.adapt.running import reproduce_adapt
 from guess_solo.experiments.detection import Benchmark
 from guess_solo.experiments.plan import Plan
 from guess_solo.experiments.report.writing import check_folder, write_tables
@@ -64,7 +64,7 @@ def _adapt(args: Namespace) -> int:
         or args.image_size
         or args.devices * args.nodes > 1
     ):
-        raise InputError("reproduce adapt runs on one device, and minutes=M sets its scale.")
+        raise InputError("reproduce adapt runs on one device, and has no scales.")
     args.out = args.out or RESULTS / "adapt"
     check_folder(args.out)
     for table in reproduce_adapt(create_request(args), not (args.dry_run or args.report_only)):

@@ -21,9 +21,12 @@ def embed(args: Namespace) -> None:
 
 def predict(args: Namespace) -> None:
     check_output(args.out, run := Run.open(args.run), args.overrides, *args.images, args.data)
-    result = Model(LoadedRun(run, args.overrides)).predict(args.images, args.data)
+    result = Model(LoadedRun(run, args.overrides)).predict(args.images, args.data, args.maps)
     result.save(args.out)
-    log.info("Wrote %d predictions to %s, the least certain first", len(result.paths), args.out)
+    first = "least certain" if result.strangeness is None else "strangest"
+    log.info("Wrote %d predictions to %s, the %s first", len(result.paths), args.out, first)
+    if args.maps:
+        log.info("Wrote their heat maps in %s", args.maps)
 
 
 def export(args: Namespace) -> None:
@@ -32,7 +35,7 @@ def export(args: Namespace) -> None:
 
 
 def report(args: Namespace) -> None:
-    from guess_solo.api.evaluating import report_page
+    from guess_solo.api.reporting import report_page
 
     run = Run.open(args.run)
     out = args.out or run.report_path

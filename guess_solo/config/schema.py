@@ -37,10 +37,12 @@ def check_format(version: int, path: Path) -> None:
 Accelerator = Literal["auto", "cpu", "gpu", "cuda", "mps"]
 Devices = PositiveInt | Annotated[list[NonNegativeInt], Field(min_length=1)] | Literal["auto", -1]
 Precision = Literal["auto", "32-true", "bf16-mixed", "16-mixed", "bf16", "32", "16", 32, 16]
-HeadKind = Literal["auto", "logistic", "probe"]
+HeadKind = Literal["auto", "ridge", "logistic", "probe"]
 
 FROZEN = "frozen"
 """The `method` of a run that holds a pretrained network as it is."""
+DESCRIBED = "descriptors"
+"""That of a run that adds descriptors of the network's patches."""
 
 
 class Backbone(Options):
@@ -189,6 +191,10 @@ class Config(Machine, TrainerFlags):
     auto_umap: Unavailable = Unavailable()
 
     @property
+    def is_trained(self) -> bool:
+        return self.method not in (FROZEN, DESCRIBED)
+
+    @property
     def input_view(self) -> View:
         """The size and normalisation of the images that the finished run is given."""
         first, size = self.augmentations[0], self.teacher.joined and self.teacher.size
@@ -210,7 +216,7 @@ class Config(Machine, TrainerFlags):
 
     @model_validator(mode="after")
     def _trains(self) -> Self:
-        if not self.max_epochs and self.method != FROZEN:
+        if not self.max_epochs and self.is_trained:
             raise ValueError("max_epochs must be 1 or more.")
         return self
 

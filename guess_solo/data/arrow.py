@@ -11,6 +11,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from guess_solo.data.archives import Archive
+from guess_solo.data.classes import as_lists, label_of
 from guess_solo.errors import InputError, NoImages
 
 LABEL_COLUMNS = ("label", "labels", "fine_label", "class")
@@ -48,16 +49,22 @@ class Rows(Archive):
         column = next((name for name in LABEL_COLUMNS if name in self.schema.names), None)
         if column is None:
             return dict.fromkeys(self.members)
-        if pa.types.is_nested(self.schema.field(column).type):
-            raise InputError(f"{self.path} has several labels an image, which is not supported.")
+        kind = self.schema.field(column).type
+        if pa.types.is_nested(getattr(kind, "value_type", kind)):
+            raise InputError(
+                f"The column {column} of {self.path} holds neither classes nor lists of them."
+            )
         table = _reader(self.path).read([column], False) if self.is_parquet else self.table
         info = json.loads((self.schema.metadata or {}).get(b"huggingface", "{}")).get("info", {})
-        names = dict(enumerate(info.get("features", {}).get(column, {}).get("names", ())))
+        feature = info.get("features", {}).get(column, {})
+        feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+        names, cells = dict(enumerate(feature.get("names", ()))), table[column].to_pylist()
+        lists = as_lists([cell if isinstance(cell, list) else [cell] for cell in cells])
         labels = (
-            None if value in (None, -1) else str(names.get(value, value))
-            for value in table[column].to_pylist()
+            label_of(str(names.get(value, value)) for value in values if value not in (None, -1))
+            for values in lists
         )
-        return dict(zip(self.members, labels, strict=True))
+        return {name: label or None for name, label in zip(self.members, labels, strict=True)}
 
 
 def _holds_images(kind: Any) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 
 from guess_solo.config.bands import Bands
 from guess_solo.config.data import Data, describe_places
+from guess_solo.data.classes import Classes, classes_of
 from guess_solo.data.image_set import ImageSet, classes_in
 from guess_solo.data.overlap import shared_orbits
 from guess_solo.data.sources import published
@@ -57,10 +58,12 @@ def named_splits(data: Data) -> Splits:
     place, theirs = describe_places(data.val_path) or "the held-out split", classes_in(second)
     if not theirs:
         raise InputError(f"The held-out images in {place} need labels, or one folder a class.")
-    if has_orbits and classes:  # Held-out orbits may show other people or things.
-        classes = list(dict.fromkeys([*classes, *theirs]))
-    if unknown := sorted(set(theirs) - set(classes)):
+    known, asked = (Classes.of(labels, data.literal).names for labels in (classes, theirs))
+    # Held-out orbits may show other people or things, and beside good images there are faults.
+    is_open = (has_orbits and classes) or (len(known) == 1 and known[0] in asked)
+    if not is_open and (unknown := sorted(set(asked) - set(known))):
         raise InputError(f"{place} has classes that the training set lacks: {', '.join(unknown)}.")
+    classes = list(dict.fromkeys([*classes, *theirs]))
     train, held_out = images_of(first), images_of(second)
     if shared := shared_orbits(train, held_out):
         raise InputError(
@@ -80,7 +83,11 @@ def check_classes(images: ImageSet, data: Data) -> None:
     """Refuse labels that may not be classes. It is called only where they are used."""
     if data.is_published or data.literal or images.source.classes is not None:
         return
-    counts, lines = images.class_counts(), images.source._label_places
+    counts, places = class_counts(images, data), images.source._label_places.items()
+    lines: dict[str, str] = {}
+    for label, place in places:
+        for name in classes_of(label):
+            lines.setdefault(name, place)
     names = dict.fromkeys([*(name for name in lines if name in counts), *counts])
     if "none" not in lines:  # In a table it may be an empty cell, but a folder is made on purpose.
         names.pop("none", None)
@@ -98,12 +105,24 @@ def has_only_folders(images: ImageSet, data: Data) -> bool:
     return data.no_labels and images.source._has_folder_labels and not data.val_path
 
 
-def labelled_only(images: ImageSet, data: Data) -> ImageSet:
+def class_counts(images: ImageSet, data: Data) -> dict[str, int]:
+    """An image with several classes counts for each."""
+    return Classes.of(images.classes, data.literal).counts(images.labels)
+
+
+def has_one_class(images: ImageSet, data: Data) -> bool:
+    """Whether the labels show only what is normal."""
+    present = [name for name, count in class_counts(images, data).items() if count]
+    return len(present) == 1 and not has_only_folders(images, data)
+
+
+def labelled_only(images: ImageSet, data: Data, least: int = 2) -> ImageSet:
+    """They must be of at `least` so many classes."""
     hint = "Name labelled images with --data FOLDER_OR_CSV."
-    if len(images.classes) < 2:
+    if (count := sum(map(bool, class_counts(images, data).values()))) < least:
         raise NoLabels(
             f"A classifier needs two classes or more, and {data.place} has "
-            f"{len(images.classes)}. {images.source._label_fault or hint}"
+            f"{count}. {images.source._label_fault or hint}"
         )
     if has_only_folders(images, data):
         raise NoLabels(
@@ -135,8 +154,9 @@ def check_each_class(images: ImageSet, data: Data) -> None:
 def check_read(listed: ImageSet, left: Mapping[str, int], place: str) -> None:
     """Refuse to go on without a class of which no image is `left` after reading."""
     counts = listed.class_counts()
+    kept = {name for label, count in left.items() if count for name in classes_of(label)}
     for label, name in enumerate(listed.classes):
-        if counts[name] and not left[name]:
+        if counts[name] and not kept.issuperset(classes_of(name)):
             example = listed.select(listed.labels == label).names()[0]
             raise InputError(
                 f"No image of the class {name} can be read: {place} has {counts[name]}, such as "

@@ -32,9 +32,13 @@ class Linear(NamedTuple):
 
 
 @torch.enable_grad()
-def fit_probes(features: Tensor, labels: Tensor, num_classes: int, epochs: int) -> Linear:
-    """Fit a classifier on each block's standardised features (blocks x N x D), in one loop."""
+def fit_probes(features: Tensor, labels: Tensor, num_classes: int, epochs: int, weights: Tensor | None = None) -> Linear:
+    """Fit a classifier on each block's standardised features (blocks x N x D), in one loop.
+
+    The papers' protocol has no `weights` for the classes.
+    """
     labels = labels.to(features.device)
+    weights = None if weights is None else weights.to(features.device)
     deviation, mean = torch.std_mean(features, dim=1, correction=0, keepdim=True)
     is_varying = deviation > 1e-6 * deviation.amax(dim=2, keepdim=True)
     deviation = torch.where(is_varying, deviation, math.inf)
@@ -56,7 +60,7 @@ def fit_probes(features: Tensor, labels: Tensor, num_classes: int, epochs: int) 
             truth = labels[rows].expand(blocks, -1)
             optimizer.zero_grad()
             # CUDA refuses to add these up itself once a training has asked for determinism.
-            (F.cross_entropy(logits, truth, reduction="none").sum() / len(rows)).backward()
+            (F.cross_entropy(logits, truth, weights, reduction="none").sum() / len(rows)).backward()
             optimizer.step()
         scheduler.step()
     return Linear(mean, deviation, weight.detach(), bias.detach())

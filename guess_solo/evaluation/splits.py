@@ -8,6 +8,7 @@ import numpy as np
 
 from guess_solo.config.data import Data, describe_places
 from guess_solo.data.affine import transformed
+from guess_solo.data.classes import Classes
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.overlap import copies_of, describe_copies
 from guess_solo.data.reading import readable
@@ -100,5 +101,8 @@ class SplitReader(NamedTuple):
             check_read(held_out, test.class_counts(), describe_places(data.val_path) or data.place)
         check_read(listed, counts, data.place)
         if not data.is_published:
-            log.info("Classes: %s", describe_classes(counts))
+            log.info(
+                "Classes: %s",
+                describe_classes(Classes.of(list(counts), data.literal).totals(counts.values())),
+            )
         return train, test

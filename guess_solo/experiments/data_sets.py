@@ -97,5 +97,8 @@ def _known_data(name: str, folder: Path) -> Data:
 
 def _own_data(source: Path) -> Data:
     data = data_of(source)
+    if all((source / f"{split}.csv").is_file() for split in ("train", "test")):
+        tables = {"train_path": str(source / "train.csv"), "val_path": str(source / "test.csv")}
+        data = data if data.val_path else data.model_copy(update=tables)
     data = data if data.val_path else data.model_copy(update={"val_fraction": HELD_OUT_SHARE})
     return with_bands(data)

@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from guess_solo.config.bands import Bands
 from guess_solo.data.bands import LARGEST
+from guess_solo.data.classes import SEPARATOR
 from guess_solo.data.pictures import RGB, WHITE
 from guess_solo.data.preprocessing import MAX_ASPECT_RATIO, Preprocessing
 from guess_solo.errors import InputError
-from guess_solo.export.onnx import VotingGraph, save, traced
+from guess_solo.export.onnx import STRANGENESS_OUTPUTS, VotingGraph, save, traced
 from guess_solo.heads.classifier import Classifier
 from guess_solo.models.sizes import cubic, sides
 
@@ -24,8 +27,8 @@ class FromPixels(nn.Module):
         self.voters, self.steps = voters, steps
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        _, vote, _, _, probabilities = self.voters(self.inputs(pixels))
-        return vote, probabilities[0]
+        _, answer, *_, detail = self.voters(self.inputs(pixels))
+        return answer, detail[0]
 
     def inputs(self, pixels: Tensor) -> Tensor:
         places = [torch.arange(pixels.shape[axis]).double() + 0.5 for axis in (0, 1)]
@@ -66,21 +69,49 @@ def _levels(values: Tensor) -> Tensor:
 def write_classifier(
     backbones: Sequence[nn.Module], classifier: Classifier, steps: Preprocessing, out: Path
 ) -> None:
-    from onnx import TensorProto, helper
-
     if len(steps.mean) != RGB and not steps.bands:
         raise InputError("onnx-classifier takes RGB images, and this run does not. Use onnx.")
-    network = FromPixels(VotingGraph(backbones, classifier.linear), steps)
+    network = FromPixels(VotingGraph(backbones, classifier), steps)
     example, free = torch.zeros(37, 41, RGB, dtype=torch.uint8), {0: "height", 1: "width"}
     if steps.bands and steps.bands.count:
         example = torch.zeros(37, 41, steps.bands.count)
-    model = traced(network, "pixels", example, free, ["vote", "probabilities"])
-
-    # torch has no strings, so the last step is added to the graph.
-    graph, names = model.graph, [name.encode(errors="replace") for name in classifier.classes]
-    graph.initializer.add(
-        name="names", data_type=TensorProto.STRING, dims=[len(names)], string_data=names
-    )
-    graph.node.append(helper.make_node("Gather", ["names", "vote"], ["label"]))
-    graph.output[0].CopyFrom(helper.make_tensor_value_info("label", TensorProto.STRING, [1]))
+    outputs = ("vote", "probabilities") if classifier.memory is None else STRANGENESS_OUTPUTS
+    model = traced(network, "pixels", example, free, outputs)
+    if classifier.memory is None:
+        _name_the_vote(model.graph, classifier)
     save(model, out, classes=classifier.classes)
+
+
+def _name_the_vote(graph: Any, classifier: Classifier) -> None:
+    """Put `label` in place of the output `vote`. torch has no strings, so it is added here."""
+    from onnx import TensorProto, helper, numpy_helper
+
+    def constant(name: str, values: Any) -> str:
+        graph.initializer.append(numpy_helper.from_array(values, name))
+        return name
+
+    def texts(name: str, values: list[str]) -> str:
+        return constant(name, np.array([text.encode(errors="replace") for text in values], object))
+
+    def node(kind: str, inputs: list[str], output: str, **attributes: Any) -> str:
+        graph.node.append(helper.make_node(kind, inputs, [output], **attributes))
+        return output
+
+    if not classifier.is_multilabel:
+        node("Gather", [texts("names", classifier.classes), "vote"], "label")
+    else:
+        label = empty = texts("label_empty", [""])
+        for column, name in sorted(enumerate(classifier.classes), key=lambda pair: pair[1]):
+            key = f"label_{column}"
+            index = constant(f"{key}_index", np.array(column, np.int64))
+            is_chosen = node("Gather", ["vote", index], f"{key}_is_chosen", axis=1)
+            is_first = node("Equal", [label, empty], f"{key}_is_first")
+            further = node(
+                "StringConcat", [label, texts(f"{key}_tail", [SEPARATOR + name])], f"{key}_further"
+            )
+            longer = node(
+                "Where", [is_first, texts(f"{key}_name", [name]), further], f"{key}_longer"
+            )
+            label = node("Where", [is_chosen, longer, label], key)
+        node("Identity", [label], "label")
+    graph.output[0].CopyFrom(helper.make_tensor_value_info("label", TensorProto.STRING, [1]))

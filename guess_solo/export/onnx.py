@@ -11,28 +11,50 @@ import torch
 from torch import Tensor, nn
 
 from guess_solo.data.preprocessing import Preprocessing
-from guess_solo.evaluation.protocols import Linear
 from guess_solo.evaluation.vote import BORDA_PLACES, agreement, entropy, mean_probabilities
 from guess_solo.heads.classifier import Classifier
+from guess_solo.heads.head import Answers
+from guess_solo.heads.strangeness import as_map, distances, strangeness
+from guess_solo.models.teachers import grids_of
 from guess_solo.runs.files import replacing
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-OUTPUTS = ("features", "vote", "agreement", "entropy", "probabilities")
+OUTPUTS: tuple[str, ...] = ("features", "vote", "agreement", "entropy", "probabilities")
+STRANGENESS_OUTPUTS = ("strangeness", "map")
+OPSET = 20
+"""The first in which strings can be joined."""
 
 
 class VotingGraph(nn.Module):
-    def __init__(self, backbones: Sequence[nn.Module], linear: Linear | None) -> None:
+    """Gives the `outputs`: the features, and what any classifier makes of them."""
+
+    def __init__(self, backbones: Sequence[nn.Module], classifier: Classifier | None) -> None:
         super().__init__()
-        self.backbones, self.linear = nn.ModuleList(backbones), linear
+        self.backbones, self.classifier = nn.ModuleList(backbones), classifier
+        self.outputs = OUTPUTS if classifier else OUTPUTS[:1]
+        if classifier and classifier.memory is not None:
+            self.outputs = (*OUTPUTS[:1], *STRANGENESS_OUTPUTS)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         blocks = [backbone(images) for backbone in self.backbones]
         features = torch.cat(blocks, dim=1)
-        if self.linear is None:
+        if self.classifier is None:
             return (features,)
-        logits = self.linear(torch.stack(blocks))
+        if (memory := self.classifier.memory) is not None:
+            found = distances(grids_of(self.backbones[0], images).middle, memory)
+            return features, strangeness(found), as_map(found)
+        logits = self.classifier.linear(torch.stack(blocks))
+        if self.classifier.is_multilabel:
+            answers = Answers.of(logits, True)
+            return (
+                features,
+                answers.chosen,
+                answers.agreement,
+                answers.entropy,
+                answers.probabilities,
+            )
         vote, probabilities = vote_without_sorting(logits), mean_probabilities(logits)
         return features, vote, agreement(logits, vote), entropy(probabilities), probabilities
 
@@ -55,9 +77,8 @@ def vote_without_sorting(logits: Tensor) -> Tensor:
 def write_onnx(
     backbones: Sequence[nn.Module], classifier: Classifier | None, steps: Preprocessing, out: Path
 ) -> None:
-    graph = VotingGraph(backbones, classifier.linear if classifier else None)
-    outputs = OUTPUTS if classifier else OUTPUTS[:1]
-    model = traced(graph, "images", torch.zeros(2, *steps.shape), {0: "batch"}, outputs)
+    graph = VotingGraph(backbones, classifier)
+    model = traced(graph, "images", torch.zeros(2, *steps.shape), {0: "batch"}, graph.outputs)
     save(model, out, preprocessing=steps.described(), classes=classifier and classifier.classes)
 
 
@@ -73,6 +94,7 @@ def traced(
             input_names=[name],
             output_names=outputs,
             dynamic_shapes=[free],
+            opset_version=OPSET,
             dynamo=True,
             verbose=False,
         )

@@ -23,6 +23,7 @@ from guess_solo.errors import InputError
 from guess_solo.features.digests import file_digests, picture_digest, weights_digest
 from guess_solo.features.store import Store
 from guess_solo.messages import with_progress
+from guess_solo.models.descriptors import Described
 from guess_solo.models.teachers import combine, parts_of
 
 PIXELS_A_BATCH, MIN_BATCH, MAX_BATCH = 2**18, 16, 256
@@ -73,6 +74,11 @@ class Runtime(NamedTuple):
     unreadable: Unreadable = "skip"
 
 
+def undescribed(features: Tensor, groups: Sequence[int]) -> Tensor:
+    """Without any descriptors. What is left changes least when an image is cropped or mirrored."""
+    return features[..., : groups[0]] if groups else features
+
+
 def frozen(network: nn.Module, device: torch.device) -> nn.Module:
     return network.eval().to(device, memory_format=memory_format(device))  # type: ignore[call-overload]
 
@@ -89,10 +95,17 @@ class Encoder:
     preprocessing: Preprocessing
     runtime: Runtime
     store: Store | None = None
+    keeps_features: bool = True
+    """Whether the store holds the features, or only the files' digests."""
 
     def of(self, networks: Sequence[nn.Module]) -> Self:
         """An encoder like this one, with other networks."""
         return replace(self, networks=networks)
+
+    @property
+    def groups(self) -> tuple[int, ...]:
+        """The widths of a network's own features and of its descriptors, if it has any."""
+        return network.groups if isinstance(network := self.networks[0], Described) else ()
 
     @cached_property
     def parts(self) -> dict[str, nn.Module]:
@@ -120,6 +133,24 @@ class Encoder:
         """All but the networks and their input that these images' features depend on."""
         device, precision, *_ = self.runtime
         return f"{VERSION} {device.type} {precision} {images.file_checks} {images.bands!r}"
+
+    def kind_of(self, part: str, images: ImageSet) -> str:
+        """What the store files a part's features of these images under."""
+        return f"features {part} {self.way_of(images)}"
+
+    def keep(self, known: Features, vectors: Tensor) -> None:
+        """Store the N x D `vectors` as the only network's features of `known`'s images."""
+        if not self.store:
+            return
+        [part], images, digests = self.parts, known.images, known.digests
+        now = (
+            [d for d, _ in file_digests(images.names(), self.store)]
+            if images.has_files
+            else digests
+        )
+        rows = zip(digests, now, vectors.numpy(), strict=True)
+        unchanged = {digest: vector.tobytes() for digest, last, vector in rows if digest == last}
+        self.store.put(self.kind_of(part, images), unchanged)
 
     def embed(self, images: ImageSet, saved: SavedFeatures | None = None) -> Features:
         """The features of the readable images. Only those that are new go through a network.
@@ -193,21 +224,17 @@ class _Pass:
             self.values[part] = np.empty((len(self.images), len(vector)), np.float32)
         self.values[part][row], self.is_done[part][row] = vector, True
 
-    def _kind(self, part: str) -> str:
-        """What the store files a part's features under."""
-        return f"features {part} {self.encoder.way_of(self.images)}"
-
     def _saved(self, part: str, row: int | None) -> np.ndarray | None:
         if row is None or part not in self.saved.parts:
             return None
         return None if np.isnan((vector := self.saved.parts[part][row].numpy())[0]) else vector
 
     def _look_up(self, rows: list[int]) -> None:
-        if not self.store:
+        if not self.store or not self.encoder.keeps_features:
             return
         for part, is_done in self.is_done.items():
             wanted = {row: self.digests[row] or b"" for row in rows if not is_done[row]}
-            found = self.store.get(self._kind(part), wanted.values())
+            found = self.store.get(self.encoder.kind_of(part, self.images), wanted.values())
             for row, digest in wanted.items():
                 if digest in found:
                     self._fill(part, row, np.frombuffer(found[digest], np.float32))
@@ -263,9 +290,9 @@ class _Pass:
             for row in rows:
                 self._fill(part, row, vectors[firsts[self.digests[row] or row]])
             self.new.update(rows)
-            if self.store:
+            if self.store and self.encoder.keeps_features:
                 kept = {k: v.tobytes() for row, v in vectors.items() if (k := self._key(row))}
-                self.store.put(self._kind(part), kept)
+                self.store.put(self.encoder.kind_of(part, self.images), kept)
 
     def _key(self, row: int) -> bytes | None:
         """None for a file that has changed since its digest, or for a lone image in memory.

@@ -9,10 +9,12 @@ from typing import Any, Self
 
 import torch
 from filelock import FileLock
+from torch import Tensor
 
 from guess_solo.config.data import Data
 from guess_solo.config.schema import FORMAT_VERSION
 from guess_solo.config.section import Role
+from guess_solo.data.classes import Classes
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.sources.names import non_labels
 from guess_solo.data.sources.trees import is_tree
@@ -20,9 +22,11 @@ from guess_solo.data.splits import check_read, describe_classes, labelled_only
 from guess_solo.errors import InputError
 from guess_solo.evaluation.protocols import Linear
 from guess_solo.features.encoder import Encoder, Features
+from guess_solo.features.fitting import sampled_grids
 from guess_solo.features.store import Store
 from guess_solo.heads.head import Head
 from guess_solo.heads.labels import Labels
+from guess_solo.heads.strangeness import remember
 from guess_solo.messages import print_messages_unless_handled
 from guess_solo.runs.checkpoints import write_plain
 from guess_solo.runs.folder import Run
@@ -44,6 +48,9 @@ class Classifier:
     images: int
     warning: str = ""
     """To be given at each use, until it is fitted again."""
+    is_multilabel: bool = False
+    memory: Tensor | None = None
+    """With labels of one class, the patches of its images. Other images are ranked by them."""
 
     @classmethod
     def of(cls, run: Run) -> Self | None:
@@ -54,7 +61,7 @@ class Classifier:
             "linear": Linear(*stored["linear"]),
             "labels": Labels.from_dict(stored["labels"]),
         }
-        return cls(**{field.name: stored[field.name] for field in fields(cls)})
+        return cls(**{f.name: stored[f.name] for f in fields(cls) if f.name in stored})
 
     def to_dict(self) -> dict[str, Any]:
         linear = [tensor.contiguous() for tensor in self.linear]
@@ -63,7 +70,7 @@ class Classifier:
 
     @property
     def head(self) -> Head:
-        return Head(fitted=self.linear)
+        return Head(is_multilabel=self.is_multilabel, fitted=self.linear)
 
     def suits(self, encoder: Encoder, head: Head) -> bool:
         """Whether it, or its first blocks, were fitted as this head would be on this encoder."""
@@ -75,7 +82,10 @@ class Classifier:
         return replace(self, linear=linear, blocks=self.blocks[:blocks])
 
     def answers_as(self, other: Self) -> bool:
-        pairs = zip(self.linear, other.linear, strict=True)
+        tensors = (
+            [*c.linear, torch.empty(0) if c.memory is None else c.memory] for c in (self, other)
+        )
+        pairs = zip(*tensors, strict=True)
         return self.classes == other.classes and all(
             a.shape == b.shape and torch.allclose(a, b, atol=1e-4) for a, b in pairs
         )
@@ -176,18 +186,23 @@ class ClassifierUpdater:
     def _fit(
         self, labels: Labels, images: ImageSet, features: Features | None = None
     ) -> Classifier:
-        listed = labelled_only(images, labels.data)
+        listed = labelled_only(images, labels.data, least=1)
         features = features or self.encoder.embed(listed, labels.features)
         learnt = features.images.select(rows := labels.are_learnt(features.images))
         wanted = listed.select(labels.are_learnt(listed))
-        check_read(wanted, counts := learnt.class_counts(), labels.data.place)
+        check_read(wanted, learnt.class_counts(), labels.data.place)
+        classes = Classes.of(listed.classes, labels.data.literal)
+        names, targets, memory = classes.names, classes.targets(learnt.labels), None
         print_messages_unless_handled()
-        log.info("Fitting the classifier on %s", describe_classes(counts))
+        log.info("Fitting the classifier on %s", describe_classes(classes.counts(learnt.labels)))
+        if len(present := targets.any(dim=0).nonzero()[:, 0]) == 1:
+            names, targets = [names[present[0]]], targets[:, present]
+            memory = remember(sampled_grids(self.encoder, learnt)[1].middle)
         vectors = features.vectors if rows.all() else features.vectors[:, rows]
-        linear = self.head.fit(vectors, features.labels[rows], len(counts)).fitted
-        assert linear
+        head = replace(self.head, is_multilabel=classes.is_multilabel).fit(vectors, targets)
+        assert head.fitted
         origin = self.head.setting, self.encoder.fingerprints, labels.with_features(features)
-        return Classifier(listed.classes, linear, *origin, len(learnt))
+        return Classifier(names, head.fitted, *origin, len(learnt), "", head.is_multilabel, memory)
 
     def _save(self, new: Classifier, is_refitted: bool) -> None:
         try:

@@ -2,14 +2,15 @@
 
 import warnings
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from guess_solo.config.schema import HeadKind
+from guess_solo.evaluation import vote
 from guess_solo.evaluation.protocols import Linear, fit_probes
-from guess_solo.evaluation.vote import majority_vote, mean_probabilities
+from guess_solo.heads.ridge import fit_ridge
 
 MAX_LOGISTIC = 20_000
 """Labels. Beyond that, `auto` fits in batches and on the device, as the papers' probe does."""
@@ -17,13 +18,52 @@ ABSENT = -100.0
 """The logit of a class without a labelled image."""
 
 
+class Answers(NamedTuple):
+    """What the blocks make of N images."""
+
+    chosen: Tensor
+    """N x classes truth values, of which each image has at least one."""
+    by_block: Tensor
+    """The same for each block."""
+    probabilities: Tensor
+    entropy: Tensor
+
+    @classmethod
+    def of(cls, logits: Tensor, is_multilabel: bool) -> Self:
+        """From blocks x N x classes. With several labels, each likely class is taken."""
+        if not is_multilabel:
+            classes, probabilities = torch.arange(logits.shape[2]), vote.mean_probabilities(logits)
+            chosen, own = vote.majority_vote(logits), logits.argmax(dim=2)
+            is_chosen = (picked[..., None] == classes for picked in (chosen, own))
+            return cls(next(is_chosen), next(is_chosen), probabilities, vote.entropy(probabilities))
+        probabilities = (each := logits.sigmoid()).mean(dim=0)
+        doubt = vote.entropy(probabilities) + vote.entropy(1 - probabilities)
+        return cls(_likely(probabilities), _likely(each), probabilities, doubt)
+
+    @property
+    def agreement(self) -> Tensor:
+        """The share of the blocks whose own answer is the chosen one."""
+        return ((self.by_block != self.chosen).sum(dim=2) == 0).float().mean(dim=0)
+
+
+def _likely(probabilities: Tensor) -> Tensor:
+    best = probabilities.argmax(dim=-1, keepdim=True) == torch.arange(probabilities.shape[-1])
+    return best | (probabilities > 0.5)
+
+
 @dataclass(frozen=True)
 class Head:
-    """A linear classifier for each block, and their vote. Features are blocks x N x D."""
+    """A linear classifier for each block, and their vote. Features are blocks x N x D.
+
+    All classes weigh the same, however many labels they have. Only the papers' `probe` differs.
+    """
 
     kind: HeadKind = "auto"
     probe_epochs: int = 500
     device: torch.device | str = "cpu"
+    groups: tuple[int, ...] = ()
+    """The widths of the features' groups, if they have any."""
+    is_multilabel: bool = False
     cost: float = 100
     """scikit-learn's C, for centred features whose RMS length is 1."""
     fitted: Linear | None = None
@@ -33,46 +73,66 @@ class Head:
         """Heads with the same setting give the same fit."""
         return f"probe {self.probe_epochs}" if self.kind == "probe" else self.kind
 
-    def is_probe(self, labels: int) -> bool:
-        return self.kind == "probe" or (self.kind == "auto" and labels > MAX_LOGISTIC)
+    def kind_for(self, labels: int) -> HeadKind:
+        """How it is fitted on so many labelled images."""
+        if self.is_multilabel or (self.kind == "auto" and self.groups):
+            return "ridge"
+        if self.kind == "auto":
+            return "probe" if labels > MAX_LOGISTIC else "logistic"
+        return self.kind
 
-    def fit(self, features: Tensor, labels: Tensor, num_classes: int) -> Self:
-        """A copy of this head that is fitted to the N `labels`, which count from 0."""
-        if self.is_probe(len(labels)):
-            fitted = fit_probes(features.to(self.device), labels, num_classes, self.probe_epochs)
-            return replace(self, fitted=Linear(*(tensor.cpu() for tensor in fitted)))
-        blocks = [_logistic(block, labels, num_classes, self.cost) for block in features]
-        return replace(self, fitted=Linear(*map(torch.stack, zip(*blocks, strict=True))))
+    def fit(self, features: Tensor, targets: Tensor) -> Self:
+        """A copy of this head that is fitted to `targets`, which are N x classes truth values."""
+        kind, labels, counts = self.kind_for(len(targets)), targets.byte().argmax(1), targets.sum(0)
+        if kind == "probe":
+            weights = counts.float().mean() / counts.clamp(min=1) if self.kind == "auto" else None
+            on_device = features.to(self.device)
+            probes = fit_probes(on_device, labels, len(counts), self.probe_epochs, weights)
+            return replace(self, fitted=Linear(*(tensor.cpu() for tensor in probes)))
+
+        def block(rows: Tensor) -> Linear:
+            if kind == "ridge":
+                fitted = fit_ridge(rows, targets[:, counts > 0], self.groups, self.is_multilabel)
+            else:
+                fitted = _logistic(rows, labels, self.cost)
+            weight = torch.zeros(len(counts), rows.shape[1])
+            bias = torch.full((len(counts), 1), ABSENT)
+            weight[counts > 0], bias[counts > 0] = fitted.weight, fitted.bias
+            return fitted._replace(weight=weight, bias=bias)
+
+        blocks = zip(*map(block, features), strict=True)
+        return replace(self, fitted=Linear(*map(torch.stack, blocks)))
 
     def logits(self, features: Tensor) -> Tensor:
         """Blocks x N x classes."""
         assert self.fitted, "Call fit first."
         return self.fitted(features)
 
+    def answers(self, features: Tensor) -> Answers:
+        return Answers.of(self.logits(features), self.is_multilabel)
+
     def predict_proba(self, features: Tensor) -> Tensor:
         """N x classes: the mean of the blocks' probabilities."""
-        return mean_probabilities(self.logits(features))
+        return self.answers(features).probabilities
 
     def predict(self, features: Tensor) -> Tensor:
-        """The N classes that the blocks elect."""
-        return majority_vote(self.logits(features))
+        """N x classes: whether the blocks elect the class."""
+        return self.answers(features).chosen
 
 
-def _logistic(features: Tensor, labels: Tensor, num_classes: int, cost: float) -> Linear:
-    """One block's regression. It keeps the features' relative sizes, which suits few labels."""
+def _logistic(features: Tensor, labels: Tensor, cost: float) -> Linear:
+    """For the classes that occur. It keeps the features' relative sizes, which suits few labels."""
     from sklearn.linear_model import LogisticRegression  # Predicting need not wait for it.
 
-    mean = features.mean(dim=0, keepdim=True)
+    mean, count = features.mean(dim=0, keepdim=True), len(labels.unique())
     length = (features - mean).square().sum(dim=1).mean().sqrt().clamp(min=1e-12)
-    weight, bias = torch.zeros(num_classes, mean.shape[1]), torch.full((num_classes, 1), ABSENT)
-    present = labels.unique()
-    bias[present] = 0
-    if len(present) > 1:
+    weight, bias = torch.zeros(count, mean.shape[1]), torch.zeros(count, 1)
+    if count > 1:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The number of unique classes")  # One label each.
-            model = LogisticRegression(C=cost, max_iter=1000)
+            model = LogisticRegression(C=cost, class_weight="balanced", max_iter=1000)
             model.fit((features - mean) / length, labels)
-        rows = present[-len(model.coef_) :]  # Of two classes, it scores the second alone.
+        rows = slice(-len(model.coef_), None)  # Of two classes, it scores the second alone.
         weight[rows] = torch.from_numpy(model.coef_).float()
         bias[rows] = torch.from_numpy(model.intercept_).float()[:, None]
     return Linear(mean, length.expand_as(mean), weight, bias)

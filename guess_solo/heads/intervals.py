@@ -9,6 +9,9 @@ Z = 1.959964
 FOLD_DEPENDENCE = 1.5
 """Folds share their training images, which raises the variance by up to this factor."""
 
+Weights = np.ndarray | float
+"""Of the images, with a mean of 1."""
+
 
 class Estimate(NamedTuple):
     """In percent."""
@@ -18,9 +21,12 @@ class Estimate(NamedTuple):
     high: float
 
 
-def accuracy(is_right: np.ndarray, series: np.ndarray, dependence: float = 1) -> Estimate:
+def accuracy(
+    is_right: np.ndarray, series: np.ndarray, dependence: float = 1, weights: Weights = 1
+) -> Estimate:
     """Wilson's interval. Images of one of the `series` count for less, as far as they agree."""
-    share, count = is_right.mean(), _independent(is_right, series) / dependence
+    share, count = np.mean(weights * is_right), _independent(is_right, series, weights) / dependence
+    share = min(share, 1)
     middle = (share + Z**2 / (2 * count)) / (1 + Z**2 / count)
     reach = Z * math.sqrt(share * (1 - share) / count + (Z / 2 / count) ** 2) / (1 + Z**2 / count)
     return _percent(share, middle - reach, middle + reach, floor=0)
@@ -33,26 +39,34 @@ def with_all_labels(estimate: Estimate, left_out: float) -> Estimate:
 
 
 def difference(
-    first: np.ndarray, second: np.ndarray, series: np.ndarray, dependence: float = 1
+    first: np.ndarray,
+    second: np.ndarray,
+    series: np.ndarray,
+    dependence: float = 1,
+    weights: Weights = 1,
 ) -> Estimate:
     """Bonett and Price's (2012) interval. `first` and `second` say what each got right."""
     gains = first.astype(float) - second
-    count = _independent(gains, series) / dependence
-    won, lost = ((count * np.mean(gains == sign) + 1) / (count + 2) for sign in (1, -1))
+    count = _independent(gains, series, weights) / dependence
+    won, lost = ((count * np.mean(weights * (gains == sign)) + 1) / (count + 2) for sign in (1, -1))
     reach = Z * math.sqrt((won + lost - (won - lost) ** 2) / (count + 2))
-    return _percent(gains.mean(), won - lost - reach, won - lost + reach, floor=-1)
+    return _percent(np.mean(weights * gains), won - lost - reach, won - lost + reach, floor=-1)
 
 
-def _independent(values: np.ndarray, series: np.ndarray) -> float:
+def _independent(values: np.ndarray, series: np.ndarray, weights: Weights) -> float:
     """How many independent images would give a mean that varies as much.
 
     A sample may hold no series that is wrong as a whole just by luck, so one is imagined.
     """
-    numbers, errors = np.unique(series, return_inverse=True)[1], values - values.mean()
+    numbers = np.unique(series, return_inverse=True)[1]
+    errors = weights * (deviations := values - np.mean(weights * values))
     length = (np.bincount(numbers) ** 2).sum() / len(values)
     alone = (errors**2).sum() + length
     together = (np.bincount(numbers, errors) ** 2).sum() + length**2
-    return len(values) * alone / max(alone, together)
+    # Unequal weights cost what Kish's formula says, and more if the heavy images vary most.
+    seen = ((errors**2).sum() + 1) / ((errors * deviations).sum() + 1)
+    count = len(values) / max(np.mean(np.square(weights)), seen)
+    return count * alone / max(alone, together)
 
 
 def _percent(value: float, low: float, high: float, floor: float) -> Estimate:

@@ -1,17 +1,19 @@
 """Whether training has improved on the starting weights, as far as the labels can tell."""
 
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from guess_solo.data.classes import Classes
 from guess_solo.data.image_set import ImageSet
-from guess_solo.heads import intervals
-from guess_solo.heads.head import Head
+from guess_solo.heads import intervals, measures
+from guess_solo.heads.head import Answers, Head
+from guess_solo.heads.ridge import image_weights
 from guess_solo.heads.series import FOLDS, assign_folds, find_series, without_plain_classes
 
 ENOUGH_SCORED = 2000
@@ -20,6 +22,7 @@ LEVEL = 2
 """Points either way that count as no difference."""
 TOO_FEW = "too few labels to tell"
 NOT_TRAINED = "not trained"
+TOP1, BALANCED, PRECISION = "top-1", "balanced top-1", "mean average precision"
 
 
 class Curve(NamedTuple):
@@ -34,14 +37,14 @@ class Folds:
     """Labelled images in folds. Each fold is scored by a classifier fitted on all other images."""
 
     labels: np.ndarray
-    classes: list[str]
+    classes: Classes
     series: np.ndarray
     folds: np.ndarray
     """With -1 for the images that are never scored."""
     is_cross_validated: bool
 
     @classmethod
-    def cross_validated(cls, labels: np.ndarray, classes: list[str], series: np.ndarray) -> Self:
+    def cross_validated(cls, labels: np.ndarray, classes: Classes, series: np.ndarray) -> Self:
         # With more folds than labels a class, the scored class alone would lack one of its labels.
         usual = np.median(np.unique(labels, return_counts=True)[1])
         folds = assign_folds(series, labels, int(np.clip(usual, 2, FOLDS)))
@@ -49,7 +52,7 @@ class Folds:
         return cls(labels, classes, series, np.where(folds > last, -1, folds), True)
 
     @classmethod
-    def held_out(cls, labels: np.ndarray, classes: list[str], series: np.ndarray) -> Self:
+    def held_out(cls, labels: np.ndarray, classes: Classes, series: np.ndarray) -> Self:
         """The `series` are those of the last images, which are held out."""
         known = np.full(len(labels) - len(series), -1)
         return cls(labels, classes, np.r_[known, series], np.r_[known, 0 * series], False)
@@ -59,6 +62,7 @@ class Folds:
         cls,
         train: ImageSet,
         test: ImageSet,
+        classes: Classes,
         features: Sequence[Tensor],
         is_crossed: bool,
         has_series: bool = True,
@@ -76,65 +80,102 @@ class Folds:
             series = find_series([rows[first:] for rows in features], labels[first:])
             # Between folds a true series would give away its class, so there it stays whole.
             series = series if is_crossed else without_plain_classes(series, labels[first:])
-        return (cls.cross_validated if is_crossed else cls.held_out)(labels, train.classes, series)
+        return (cls.cross_validated if is_crossed else cls.held_out)(labels, classes, series)
 
     @property
     def scored(self) -> np.ndarray:
         return self.folds >= 0
 
-    def logits(self, head: Head, features: Tensor) -> Tensor:
-        """Blocks x scored images x classes, given blocks x N x D `features` of all images."""
-        labels = torch.from_numpy(self.labels)
-        logits = torch.zeros(len(features), len(labels), len(self.classes))
-        for fold in np.unique(self.folds[self.scored]):
-            is_asked = self.folds == fold
-            fitted = head.fit(features[:, ~is_asked], labels[~is_asked], len(self.classes))
-            logits[:, is_asked] = fitted.logits(features[:, is_asked])
+    @cached_property
+    def truth(self) -> Tensor:
+        """Scored images x classes."""
+        return self.classes.targets(self.labels[self.scored])
+
+    def fit(self, head: Head, features: Tensor) -> dict[int, Head]:
+        """Each fold's classifier, given blocks x N x D `features` of all images."""
+        head = replace(head, is_multilabel=self.classes.is_multilabel)
+        others = {fold: self.folds != fold for fold in np.unique(self.folds[self.scored]).tolist()}
+        return {
+            fold: head.fit(features[:, rows], self.classes.targets(self.labels[rows]))
+            for fold, rows in others.items()
+        }
+
+    def logits(self, heads: dict[int, Head], features: Tensor) -> Tensor:
+        """Blocks x scored images x classes, from the `heads` that `fit` gave."""
+        logits = torch.zeros(len(features), len(self.labels), len(self.classes.names))
+        for fold, head in heads.items():
+            logits[:, self.folds == fold] = head.logits(features[:, self.folds == fold])
         return logits[:, self.scored]
 
-    def accuracy(self, answers: np.ndarray) -> intervals.Estimate:
-        estimate = intervals.accuracy(self._is_right(answers), *self._dependence)
+    def answers(self, head: Head, features: Tensor) -> Answers:
+        logits = self.logits(self.fit(head, features), features)
+        return Answers.of(logits, self.classes.is_multilabel)
+
+    def accuracy(self, answers: Answers, weights: intervals.Weights = 1) -> intervals.Estimate:
+        is_right = measures.is_right(answers, self.truth)
+        estimate = intervals.accuracy(is_right, *self._dependence, weights)
         if not self.is_cross_validated:
             return estimate
         a_fold = self.scored.mean() / len(np.unique(self.folds[self.scored]))
         return intervals.with_all_labels(estimate, a_fold)
 
-    def verdict(self, answers: np.ndarray, start: np.ndarray | None) -> dict[str, Any]:
+    def verdict(self, answers: Answers, start: Answers | None) -> dict[str, Any]:
         """`evaluation.json`'s, from the answers of the run and of its starting weights."""
-        truth, scores = self.labels[self.scored], dict.fromkeys(("run", "start", "difference"))
+        scores = judged = self._compared(answers, start, 1)
+        if self.classes.is_multilabel:
+            pairs = {"run": answers, "start": start}.items() if len(self.truth) else ()
+            found = {k: a and measures.mean_average_precision(a, self.truth) for k, a in pairs}
+            scores = scores | {"leads": PRECISION, "mean_average_precision": found}
+        else:
+            balanced = self._compared(answers, start, image_weights(self.truth).double().numpy())
+            is_unequal = measures.are_unequal(self.truth)
+            judged = balanced if is_unequal else scores
+            scores = scores | {"leads": BALANCED if is_unequal else TOP1, "balanced": balanced}
         answer = "no starting weights" if start is None else TOO_FEW
-        if len(truth):
-            scores["run"] = self.accuracy(answers)._asdict()
-        if len(truth) and start is not None:
-            ours, theirs = self._is_right(answers), self._is_right(start)
-            gain = intervals.difference(ours, theirs, *self._dependence)
-            scores |= {"start": self.accuracy(start)._asdict(), "difference": gain._asdict()}
-            answer = _answer(gain)
         return scores | {
-            "answer": answer,
+            "answer": _answer(intervals.Estimate(**gain))
+            if (gain := judged["difference"])
+            else answer,
             "scoring": "cross-validation" if self.is_cross_validated else "held out",
-            "images": len(truth),
+            "images": len(self.truth),
             "series": len(set(self.series[self.scored])),
             "classes": {
-                name: self._of_class(label, truth, answers)
-                for label, name in enumerate(self.classes)
+                name: self._of_class(column, answers.chosen)
+                for column, name in enumerate(self.classes.names)
             },
         }
 
-    def _is_right(self, answers: np.ndarray) -> np.ndarray:
-        return answers == self.labels[self.scored]
+    def _compared(
+        self, answers: Answers, start: Answers | None, weights: intervals.Weights
+    ) -> dict[str, Any]:
+        scores = dict.fromkeys(("run", "start", "difference"))
+        if len(self.truth):
+            scores["run"] = self.accuracy(answers, weights)._asdict()
+        if len(self.truth) and start is not None:
+            ours, theirs = (measures.is_right(each, self.truth) for each in (answers, start))
+            gain = intervals.difference(ours, theirs, *self._dependence, weights)
+            scores |= {
+                "start": self.accuracy(start, weights)._asdict(),
+                "difference": gain._asdict(),
+            }
+        return scores
 
     @property
     def _dependence(self) -> tuple[np.ndarray, float]:
         return self.series[self.scored], intervals.FOLD_DEPENDENCE if self.is_cross_validated else 1
 
-    def _of_class(self, label: int, truth: np.ndarray, answers: np.ndarray) -> dict[str, Any]:
-        given, claimed = answers[truth == label], truth[answers == label]
+    def _of_class(self, column: int, chosen: Tensor) -> dict[str, Any]:
+        """Its `confusion` counts the right answers, and the wrong classes given in its place."""
+        shows, claimed = self.truth[:, column], chosen[:, column]
+        right = int((shows & claimed).sum())
+        given = (chosen & ~self.truth)[shows & ~claimed].sum(dim=0)
+        given[column] = right
+        counts = {self.classes.names[k]: int(given[k]) for k in given.nonzero()[:, 0]}
         return {
-            "images": len(given),
-            "recall": 100 * float(np.mean(given == label)) if len(given) else None,
-            "precision": 100 * float(np.mean(claimed == label)) if len(claimed) else None,
-            "confusion": {self.classes[k]: count for k, count in Counter(given).most_common()},
+            "images": int(shows.sum()),
+            "recall": 100 * right / int(shows.sum()) if shows.any() else None,
+            "precision": 100 * right / int(claimed.sum()) if claimed.any() else None,
+            "confusion": dict(sorted(counts.items(), key=lambda pair: -pair[1])),
         }
 
 

@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from guess_solo.heads.verdict import LEVEL, NOT_TRAINED, TOO_FEW
+from guess_solo.heads.verdict import BALANCED, LEVEL, NOT_TRAINED, PRECISION, TOO_FEW, TOP1
 
 CLASS_HEADER = ["class", "images", "recall", "precision", "most often taken for"]
-SCORE_HEADER = ["", "top-1", "interval"]
+FAULT_HEADER = ["class", "images", "AUROC"]
+MEASURES = {TOP1: TOP1, BALANCED: BALANCED, PRECISION: "all labels right"}
+"""By the score that leads, the one that has an interval."""
 SENTENCES = {
     "better": "The run is better than its starting weights.",
     "worse": "The run is worse than its starting weights.",
@@ -18,9 +20,10 @@ SENTENCES = {
 
 def describe_scoring(verdict: dict[str, Any]) -> str:
     how = {"held out": "held-out images", "cross-validation": "images by cross-validation"}
-    text = (
-        f"Top-1 in percent, with 95% intervals, on {verdict['images']} {how[verdict['scoring']]}."
-    )
+    text = f"{MEASURES[verdict['leads']].capitalize()} in percent, with 95% intervals, "
+    text += f"on {verdict['images']} {how[verdict['scoring']]}."
+    if verdict["leads"] == BALANCED:
+        text += " The classes are unequal, so this is the mean of their recalls."
     if verdict["series"] < verdict["images"]:
         text += f" Very similar images stay together, in {verdict['series']} series."
     if unscored := sum(not scores["images"] for scores in verdict["classes"].values()):
@@ -33,24 +36,40 @@ def headline(report: dict[str, Any]) -> str:
     scores = report.get("classifier") or report["verdict"]
     is_stored = "classifier" in report or report["same_labels"]
     which = "the classifier that predict " + ("uses" if is_stored else "would fit on these labels")
-    if not (score := scores["run"]):
+    if not scores["run"]:
         return f"There are too few labels to score {which}."
-    text = f"Top-1 of {which}: " + "{value:.1f}% ({low:.1f} to {high:.1f})"
     if "classifier" in report:
         how = f"on the {scores['images']} images here that are not among its labels"
     elif scores["scoring"] == "held out":
         how = f"on {scores['images']} held-out images"
     else:
         how = f"by cross-validation on {scores['images']} images"
-    return f"{text.format(**score)}, {how}."
+    form, text = (
+        "{value:.1f}% ({low:.1f} to {high:.1f})",
+        f"{scores['leads'].capitalize()} of {which}",
+    )
+    plain = form.format(**scores["run"])
+    if scores["leads"] == PRECISION:
+        precision = scores["mean_average_precision"]["run"]
+        return f"{text}: {precision:.1f}%, {how}. All of an image's labels are right in {plain}."
+    if scores["leads"] == BALANCED:
+        balanced = form.format(**scores["balanced"]["run"])
+        return (
+            f"{text}: {balanced}, {how}. That is the mean of the classes' recalls. Top-1: {plain}."
+        )
+    return f"{text}: {plain}, {how}."
+
+
+def score_header(verdict: dict[str, Any]) -> list[str]:
+    return ["", MEASURES[verdict["leads"]], "interval"]
 
 
 def score_rows(verdict: dict[str, Any]) -> list[list[str]]:
     """A name, a score and its interval, for those that there are."""
     names = {"start": "starting weights", "run": "this run", "difference": "difference"}
-    rows = []
+    scores, rows = verdict["balanced"] if verdict["leads"] == BALANCED else verdict, []
     for key, name in names.items():
-        if score := verdict[key]:
+        if score := scores[key]:
             form = "+.1f" if key == "difference" else ".1f"
             value, low, high = (format(score[part], form) for part in ("value", "low", "high"))
             rows.append([name, value, f"{low} to {high}"])
@@ -68,3 +87,17 @@ def class_rows(verdict: dict[str, Any]) -> list[list[str]]:
         mistakes = (f"{other} ({n})" for other, n in scores["confusion"].items() if other != name)
         rows.append([name, str(scores["images"]), *shares, next(mistakes, "")])
     return rows
+
+
+def describe_ranking(scores: dict[str, Any]) -> str:
+    """From the `strangeness` of an evaluation's report."""
+    return (
+        f"AUROC of strangeness: {scores['auroc']:.1f}%, on {scores['images']} faulty images and "
+        f"{scores['good_images']} of the class {scores['good']}. That is the chance that a faulty "
+        "image is ranked before a good one."
+    )
+
+
+def fault_rows(scores: dict[str, Any]) -> list[list[str]]:
+    classes = sorted(scores["classes"].items(), key=lambda pair: pair[1]["auroc"])
+    return [[name, str(own["images"]), f"{own['auroc']:.1f}"] for name, own in classes]

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from guess_solo.models.descriptors import Described, Undescribed
+from guess_solo.models.grids import Grids, with_grids
 from guess_solo.models.sizes import Size, resized
 
 Statistics = tuple[Sequence[float], Sequence[float]]
@@ -29,7 +31,10 @@ class Refitted(nn.Module):
         self.register_buffer("shift", (mean - own_mean) / own_std)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.network(resized(images, self.size) * self.scale + self.shift)
+        return self.network(self.inputs(images))
+
+    def inputs(self, images: Tensor) -> Tensor:
+        return resized(images, self.size) * self.scale + self.shift
 
 
 class Teachers(nn.Module):
@@ -78,14 +83,26 @@ class Resized(nn.Module):
         self.network, self.size = network, size
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.network(resized(images, self.size))
+        return self.network(self.inputs(images))
+
+    def inputs(self, images: Tensor) -> Tensor:
+        return resized(images, self.size)
 
 
 def parts_of(network: nn.Module) -> list[nn.Module]:
     """The networks inside it that see the images. A plain one is its own only part."""
     if isinstance(network, Joined):
         return [*network.teachers.networks, Resized(network.student, network.size)]
+    if isinstance(network, Undescribed):
+        return [network.described]
     return list(network.networks) if isinstance(network, Teachers) else [network]
+
+
+def grids_of(network: nn.Module, images: Tensor) -> Grids:
+    """The patches of its first part."""
+    if isinstance(part := parts_of(network)[0], Refitted | Resized):
+        return with_grids(part.network, part.inputs(images))
+    return with_grids(part.network if isinstance(part, Described) else part, images)
 
 
 def combine(network: nn.Module, features: list[Tensor]) -> Tensor:
@@ -94,5 +111,7 @@ def combine(network: nn.Module, features: list[Tensor]) -> Tensor:
         teachers, student = combine(network.teachers, features[:-1]), features[-1]
         student, share = F.normalize(student - network.centre.to(student.device)), network.share
         return torch.cat([math.sqrt(1 - share) * teachers, math.sqrt(share) * student], dim=1)
+    if isinstance(network, Undescribed):
+        return features[0][:, : network.num_features]
     is_teachers = isinstance(network, Teachers)
     return network.balanced(torch.cat(features, dim=1)) if is_teachers else features[0]  # type: ignore[operator]

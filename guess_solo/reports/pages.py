@@ -31,7 +31,7 @@ def render(package: str, template: str, **values: object) -> str:
     """Fill in a template of `package`, which can extend `base.html`."""
     loaders = [jinja2.PackageLoader(name, ".") for name in (package, __package__)]
     environment = jinja2.Environment(loader=jinja2.ChoiceLoader(loaders), autoescape=True)
-    environment.filters["data_uri"] = _data_uri
+    environment.filters |= {"data_uri": _data_uri, "picture_uri": picture_uri}
     return environment.get_template(template).render(values)
 
 

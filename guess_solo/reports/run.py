@@ -23,8 +23,9 @@ from guess_solo.losses.correlation import Correlation
 from guess_solo.methods.outside import references
 from guess_solo.reports import charts
 from guess_solo.reports.pages import Chart, chart_style, render
+from guess_solo.reports.pictures import Gallery
 from guess_solo.reports.scatter import feature_map, tsne
-from guess_solo.reports.scores import Scores
+from guess_solo.reports.scores import Scores, Summary
 from guess_solo.runs.checkpoints import read_checkpoint
 from guess_solo.runs.folder import Run
 from guess_solo.runs.networks import network_in
@@ -39,7 +40,13 @@ SHOWN_DIMENSIONS = 128
 
 
 def run_report(
-    run: Run, cfg: Config, block: int, encoder: Encoder, scores: Scores | None = None
+    run: Run,
+    cfg: Config,
+    block: int,
+    encoder: Encoder,
+    summary: Summary | None,
+    scores: Scores | None,
+    galleries: list[Gallery],
 ) -> str:
     """The page for a `block`. With `scores`, `cfg` names the labelled images that they are of."""
     path = run.checkpoint_path(block)
@@ -58,9 +65,12 @@ def run_report(
         "run.html",
         title=f"{cfg.name}: {cfg.method}",
         state=f"Block {block} is {'' if stored['finished'] else 'not '}finished, "
-        f"after {checkpoint['global_step']:,} steps.",
+        f"after {checkpoint['global_step']:,} steps."
+        if cfg.is_trained
+        else "No network was trained.",
         sections=sections,
-        scores=scores and scores.tables(),
+        scores=summary,
+        galleries=galleries,
         config=run.config_path.read_text(encoding="utf-8"),
     )
 

@@ -1,7 +1,7 @@
 """The part of a run's report that needs labels."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -14,20 +14,27 @@ from guess_solo.reports.pages import Chart, new_axes
 CONFUSED_CLASSES = 30
 
 
+class Summary(NamedTuple):
+    answer: str
+    method: str
+    tables: list[tuple[list[str], list[list[str]]]]
+    """Each one's header and rows."""
+
+
 @dataclass(frozen=True)
 class Scores:
     verdict: dict[str, Any]
     curve: Curve | None
 
-    def tables(self) -> dict[str, Any]:
-        return {
-            "answer": wording.SENTENCES[self.verdict["answer"]],
-            "method": wording.describe_scoring(self.verdict),
-            "tables": [
-                (wording.SCORE_HEADER, wording.score_rows(self.verdict)),
-                (wording.CLASS_HEADER, wording.class_rows(self.verdict)),
-            ],
-        }
+    def summary(self) -> Summary:
+        verdict, method = self.verdict, wording.describe_scoring(self.verdict)
+        if precision := verdict.get("mean_average_precision"):
+            method = f"Mean average precision: {precision['run']:.1f}%. {method}"
+        tables = [
+            (wording.score_header(verdict), wording.score_rows(verdict)),
+            (wording.CLASS_HEADER, wording.class_rows(verdict)),
+        ]
+        return Summary(wording.SENTENCES[verdict["answer"]], method, tables)
 
     def charts(self) -> list[Chart]:
         return [*([_accuracy(self.curve)] if self.curve else []), _confusion(self.verdict)]

@@ -1,11 +1,13 @@
-"""Which images to label next: those that stand for many others, of which we are unsure.
+"""Which images to label next: those that stand for others of which we are unsure.
 
 It is greedy covering, weighted by doubt, as in Uncertainty Herding (arXiv 2412.20644).
 """
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from guess_solo.data.classes import Classes
 from guess_solo.features.neighbours import nearest, sample_of
 from guess_solo.heads.head import Head
 
@@ -36,17 +38,25 @@ def choose(rows: Tensor, labels: Tensor, doubts: Tensor, budget: int) -> tuple[T
     return indices[best], gains
 
 
-def doubts(head: Head, features: Tensor, labels: Tensor) -> Tensor:
-    """For each image, from 0 to 1, how close the head's two likeliest classes are."""
+def doubts(head: Head, features: Tensor, labels: Tensor, classes: Classes) -> Tensor:
+    """For each image, how unsure the head is, and how few labels its likely classes have."""
     if len(labels[labels >= 0].unique()) < 2:
         return torch.ones(len(labels))
-    fitted = head.fit(features[:, labels >= 0], labels[labels >= 0], int(labels.max()) + 1)
-    first, second = fitted.predict_proba(features).topk(2).values.T
-    return (1 - (first - second)) ** 2
+    targets = classes.targets(labels[labels >= 0])
+    beliefs = head.fit(features[:, labels >= 0], targets).predict_proba(features)
+    if head.is_multilabel:
+        margins = (2 * beliefs - 1).abs().amin(dim=1)
+    else:
+        margins = -beliefs.topk(2).values.diff()[:, 0]
+    counts = targets.sum(dim=0)
+    rarity = F.normalize(beliefs, p=1) @ (counts[counts > 0].min() / counts.clamp(min=1))
+    return (1 - margins) ** 2 * rarity
 
 
 def _cover(rows: Tensor, known: Tensor, weights: Tensor, count: int) -> tuple[list[int], Tensor]:
     likeness, covered = _likeness(rows @ rows.T), torch.zeros(len(rows))
+    company = likeness.sum(dim=1)  # A crowd of alike images needs no more labels than a few do.
+    weights = weights * company.mean() / company
     if len(known):
         covered = _likeness(nearest(rows, known, 1).cosines[:, 0])
 

@@ -11,8 +11,10 @@ import numpy as np
 from torch import Tensor
 
 from guess_solo.data.archives import SUFFIXES
+from guess_solo.data.classes import Classes
 from guess_solo.data.image_set import UNLABELLED, ImageSet
 from guess_solo.data.sources.layouts import split_named, split_of_shard
+from guess_solo.features.encoder import undescribed
 from guess_solo.features.neighbours import unit
 from guess_solo.features.store import Store
 
@@ -35,11 +37,13 @@ class Collection:
     store: Store
     encoder: str
     """What the features depend on, beside the images."""
+    classes: Classes
+    groups: tuple[int, ...]
 
     @cached_property
     def rows(self) -> Tensor:
-        """The `features` side by side, centred and of length 1."""
-        return unit(self.features.transpose(0, 1).flatten(1))
+        """The networks' own features side by side, centred and of length 1."""
+        return unit(undescribed(self.features, self.groups).transpose(0, 1).flatten(1))
 
     @cached_property
     def paths(self) -> list[str]:

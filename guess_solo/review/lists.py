@@ -1,13 +1,16 @@
 """The four lists of a review, each with its worst or most useful row first."""
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from guess_solo.data.classes import labels_for
 from guess_solo.data.pictures import RGB, Picture, size_of
 from guess_solo.data.reading import read_each
+from guess_solo.features.neighbours import unit
 from guess_solo.heads.head import Head
 from guess_solo.review.choosing import choose, doubts
 from guess_solo.review.collection import Collection
@@ -55,7 +58,9 @@ def lists_of(collection: Collection, head: Head, budget: int) -> Lists:
 
     offered = torch.from_numpy(collection.offered())
     features, labels = collection.features[:, offered], collection.labels[offered]
-    places, found = choose(collection.rows[offered], labels, doubts(head, features, labels), budget)
+    head = replace(head, is_multilabel=collection.classes.is_multilabel)
+    weights = doubts(head, features, labels, collection.classes)
+    places, found = choose(unit(features.transpose(0, 1).flatten(1)), labels, weights, budget)
     chosen, gains, present = offered[places].tolist(), found.tolist(), len(collection.images)
     count = min(present, max(MIN_OUTLIERS, math.ceil(OUTLIERS * present)))
     scores, strangest = (
@@ -70,16 +75,16 @@ def lists_of(collection: Collection, head: Head, budget: int) -> Lists:
 
 
 def _suspects(collection: Collection, head: Head) -> list[tuple[Any, ...]]:
-    indices, classes = torch.nonzero(collection.labels >= 0)[:, 0], collection.images.classes
+    indices, classes = torch.nonzero(collection.labels >= 0)[:, 0], collection.classes
     if not len(indices):
         return []
     features, labels = collection.features[:, indices], collection.labels[indices]
-    columns = (part.tolist() for part in (indices, labels, *suspects(head, features, labels)))
-    found = [
-        (index, classes[label], classes[likeliest], score)
-        for index, label, likeliest, score in zip(*columns, strict=True)
-        if likeliest != label and index < len(collection.images)
-    ]
+    likeliest, scores = suspects(head, features, labels, classes)
+    given, said = (
+        labels_for(x, classes.names).tolist() for x in (classes.targets(labels), likeliest)
+    )
+    entries = zip(indices.tolist(), given, said, scores.tolist(), strict=True)
+    found = [e for e in entries if e[1] != e[2] and e[0] < len(collection.images)]
     return sorted(found, key=lambda entry: -entry[3])
 
 

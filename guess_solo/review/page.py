@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from guess_solo.data.pictures import Picture, shown_bands
+from guess_solo.data.pictures import Picture
 from guess_solo.features.neighbours import nearest
 from guess_solo.messages import with_progress
 from guess_solo.reports.pages import Chart, chart_style, picture_uri, render
+from guess_solo.reports.pictures import as_rgb
 from guess_solo.reports.scatter import feature_map, tsne
 from guess_solo.review.collection import Collection
 from guess_solo.review.lists import Lists
@@ -61,11 +62,8 @@ def _map(collection: Collection) -> Chart:
 
 
 def _small(picture: Picture) -> Image.Image:
-    if isinstance(picture, np.ndarray):
-        bands = shown_bands(picture.shape[2])
-        picture = Image.fromarray(picture[..., bands].round().astype(np.uint8))
-    picture.thumbnail((SIDE, SIDE))
-    return picture
+    (image := as_rgb(picture)).thumbnail((SIDE, SIDE))
+    return image
 
 
 def _printable(name: str) -> str:

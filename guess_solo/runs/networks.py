@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from guess_solo.config.schema import Config
 from guess_solo.config.teacher import Named, Teacher, is_run
 from guess_solo.errors import InputError
 from guess_solo.models.backbones import pretrained_settings
+from guess_solo.models.descriptors import Described, Folded, Undescribed
 from guess_solo.models.sizes import Size
 from guess_solo.models.teachers import Joined, Refitted, Statistics, Teachers
 from guess_solo.runs.checkpoints import (
@@ -27,10 +28,11 @@ from guess_solo.solo.backbones import Architecture
 
 TEACHERS_KEY, CENTRE_KEY = "target.teachers.", "statistics.running_mean"
 """Where the checkpoint of a student holds its teachers, and the mean of its own features."""
+DESCRIPTORS_KEY = "descriptors"
 
 
 def load_network(path: Path, cfg: Config, snapshot: Path | None = None) -> nn.Module:
-    """A block's backbone, joined to its teachers if `cfg` says so. It takes `cfg.input_view`."""
+    """A block's backbone, with any descriptors or joined teachers. It takes `cfg.input_view`."""
     checkpoint = read_checkpoint(path)
     if snapshot:
         checkpoint["state_dict"] |= read_plain(snapshot)["state_dict"]
@@ -39,6 +41,8 @@ def load_network(path: Path, cfg: Config, snapshot: Path | None = None) -> nn.Mo
 
 def network_in(checkpoint: dict[str, Any], path: Path, cfg: Config) -> nn.Module:
     backbone = backbone_in(checkpoint, path)
+    if DESCRIPTORS_KEY in checkpoint:
+        return _described(backbone, checkpoint[DESCRIPTORS_KEY], path)
     if not cfg.teacher.joined:
         return backbone
     if CENTRE_KEY not in checkpoint["state_dict"]:
@@ -48,14 +52,24 @@ def network_in(checkpoint: dict[str, Any], path: Path, cfg: Config) -> nn.Module
     return Joined(teachers, backbone, size, centre, cfg.teacher.student_share)
 
 
+def _described(backbone: nn.Module, fitted: dict[str, Tensor], path: Path) -> Described:
+    described = Described(backbone, [len(fitted[f"{grid}.mean"]) for grid in ("middle", "last")])
+    weights = fitted | backbone.state_dict(prefix="network.")
+    load_exactly(described, weights, f"{path} does not fit its descriptors")
+    return described
+
+
 def starting_network(network: nn.Module, cfg: Config) -> nn.Module:
     """What a user would have without a block's training. For a joined one, that is its teacher."""
+    if isinstance(network, Described):
+        return Undescribed(network)
+    if cfg.backbone.checkpoint and (cfg.method == "finetune" or isinstance(network, Joined)):
+        start = read_foreign_checkpoint(source := starting_file(cfg.backbone.checkpoint))
+        is_joined = cfg.teacher.joined and CENTRE_KEY in start.get("state_dict", {})
+        if is_joined or DESCRIPTORS_KEY in start:
+            return load_network(source, cfg)
     if not isinstance(network, Joined):
         return untrained_backbone(cfg)
-    if cfg.backbone.checkpoint:
-        source = starting_file(cfg.backbone.checkpoint)
-        if CENTRE_KEY in read_foreign_checkpoint(source).get("state_dict", {}):
-            return load_network(source, cfg)
     teachers = network.teachers
     return teachers if len(teachers.networks) > 1 else teachers.networks[0]
 
@@ -110,4 +124,7 @@ def _blocks(run: Run, given: Statistics) -> Sequence[Refitted]:
         raise InputError(f"{run.path} takes {cfg.data.channels} channel(s), not {len(given[0])}.")
     view, paths = cfg.input_view, map(run.checkpoint_path, range(cfg.ensemble.size))
     wants = view.mean, view.std
-    return [Refitted(load_network(path, cfg), view.crop_size, given, wants) for path in paths]
+    # A student's targets are standardised one by one, so a wide descriptor would drown the rest.
+    loaded = (load_network(path, cfg) for path in paths)
+    networks = (Folded(n) if isinstance(n, Described) else n for n in loaded)
+    return [Refitted(network, view.crop_size, given, wants) for network in networks]

@@ -1,11 +1,11 @@
 import json
 import shlex
 import shutil
-from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pytest
+import safetensors.torch
 import timm
 import torch
 from PIL import Image
@@ -19,39 +19,43 @@ from guess_solo.data.sources.given import data_of
 from guess_solo.data.splits import load_splits
 from guess_solo.errors import InputError
 from guess_solo.evaluation.splits import labelled_splits
-from guess_solo.experiments.adapt.draws import Features, Regression
 from guess_solo.runs.folder import Run
-from tests.helpers import in_chromium, results, same, stopped_after_a_save, train, weights
+from tests.helpers import in_chromium, same, stopped_after_a_save, train, weights
 from tests.pretrained import write_digits
 
 CPU = ["accelerator=cpu", "precision=32-true", "data.num_workers=0"]
 
 
-def stand_in(patch, networks):
+def stand_in(patch):
     """A machine with a known pace, on which 0.25 minutes are 8 epochs of a few steps."""
-    patch.setattr(schedule, "JOINED_STUDENT", networks["student"])
+    patch.setattr(schedule, "MIN_STEPS", 1)
     patch.setattr(pace, "seconds_a_step", lambda *_: 0.1)
     patch.setattr(pace, "seconds_an_image", lambda *_: 0.001)
 
 
 @pytest.fixture(autouse=True)
-def known_pace(monkeypatch, networks, request):
+def known_pace(monkeypatch, request):
     if not request.node.get_closest_marker("slow"):
-        stand_in(monkeypatch, networks)
+        stand_in(monkeypatch)
 
 
 def command(networks, images, out, *more):
-    flags = [f"--out={out}", f"--backbone={networks['teacher']}", "--size=32", "--minutes=0.25"]
+    flags = [f"--out={out}", f"--backbone={networks['teacher']}", "--size=32"]
     return ["adapt", str(images), *flags, *CPU, *more]
+
+
+def with_student(networks):
+    return [f"--student={networks['student']}", "--minutes=0.25", "teacher.size=48"]
 
 
 @pytest.fixture(scope="module")
 def adapted(networks, digits, tmp_path_factory):
     out = tmp_path_factory.mktemp("adapted") / "run"
     with pytest.MonkeyPatch.context() as patch:
-        stand_in(patch, networks)
-        chosen = {"backbone": networks["teacher"], "size": 48, "minutes": 0.25}
-        own = [*CPU, "augmentations.0.crop_size=32", "evaluation.probe_epochs=5"]
+        stand_in(patch)
+        chosen = {"backbone": networks["teacher"], "student": networks["student"]}
+        chosen |= {"size": 32, "minutes": 0.25}
+        own = [*CPU, "teacher.size=48", "teacher.joined=true", "evaluation.probe_epochs=5"]
         guess_solo.adapt(digits / "train", out, digits / "train", **chosen, overrides=own)
     return out
 
@@ -83,7 +87,7 @@ def test_with_no_minutes_it_is_timms_network_and_its_hint_runs(networks, digits,
         assert main([words[0], str(out), *words[1:]]) == 0
 
 
-def test_the_result_is_the_teacher_beside_the_student(adapted, networks, digits):
+def test_a_joined_result_is_the_teacher_beside_the_student(adapted, networks, digits):
     joined = guess_solo.load(adapted).embed(digits / "train")
     teacher, student = torch.from_numpy(joined.embeddings).split([64, 96], dim=1)
     theirs = timms_features(networks["teacher"], 48, joined.paths)
@@ -174,7 +178,8 @@ def test_one_label_a_class_predicts_but_cannot_tell(networks, digits, tmp_path, 
 
 
 def test_it_continues_and_repeats_under_its_stored_choices(networks, digits, tmp_path, monkeypatch):
-    words, run = command(networks, digits / "val", tmp_path / "run"), Run(tmp_path / "run")
+    run = Run(tmp_path / "run")
+    words = command(networks, digits / "val", run.path, *with_student(networks))
     with stopped_after_a_save(2):
         main(words)
     monkeypatch.setattr(pace, "seconds_a_step", lambda *_: 9)
@@ -183,22 +188,48 @@ def test_it_continues_and_repeats_under_its_stored_choices(networks, digits, tmp
     assert same(weights(run.checkpoint_path(0)), weights(repeated.checkpoint_path(0)))
     for change in ("--minutes=3", "--student=resnet18", "seed=1"):
         assert main([*words, change]) == 2
-    assert main(command(networks, digits / "train", run.path)) == 2
-    assert main(command(networks, digits / "val", repeated.path)) == 2
+    assert main(command(networks, digits / "train", run.path, *with_student(networks))) == 2
+    assert main(command(networks, digits / "val", repeated.path, *with_student(networks))) == 2
+
+
+def test_a_student_learns_the_descriptors(networks, digits, tmp_path):
+    assert main(command(networks, digits / "val", tmp_path / "run", *with_student(networks))) == 0
+    run = Run((tmp_path / "run").rename(tmp_path / "moved"))
+    checkpoint = torch.load(run.checkpoint_path(0))
+    [targets] = (state["kept"] for state in checkpoint["callbacks"].values() if "kept" in state)
+    taught = torch.from_numpy(
+        guess_solo.load(f"{run.path}/teacher").embed(digits / "val").embeddings
+    )
+    products = [(x.float() @ x.float().T).flatten() for x in (targets, taught, taught[:, :64])]
+    _, with_all, with_own = torch.stack(products).corrcoef()[0]
+    assert with_all > 0.98 and with_all > with_own
+    assert main(["report", str(run.path)]) == 0
+    assert guess_solo.load(run.path).embed(digits / "val").embeddings.shape == (120, 96)
+
+
+def test_a_student_with_too_few_steps_stays_as_it_was(networks, digits, tmp_path, monkeypatch):
+    monkeypatch.setattr(schedule, "MIN_STEPS", 100)
+    words = command(networks, digits / "val", tmp_path / "run", *with_student(networks))
+    assert main(words) == 0 == main(words)
+    start = safetensors.torch.load_file(networks["student"].partition("=")[2])
+    kept = weights(Run(tmp_path / "run").checkpoint_path(0), "backbone.")
+    assert same(kept, {key: start[key] for key in kept})
 
 
 @pytest.mark.parametrize(
     ("count", "side", "minutes", "sizes", "images"),
     [
-        (6000, 64, 10, (112, 64), range(6000, 6001)),
+        (6000, 64, 10, (224, 64), range(6000, 6001)),
         (900_000, 224, 10, (224, 96), range(10_000, 15_000)),
-        (3000, 32, 2, (112, 64), range(3000, 3001)),
+        (3000, 32, 2, (224, 64), range(3000, 3001)),
     ],
 )
 def test_the_schedule_fills_the_minutes(
     networks, digits, tmp_path, count, side, minutes, sizes, images
 ):
-    options = AdaptOptions(backbone=networks["teacher"], minutes=minutes, overrides=CPU)
+    options = AdaptOptions(
+        backbone=networks["teacher"], student=networks["student"], minutes=minutes, overrides=CPU
+    )
     plan = schedule.choose_schedule(
         Run(tmp_path), data_of(digits), options, ImageStats(count, side, 0.002)
     )
@@ -209,7 +240,9 @@ def test_the_schedule_fills_the_minutes(
 
 
 def test_a_few_images_are_not_gone_over_for_ever(networks, digits, tmp_path):
-    options = AdaptOptions(backbone=networks["teacher"], overrides=CPU)
+    options = AdaptOptions(
+        backbone=networks["teacher"], student=networks["student"], overrides=CPU
+    ).settled()
     plan = schedule.choose_schedule(Run(tmp_path), data_of(digits), options, ImageStats(20, 64, 0))
     assert (plan.steps, plan.cfg.optimizer.batch_size) == (60, 20) and plan.seconds < 30
 
@@ -219,7 +252,7 @@ def test_without_the_hub_it_names_the_other_ways(digits, tmp_path, monkeypatch):
         raise ConnectionError("no route")
 
     monkeypatch.setattr(timm.models._builder, "load_state_dict_from_hf", refuse)
-    for minutes in (0, 1):
+    for minutes in (0, None):
         with pytest.raises(InputError, match=r"(?s)no route.*NAME=FILE.*from scratch"):
             guess_solo.adapt(digits, tmp_path / "run", backbone="test_vit", minutes=minutes)
 
@@ -314,52 +347,3 @@ def test_a_joined_run_stays_joined_when_it_is_fine_tuned(adapted, digits, tmp_pa
         tuned["start"]["value"]
         == guess_solo.load(adapted).evaluate(digits)["verdict"]["run"]["value"]
     )
-
-
-def test_the_experiment_scores_each_row_once(networks, tmp_path, monkeypatch):
-    write_digits(tmp_path / "digits/train", range(100))
-    write_digits(tmp_path / "digits/test", range(100, 150))
-    words = ["reproduce", "adapt", f"--datasets={tmp_path / 'digits'}", f"--out={tmp_path}"]
-    words += [
-        "--rows=frozen,adapt",
-        f"backbone={networks['teacher']}",
-        "sizes=[16,32]",
-        "minutes=0.1",
-    ]
-    assert main(words) == 0
-    rows = results(tmp_path)
-    assert len(rows) == 2 * (3 * 5 + 1) and "| not run |" in (tmp_path / "table.md").read_text()
-    for name in ("frozen", "adapt"):
-        one, every = (
-            [float(r["top1"]) for r in rows if (r["row"], r["labels"]) == (name, n)]
-            for n in ("1", "all")
-        )
-        assert np.mean(one) + 5 < every[0] and len(set(one)) > 1
-    monkeypatch.setattr("guess_solo.experiments.adapt.rows._features", None)
-    assert main(words) == 0 and results(tmp_path) == rows
-
-
-@pytest.mark.slow
-def test_the_defaults_from_the_hub(digits, tmp_path):
-    model = guess_solo.adapt(digits, tmp_path / "run", minutes=0.6)
-    assert model.backbones[0].num_features == 384 + 512
-    assert model.evaluate()["verdict"]["run"]["value"] > 70
-
-
-@pytest.mark.slow
-def test_adapting_helps(tmp_path, monkeypatch):
-    """At five labels a class, against the teacher and against a student that has hardly learnt."""
-    monkeypatch.setattr(pace, "seconds_a_step", lambda *_: 0.3)  # The same steps on any machine.
-    monkeypatch.setattr(pace, "seconds_an_image", lambda *_: 0.01)
-    images, scores = write_digits(tmp_path / "digits", range(600)), {}
-    for name, (minutes, keys) in {
-        "frozen": (0, []),
-        "untrained": (1.5, ["max_steps=1"]),
-        "adapted": (1.5, []),
-    }.items():
-        model = guess_solo.adapt(images, tmp_path / name, minutes=minutes, overrides=[*CPU, *keys])
-        found = model.embed(images)
-        labels = np.unique([Path(path).parent.name for path in found.paths], return_inverse=True)[1]
-        features = Features(torch.from_numpy(found.embeddings), torch.from_numpy(labels))
-        scores[name] = np.mean([Regression().accuracy(features, features, 5, k) for k in range(20)])
-    assert scores["adapted"] > max(scores["frozen"], scores["untrained"]) + 3

@@ -62,7 +62,8 @@ def test_minus_one_is_no_label_beside_numbered_classes(tmp_path):
             (["mould", "blight", "leaf rust", name], "more than one class")
             for name in ("mould blight", "blight_mould", "mould and blight", "leaf rust mould")
         ),
-        (["rust;miner", "rust;phoma"], "more than one class"),
+        (["rust|miner", "rust|phoma"], "Put a semicolon"),
+        (["rust;miner", "Rust;phoma"], "Spell the two alike"),
         (["14.7", "15.2"] * 5, "measurement"),
         (["14,7", "15"], "measurement"),
         (["3.5 grams", "4.25 grams"], "measurement"),

@@ -6,9 +6,9 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from benchmarks.evaluator import Features
 from guess_solo.evaluation import protocols
 from guess_solo.evaluation.protocols import fit_probes, knn_logits
-from guess_solo.experiments.adapt.draws import Features
 
 
 @pytest.fixture(scope="module")

@@ -7,14 +7,16 @@ import zipfile
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
+from timm.layers import PatchEmbed
 from timm.models import ResNet, VisionTransformer
 
 import guess_solo
 from guess_solo import messages
+from guess_solo.api import reporting
 from guess_solo.cli import main
-from guess_solo.features import digests, encoder
+from guess_solo.features import digests, encoder, fitting
 from guess_solo.models.small import NarrowNet
-from tests.adaptation.test_adapt import command, stand_in
+from tests.adaptation.test_adapt import command, stand_in, with_student
 from tests.helpers import Stopped, counting_passes, stopped_after_a_save, write_images
 from tests.pretrained import write_digits
 
@@ -37,30 +39,35 @@ def use(*names):
         "report": "report run --data labels.csv",
         "embed": "embed run photos --out out.npz",
     }
-    for name in names or words:
+    for name in names:
         assert main([*words[name].split(), "evaluation.probe_epochs=1"]) == 0
 
 
-def test_every_command_together_takes_one_pass(networks, photos, capsys):
-    words = command(networks, photos, "run", "--minutes=0", "--data=labels.csv")
-    with counting_passes(VisionTransformer) as seen:
+@pytest.mark.parametrize("flags", [[], ["--minutes=0"]])
+def test_every_command_together_takes_one_pass(networks, photos, capsys, monkeypatch, flags):
+    monkeypatch.setattr(fitting, "MAX_IMAGES", 25)
+    words = command(networks, photos, "run", *flags, "--data=labels.csv")
+    with counting_passes(PatchEmbed) as seen:
         assert main([*words, "evaluation.probe_epochs=1"]) == 0
-        use()
+        use("predict", "review", "evaluate", "embed")
         assert len(seen) == 60
+        use("report")  # The few images that it shows with a heat map go through again, once.
+        assert 0 < (mapped := len(seen) - 60) <= reporting.MISTAKES + reporting.RIGHT_ANSWERS
+        use("report")
         for number, go_on in enumerate(
             [lambda: main(words), lambda: use("predict"), lambda: use("review")]
         ):
             write_digits(photos, range(60 + 3 * number, 63 + 3 * number))
             capsys.readouterr()
             assert not go_on() and "Embedded 3 new image(s)" in capsys.readouterr().err
-        assert len(seen) == 69
+        assert len(seen) == 69 + mapped
 
 
 def test_a_teacher_serves_the_run_its_start_and_its_snapshots(
     networks, photos, monkeypatch, capsys
 ):
-    stand_in(monkeypatch, networks)
-    words = command(networks, photos, "run", "--minutes=0.22")
+    stand_in(monkeypatch)
+    words = command(networks, photos, "run", *with_student(networks), "teacher.joined=true")
     with stopped_after_a_save():
         main(words)
     write_digits(photos, range(60, 62))
@@ -69,7 +76,7 @@ def test_a_teacher_serves_the_run_its_start_and_its_snapshots(
         assert main([*words, "--data=labels.csv", "evaluation.probe_epochs=1"]) == 0
         use("predict", "review", "evaluate", "embed")
         assert len(teacher) == len(student) == 60
-        use("report")
+        use("report")  # Its heat maps do not call the whole network.
     assert len(teacher) == 60
 
 

@@ -4,18 +4,28 @@ import numpy as np
 import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import confusion_matrix, precision_score, recall_score
+from sklearn.metrics import balanced_accuracy_score, confusion_matrix, precision_score, recall_score
 
 from guess_solo.cli import main
+from guess_solo.data.classes import Classes
 from guess_solo.heads import intervals
-from guess_solo.heads.head import Head
+from guess_solo.heads.head import Answers, Head
 from guess_solo.heads.series import assign_folds, find_series, without_plain_classes
 from guess_solo.heads.verdict import Folds
+from guess_solo.heads.wording import headline
 from tests.helpers import evaluate, stopped_after_a_save, train
 
 
 def answers(folds, features):
-    return folds.logits(Head(), features[None])[0].argmax(dim=1).numpy()
+    return folds.answers(Head(), features[None])
+
+
+def as_answers(labels, classes):
+    return Answers.of(torch.eye(classes)[labels.astype(int)][None], False)
+
+
+def one_hot(labels, classes):
+    return torch.eye(classes, dtype=torch.bool)[labels]
 
 
 def covers(estimate, truth):
@@ -45,7 +55,7 @@ def test_intervals_cover_the_truth(series, length, first, second):
     [(5, 30), *(pytest.param(count, 400, marks=pytest.mark.slow) for count in (2, 5, 20))],
 )
 def test_cross_validated_intervals_cover_the_accuracy_on_new_images(per_class, repeats):
-    generator, classes, hits = torch.Generator().manual_seed(0), list("abcdefghij"), []
+    generator, classes, hits = torch.Generator().manual_seed(0), Classes.of("abcdefghij"), []
     centres = torch.randn(10, 32, generator=generator) / 2
 
     def draw(count):
@@ -59,12 +69,40 @@ def test_cross_validated_intervals_cover_the_accuracy_on_new_images(per_class, r
         series = find_series(features, labels.numpy())
         folds = Folds.cross_validated(labels.numpy(), classes, series)
         verdict = folds.verdict(*(answers(folds, block) for block in features))
-        fitted = Head().fit(torch.stack(features), labels, 10).logits
+        fitted = Head().fit(torch.stack(features), one_hot(labels, 10)).logits
         run, start = (fitted(torch.stack(fresh)).argmax(dim=2) == truth).float().mean(dim=1)
         pairs = {"run": run, "start": start, "difference": run - start}.items()
         hits.append([covers(intervals.Estimate(**verdict[key]), true) for key, true in pairs])
     print(per_class, np.mean(hits, axis=0))
     assert np.mean(hits, axis=0).min() >= (0.92 if repeats > 100 else 0.85)
+
+
+def test_balanced_intervals_cover_the_truth():
+    rng, hits = np.random.default_rng(0), []
+    truth, recalls = (
+        np.repeat([0, 1, 2], [300, 25, 10]),
+        np.array([[0.95, 0.6, 0.5], [0.9, 0.4, 0.2]]),
+    )
+    folds = Folds.held_out(truth, Classes.of("abc"), np.arange(len(truth)))
+    for _ in range(300):
+        given = (truth + (rng.random((2, len(truth))) > recalls[:, truth])) % 3
+        found = folds.verdict(*(as_answers(row, 3) for row in given))["balanced"]
+        means = recalls.mean(axis=1)
+        pairs = {"run": means[0], "difference": means[0] - means[1]}.items()
+        hits.append([covers(intervals.Estimate(**found[key]), true) for key, true in pairs])
+    assert np.mean(hits, axis=0).min() > 0.92
+
+
+def test_always_naming_the_common_class_is_no_good_score():
+    truth = np.repeat([0, 1], [900, 100])
+    folds, careful = (
+        Folds.held_out(truth, Classes.of("ab"), np.arange(1000)),
+        np.arange(1000) >= 750,
+    )
+    verdict = folds.verdict(as_answers(0 * truth, 2), as_answers(careful, 2))
+    assert verdict["difference"]["low"] > 0 and verdict["answer"] == "worse"
+    line = headline({"verdict": verdict, "same_labels": True})
+    assert line.startswith("Balanced top-1") and line.index("50.0%") < line.index("90.0%")
 
 
 def test_series_of_one_scene_do_not_flatter_the_score():
@@ -74,7 +112,7 @@ def test_series_of_one_scene_do_not_flatter_the_score():
     features += torch.randn(features.shape, generator=generator) / 5
     labels, scores = scenes % 4, []
     for series in (find_series([features], labels), np.arange(200)):
-        folds = Folds.cross_validated(labels, list("abcd"), series)
+        folds = Folds.cross_validated(labels, Classes.of("abcd"), series)
         scores.append(folds.accuracy(answers(folds, features)))
     assert scores[0].low < 25 < scores[0].high and scores[1].value > 95
 
@@ -102,14 +140,19 @@ def test_each_class_is_left_in_every_folds_training_images():
     ],
 )
 def test_the_answer(count, ours, theirs, answer):
-    folds = Folds.held_out(np.zeros(count + 5, int), ["a", "b"], np.arange(count))
+    folds = Folds.held_out(np.zeros(count + 5, int), Classes.of("ab"), np.arange(count))
     run, start = np.arange(count) < ours, np.arange(count)[::-1] < theirs
-    assert folds.verdict(run.astype(int), start.astype(int))["answer"] == answer
+    assert folds.verdict(as_answers(run, 2), as_answers(start, 2))["answer"] == answer
 
 
 def test_the_classes_scores_are_scikit_learns():
     truth, answers = np.random.default_rng(0).integers(3, size=(2, 60))
-    verdict = Folds.held_out(truth, list("abc"), np.arange(60)).verdict(answers, None)
+    verdict = Folds.held_out(truth, Classes.of("abc"), np.arange(60)).verdict(
+        as_answers(answers, 3), None
+    )
+    assert verdict["balanced"]["run"]["value"] == pytest.approx(
+        100 * balanced_accuracy_score(truth, answers)
+    )
     rows = verdict["classes"].values()
     for key, score in (("recall", recall_score), ("precision", precision_score)):
         assert [row[key] for row in rows] == pytest.approx(
@@ -121,11 +164,13 @@ def test_the_classes_scores_are_scikit_learns():
 
 @pytest.mark.parametrize("present", [[0, 1, 2, 3], [1, 3], [0, 2, 3]])
 def test_the_logistic_classifier_is_scikit_learns(present):
-    labels = torch.tensor(present).repeat(9)
+    labels = torch.tensor(present * 9 + present[:1] * 20)
     features = torch.randn(len(labels), 6, generator=torch.Generator().manual_seed(0))
     features = (features - features.mean(dim=0)) / features.var(dim=0, correction=0).sum().sqrt()
-    ours = Head().fit(7 * features[None] + 3, labels, 4).predict_proba(7 * features[None] + 3)
-    theirs = LogisticRegression(C=100, max_iter=1000).fit(features, labels)
+    ours = (
+        Head().fit(7 * features[None] + 3, one_hot(labels, 4)).predict_proba(7 * features[None] + 3)
+    )
+    theirs = LogisticRegression(C=100, class_weight="balanced", max_iter=1000).fit(features, labels)
     np.testing.assert_allclose(ours[:, present], theirs.predict_proba(features), atol=5e-3)
 
 

@@ -9,6 +9,7 @@ from sklearn.datasets import load_digits
 
 import guess_solo
 from guess_solo.cli import main
+from guess_solo.data.classes import Classes
 from guess_solo.data.sources.files import files_at
 from guess_solo.errors import InputError
 from guess_solo.features import neighbours
@@ -20,6 +21,7 @@ from tests.helpers import in_chromium
 
 PIXELS, LABELS = map(torch.from_numpy, load_digits(return_X_y=True))
 ROWS = neighbours.unit(PIXELS.float())
+DIGITS = Classes.of("0123456789x")
 NONE = torch.full_like(LABELS, -1)
 
 
@@ -29,12 +31,14 @@ def table(path):
 
 
 def accuracy(chosen):
-    head = Head().fit(ROWS[chosen][None], LABELS[chosen], 10)
-    return (head.predict(ROWS[None]) == LABELS).float().mean()
+    head = Head().fit(ROWS[chosen][None], DIGITS.targets(LABELS[chosen]))
+    return (head.predict_proba(ROWS[None]).argmax(dim=1) == LABELS).float().mean()
 
 
 def choose(rows, labels, budget):
-    return choosing.choose(rows, labels, choosing.doubts(Head(), rows[None], labels), budget)
+    return choosing.choose(
+        rows, labels, choosing.doubts(Head(), rows[None], labels, DIGITS), budget
+    )
 
 
 def test_the_chosen_digits_teach_more_than_random_ones():
@@ -54,9 +58,25 @@ def test_a_budget_may_exceed_what_is_considered_or_left(monkeypatch):
 
 def test_swapped_labels_come_first_with_their_true_class():
     labels = torch.cat([(LABELS[:30] + 3) % 10, LABELS[30:599], torch.tensor([10])])
-    likeliest, scores = suspects(Head(), ROWS[None, :600], labels)
+    likeliest, scores = suspects(Head(), ROWS[None, :600], labels, DIGITS)
+    likeliest = likeliest.byte().argmax(dim=1)
     assert (scores.topk(30).indices < 30).sum() >= 27 <= (likeliest[:30] == LABELS[:30]).sum()
     assert (likeliest[-1], scores[-1]) == (10, 0)
+
+
+@pytest.mark.parametrize("size", [3, 6])
+def test_a_correct_class_that_is_too_small_to_learn_does_not_head_the_suspects(size):
+    labels = LABELS[:600].clone()
+    labels[:size], labels[100:105] = 10, (labels[100:105] + 3) % 10  # The rare one has any digit.
+    scores = suspects(Head(), ROWS[None, :600], labels, DIGITS)[1]
+    assert scores[:size].max() < 0.2 and sorted(scores.topk(5).indices) == [*range(100, 105)]
+
+
+def test_rare_classes_get_more_than_their_share_of_the_suggestions():
+    rare = torch.cat([torch.nonzero(digit == LABELS)[:8, 0] for digit in range(3, 10)])
+    kept = torch.cat([rare, torch.nonzero(LABELS < 3)[:, 0]])
+    chosen = choose(neighbours.unit(PIXELS[kept].float()), NONE[kept], 30)[0]
+    assert (chosen < len(rare)).float().mean() > 3 * len(rare) / len(kept)
 
 
 def test_a_small_group_of_strangers_stands_apart():

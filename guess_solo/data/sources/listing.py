@@ -12,7 +12,7 @@ from guess_solo.data.sources.names import INVISIBLE, class_name, non_labels
 from guess_solo.data.sources.tables import DELIMITERS, ID_TITLES, PATH_TITLES, Line, read_table
 from guess_solo.errors import InputError
 
-LABEL_TITLES = ("label", "class", "classname", "category")
+LABEL_TITLES = ("label", "labels", "class", "classes", "classname", "category")
 
 
 class Listing:

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
+from guess_solo.data.classes import SEPARATOR, as_lists, classes_of, label_of
 from guess_solo.data.pictures import RGB, Picture, channels_last
 from guess_solo.data.sources.base import Source
 from guess_solo.errors import InputError
@@ -76,22 +77,30 @@ class Items(Source):
 
     @functools.cached_property
     def _labels(self) -> list[str | None]:
-        labels = [self._class_of(index) for index in range(len(self))]
-        if values := [label for label in labels if isinstance(label, float)]:
+        given = {k: values for k in range(len(self)) if (values := self._values_of(k))}
+        lists = dict(zip(given, as_lists(list(given.values())), strict=True))
+        found = [list(map(self._class_of, lists.get(k, ()))) for k in range(len(self))]
+        if values := [name for names in found for name in names if isinstance(name, float)]:
             self._label_fault = f"Labels such as {values[0]:g} are measurements, and no classes."
-        return [label if isinstance(label, str) and not values else None for label in labels]
+            return [None] * len(self)
+        return [label_of(str(name) for name in names if name) or None for names in found]
 
-    def _class_of(self, index: int) -> str | float | None:
-        """torchvision's data sets number their classes, and keep the names in `classes`."""
+    def _values_of(self, index: int) -> list[Any]:
+        """Its label as a list of numbers and names. A mask or a box, say, gives none."""
         try:
             label = self._item(index)[1]
         except OSError:  # The image is named and skipped when it is read.
             label = self.items.targets[index] if hasattr(self.items, "targets") else None
-        if isinstance(label, np.ndarray | Tensor) and np.prod(label.shape) == 1:
-            label = label.item()
-        if not isinstance(label, numbers.Real):
-            return label if isinstance(label, str) and label else None  # A mask, say, is no class.
-        if not float(label).is_integer():
-            return None if math.isnan(label) else float(label)
-        number, names = int(float(label)), getattr(self.items, "classes", ())
+        if isinstance(label, np.ndarray | Tensor) and (label.ndim < 2 or np.prod(label.shape) == 1):
+            label = label.reshape(-1).tolist()
+        values = list(label) if isinstance(label, list | tuple | set) else [label]
+        return values if all(isinstance(value, numbers.Real | str) for value in values) else []
+
+    def _class_of(self, value: Any) -> str | float | None:
+        """torchvision's data sets number their classes, and keep the names in `classes`."""
+        if isinstance(value, str):
+            return label_of(classes_of(value)) if SEPARATOR in value else value
+        if not float(value).is_integer():
+            return None if math.isnan(value) else float(value)
+        number, names = int(float(value)), getattr(self.items, "classes", ())
         return None if number < 0 else str(names[number] if number < len(names) else number)

@@ -7,6 +7,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
+from guess_solo.data.classes import SEPARATOR, classes_of, label_of
 from guess_solo.errors import InputError
 
 UNLABELLED_NAMES = ("unlabelled", "unlabeled")
@@ -24,6 +25,9 @@ MEASUREMENT = re.compile(
 )
 INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 """Without the two joiners, which belong to the spelling of Persian and of emoji."""
+ITEM = r"'[^']*'|\"[^\"]*\""
+LIST = re.compile(rf"\[\s*(?:(?:{ITEM})[\s,]*)*\]")
+"""As Python, NumPy and JSON write a list of names."""
 WAY_OUT = "If it is meant as it stands, set data.literal=true."
 
 MANY_NUMBERS = 10
@@ -32,8 +36,16 @@ RARE = 2
 
 
 def class_name(text: str, literal: bool = True) -> str:
-    """macOS stores a folder's accents apart from their letters, and a keyboard does not."""
-    return unicodedata.normalize("NFC", text if literal else INVISIBLE.sub("", text)).strip()
+    """One spelling for a label, and for a list of classes in any order.
+
+    macOS stores a folder's accents apart from their letters, and a keyboard does not.
+    """
+    name = unicodedata.normalize("NFC", text if literal else INVISIBLE.sub("", text)).strip()
+    if literal:
+        return name
+    if LIST.fullmatch(name):
+        name = SEPARATOR.join(item[1:-1] for item in re.findall(ITEM, name))
+    return label_of(classes_of(name))
 
 
 def is_unlabelled(name: str) -> bool:
@@ -112,7 +124,7 @@ def _combinations(names: Collection[str]) -> Doubts:
         is_list = len(parts[name]) > 1 and any(uses[part] > 1 for part in parts[name])
         words = tuple(filter(None, re.split(r"[\s,:+&/_\[\](){}'\"]|(?<=\D)-(?=\D)", name)))
         if is_list or _is_made_of(words, known - {_plain(name)}):
-            doubt = "names more than one class, and several labels an image are not supported."
+            doubt = "names more than one class. Put a semicolon between them, as in cat;dog."
             yield name, f"{name} {doubt}"
 
 

@@ -1,3 +1,3 @@
-"""`guess-solo reproduce adapt`: adapted networks beside frozen ones, by the number of labels."""
+"""`guess-solo reproduce adapt`: what `adapt` gains on a frozen network, by the number of labels."""
 
 __all__: list[str] = []

@@ -1,61 +1,99 @@
-"""Logistic regression on a few labels a class, and the choice of a baseline's settings."""
+"""Draws of a few labels, and the classifiers that are scored on them."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from guess_solo.heads.head import Head
-
-LABELS = {"1": 1, "5": 5, "20": 20, "all": None}
-"""At most so many a class."""
-DRAWS = 5
+from guess_solo.heads import measures
+from guess_solo.heads.head import Answers, Head
 
 
-class Features(NamedTuple):
-    """N x D, with the N labels."""
+class Labelled(NamedTuple):
+    """N x D features, with N x classes truth values."""
 
     vectors: Tensor
-    labels: Tensor
+    targets: Tensor
+
+    def select(self, rows: np.ndarray) -> Self:
+        return type(self)(self.vectors[rows], self.targets[rows])
 
 
-class Regression(NamedTuple):
-    """By default, the classifier that the run predicts with."""
+@dataclass(frozen=True)
+class Budget:
+    """At most `count` labels a class or, if it `is_random`, as many in all from any class."""
 
+    count: int | None
+    is_random: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.count or 'all'}{' at random' * self.is_random}"
+
+    @property
+    def draws(self) -> int:
+        return 1 if self.count is None else 20 if self.count <= 5 else 10
+
+    def draw(self, targets: Tensor, seed: int) -> np.ndarray:
+        """The rows that get a label. All networks get the same."""
+        order = np.random.default_rng(seed).permutation(len(targets))
+        if self.count and self.is_random:
+            return order[: self.count * targets.shape[1]]
+        return np.unique(np.concatenate([order[c[order]][: self.count] for c in targets.T.numpy()]))
+
+
+BUDGETS = [*map(Budget, (1, 5, 20, None)), *(Budget(count, True) for count in (1, 5, 20))]
+
+Classify = Callable[[Labelled, Tensor], Answers]
+"""Learns from some labelled features, and answers for others."""
+
+
+def by_head(head: Head) -> Classify:
+    return lambda known, asked: head.fit(known.vectors[None], known.targets).answers(asked[None])
+
+
+@dataclass(frozen=True)
+class Regression:
+    """The baseline's class-weighted logistic regression. With several labels, one a class."""
+
+    is_multilabel: bool
     cost: float = Head.cost
     unit_length: bool = False
 
-    def accuracy(self, known: Features, queries: Features, count: int | None, draw: int) -> float:
-        """In percent, from one draw of `count` labels a class. All networks get the same draws."""
-        labels, rng = known.labels.numpy(), np.random.default_rng(draw)
-        rows = np.concatenate(
-            [rng.permutation(np.flatnonzero(labels == k))[:count] for k in np.unique(labels)]
-        )
-        shots, asked = known.vectors[rows], queries.vectors
+    def __call__(self, known: Labelled, asked: Tensor) -> Answers:
+        vectors, head = known.vectors, Head("logistic", cost=self.cost)
         if self.unit_length:
-            shots, asked = (F.normalize(x - known.vectors.mean(dim=0)) for x in (shots, asked))
-        head = Head("logistic", cost=self.cost).fit(
-            shots[None], known.labels[rows], labels.max() + 1
-        )
-        is_right = head.predict(asked[None]) == queries.labels
-        return 100 * float(is_right.float().mean())
+            vectors, asked = (F.normalize(x - vectors.mean(dim=0)) for x in (vectors, asked))
+        if not self.is_multilabel:
+            return by_head(head)(Labelled(vectors, known.targets), asked)
+        heads = (head.fit(vectors[None], torch.stack([~c, c], dim=1)) for c in known.targets.T)
+        return Answers.of(torch.cat([h.logits(asked[None]).diff() for h in heads], dim=2), True)
 
-    def on_test(self, train: Features, test: Features, count: int | None) -> list[float]:
-        return [self.accuracy(train, test, count, draw) for draw in range(DRAWS if count else 1)]
-
-    def on_folds(self, train: Features, folds: np.ndarray, count: int | None) -> float:
-        """Within the training images. With many labels, two folds are enough."""
-        chosen = np.unique(folds[folds >= 0])[: None if count and count <= 5 else 2]
-        parts = ((_rows(train, folds != k), _rows(train, folds == k), int(k)) for k in chosen)
-        scores = [self.accuracy(known, asked, count, k) for known, asked, k in parts]
-        return sum(scores) / max(1, len(scores))
+    def variants(self) -> list[Self]:
+        costs = (100, 1, 10, 1000)
+        return [replace(self, cost=c, unit_length=u) for c in costs for u in (False, True)]
 
 
-CANDIDATES = [Regression(cost, unit) for cost in (10, 100, 1000) for unit in (False, True)]
+def scores(
+    classify: Classify, known: Labelled, asked: Labelled, budget: Budget, seed: int, several: bool
+) -> tuple[float, float]:
+    """Balanced top-1 and top-1 of one draw. With `several`, mean average precision comes first."""
+    answers = classify(known.select(budget.draw(known.targets, seed)), asked.vectors)
+    measure = measures.mean_average_precision if several else measures.balanced_accuracy
+    top1 = 100 * float(measures.is_right(answers, asked.targets).mean())
+    return measure(answers, asked.targets), top1
 
 
-def _rows(features: Features, chosen: np.ndarray) -> Features:
-    mask: Tensor = torch.from_numpy(chosen)
-    return Features(features.vectors[mask], features.labels[mask])
+def on_folds(regression: Regression, train: Labelled, folds: np.ndarray, budget: Budget) -> float:
+    """The first of `scores`, within the training images. Many labels need only two draws."""
+    numbers = np.unique(folds[folds >= 0]).tolist()
+    chosen = 2 * numbers if budget.count and budget.count <= 5 else numbers[:2]
+    splits = ((train.select(folds != fold), train.select(folds == fold)) for fold in chosen)
+    found = [
+        scores(regression, *split, budget, seed, regression.is_multilabel)[0]
+        for seed, split in enumerate(splits)
+    ]
+    return sum(found) / max(1, len(found))

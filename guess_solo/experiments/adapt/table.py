@@ -1,137 +1,107 @@
-"""Runs what the table lacks, and writes it."""
+"""Each row beside its frozen network: for every data set, on average, and at its worst."""
 
-import hashlib
-import json
-import logging
-import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from guess_solo.adaptation.options import JOINED_STUDENT
-from guess_solo.config.overrides import overridden
-from guess_solo.config.schema import FORMAT_VERSION
+import numpy as np
+
 from guess_solo.config.teacher import Named
-from guess_solo.data.inventory import take_inventory
-from guess_solo.data.splits import named_splits
-from guess_solo.errors import InputError, suggest
-from guess_solo.experiments.adapt.draws import DRAWS, LABELS
-from guess_solo.experiments.adapt.rows import Bench, Settings
-from guess_solo.experiments.data_sets import DataSet, find_data_set
-from guess_solo.experiments.report.markup import to_markdown
-from guess_solo.experiments.report.tables import with_spread
-from guess_solo.experiments.request import Request
-from guess_solo.runs.files import write_json
-from guess_solo.runs.folder import Run
-from guess_solo.runs.outputs import write_outputs
-from guess_solo.spreadsheet import to_csv
+from guess_solo.experiments.adapt.draws import BUDGETS
+from guess_solo.experiments.adapt.rows import GOOD_IMAGES, Settings
 
-log = logging.getLogger(__name__)
-
-HEADER = ["Row", "Size", *LABELS, "Images a second", "Minutes promised", "Minutes taken"]
+ONLY_GOOD = "only good"
+MEASURES = {
+    False: ("balanced top-1", "top-1"),
+    True: ("mean average precision", "all labels right"),
+}
+"""By whether an image may have several labels."""
 
 
-class Row(NamedTuple):
-    frozen: str | None = None
-    student: str | None = None
-    joined: bool = False
+class Result(NamedTuple):
+    data_set: str
+    row: str
+    seed: int | None
+    values: dict[str, Any]
 
 
 @dataclass
 class Table:
     title: str
+    header: list[str]
     rows: list[list[str]]
     notes: list[str]
 
     def grid(self) -> list[list[str]]:
-        return [HEADER, *self.rows]
+        return [self.header, *self.rows]
 
 
-def rows_of(settings: Settings) -> dict[str, Row]:
-    """The default run's student is what `--student resnet18` trains, so one run gives both."""
-    rows = {
-        "frozen": Row(frozen=settings.backbone),
-        "adapt": Row(joined=True),
-        f"frozen {JOINED_STUDENT}": Row(frozen=JOINED_STUDENT),
-        f"student {JOINED_STUDENT}": Row(),
-    }
-    for student in settings.students:
-        name = Named.parse(student).name
-        rows |= {f"frozen {name}": Row(frozen=student), f"student {name}": Row(student=student)}
+def lines_of(results: list[Result]) -> Iterator[list[object]]:
+    """Those of `results.csv`. With several labels, `balanced` is the mean average precision."""
+    yield ["dataset", "row", "seed", "labels", "draw", "top1", "balanced", "auroc"]
+    for name, row, seed, values in results:
+        for labels, draws in values.get("scores", {}).items():
+            for draw, (balanced, top1) in enumerate(draws):
+                yield [name, row, "" if seed is None else seed, labels, draw, top1, balanced, ""]
+        for draw, pair in enumerate(values.get("auroc", ())):
+            for row, auroc in zip(("frozen", "adapt"), pair, strict=True):
+                yield [name, row, "", ONLY_GOOD, draw, "", "", auroc]
+
+
+def tables_of(results: list[Result], names: list[str], settings: Settings) -> list[Table]:
+    hardware = "; ".join(sorted({result.values["hardware"] for result in results}))
+    where = f"Hardware: {hardware}. Features in precision {settings.precision}."
+    students = dict.fromkeys(r.row.partition(" ")[2] for r in results if r.row != ONLY_GOOD)
+    pairs = [("frozen", "adapt"), *((f"frozen {s}", f"student {s}") for s in students if s)]
+    kinds = {r.data_set: r.values["is_multilabel"] for r in results if r.row != ONLY_GOOD}
+    notes = [
+        "On the test split, by the most labels a class. At random, as many labels in all are "
+        "drawn from any class. Each figure is the mean over the draws and any seeds.",
+        f"frozen is {Named.parse(settings.backbone).name}, or the network that is named. Its size "
+        "and its class-weighted regression are chosen on held-out series of the training images.",
+        where,
+    ]
+    tables = [
+        Table(
+            f"{pair[0]} → {pair[1]}: {title}",
+            ["Data set", "Size", *map(str, BUDGETS)],
+            _rows(results, sets, pair, measure),
+            notes,
+        )
+        for pair in pairs
+        for is_multilabel, titles in MEASURES.items()
+        if (sets := [name for name in names if kinds.get(name, False) == is_multilabel])
+        for measure, title in enumerate(titles)
+    ]
+    good = [r for r in results if r.row == ONLY_GOOD]
+    rows = [[r.data_set, _arrow(*np.mean(r.values["auroc"], axis=0))] for r in good]
+    title = f"frozen → adapt: faults, from {GOOD_IMAGES} good images"
+    note = "frozen ranks by the cosine of its features to the nearest good image's."
+    return [*tables, *([Table(title, ["Data set", "AUROC"], rows, [note, where])] if good else [])]
+
+
+def _rows(
+    results: list[Result], names: list[str], pair: tuple[str, str], measure: int
+) -> list[list[str]]:
+    rows, whole = [], []
+    for name in names:
+        found = [[r.values for r in results if (r.data_set, r.row) == (name, row)] for row in pair]
+        means = np.array([_means(each, measure) for each in found])
+        sizes = " → ".join(str(each[0]["size"]) if each else "not run" for each in found)
+        rows.append([name, sizes, *(_arrow(*column) for column in means.T)])
+        whole += [means] if all(found) else []
+    if len(whole) > 1:
+        gains = np.diff(whole, axis=1)[:, 0]
+        rows.append([f"Mean of {len(whole)}", "", *(_arrow(*c) for c in np.mean(whole, axis=0).T)])
+        rows.append(["Mean difference", "", *(f"{gain:+.1f}" for gain in gains.mean(axis=0))])
+        rows.append(["Worst difference", "", *(f"{gain:+.1f}" for gain in gains.min(axis=0))])
     return rows
 
 
-def reproduce_adapt(request: Request, may_run: bool) -> list[Table]:
-    """Each row's figures are kept as they come, so the same command continues."""
-    settings = Settings.parse(overridden({}, request.overrides))
-    rows, tables = rows_of(settings), []
-    if request.slurm is not None or not request.datasets:
-        raise InputError(
-            "reproduce adapt runs on this machine, on the images that --datasets names."
-        )
-    for name in set(request.rows) - set(rows):
-        raise InputError(f"There is no row {name}.{suggest(name, rows)} Rows: {', '.join(rows)}.")
-    lines: list[list[object]] = [["dataset", "row", "seed", "labels", "draw", "top1"]]
-    for source in [find_data_set(text, request.data_root) for text in request.datasets]:
-        results: dict[str, list[dict[str, Any]]] = {name: [] for name in rows}
-        for name, seed, result in _results(request, source, settings, may_run):
-            results[name].append(result)
-            for count, values in result["top1"].items():
-                lines += [[source.name, name, seed, count, *draw] for draw in enumerate(values)]
-        tables.append(_table(source.name, results, settings, request))
-    texts = {"results.csv": to_csv(lines), "table.md": "\n".join(map(to_markdown, tables))}
-    write_outputs({request.out / name: text for name, text in texts.items()})
-    return tables
+def _means(seeds: list[dict[str, Any]], measure: int) -> list[float]:
+    draws = ([d[measure] for s in seeds for d in s["scores"][str(budget)]] for budget in BUDGETS)
+    return [float(np.mean(each)) if each else np.nan for each in draws]
 
 
-def _results(
-    request: Request, source: DataSet, settings: Settings, may_run: bool
-) -> Iterator[tuple[str, int | str, dict[str, Any]]]:
-    bench, data = Bench(source.data, settings), source.data
-    splits = () if data.is_published else filter(None, named_splits(data))
-    images = _digest(FORMAT_VERSION, data.model_dump(), *map(take_inventory, splits))
-    for name, row in rows_of(settings).items():
-        for seed in request.seeds[:1] if row.frozen else request.seeds:
-            training = _digest(images, seed, row.student, settings.backbone, settings.minutes)
-            origin = (images, settings.sizes) if row.frozen else training
-            path = request.out / "rows" / f"{_digest(origin, row, settings.precision)}.json"
-            if may_run and not path.exists() and name in (request.rows or [name]):
-                log.info("%s: %s", source.name, name)
-                run = Run(request.runs / f"{source.name}-adapt-{training}")
-                if row.frozen:
-                    write_json(path, bench.frozen(row.frozen))
-                else:
-                    write_json(path, bench.adapted(run, seed, row.student, row.joined))
-            if path.exists():
-                yield name, "" if row.frozen else seed, json.loads(path.read_bytes())
-
-
-def _digest(*values: object) -> str:
-    return hashlib.sha256(json.dumps(values).encode()).hexdigest()[:12]
-
-
-def _table(
-    title: str, results: dict[str, list[dict[str, Any]]], settings: Settings, request: Request
-) -> Table:
-    def cells(each: list[dict[str, Any]]) -> Iterator[str]:
-        yield str(each[0]["size"])
-        for count in LABELS:
-            yield with_spread(
-                [value for result in each for value in result["top1"][count]], digits=1
-            )
-        yield f"{statistics.mean(result['images_a_second'] for result in each):.0f}"
-        for key in ("promised", "taken"):
-            seconds = [result[key] for result in each if key in result]
-            yield f"{statistics.mean(seconds) / 60:.1f}" if seconds else ""
-
-    blank = ["not run", *[""] * (len(HEADER) - 2)]
-    hardware = {result["hardware"] for each in results.values() for result in each}
-    notes = [
-        f"Top-1 on the test split, by the most labels a class: mean ± standard deviation over "
-        f"{DRAWS} draws and the seeds {', '.join(map(str, request.seeds))}.",
-        f"frozen is {Named.parse(settings.backbone).name}. A frozen network's size and regression "
-        "are chosen on held-out series of the training images.",
-        f"Hardware: {'; '.join(sorted(hardware))}. Features in precision {settings.precision}.",
-    ]
-    rows = [[name, *(cells(each) if each else blank)] for name, each in results.items()]
-    return Table(title, rows, notes)
+def _arrow(*scores: float) -> str:
+    return " → ".join("-" if np.isnan(score) else f"{score:.1f}" for score in scores)

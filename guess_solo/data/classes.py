@@ -1,0 +1,75 @@
+"""From labels to classes. A label may name several, as `miner;rust` does."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+SEPARATOR = ";"
+
+
+def classes_of(label: str) -> list[str]:
+    return list(filter(None, map(str.strip, label.split(SEPARATOR))))
+
+
+def label_of(classes: Iterable[str]) -> str:
+    """The same text for the same classes, in whatever order they come."""
+    return SEPARATOR.join(sorted(set(classes)))
+
+
+def as_lists(rows: list[list[Any]]) -> list[list[Any]]:
+    """Each image's classes. Equally long rows of 0 and 1 are a flag for each class, by number."""
+    lengths = {len(row) for row in rows}
+    if len(lengths) == 1 and lengths != {1} and all(x in (0, 1) for row in rows for x in row):
+        return [[column for column, flag in enumerate(row) if flag] for row in rows]
+    return rows
+
+
+@dataclass(frozen=True)
+class Classes:
+    """The classes that some distinct labels name."""
+
+    names: list[str]
+    members: Tensor
+    """Labels x classes: whether the label names the class."""
+
+    @classmethod
+    def of(cls, labels: Sequence[str], literal: bool = False, first: Sequence[str] = ()) -> Self:
+        """A `literal` label is one class. The names start with those of `first`."""
+        parts = [[label] if literal else classes_of(label) or [label] for label in labels]
+        found = [name for part in parts for name in part]
+        names = list(
+            dict.fromkeys([*first, *(sorted(found) if len(found) > len(parts) else found)])
+        )
+        columns = {name: column for column, name in enumerate(names)}
+        members = torch.zeros(len(labels), len(names), dtype=torch.bool)
+        for row, part in enumerate(parts):
+            members[row, [columns[name] for name in part]] = True
+        return cls(names, members)
+
+    @property
+    def is_multilabel(self) -> bool:
+        return bool((self.members.sum(dim=1) > 1).any())
+
+    def targets(self, labels: np.ndarray | Tensor) -> Tensor:
+        """N x classes, for N labels' numbers."""
+        return self.members[torch.as_tensor(labels)]
+
+    def counts(self, labels: np.ndarray) -> dict[str, int]:
+        """Each class's number of images. A negative label is none."""
+        return self.totals(np.bincount(labels[labels >= 0], minlength=len(self.members)))
+
+    def totals(self, counts: Iterable[int]) -> dict[str, int]:
+        """The same, from each label's number of images."""
+        totals = np.fromiter(counts, int) @ self.members.numpy()
+        return dict(zip(self.names, totals.tolist(), strict=True))
+
+
+def labels_for(chosen: Tensor, names: Sequence[str]) -> np.ndarray:
+    """The label of each row of ... x classes truth values."""
+    rows, places = chosen.flatten(0, -2).unique(dim=0, return_inverse=True)
+    labels = np.array([label_of(names[k] for k in row.nonzero()[:, 0]) for row in rows])
+    return labels[places.numpy()].reshape(chosen.shape[:-1])
