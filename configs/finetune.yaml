@@ -10,3 +10,5 @@ teacher:
 optimizer:
   lr: 2.0e-3
   classifier_lr: 2.0e-2
+evaluation:
+  classifier: auto

@@ -120,3 +120,13 @@ def test_adapting_and_fine_tuning(networks, digits, tmp_path):
     assert model.evaluate(digits)["verdict"]["run"]["value"] > 50
     assert main(["report", str(out), f"--data={labels}"]) == 0
     assert main(["transfer", str(out), "--task=classification", f"--data={digits}"]) == 0
+
+
+def test_descriptors_maps_and_strangeness(networks, digits, tmp_path):
+    model = guess_solo.adapt(digits, tmp_path / "run", digits, backbone=networks["teacher"], size=64)
+    on_cpu = guess_solo.load(model.path, ["accelerator=cpu"]).predict(digits / "val")
+    result = model.predict(digits / "val", maps=tmp_path / "maps")
+    assert next(model.backbones[0].parameters()).is_cuda
+    assert (result.vote == on_cpu.vote).mean() > 0.95 and len(result.maps) == 120
+    zeros = [(path, "zero") for path in digits.glob("train/digit 0/*")]
+    assert model.predict(digits / "val", zeros).strangeness.std() > 0
