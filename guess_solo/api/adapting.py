@@ -188,11 +188,7 @@ def _student(
             "taken as it is, at %d px. Give more of either to train it.",
             *(steps, schedule.MIN_STEPS, name, size),
         )
-        keys = [
-            item
-            for item in options.overrides
-            if not key_of(item).startswith(("teacher", "ensemble"))
-        ]
+        keys = _without_lessons(options.overrides)
         return frozen_config(run, data, FROZEN, str(options.student), sides(size)[0], keys), 0
     log.info(
         "%s at %d px will learn from %s at %d px: %d steps on %d of the %d images, no labels.\n"
@@ -201,6 +197,11 @@ def _student(
         *(_duration(seconds), describe_hardware(cfg)),
     )
     return cfg, seconds
+
+
+def _without_lessons(overrides: Sequence[str]) -> list[str]:
+    """For a student that is left as it is."""
+    return [item for item in overrides if not key_of(item).startswith(("teacher", "ensemble"))]
 
 
 def _teacher(run: Run, student: Config, options: AdaptOptions) -> Run:
@@ -232,7 +233,9 @@ def _stored(run: Run, data: Data, options: AdaptOptions) -> Config:
     images = data.model_dump(include={"dataset", "train_path", "val_path"})
     if data.train_path == begun.data.train_path:
         images["val_path"] = data.val_path or begun.data.val_path
-    values = overridden(merged(begun.model_dump(mode="json"), {"data": images}), options.overrides)
+    is_untaught = options.minutes and not begun.is_trained
+    keys = _without_lessons(options.overrides) if is_untaught else options.overrides
+    values = overridden(merged(begun.model_dump(mode="json"), {"data": images}), keys)
     cfg = Config.parse(placed_at(run, values))
     cfg.data = _as_begun(run, cfg.data.continuing(begun.data).holding(data.given))
     log.info("%s is begun, and keeps the choices in its config.yaml.", run.path)

@@ -15,6 +15,8 @@ CONSIDERED = 6000
 """Of more unlabelled images, a random part is."""
 SHARPNESS = 3
 RECOUNTED_AT_ONCE = 32
+UNUSUAL, MAX_UNUSUAL = 4, 2
+"""An image counts by this power of its distance from the mean, up to so many usual distances."""
 
 
 def choose(rows: Tensor, labels: Tensor, doubts: Tensor, budget: int) -> tuple[Tensor, Tensor]:
@@ -39,9 +41,14 @@ def choose(rows: Tensor, labels: Tensor, doubts: Tensor, budget: int) -> tuple[T
 
 
 def doubts(head: Head, features: Tensor, labels: Tensor, classes: Classes) -> Tensor:
-    """For each image, how unsure the head is, and how few labels its likely classes have."""
+    """How unusual each image is, how unsure the head, and how few labels its likely classes have.
+
+    Before there are labels, being unusual is the only sign of a rare class.
+    """
+    distances = (features - features.mean(dim=1, keepdim=True)).norm(dim=(0, 2)) + 1e-12
+    unusual = (distances / distances.median()).clamp(max=MAX_UNUSUAL) ** UNUSUAL
     if len(labels[labels >= 0].unique()) < 2:
-        return torch.ones(len(labels))
+        return unusual
     targets = classes.targets(labels[labels >= 0])
     beliefs = head.fit(features[:, labels >= 0], targets).predict_proba(features)
     if head.is_multilabel:
@@ -50,13 +57,11 @@ def doubts(head: Head, features: Tensor, labels: Tensor, classes: Classes) -> Te
         margins = -beliefs.topk(2).values.diff()[:, 0]
     counts = targets.sum(dim=0)
     rarity = F.normalize(beliefs, p=1) @ (counts[counts > 0].min() / counts.clamp(min=1))
-    return (1 - margins) ** 2 * rarity
+    return unusual * (1 - margins) ** 2 * rarity
 
 
 def _cover(rows: Tensor, known: Tensor, weights: Tensor, count: int) -> tuple[list[int], Tensor]:
     likeness, covered = _likeness(rows @ rows.T), torch.zeros(len(rows))
-    company = likeness.sum(dim=1)  # A crowd of alike images needs no more labels than a few do.
-    weights = weights * company.mean() / company
     if len(known):
         covered = _likeness(nearest(rows, known, 1).cosines[:, 0])
 

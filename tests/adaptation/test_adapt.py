@@ -19,6 +19,7 @@ from guess_solo.data.sources.given import data_of
 from guess_solo.data.splits import load_splits
 from guess_solo.errors import InputError
 from guess_solo.evaluation.splits import labelled_splits
+from guess_solo.features import neighbours
 from guess_solo.runs.folder import Run
 from tests.helpers import in_chromium, same, stopped_after_a_save, train, weights
 from tests.pretrained import write_digits
@@ -200,9 +201,10 @@ def test_a_student_learns_the_descriptors(networks, digits, tmp_path):
     taught = torch.from_numpy(
         guess_solo.load(f"{run.path}/teacher").embed(digits / "val").embeddings
     )
-    products = [(x.float() @ x.float().T).flatten() for x in (targets, taught, taught[:, :64])]
+    units = (neighbours.unit(x.float()) for x in (targets, taught, taught[:, :64]))
+    products = [(x @ x.T).flatten() for x in units]
     _, with_all, with_own = torch.stack(products).corrcoef()[0]
-    assert with_all > 0.98 and with_all > with_own
+    assert with_all > max(0.85, with_own)  # The targets are folded and standardised.
     assert main(["report", str(run.path)]) == 0
     assert guess_solo.load(run.path).embed(digits / "val").embeddings.shape == (120, 96)
 

@@ -89,8 +89,8 @@ def test_our_own_csv_reads_back(tmp_path):
         (CLEAN + "c.png;cat, big\n", "line 5: there is no image called c.png;cat"),
         ("label;path\ncat;a.png\ndog,b.png\n", "line 3 separates its cells with ','"),
         *(
-            (f'{CLEAN}c.png,"{cell}"\n', "line 5: .* several labels an image are not supported")
-            for cell in ("cat;dog", "cat|bird", "dog, cat", "['cat', 'dog']")
+            (f'{CLEAN}c.png,"{cell}"\n', "line 5: .* Put a semicolon between them")
+            for cell in ("cat|bird", "dog, cat")
         ),
     ],
 )

@@ -52,7 +52,8 @@ def test_every_command_together_takes_one_pass(networks, photos, capsys, monkeyp
         use("predict", "review", "evaluate", "embed")
         assert len(seen) == 60
         use("report")  # The few images that it shows with a heat map go through again, once.
-        assert 0 < (mapped := len(seen) - 60) <= reporting.MISTAKES + reporting.RIGHT_ANSWERS
+        shown = reporting.MISTAKES + reporting.RIGHT_ANSWERS
+        assert 0 < (mapped := len(seen) - 60) <= shown * (2 if flags else 1)  # With a blank each.
         use("report")
         for number, go_on in enumerate(
             [lambda: main(words), lambda: use("predict"), lambda: use("review")]

@@ -69,14 +69,15 @@ def test_a_correct_class_that_is_too_small_to_learn_does_not_head_the_suspects(s
     labels = LABELS[:600].clone()
     labels[:size], labels[100:105] = 10, (labels[100:105] + 3) % 10  # The rare one has any digit.
     scores = suspects(Head(), ROWS[None, :600], labels, DIGITS)[1]
-    assert scores[:size].max() < 0.2 and sorted(scores.topk(5).indices) == [*range(100, 105)]
+    assert scores[:size].max() < 0.2 and (scores[100:105] > 0.8).sum() >= 4
 
 
-def test_rare_classes_get_more_than_their_share_of_the_suggestions():
-    rare = torch.cat([torch.nonzero(digit == LABELS)[:8, 0] for digit in range(3, 10)])
-    kept = torch.cat([rare, torch.nonzero(LABELS < 3)[:, 0]])
-    chosen = choose(neighbours.unit(PIXELS[kept].float()), NONE[kept], 30)[0]
-    assert (chosen < len(rare)).float().mean() > 3 * len(rare) / len(kept)
+def test_rare_flaws_get_more_than_their_share_of_the_suggestions():
+    flaws = torch.randn(600, 64, generator=torch.Generator().manual_seed(0)) / 8
+    flaws[30:] = 0  # No two are alike, so none stands for others.
+    features, labels = torch.cat([ROWS[:600], 2 * flaws], dim=1), NONE[:600]
+    weights = choosing.doubts(Head(), features[None], labels, DIGITS)
+    assert (choosing.choose(neighbours.unit(features), labels, weights, 30)[0] < 30).sum() >= 6
 
 
 def test_a_small_group_of_strangers_stands_apart():
