@@ -123,7 +123,9 @@ def test_adapting_and_fine_tuning(networks, digits, tmp_path):
 
 
 def test_descriptors_maps_and_strangeness(networks, digits, tmp_path):
-    model = guess_solo.adapt(digits, tmp_path / "run", digits, backbone=networks["teacher"], size=64)
+    model = guess_solo.adapt(
+        digits, tmp_path / "run", digits, backbone=networks["teacher"], size=64
+    )
     on_cpu = guess_solo.load(model.path, ["accelerator=cpu"]).predict(digits / "val")
     result = model.predict(digits / "val", maps=tmp_path / "maps")
     assert next(model.backbones[0].parameters()).is_cuda

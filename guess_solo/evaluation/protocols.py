@@ -32,7 +32,9 @@ class Linear(NamedTuple):
 
 
 @torch.enable_grad()
-def fit_probes(features: Tensor, labels: Tensor, num_classes: int, epochs: int, weights: Tensor | None = None) -> Linear:
+def fit_probes(
+    features: Tensor, labels: Tensor, num_classes: int, epochs: int, weights: Tensor | None = None
+) -> Linear:
     """Fit a classifier on each block's standardised features (blocks x N x D), in one loop.
 
     The papers' protocol has no `weights` for the classes.

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import guess_solo
-from guess_solo.api.maps import Maps, map_files
+from guess_solo.api.maps import map_files
 from guess_solo.cli import main
 from guess_solo.errors import InputError
 from tests.helpers import COLOURS, image_set, in_chromium, shrunk, train
