@@ -14,6 +14,11 @@ BIAS = 10
 """The value of a constant feature. It is large, so that the intercept is hardly damped."""
 EVENING = 0.4
 """Scores rise with a class's number of labels, so they are divided by this power of it."""
+CAUTION = 0.35
+"""With one label a class, which cannot show what to trust, this share is kept for the first group.
+
+That is the network's own features. The share falls with the square of the labels a class.
+"""
 MAX_WEIGHED, WEIGHING_STEPS = 500, 8
 MAX_LEFT_OUT = 2000
 USUAL_SHARPNESS = 10.0
@@ -34,7 +39,9 @@ def fit_ridge(features: Tensor, targets: Tensor, groups: Sequence[int], several:
     length = (weights @ centred.square().sum(dim=1) / len(features)).sqrt().clamp(min=1e-12)
     scale = torch.ones(features.shape[1]) / length
     if len(groups) > 1:
-        trust = trust_in(centred, targets, groups)
+        kept = CAUTION * min(1, targets.shape[1] / len(targets)) ** 2
+        trust = (1 - kept) * trust_in(centred, targets, groups)
+        trust[0] += kept
         scale *= (len(groups) * trust).sqrt().repeat_interleave(torch.tensor(groups))
     solution, rows, left_out = _solve(centred.mul_(scale), truth, weights)
 

@@ -42,6 +42,13 @@ def test_the_labels_say_which_group_to_trust():
     assert ours.mean() > max(0.9, equal.mean() + 0.08)
 
 
+def test_one_label_a_class_leans_on_the_networks_own_features():
+    known, targets = blobs([1] * 4, 4, 0)
+    head = Head(groups=(4, 4)).fit(torch.cat([known, known], dim=1)[None], targets)
+    disputed = torch.cat([known, 1.5 * known.roll(1, dims=0)], dim=1)
+    assert torch.equal(head.predict(disputed[None]), targets)
+
+
 @pytest.mark.parametrize("kind", ["ridge", "logistic", "many"])
 def test_a_rare_class_is_found_about_as_often_as_a_common_one(kind, monkeypatch):
     monkeypatch.setattr("guess_solo.heads.head.MAX_LOGISTIC", 1)
