@@ -39,7 +39,7 @@ TRANSFORMERS = ("vit", "deit", "beit", "eva", "swin", "convnext")
 TEACHER_SHARE = 0.45
 """Of the time. With more images than fit, a random part of them is used."""
 MAX_PASSES = 60
-MIN_STEPS = 100
+MIN_STEPS = 200
 """Fewer can leave a pretrained student worse than it was."""
 EPOCHS = 8
 """An epoch here is the stretch between two checkpoints. Long runs have one a minute."""
