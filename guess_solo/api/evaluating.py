@@ -200,17 +200,16 @@ class Scoring:
     @cached_property
     def folds(self) -> Folds:
         compared = filter(None, [self._groups[0], self._start])
-        features = [undescribed(self._features(e)[0], e.groups) for e in compared]
-        return self._folds_of(self.train, self.test, features)
+        return self._folds_of(self.train, self.test, [self._features(e)[0] for e in compared])
 
     def _folds_of(self, train: ImageSet, test: ImageSet, features: list[Tensor]) -> Folds:
         """Cross-validate, unless enough held-out images are named or the networks saw labels."""
         is_few = len(self.test) < FEW_HELD_OUT or not self._has_held_out
         is_crossed = is_few and len(self.train) + len(self.test) <= MAX_CROSS_VALIDATED
         is_crossed &= not self.loaded.has_seen_labels
-        return Folds.of(
-            train, test, self.classes, features, is_crossed, not self.cfg.data.is_published
-        )
+        has_series = not self.cfg.data.is_published
+        is_described = any(e.groups for e in (self._groups[0], self._start) if e)
+        return Folds.of(train, test, self.classes, features, is_crossed, has_series, is_described)
 
     @property
     def _has_held_out(self) -> bool:
@@ -280,8 +279,9 @@ class Scoring:
         features = torch.cat([split.vectors for split in splits], dim=1)[:, rows]
         series = np.arange(len(rows))
         if not self.cfg.data.is_published:
-            plain = undescribed(features[0], loaded.encoder.groups)
-            series = without_plain_classes(find_series([plain], truth), truth)
+            groups = loaded.encoder.groups
+            views = [features[0], undescribed(features[0], groups)] if groups else [features[0]]
+            series = without_plain_classes(find_series(views, truth, bool(groups)), truth)
         unknown = len(classes.names) - len(classifier.classes)
         logits = F.pad(classifier.head.logits(features), (0, unknown), value=ABSENT)
         answers = Answers.of(logits, classifier.is_multilabel)

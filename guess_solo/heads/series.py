@@ -14,6 +14,8 @@ from guess_solo.features.neighbours import unit
 FOLDS = 5
 MAX_DISTANCE = 0.2
 """One less the cosine of two images of a series."""
+MAX_DESCRIBED = 0.35
+"""The same where descriptors have a say. They set all images further apart."""
 MAX_SHARE = 0.85
 """Of the distance to the nearest image of another class."""
 LINKS = 8
@@ -21,7 +23,9 @@ LONG_CHAIN, PIECE = 50, 5
 SIMILARITIES_AT_ONCE = 2**24
 
 
-def find_series(features: Sequence[Tensor], labels: np.ndarray) -> np.ndarray:
+def find_series(
+    features: Sequence[Tensor], labels: np.ndarray, is_described: bool = False
+) -> np.ndarray:
     """A number for each image, which chains of very similar images of one class share.
 
     Each of the `features` has an equal say, so that the series favour none of their networks.
@@ -34,9 +38,8 @@ def find_series(features: Sequence[Tensor], labels: np.ndarray) -> np.ndarray:
         nearest = distances.masked_fill(~is_same, 9).topk(min(LINKS, len(rows)), largest=False)
         found.append((*nearest, distances.masked_fill(is_same, 9).amin(dim=1)))
     distances, others, strangers = map(torch.cat, zip(*found, strict=True))
-    limits = (MAX_SHARE * torch.minimum(strangers[:, None], strangers[others])).clamp(
-        0, MAX_DISTANCE
-    )
+    limits = MAX_SHARE * torch.minimum(strangers[:, None], strangers[others])
+    limits = limits.clamp(0, MAX_DESCRIBED if is_described else MAX_DISTANCE)
     is_linked = distances <= limits + 1e-5  # Copies are linked, whatever the rounding.
     pairs = is_linked.nonzero()[:, 0].numpy(), others[is_linked].numpy()
     links = coo_array((np.ones(len(pairs[0])), pairs), shape=(len(rows), len(rows)))

@@ -66,6 +66,7 @@ class Folds:
         features: Sequence[Tensor],
         is_crossed: bool,
         has_series: bool = True,
+        is_described: bool = False,
     ) -> Self:
         """Folds over both splits if `is_crossed`, and else `test` as the only one.
 
@@ -77,7 +78,7 @@ class Folds:
         elif not has_series:
             series = np.arange(len(labels) - first)
         else:
-            series = find_series([rows[first:] for rows in features], labels[first:])
+            series = find_series([rows[first:] for rows in features], labels[first:], is_described)
             # Between folds a true series would give away its class, so there it stays whole.
             series = series if is_crossed else without_plain_classes(series, labels[first:])
         return (cls.cross_validated if is_crossed else cls.held_out)(labels, classes, series)

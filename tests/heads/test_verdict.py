@@ -117,6 +117,16 @@ def test_series_of_one_scene_do_not_flatter_the_score():
     assert scores[0].low < 25 < scores[0].high and scores[1].value > 95
 
 
+def test_descriptors_find_series_that_the_plain_features_miss():
+    generator, scenes = torch.Generator().manual_seed(0), np.arange(40).repeat(5)
+    same = torch.randn(40, 900, generator=generator)[scenes]
+    own, described = (
+        same + blur * torch.randn(200, 900, generator=generator) for blur in (0.6, 0.7)
+    )
+    assert len(set(find_series([own], scenes % 4))) == 200
+    assert np.array_equal(find_series([described, own], scenes % 4, is_described=True), scenes)
+
+
 def test_a_chain_over_a_plain_class_counts_as_many_scenes():
     series = np.r_[[0] * 60, [1] * 60, np.arange(2, 142), [142] * 20]
     sizes = np.bincount(without_plain_classes(series, np.repeat([0, 1, 2], [60, 200, 20])))
