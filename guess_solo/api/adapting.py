@@ -90,7 +90,7 @@ def adapt(
     asked = {"backbone": backbone, "size": size, "student": student, "minutes": minutes}
     options = AdaptOptions.parse(asked | {"overrides": listed(overrides)})
     source = run.split(named_data(images, overrides=overrides))
-    is_one_class = bool(source.val_path) and has_one_class(load_splits(source)[0], source)
+    is_one_class = trains_on_good_images(source)
     if data is not None and not run.classifier_path.exists():  # Faults show before the work.
         labels = data_of(data, source.channels, overrides)
         check_each_class(known := labelled_only(load_splits(labels)[0], labels, least=1), labels)
@@ -128,6 +128,11 @@ def adapt_run(run: Run, data: Data, options: AdaptOptions, is_one_class: bool = 
     except NoWeights as error:
         raise InputError(f"{error}\n{WITHOUT_THE_HUB}") from error
     return cfg
+
+
+def trains_on_good_images(data: Data) -> bool:
+    """As in MVTec's layout, whose folders are labels without being named as such."""
+    return bool(data.val_path) and has_one_class(load_splits(data)[0], data)
 
 
 def promised_seconds(run: Run) -> float:

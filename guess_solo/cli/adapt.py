@@ -4,6 +4,7 @@ from argparse import Namespace
 
 from guess_solo.api import adapting
 from guess_solo.messages import suggest_command
+from guess_solo.runs.folder import Run
 
 
 def adapt(args: Namespace) -> None:
@@ -11,9 +12,12 @@ def adapt(args: Namespace) -> None:
     given = {key: value for key, value in flags.items() if value is not None}
     images = args.images if len(args.images) > 1 else args.images[0]
     adapting.adapt(images, args.out, args.data, overrides=args.overrides, **given)
+    table = "--out", args.out / "predictions.csv"
     if args.data:
-        words = "predict", args.out, *args.images, "--out", args.out / "predictions.csv"
-        suggest_command("Classify your images with", *words)
+        suggest_command("Classify your images with", "predict", args.out, *args.images, *table)
+    elif adapting.trains_on_good_images(data := Run.open(args.out).config.data):
+        words = "predict", args.out, *data.val_places, *table
+        suggest_command("Rank the held-out images with", *words)
     else:
         words = "embed", args.out, *args.images, "--out", args.out / "features.npz"
         suggest_command("Get your images' features with", *words)

@@ -31,7 +31,8 @@ def with_grids(network: Any, images: Tensor) -> Grids:
         raise InputError(f"{type(network).__name__} does not give its patches. Upgrade timm.")
     stages = len(network.feature_info)
     indices = [min(math.ceil(DEPTH * stages), stages - 1) - 1, stages - 1]
-    final, grids = network.forward_intermediates(images, indices, norm=hasattr(network, "norm"))
+    has_norm = hasattr(network, "norm")
+    final, grids = network.forward_intermediates(images, indices=indices, norm=has_norm)
     return Grids(network.forward_head(final), *grids)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import scipy.linalg
+import timm
 import torch
 from PIL import Image
 
@@ -14,7 +15,7 @@ import guess_solo
 from guess_solo.cli import main
 from guess_solo.models import descriptors
 from guess_solo.models.descriptors import Described
-from guess_solo.models.grids import Grids
+from guess_solo.models.grids import Grids, with_grids
 from tests.adaptation.test_adapt import CPU, command, share_right, timms_features
 from tests.helpers import results
 from tests.pretrained import write_digits, write_network
@@ -117,6 +118,15 @@ def test_convolutional_networks(name, digits, tmp_path):
     model = guess_solo.adapt(few, tmp_path / "run", backbone=network, size=64)
     model.predict(few, few, tmp_path / "maps")
     assert len(model.backbones[0].groups) == 5 and share_right(model, digits / "val") > 0.6
+
+
+@pytest.mark.parametrize("name", ["hiera_tiny_224", "swin_tiny_patch4_window7_224", "levit_128s"])
+@torch.no_grad()
+def test_other_families_give_their_patches_in_the_same_pass(name):
+    network, images = timm.create_model(name, num_classes=0).eval(), torch.rand(1, 3, 224, 224)
+    features, middle, last = with_grids(network, images)
+    torch.testing.assert_close(features, network(images))
+    assert middle.shape[2] == middle.shape[3] > last.shape[2] == last.shape[3]
 
 
 @pytest.mark.parametrize("count", [1, 3])

@@ -114,6 +114,12 @@ def inspected(networks, tmp_path_factory):
     return root
 
 
+def test_adapt_suggests_ranking_the_held_out_images(inspected, networks, capsys):
+    flags = [f"--out={inspected / 'run'}", f"--backbone={networks['teacher']}", "--size=192"]
+    assert main(["adapt", str(inspected / "parts"), *flags]) == 0
+    assert f"predict {inspected / 'run'} {inspected / 'parts/test'} " in capsys.readouterr().err
+
+
 def test_labels_of_one_class_rank_by_strangeness(inspected, tmp_path):
     words = ["predict", str(inspected / "run"), str(inspected / "parts/test")]
     assert main([*words, f"--out={tmp_path / 'out.csv'}", f"--maps={tmp_path / 'maps'}"]) == 0
