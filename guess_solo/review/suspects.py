@@ -14,15 +14,14 @@ DISTRUSTED = 0.1
 MAX_FITTED = 20_000
 MIN_JUDGED = 4
 """Images of a class. From fewer, the head cannot know it well enough to doubt one."""
+KNOWN = 0.5
+"""If the head recognises less than this share of a class, its doubts there count for less."""
 
 
 def suspects(
     head: Head, features: Tensor, labels: Tensor, classes: Classes
 ) -> tuple[Tensor, Tensor]:
-    """For each image the likeliest classes, as truth values, and the doubt in its label.
-
-    A label is doubted only as far as the head recognises the other images of its class.
-    """
+    """For each image the likeliest classes, as truth values, and the doubt in its label."""
     truth, is_trusted = classes.targets(labels), torch.ones(len(labels), dtype=torch.bool)
     strata = (truth / truth.sum(dim=0).clamp(min=1)).argmax(dim=1)  # Each image's rarest class.
     folds = torch.from_numpy(assign_folds(np.arange(len(labels)), strata.numpy()))
@@ -35,7 +34,8 @@ def suspects(
         is_right = (chosen == truth).all(dim=1)
         is_trusted = is_right | (belief >= DISTRUSTED)
     right, sizes = ((truth & chosen).sum(dim=0)[strata], truth.sum(dim=0)[strata])
-    return chosen, (1 - belief) * is_judged * (right + 0.5) / (sizes + 0.5)
+    knowledge = ((right + 0.5) / (sizes + 0.5) / KNOWN).clamp(max=1)
+    return chosen, (1 - belief) * is_judged * knowledge
 
 
 def _left_out(

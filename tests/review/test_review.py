@@ -64,6 +64,12 @@ def test_swapped_labels_come_first_with_their_true_class():
     assert (likeliest[-1], scores[-1]) == (10, 0)
 
 
+def test_a_class_with_many_wrong_labels_does_not_hide_them():
+    labels, planted = LABELS[:600].clone(), torch.nonzero(LABELS[:600] > 0)[:20, 0]
+    labels[planted] = 0
+    assert suspects(Head(), ROWS[None, :600], labels, DIGITS)[1][planted].median() > 0.9
+
+
 @pytest.mark.parametrize("size", [3, 6])
 def test_a_correct_class_that_is_too_small_to_learn_does_not_head_the_suspects(size):
     labels = LABELS[:600].clone()
