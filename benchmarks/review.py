@@ -111,6 +111,7 @@ def swapped_labels(test: Features, head: Head, seed: int) -> Scores:
         "Swapped labels found: review",
         _found(suspects(head, test.vectors[None], labels, _classes(classes))[1], planted),
     )
+    rows = rows @ torch.linalg.qr(rows.T).Q  # Fewer columns with the same dot products, for speed.
     for cost in (1, 10, 100):
         model, folds = (
             LogisticRegression(C=cost, max_iter=1000),

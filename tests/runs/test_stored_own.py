@@ -2,7 +2,8 @@
 
 Of format 2, `adapted` is frozen, and `student` has a classifier that spread its labels. `stopped`
 ended after one of two epochs, with `_unlabeled` among its classes. The others are named after their
-TIFFs. Format 3 has two blocks, of which the second stopped after one of its two epochs.
+TIFFs. Format 3 has two blocks, of which the second stopped after one of its two epochs. Its
+adapted runs have descriptors, and one kind of labels each.
 """
 
 import json
@@ -111,3 +112,16 @@ def test_format_3_holds_its_labels_without_their_images(tmp_path):
     model = guess_solo.load(run, ["ensemble.size=1", "evaluation.classifier=probe"])
     assert model.predict(image).vote.tolist() == ["right"]
     assert len(list(run.glob("earlier-classifiers/*"))) == 1
+
+
+@pytest.mark.parametrize("name", ["one-label", "several-labels", "only-good"])
+def test_a_run_with_descriptors_answers_as_it_did(tmp_path, name):
+    project = shutil.copytree(ROOT / "tests/stored/format-3-adapted", tmp_path / "project")
+    expected = json.loads((project / "expected.json").read_text())
+    image = write_wide(tmp_path / "other", seed=1) / "right/5.png"
+    model = guess_solo.load(project / name)
+    features = model.embed(image).embeddings
+    np.testing.assert_allclose(features, expected["one-label"]["features"], atol=1e-3)
+    result = model.predict(image)
+    answer = result.strangeness if name == "only-good" else result.probabilities
+    np.testing.assert_allclose(answer, expected[name]["answer"], atol=2e-3)
