@@ -1,7 +1,7 @@
 """`python -m benchmarks.scaling CSV`: the docs' table and plot of `guess-solo reproduce scaling`.
 
 CSV has the columns of that command's results.csv, and may join the rows of several machines.
-The table is printed, and the plot goes beside CSV, as an SVG of the same name.
+The tables are printed, and the plot goes beside CSV, as an SVG of the same name.
 """
 
 import argparse
@@ -13,6 +13,7 @@ from statistics import mean, median, stdev
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
+from guess_solo.experiments.report.differences import paired_difference
 from guess_solo.experiments.report.markup import markdown_grid
 from guess_solo.experiments.report.tables import with_spread
 from guess_solo.reports.pages import chart_style, line_style
@@ -22,11 +23,11 @@ METRICS = {"linear": "Linear", "knn": "kNN"}
 
 @dataclass
 class Point:
-    """One method at one length of training. The lists have an entry for each seed."""
+    """One method at one length of training. Its figures have an entry for each seed."""
 
     epochs: int
     tflop: float
-    top_1: dict[str, list[float]] = field(default_factory=dict)
+    top_1: dict[str, dict[int, float]] = field(default_factory=dict)
     minutes: list[float] = field(default_factory=list)
 
 
@@ -36,7 +37,7 @@ def read_lines(path: Path) -> dict[str, list[Point]]:
     for row in csv.DictReader(path.read_text("utf-8").splitlines()):
         new = Point(int(row["epochs"]), float(row["train_tflop"]))
         point = lines.setdefault(row["method"], {}).setdefault(new.epochs, new)
-        point.top_1.setdefault(row["metric"], []).append(float(row["value"]))
+        point.top_1.setdefault(row["metric"], {})[int(row["seed"])] = float(row["value"])
         if row["metric"] == "linear":
             point.minutes.append(float(row["train_minutes"]))
     return {method: [own[epochs] for epochs in sorted(own)] for method, own in lines.items()}
@@ -46,9 +47,18 @@ def table(lines: dict[str, list[Point]]) -> str:
     rows = [["Method", "Epochs", "Seeds", *METRICS.values(), "TFLOP", "Minutes"]]
     points = [(method, point) for method, own in lines.items() for point in own]
     for method, point in sorted(points, key=lambda pair: pair[1].epochs):
-        scores = [with_spread(point.top_1[metric]) for metric in METRICS]
+        scores = [with_spread([*point.top_1[metric].values()]) for metric in METRICS]
         cost = f"{point.tflop:,.0f}", f"{median(point.minutes):.1f}"
         rows.append([method, str(point.epochs), str(len(point.minutes)), *scores, *cost])
+    return markdown_grid(rows)
+
+
+def differences(lines: dict[str, list[Point]]) -> str:
+    """GUESS less Barlow Twins, seed by seed."""
+    rows = [["Epochs", *METRICS.values()]]
+    for ours, theirs in zip(lines["GUESS"], lines["B-Twins"], strict=True):
+        gaps = (paired_difference(ours.top_1[metric], theirs.top_1[metric]) for metric in METRICS)
+        rows.append([str(ours.epochs), *map(str, gaps)])
     return markdown_grid(rows)
 
 
@@ -59,7 +69,7 @@ def plot(lines: dict[str, list[Point]]) -> Figure:
     for (metric, name), (by_epochs, by_cost) in zip(METRICS.items(), grid, strict=True):
         by_epochs.set_ylabel(f"{name} top-1 (%)")
         for index, (method, points) in enumerate(lines.items()):
-            seeds = [point.top_1[metric] for point in points]
+            seeds = [[*point.top_1[metric].values()] for point in points]
             y = [mean(own) for own in seeds]
             spreads = [stdev(own) if len(own) > 1 else float("nan") for own in seeds]
             style = line_style(index) | {"markersize": 4, "capsize": 3, "label": method}
@@ -81,7 +91,7 @@ def main() -> None:
     parser.add_argument("csv", type=Path)
     path = parser.parse_args().csv
     lines = read_lines(path)
-    print(table(lines))
+    print(table(lines), differences(lines), sep="\n\n")
     with chart_style():
         plot(lines).savefig(path.with_suffix(".svg"), metadata={"Date": None})
 

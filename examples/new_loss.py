@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from guess_solo.losses import gather
 from guess_solo.methods import Method, Step
 
 
@@ -17,7 +18,7 @@ class AlignAndSpread(Method):
         spread_weight: float = 1.0
 
     def loss(self, step: Step) -> dict[str, Tensor]:
-        z_a, z_b = (F.normalize(z.float()) for z in step.projections)
+        z_a, z_b = (F.normalize(gather(z).float()) for z in step.projections)
         distances = 2 - 2 * z_a @ z_a.T
         return {
             "alignment": (z_a - z_b).square().sum(dim=1).mean(),

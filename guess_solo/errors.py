@@ -44,8 +44,12 @@ class NoWeights(InputError):
     """Pretrained weights cannot be downloaded."""
 
 
-class Diverged(InputError):
-    """Training has reached values that are not finite."""
+class NotFinite(InputError):
+    """A block's weights or features are infinite or not numbers."""
+
+
+class Diverged(NotFinite):
+    """Training has reached such values."""
 
     def __str__(self) -> str:
         return f"{self.args[0]} Nothing was saved after that. Try a lower rate under another name."

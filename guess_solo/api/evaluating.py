@@ -328,7 +328,7 @@ def classifiers_labels(loaded: LoadedRun, stored: Classifier | None) -> Data | N
     labels, _ = stored.labels.refreshed(trained, loaded.run.path, loaded.store)
     if not labels.is_from_copy:
         return data
-    data.val_fraction = data.orbits = None
+    data.val_fraction, data.set_aside, data.orbits = None, [], None
     return data.holding(Given(labels.files(is_held_out=False), labels.files(True) or None))
 
 

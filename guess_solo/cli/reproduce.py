@@ -17,6 +17,7 @@ from guess_solo.experiments.detection import Benchmark
 from guess_solo.experiments.plan import Plan
 from guess_solo.experiments.report.writing import check_folder, write_tables
 from guess_solo.experiments.request import Request
+from guess_solo.experiments.sweep import find_winners, plan_sweep
 from guess_solo.messages import duration
 from guess_solo.solo.lightning import quieten
 
@@ -29,31 +30,51 @@ def reproduce(args: Namespace) -> int:
     quieten()
     if args.experiment == "adapt":
         return _adapt(args)
-    plan, failed = Plan(create_request(args)), []
-    if not args.dry_run:
-        check_folder(plan.request.out)
-    if names := ", ".join(plan.outdated):
+    request = create_request(args)
+    sweep = plan_sweep(request)
+    plan, failed = Plan(request, find_winners(sweep), is_estimate=True), []
+    plans = [sweep, plan] if sweep.jobs else [plan]
+    for each in () if args.dry_run else plans:
+        check_folder(each.request.out)
+    if names := ", ".join(sweep.outdated | plan.outdated):
         log.warning("Your code has been edited, so these runs are no longer used: %s", names)
-    if not args.report_only:
-        _print_plan(plan)
-        for omission in plan.omissions:
-            log.warning("%s", omission)
-        try:
-            steps.check_data(plan, download=not args.dry_run)
-        except InputError as error:
-            if not args.dry_run:
-                raise
-            log.warning("%s", error)
-        if args.dry_run:
-            return 0
-        failed = [job.name for job in steps.run_jobs(plan)]
+    for each in () if args.report_only else plans:
+        _announce(each, args.dry_run)
+    if args.dry_run and not args.report_only:
+        return 0
 
+    if sweep.jobs:
+        failed += _complete(sweep, args.report_only)
+    if any(row.grid for part in plan.parts for row in part.rows.values()):
+        plan = Plan(request, find_winners(sweep))
+    failed += _complete(plan, args.report_only)
+    if failed:
+        log.error("Failed: %s. The same command tries again.", ", ".join(failed))
+    if undecided := "" if args.report_only else ", ".join({p.label: 0 for p in plan.undecided()}):
+        log.error("A cell failed or all diverged, so these rows were not run: %s", undecided)
+    return 1 if failed or undecided else 0
+
+
+def _announce(plan: Plan, is_dry_run: bool) -> None:
+    """Print the plan, and check its data."""
+    _print_plan(plan)
+    for omission in plan.omissions:
+        log.warning("%s", omission)
+    try:
+        steps.check_data(plan, download=not is_dry_run)
+    except InputError as error:
+        if not is_dry_run:
+            raise
+        log.warning("%s", error)
+
+
+def _complete(plan: Plan, is_report_only: bool) -> list[str]:
+    """Run and report a plan, and return the names of the jobs that failed."""
+    failed = [] if is_report_only else [job.name for job in steps.run_jobs(plan)]
     for table in write_tables(plan, failed):
         _print(table.title, table.grid(), table.notes)
     log.info("Wrote results.csv, table.md, table.tex and report.html in %s", plan.request.out)
-    if failed:
-        log.error("Failed: %s. The same command tries again.", ", ".join(failed))
-    return 1 if failed else 0
+    return failed
 
 
 def _adapt(args: Namespace) -> int:
@@ -103,12 +124,16 @@ def _print_plan(plan: Plan) -> None:
             cfg, blocks = entry.jobs[0].cfg, [job for job in entry.jobs if job.block is not None]
             recipe = (entry.setting.pretrain.name, cfg.backbone.name, cfg.max_epochs * bool(blocks))
             rate = f"{effective_rate(cfg):.3g}" if blocks else ""
+            rate = "swept" if "rate" in entry.cell and entry.place not in plan.winners else rate
             tflop = f"{sum(job.flops for job in blocks) / 1e12:,.2f}"
             rows[entry.label, *map(str, recipe), rate, str(len(blocks)), tflop] = None
     header = ["Row", "Data", "Backbone", "Epochs", "Rate", "Blocks", "TFLOP a seed"]
 
     pending = plan.pending()
     notes = [f"{len(pending)} of {len(plan.jobs)} jobs are left. Rows share their blocks."]
+    notes += [source.describe() for source in plan.sources.values() if not source.data.is_published]
+    if plan.undecided():
+        notes.append("Until a grid has its best cell, this counts the cost of its first.")
     if plan.request.slurm is not None:
         hours = sum(job.flops_left() for job in pending) / 1e14 / 3600
         notes.append(f"Estimate: {hours:,.1f} GPU hours, if a GPU sustains 100 TFLOP/s.")

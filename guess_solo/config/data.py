@@ -60,6 +60,8 @@ class Data(Options):
     literal: Free[Which[bool]] = False
     """Take the names of folders and labels as they stand. The images' inventory shows a change."""
     val_fraction: Which[Annotated[float, Field(gt=0, lt=1)] | None] = None
+    set_aside: Which[list[Annotated[float, Field(gt=0, lt=1)]]] = Field(default_factory=list)
+    """Shares that are cut first, as `val_fraction` would cut them, and never read."""
     format: Literal["image_folder"] = "image_folder"
     no_labels: bool = False
     fraction: Share | Literal[-1] = -1

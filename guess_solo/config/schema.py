@@ -117,6 +117,8 @@ class Wandb(Options):
     project: str = "guess-solo"
     entity: str | None = None
     group: str | None = None
+    row: str | None = None
+    """The label of the curve that this run is averaged into, on an experiment's dashboard."""
     offline: bool = False
 
 

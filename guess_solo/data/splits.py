@@ -1,6 +1,7 @@
 """Turns the `data` section into training images and held-out ones."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Mapping
 from dataclasses import replace
@@ -53,8 +54,11 @@ def named_splits(data: Data) -> Splits:
         images = ImageSet.of(source, classes, has_orbits)
         return replace(images, centre=data.centre, bands=data.bands, file_checks=data.file_checks)
 
+    def training_images() -> ImageSet:
+        return functools.reduce(lambda rest, s: rest.split(s)[0], data.set_aside, images_of(first))
+
     if second is None:
-        return images_of(first), None
+        return training_images(), None
     place, theirs = describe_places(data.val_path) or "the held-out split", classes_in(second)
     if not theirs:
         raise InputError(f"The held-out images in {place} need labels, or one folder a class.")
@@ -64,7 +68,7 @@ def named_splits(data: Data) -> Splits:
     if not is_open and (unknown := sorted(set(asked) - set(known))):
         raise InputError(f"{place} has classes that the training set lacks: {', '.join(unknown)}.")
     classes = list(dict.fromkeys([*classes, *theirs]))
-    train, held_out = images_of(first), images_of(second)
+    train, held_out = training_images(), images_of(second)
     if shared := shared_orbits(train, held_out):
         raise InputError(
             f"{data.place} and {place} share {shared}. Keep each orbit in one split, or rename "

@@ -40,7 +40,8 @@ def training_flops(cfg: Config, images: int) -> float:
         cost = method.eval().requires_grad_(False).cost()
 
     streams = cfg.ensemble.size if cfg.ensemble.shared_views else 1
-    share = (1 - (cfg.data.val_fraction or 0)) * abs(cfg.data.fraction)
+    cuts = [*cfg.data.set_aside, cfg.data.val_fraction or 0]
+    share = math.prod(1 - cut for cut in cuts) * abs(cfg.data.fraction)
     draws = cfg.data.epoch_size or share * images
     if cfg.data.max_orbits and not cfg.data.epoch_size and cfg.data.orbits != "files":
         draws = min(draws, cfg.data.max_orbits)

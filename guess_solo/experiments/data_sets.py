@@ -3,11 +3,12 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from guess_solo.config.data import Data
+from guess_solo.config.data import Data, describe_places
 from guess_solo.data.image_set import classes_in
 from guess_solo.data.measuring import with_bands
 from guess_solo.data.sources.files import files_at, names_labelled_orbits
-from guess_solo.data.sources.given import data_of
+from guess_solo.data.sources.given import named_data
+from guess_solo.data.sources.layouts import found_splits
 from guess_solo.data.sources.published import DOWNLOADS
 from guess_solo.data.splits import HELD_OUT_SHARE
 from guess_solo.errors import InputError, suggest
@@ -54,6 +55,21 @@ class DataSet:
         sizes = (size, max(4, round(size * SMALL_CROP))) if size else self.known.sizes
         return replace(self, known=replace(self.known, sizes=sizes))
 
+    def validating(self, share: float) -> "DataSet":
+        """Scored on a share of its training images, and never on those that it held out."""
+        data = self.data
+        aside = [*data.set_aside, *filter(None, [data.val_fraction])]
+        changes = {"set_aside": aside, "val_fraction": share}
+        return replace(self, data=data.model_copy(update=changes))
+
+    def describe(self) -> str:
+        data = self.data
+        scored = describe_places(data.val_path)
+        if data.val_fraction:
+            scored = f"{data.val_fraction:.0%} of these, which are not trained on"
+        aside = "".join(f", less a held-out {share:.0%}" for share in data.set_aside)
+        return f"Training images: {data.place}{aside}. Scored on: {scored}."
+
     def in_orbits(self) -> "DataSet":
         is_own = not self.data.is_published
         has_some = is_own and names_labelled_orbits(self.data.train_places)
@@ -96,7 +112,7 @@ def _known_data(name: str, folder: Path) -> Data:
 
 
 def _own_data(source: Path) -> Data:
-    data = data_of(source)
+    data = found_splits(named_data(source))
     if all((source / f"{split}.csv").is_file() for split in ("train", "test")):
         tables = {"train_path": str(source / "train.csv"), "val_path": str(source / "test.csv")}
         data = data if data.val_path else data.model_copy(update=tables)

@@ -17,7 +17,7 @@ from torch import nn
 from guess_solo.config.data import Data
 from guess_solo.config.hardware import describe_hardware, keep_freed_memory
 from guess_solo.config.schema import Config
-from guess_solo.errors import exit_status
+from guess_solo.errors import NotFinite, exit_status
 from guess_solo.experiments.detection import Benchmark
 from guess_solo.experiments.scoring import few_shot_scores, patch_features, probe_scores
 from guess_solo.messages import print_messages
@@ -27,6 +27,7 @@ from guess_solo.runs.checkpoints import (
     training_state,
     write_plain,
 )
+from guess_solo.runs.files import write_text
 from guess_solo.runs.folder import LOCK_NAME, Run
 from guess_solo.runs.pretrained import untrained_backbone
 from guess_solo.solo.lightning import is_rank_zero, quieten
@@ -48,6 +49,8 @@ class Job(BaseModel):
     """The width of the patch features that stand in for a backbone's."""
     targets: list[ScoredOn] = []
     flops: float = 0
+    may_diverge: bool = False
+    """Whether diverging is a result, as it is for a cell of a grid."""
 
     @property
     def folder(self) -> Path:
@@ -75,6 +78,14 @@ class Job(BaseModel):
         return self.folder / "job.log"
 
     @property
+    def divergence_path(self) -> Path:
+        return self.folder / "diverged.txt"
+
+    @property
+    def has_diverged(self) -> bool:
+        return self.may_diverge and self.divergence_path.exists()
+
+    @property
     def command(self) -> list[str]:
         return [sys.executable, "-m", "guess_solo.experiments.job", str(self.file)]
 
@@ -89,7 +100,8 @@ class Job(BaseModel):
         return read_plain(self.scores_path(target))
 
     def unscored(self) -> list[ScoredOn]:
-        return [target for target in self.targets if not self.scores_path(target).exists()]
+        targets = [] if self.has_diverged else self.targets
+        return [target for target in targets if not self.scores_path(target).exists()]
 
     def needs_training(self) -> bool:
         return self.block is not None and not Run.of(self.cfg).is_finished(self.block)
@@ -103,6 +115,15 @@ class Job(BaseModel):
         return self.flops * (1 - epoch / self.cfg.max_epochs) if epoch else self.flops
 
     def run(self) -> None:
+        try:
+            self._run()
+        except NotFinite as error:
+            if not self.may_diverge:
+                raise
+            if is_rank_zero():
+                write_text(self.divergence_path, f"{error}\n")
+
+    def _run(self) -> None:
         # A launcher that was killed may have left this very job running.
         with FileLock(self.folder / LOCK_NAME) if is_rank_zero() else contextlib.nullcontext():
             targets = self.unscored()

@@ -2,17 +2,19 @@
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from guess_solo.config.data import Data
 from guess_solo.config.fingerprint import Fingerprint, fingerprint
+from guess_solo.config.overrides import key_of
 from guess_solo.config.schema import Config
 from guess_solo.errors import InputError, suggest
 from guess_solo.experiments.cost import training_flops
 from guess_solo.experiments.data_sets import DataSet, find_data_set
 from guess_solo.experiments.detection import Benchmark
+from guess_solo.experiments.grids import Cell, cells_of, describe
 from guess_solo.experiments.job import Job
 from guess_solo.experiments.recipes import check_overrides, row_config
 from guess_solo.experiments.request import Request
@@ -20,6 +22,9 @@ from guess_solo.experiments.spec import Metric, Part, Row, load_experiment, load
 from guess_solo.methods.digest import code_digest
 from guess_solo.runs.folder import Run
 from guess_solo.training.configuring import stored_fingerprint
+
+LONGEST_NAME = 120
+"""In bytes, of what a run's name says before its epochs and seed."""
 
 
 class Setting(NamedTuple):
@@ -34,16 +39,42 @@ class Setting(NamedTuple):
         return self.target.metrics if isinstance(self.target, Benchmark) else part.metrics
 
 
+class Place(NamedTuple):
+    """A row of a part in one pretraining. Each place has its own best cell."""
+
+    part: int
+    label: str
+    dataset: str
+    epochs: int
+
+    @classmethod
+    def of(cls, part: int, label: str, setting: Setting) -> Self:
+        return cls(part, label, setting.pretrain.name, setting.epochs)
+
+
+Winners = Mapping[Place, Cell]
+
+
 @dataclass(frozen=True)
 class Entry:
     """One row in one setting with one seed: the vote of `jobs`, scored on `data`."""
 
     part: Part
-    label: str
+    place: Place
     setting: Setting
     seed: int
     jobs: list[Job]
     data: Data | Benchmark
+    cell: Cell
+    """The values that it has from the row's grid."""
+
+    @property
+    def label(self) -> str:
+        return self.place.label
+
+    @property
+    def has_diverged(self) -> bool:
+        return any(job.has_diverged for job in self.jobs)
 
 
 @dataclass
@@ -51,6 +82,9 @@ class Plan:
     """`entries` cover all rows, so that a report also shows those that were run before."""
 
     request: Request
+    winners: Winners = field(default_factory=dict)
+    is_estimate: bool = False
+    """Whether a grid's first cell stands in until it has a winner. Else its row is left out."""
     entries: list[Entry] = field(default_factory=list)
     jobs: dict[str, Job] = field(default_factory=dict)
     """Those of the chosen rows, by name."""
@@ -61,25 +95,58 @@ class Plan:
 
     def __post_init__(self) -> None:
         self.experiment = load_experiment(self.request.experiment)
+        self.parts, self._cuts = self.experiment.parts, [self.experiment.validation]
         self.scale = load_scale(self.request.scale, self.experiment)
         self.sources: dict[str, DataSet] = {}
         self._counted: dict[str, float] = {}
+        self._curves: dict[str, str] = {}
         self._fingerprints: dict[str, Fingerprint] = {}
         stored = sorted(self.request.runs.resolve().glob("*/config.yaml"))
         self._runs = {p.parent.name: Run(p.parent).read_config() for p in stored}
 
         check_overrides(self.request.overrides)
-        self.chosen = _choose(self.request.rows, self.experiment.parts)
-        lengths = sorted({epochs for part in self.experiment.parts for epochs in part.epochs})
+        self.chosen = _choose(self.request.rows, self.parts)
+        lengths = sorted({epochs for part in self.parts for epochs in part.epochs})
         if not set(self.request.epochs) <= set(lengths):
             raise InputError(f"--epochs takes some of {', '.join(map(str, lengths))}.")
-        for part in self.experiment.parts:
-            for (label, row), setting in itertools.product(part.rows.items(), self.settings(part)):
+        if self.request.is_sweep:
+            self._turn_to_cells()
+        for number, part in enumerate(self.experiment.parts):
+            self._add_part(number, part)
+
+    def _turn_to_cells(self) -> None:
+        rows = [pair for part in self.parts for pair in part.rows.items() if pair[0] in self.chosen]
+        for label, row in rows:
+            if fixed := [key for key in map(key_of, self.request.overrides) if key in row.grid]:
+                raise InputError(
+                    f"{label} has {fixed[0]} in its grid, so the command cannot set it."
+                )
+        self.chosen = {name for label, row in rows for name in row.cells(label)}
+        self.experiment = self.experiment.of_cells()
+        self._cuts.append(self.experiment.validation)
+
+    def _add_part(self, number: int, part: Part) -> None:
+        """A run that rows share is named after the one that trains the fewest of its blocks."""
+        rows = sorted(part.rows.items(), key=lambda pair: (not pair[1].is_trained, pair[1].blocks))
+        for label, row in rows:
+            for setting in self.settings(part):
                 try:
-                    self._add(part, label, row, setting)
+                    self._add(part, Place.of(number, label, setting), row, setting)
                 except InputError as error:
                     if label in self.chosen:
                         raise InputError(f"{label} on {setting.pretrain.name}: {error}") from error
+        order = [list(each.rows) for each in self.experiment.parts]
+        self.entries.sort(key=lambda e: (e.place.part, order[e.place.part].index(e.label)))
+
+    def undecided(self) -> list[Place]:
+        """The chosen rows whose grid has no winner."""
+        places = (
+            Place.of(number, label, setting)
+            for number, part in enumerate(self.experiment.parts)
+            for (label, row), setting in itertools.product(part.rows.items(), self.settings(part))
+            if row.grid and self.is_chosen(label, setting)
+        )
+        return [place for place in dict.fromkeys(places) if place not in self.winners]
 
     def is_chosen(self, label: str, setting: Setting) -> bool:
         return label in self.chosen and setting.epochs in (self.request.epochs or [setting.epochs])
@@ -88,6 +155,8 @@ class Plan:
         request, scale = self.request, self.scale
         stand_ins = scale.transfer.datasets if part.transfer else scale.datasets
         sources = self._find(request.datasets or stand_ins or part.datasets)
+        if request.is_sweep:
+            return [Setting(s, s, epochs) for s, epochs in itertools.product(sources, part.epochs)]
         targets = self._find(request.transfer or (part.transfer and scale.transfer.targets))
         settings = []
         for source in sources:
@@ -118,15 +187,19 @@ class Plan:
                 source = find_data_set(text, self.request.data_root).at_size(
                     self.request.image_size
                 )
-                source.data.val_fraction = source.data.val_fraction or self.experiment.validation
+                for share in filter(None, self._cuts):
+                    source = source.validating(share)
                 source = source.in_orbits() if self.experiment.orbits else source
                 if source.name in (other.name for other in self.sources.values()):
                     raise InputError(f"Two data sets are called {source.name}. Rename one.")
                 self.sources[text] = source
         return [self.sources[text] for text in dict.fromkeys(texts)]
 
-    def _add(self, part: Part, label: str, row: Row, setting: Setting) -> None:
-        data, is_trained = setting.target.data, row.is_trained
+    def _add(self, part: Part, place: Place, row: Row, setting: Setting) -> None:
+        if row.grid and place not in self.winners and not self.is_estimate:
+            return
+        label, cell = place.label, self.winners.get(place) or cells_of(row.grid)[0]
+        row, data, is_trained = row.at(cell), setting.target.data, row.is_trained
         is_wanted = label in (self.scale.detection_rows or [label])
         if isinstance(data, Benchmark) and not (is_wanted and is_trained and row.blocks == 1):
             return
@@ -138,16 +211,20 @@ class Plan:
 
         for seed in dict.fromkeys(self.request.seeds):
             cfg = base.model_copy(update={"seed": seed})
-            cfg.name = self._name(cfg, setting.pretrain)
+            cfg.name = self._name(cfg, place, cell)
+            curve = f"{label} {describe(cell)}".strip() + f", {place.dataset}, {cfg.max_epochs} ep"
+            curve = self._curves.setdefault(cfg.name, curve)
+            cfg.wandb = cfg.wandb.model_copy(update={"row": curve})
             cfg.data = cfg.data.continuing(self._runs[cfg.name].data)
             blocks = range(row.blocks) if is_trained else [None]
             kind: dict[str, Any] = {"is_pixels": row.pixels, "patches": row.patches}
-            jobs = [Job(cfg=cfg, block=k, flops=flops, **kind) for k in blocks]
+            kind |= {"flops": flops, "may_diverge": self.request.is_sweep}
+            jobs = [Job(cfg=cfg, block=k, **kind) for k in blocks]
             if is_due:
                 jobs = [self.jobs.setdefault(job.name, job) for job in jobs]
                 for job in jobs:
                     job.targets += [data] if data not in job.targets else []
-            self.entries.append(Entry(part, label, setting, seed, jobs, data))
+            self.entries.append(Entry(part, place, setting, seed, jobs, data, cell))
 
     def _flops(self, cfg: Config, source: DataSet) -> float:
         """Counting builds the model, so rows and columns that share a block do it once."""
@@ -166,7 +243,7 @@ class Plan:
             return False
         return True
 
-    def _name(self, cfg: Config, source: DataSet) -> str:
+    def _name(self, cfg: Config, place: Place, cell: Cell) -> str:
         """The run that learns what `cfg` asks for, whichever row or experiment began it."""
         values, code, edited = fingerprint(cfg), code_digest(cfg), []
         for name, other in self._runs.items():
@@ -177,11 +254,16 @@ class Plan:
                     return name
                 edited.append(name)
         self.outdated |= dict.fromkeys(edited)
-        stem = "-".join(
-            re.sub(r"\W+", "_", part) for part in (source.name, cfg.method, f"seed{cfg.seed}")
-        )
+        changes = dict(item.lstrip("+-").partition("=")[::2] for item in self.request.changes)
+        words = f"{place.dataset} {place.label} {describe(cell)} {describe(changes)}"
+        words = words.replace("=", "_")  # Hydra refuses it in a path.
+        start = "-".join(re.findall(r"\w[\w.+-]*", words))
+        start = start.encode()[:LONGEST_NAME].decode(errors="ignore")
+        split = "-validation" if self.experiment.validation else ""
+        stem = f"{start}-{cfg.max_epochs}ep{split}-seed{cfg.seed}"
+        taken = {name.casefold() for name in self._runs}  # As some file systems compare them.
         names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-        name = next(name for name in names if name not in self._runs)
+        name = next(name for name in names if name.casefold() not in taken)
         self._runs[name], self._fingerprints[name] = cfg, values
         return name
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from guess_solo.config.compose import read_recipe
+from guess_solo.config.compose import SHIPPED, read_recipe
 from guess_solo.config.overrides import key_of, overridden
 from guess_solo.config.schema import Config
 from guess_solo.config.section import Role
@@ -21,7 +21,7 @@ FLAGS_FOR_KEYS = {
     "checkpoint.dir": "--runs",
     "checkpoint.enabled": "--runs",
     "resume_from_checkpoint": "--runs",
-    "method": "--rows",
+    "method": "--rows, or a row's method",
     "ensemble.size": "--rows",
     "seed": "--seeds",
     "scale": "--scale",
@@ -31,6 +31,7 @@ FLAGS_FOR_KEYS = {
     "data.train_path": "--datasets",
     "data.val_path": "--datasets",
     "data.val_fraction": "--datasets",
+    "data.set_aside": "--datasets",
     "evaluation.shots": "the key shots of its file",
 }
 
@@ -54,7 +55,7 @@ def row_config(
     Another batch size leaves the rate as it is.
     """
     check_overrides(row.set)
-    values = read_recipe(row.recipe, [f"scale={scale.group}"])
+    values = _recipe_of(row, scale)
     method, optimizer, kwargs = values["method"], values["optimizer"], values["method_kwargs"]
     is_large = source.known.is_large and not scale.is_reduced
     images = source.data.values_of(Role.SOURCE)
@@ -104,6 +105,16 @@ def row_config(
     config.wandb.group = config.wandb.group or request.name
     _spread_over_ranks(config, request)
     return config
+
+
+def _recipe_of(row: Row, scale: Scale) -> dict[str, Any]:
+    shipped = {path.stem: path for path in SHIPPED.glob("*.yaml")}
+    if recipe := row.recipe or shipped.get(str(row.method)):
+        values = read_recipe(recipe, [f"scale={scale.group}"])
+    else:
+        without_loss = ["~method_kwargs.lamb", "~method_kwargs.scale_loss"]
+        values = read_recipe(shipped["barlow_twins"], [f"scale={scale.group}", *without_loss])
+    return values | {"method": row.method or values["method"]}
 
 
 def _usual_rate(recipe: dict[str, Any], scale: Scale) -> float:

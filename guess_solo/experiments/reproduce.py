@@ -52,6 +52,7 @@ def check_data(plan: Plan, download: bool) -> None:
             faults[place] = f"{data.dataset}: {error}"
     if faults:
         hint = "To name another place, use --data-root DIR or --datasets NAME=FOLDER."
+        hint += " --scale smoke needs no data and no network." * (plan.request.scale != "smoke")
         raise InputError("\n".join(["No job has started.", *faults.values(), hint]))
 
 

@@ -27,6 +27,8 @@ class Request:
     parallel: int | None = None
     slurm: Sequence[str] | None = None
     """submitit's parameters as key=value. With None, the jobs run on this machine."""
+    is_sweep: bool = False
+    """Whether it asks for the cells of the experiment's grids, in place of its rows."""
 
     @property
     def changes(self) -> list[str]:
@@ -37,4 +39,4 @@ class Request:
 
     @property
     def name(self) -> str:
-        return f"{Path(self.experiment).stem}-{self.scale}"
+        return f"{Path(self.experiment).stem}-{self.scale}{'-sweep' * self.is_sweep}"

@@ -10,12 +10,17 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from guess_solo.config.limits import check_yaml_file
+from guess_solo.config.overrides import key_of
 from guess_solo.config.section import Options
 from guess_solo.errors import InputError, suggest
+from guess_solo.experiments.grids import Cell, Grid, as_overrides, cells_of, describe
 from guess_solo.models.patches import WIDTH
 
 HERE = Path(__file__).parent
 PAPER_EPOCHS = 1000
+MAX_CELLS = 500
+SWEEP_SHARE = 0.1
+"""Of the training images, on which a grid's cells are compared."""
 
 Metric = str
 """`linear`, `knn`, or a few-shot one such as `svm_5`."""
@@ -24,7 +29,11 @@ Figure = Literal["labels", "one_shot", "map", "distances", "tsne", "rectified"]
 
 
 class Row(Options):
-    recipe: str
+    recipe: str | None = None
+    method: str | None = None
+    """In place of the recipe's. Alone, it takes its own shipped recipe or else the protocol."""
+    grid: Grid = Field(default_factory=dict)
+    """The values to try for `rate` and for keys of the config."""
     blocks: PositiveInt = 1
     untrained: bool = False
     pixels: bool = False
@@ -45,6 +54,34 @@ class Row(Options):
     def is_trained(self) -> bool:
         return not (self.untrained or self.pixels or self.patches)
 
+    def cells(self, label: str) -> dict[str, Cell]:
+        """By their labels in the sweep. A row without a grid has none."""
+        return {f"{label} {describe(cell)}": cell for cell in cells_of(self.grid) if cell}
+
+    def at(self, cell: Cell) -> Self:
+        """The row with one cell's values in place of its grid."""
+        keys = {key: value for key, value in cell.items() if key != "rate"}
+        rate, changes = cell.get("rate", self.rate), [*self.set, *as_overrides(keys)]
+        return self.model_copy(update={"grid": {}, "rate": rate, "set": changes})
+
+    @model_validator(mode="after")
+    def _can_be_run(self) -> Self:
+        if not (self.recipe or self.method):
+            raise ValueError("A row needs a recipe or a method.")
+        fixed = [*map(key_of, self.set), *(["rate"] if self.rate else [])]
+        for key, values in self.grid.items():
+            if not values:
+                raise ValueError(f"The grid needs a list of values for {key}, such as [1, 2].")
+            if key in fixed:
+                raise ValueError(f"A row both sets {key} and has it in its grid. Keep one.")
+        if (count := math.prod(map(len, self.grid.values()))) > MAX_CELLS:
+            raise ValueError(f"A grid has {count:,} cells, and the limit is {MAX_CELLS}.")
+        if self.grid and len(self.cells("")) < count:
+            raise ValueError("A grid lists a value twice.")
+        if not all(type(r) in (int, float) and r > 0 for r in self.grid.get("rate", [])):
+            raise ValueError(f"A grid's rates must be numbers above 0, not {self.grid['rate']}.")
+        return self
+
 
 class Part(Options):
     """One table. Its data sets and epochs are those of the full protocol."""
@@ -61,6 +98,24 @@ class Part(Options):
     detection: dict[str, list[Literal["voc0712", "coco"]]] = Field(default_factory=dict)
     """For a data set, what its single trained blocks are also fine-tuned on."""
     rows: Annotated[dict[str, Row], Field(min_length=1)]
+    versus: str | None = None
+    """The row that the others are compared with."""
+
+    def of_cells(self) -> Self:
+        """With a row for each cell of each grid, and no other."""
+        rows = {
+            name: row.at(cell)
+            for label, row in self.rows.items()
+            for name, cell in row.cells(label).items()
+        }
+        return self.model_copy(update={"rows": rows, "versus": None, "figures": []})
+
+    @model_validator(mode="after")
+    def _has_its_baseline(self) -> Self:
+        if self.versus is not None and self.versus not in self.rows:
+            hint = suggest(self.versus, self.rows)
+            raise ValueError(f"versus is {self.versus}, which is not a row of its part.{hint}")
+        return self
 
 
 class Experiment(Options):
@@ -79,6 +134,12 @@ class Experiment(Options):
     def metrics(self) -> list[Metric]:
         few_shot = [f"{name}_{count}" for name in ("svm", "nearest") for count in self.shots]
         return few_shot or ["linear", "knn"]
+
+    def of_cells(self) -> Self:
+        """The experiment that compares the cells of this one's grids."""
+        parts = [part.of_cells() for part in self.parts]
+        title = f"Sweep for {self.title}"
+        return self.model_copy(update={"title": title, "validation": SWEEP_SHARE, "parts": parts})
 
     @model_validator(mode="after")
     def _can_be_scored(self) -> Self:

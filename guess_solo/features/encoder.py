@@ -19,7 +19,7 @@ from guess_solo.data.image_set import ImageSet
 from guess_solo.data.pictures import Picture
 from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.data.reading import read_each
-from guess_solo.errors import InputError
+from guess_solo.errors import InputError, NotFinite
 from guess_solo.features.digests import file_digests, picture_digest, weights_digest
 from guess_solo.features.store import Store
 from guess_solo.messages import with_progress
@@ -285,7 +285,7 @@ class _Pass:
             with autocast(device, precision):
                 outputs = network(inputs.to(device)).float().cpu().numpy()
             if not np.isfinite(outputs).all():
-                raise InputError("The block's features are not finite: its training diverged.")
+                raise NotFinite("The block's features are not finite: its training diverged.")
             vectors = dict(zip(distinct, outputs, strict=True))
             for row in rows:
                 self._fill(part, row, vectors[firsts[self.digests[row] or row]])

@@ -24,6 +24,7 @@ from guess_solo.training.configuring import stored_fingerprint
 WHICH_IMAGES = (
     "data.dataset",
     "data.val_fraction",
+    "data.set_aside",
     "data.fraction",
     "data.max_orbits",
     "data.orbits",

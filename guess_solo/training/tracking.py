@@ -42,7 +42,7 @@ def wandb_logger(settings: Wandb, logs: Logs) -> pl.loggers.Logger:
         offline=is_offline,
         mode="offline" if is_offline else None,  # Trying to log in has fixed the default.
         save_dir=logs.folder,
-        config=logs.config,
+        config=logs.config | {"row": settings.row or logs.run},
     )
     try:
         _ = logger.experiment

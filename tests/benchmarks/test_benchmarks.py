@@ -83,9 +83,9 @@ def test_blocks_that_err_alike_gain_only_from_a_vote_across_kinds():
 
 def test_the_scaling_table_and_plot_give_a_spread_only_where_there_are_seeds(tmp_path):
     (tmp_path / "results.csv").write_text(
-        "method,metric,value,epochs,train_tflop,train_minutes\n"
-        "A,linear,70,10,2000,9\nA,knn,60,10,2000,9\n"
-        "A,linear,50,3,5,1\nA,knn,40,3,5,1\nA,linear,52,3,5,2\nA,knn,40,3,5,2\n"
+        "method,metric,value,epochs,train_tflop,train_minutes,seed\n"
+        "A,linear,70,10,2000,9,1\nA,knn,60,10,2000,9,1\n"
+        "A,linear,50,3,5,1,1\nA,knn,40,3,5,1,1\nA,linear,52,3,5,2,2\nA,knn,40,3,5,2,2\n"
     )
     lines = scaling.read_lines(tmp_path / "results.csv")
     assert scaling.table(lines).splitlines()[2:] == [

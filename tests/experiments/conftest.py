@@ -8,6 +8,7 @@ EXPERIMENT = """
 title: Trial
 parts:
   - datasets: [cifar10]
+    versus: B-Twins
     rows:
       Untrained: {recipe: barlow_twins, untrained: true}
       B-Twins: {recipe: barlow_twins}

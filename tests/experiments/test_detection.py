@@ -32,7 +32,7 @@ def test_at_paper_scale_single_blocks_get_what_data_there_is(tmp_path):
         for target in job.targets
         if isinstance(target, Benchmark)
     ]
-    assert tuned == [("imagenet-guess-seed5/block-0", "voc0712")]
+    assert tuned == [("imagenet-GUESS-1-1000ep-seed5/block-0", "voc0712")]
     [omission] = plan.omissions
     assert str(tmp_path / "coco") in omission
     columns = {column.metric: column.cells for column in arrange(plan, [])[0].columns}

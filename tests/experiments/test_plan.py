@@ -61,7 +61,7 @@ def test_every_published_score_has_a_cell(paper):
 def test_rows_share_blocks_only_if_they_learn_the_same(paper):
     cifar = [job for job in paper["table1"].jobs.values() if job.cfg.data.dataset == "cifar10"]
     blocks = Counter(job.cfg.method for job in cifar if job.block is not None)
-    assert (blocks["guess"], blocks["guess_e"], blocks["barlow_twins"]) == (5, 3, 5)
+    assert (blocks["guess"], blocks["guess_e"], blocks["barlow_twins"]) == (5 + 1, 3, 5)
     assert all(len(job.targets) == 2 for job in paper["table2"].jobs.values())
 
     labels = ["GUESS-3", "GUESS-3 shared views", "GUESS-5 shared views", "GUESS-3 RandAugment"]
@@ -115,7 +115,7 @@ def test_a_folder_is_not_taken_for_the_data_set_of_its_name(trial, tmp_path):
         ("--datasets=cifar-10", "Did you mean cifar10"),
         ("--devices=3", "cannot share a batch of 16"),
         ("seed=1", "--seeds"),
-        ("optimizer.rl=1", r"Untrained on .*optimizer\.rl"),
+        ("optimizer.rl=1", r"B-Twins on .*optimizer\.rl"),
     ],
 )
 def test_refusals(trial, argument, message):
@@ -169,7 +169,7 @@ def test_quicks_opponent_differs_from_it_in_the_method_alone(tmp_path):
         entry(plan, label, "cifar10").jobs[0].cfg for label in ("Quick", "Quick without decoder")
     )
     assert (quick.method, opponent.method) == ("guess_plus", "barlow_twins_tuned")
-    own = {"name", "method", "method_kwargs"}
+    own = {"name", "wandb", "method", "method_kwargs"}
     assert opponent.model_dump(exclude=own) == quick.model_dump(exclude=own)
     assert opponent.method_kwargs.items() <= quick.method_kwargs.items()
 

@@ -53,6 +53,27 @@ def test_measured_and_published_figures_have_columns_of_their_own(trial):
     )
 
 
+def test_differences_are_paired_by_seed(trial):
+    plan = plan_of(*trial[:3], "--datasets=cifar10", "--seeds=1,2,3,4")
+    values = {"B-Twins": {1: 50, 2: 60, 3: 70}, "B-Twins-2": {1: 51, 2: 62, 3: 73, 4: 0}}
+    values["GUESS-1-E"] = {3: 69.5}
+    measured = [
+        Result(entry, {"linear": [value], "knn": [1]}, 2, 3, {"CPU"}, {})
+        for entry in plan.entries
+        if (value := values.get(entry.label, {}).get(entry.seed)) is not None
+    ]
+    [table] = arrange(plan, measured)
+    assert columns(table)["cifar10 linear minus B-Twins"] == {
+        "Untrained": "",
+        "B-Twins": "",
+        "B-Twins-2": "+2.00 (-0.48 to +4.48)",  # t is 4.303, and the standard error 1 / √3.
+        "GUESS-1-E †": "-0.50 (one seed)",
+    }
+    [axes] = next(c for c in draw(table) if "linear: difference" in c.title).figure.axes
+    [[low, high], _] = axes.collections[0].get_segments()
+    assert (low[0], high[0]) == pytest.approx((-0.484, 4.484), abs=1e-3)
+
+
 def test_a_row_is_one_line_through_its_budgets(tmp_path):
     plan = plan_of("table3", "--scale=smoke", "--rows=SimCLR,B-Twins", "--out", tmp_path)
     figures = {("SimCLR", 800): (60, 8), ("SimCLR", 200): (50, 2), ("B-Twins", 200): (40, 3)}

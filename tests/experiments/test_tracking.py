@@ -24,10 +24,16 @@ def test_an_experiment_is_one_group_with_results(reproduce, trial, tmp_path, off
     table = json.loads(path.read_text())
     assert {"measured", "published"} < set(table["columns"])
     assert [row[3] for row in table["data"]] == [float(row["value"]) for row in results(out)]
+    records = [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
+    base, two = (next(r for r in records if r["method"] == m) for m in ("B-Twins", "B-Twins-2"))
+    assert two["difference"] == two["measured"] - base["measured"] and two["versus"] == "B-Twins"
     assert any("against cost" in caption for caption in summary["charts.captions"])
 
     spec = json.loads((out / "wandb-dashboard.json").read_text())["view"]["spec"]["section"]
     assert "trial-smoke" in json.dumps(spec["runSets"][0]["filters"])
+    assert spec["runSets"][0]["grouping"] == [{"section": "config", "name": "row.value"}]
+    curves = [json.dumps(run["config"]) for run in runs.values()]
+    assert [sum(row in c for c in curves) for row in ("B-Twins, ", "GUESS-1-E, ")] == [2, 1]
     *shared, autoencoder = spec["panelBankConfig"]["sections"][1]["panels"]
     curves = {metric for panel in shared for metric in panel["config"]["metrics"]}
     assert len(curves) == 3 and all(curves < set(run["logged"]) for run in runs.values())

@@ -1,16 +1,26 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
+from examples.new_loss import AlignAndSpread
 from guess_solo.losses import whitening
 from guess_solo.losses.batch import correlation_over_batches
 from guess_solo.losses.reconstruction import algorithm_1_reconstruction_error
 from guess_solo.losses.whitening import correlation_of as of
 from tests.processes import on_two_ranks
 
+
+def own_loss(z):
+    method = SimpleNamespace(options=AlignAndSpread.Options())
+    return sum(AlignAndSpread.loss(method, SimpleNamespace(projections=z)).values())
+
+
 LOSSES = {
+    "a users": lambda z, h, x, form: own_loss(z),
     "equation_1": lambda z, h, x, form: whitening.barlow_terms(*z, 0.1, of(*h), form).total(),
     "algorithm_1": lambda z, h, x, form: whitening.algorithm_1_terms(*z, 0.1, of(*h), form).total(),
     "guess_e": lambda z, h, x, form: whitening.guess_e_terms(*z, 0.1, of(h[0]), form).total(),

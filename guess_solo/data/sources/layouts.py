@@ -25,6 +25,16 @@ Parts = dict[str, list[Path]]
 
 
 def with_splits(data: Data) -> Data:
+    """As `found_splits`, and says what it has found."""
+    if (found := found_splits(data)) is not data:
+        held_out = describe_places(found.val_path) or "none"
+        if found.val_fraction:
+            held_out = f"{found.val_fraction:.0%} of them"
+        log.info("Training images: %s. Held out: %s.", found.place, held_out)
+    return found
+
+
+def found_splits(data: Data) -> Data:
     """With `train_path` and, unless it is set, `val_path` at the splits inside `train_path`."""
     if data.dataset != "custom":
         return data
@@ -33,9 +43,7 @@ def with_splits(data: Data) -> Data:
         return data
     train = [path for place, parts in found.items() for path in parts.get("train", [place])]
     val_path = data.val_path or _as_key([p for parts in found.values() for p in _scored(parts)])
-    data = data.model_copy(update={"train_path": _as_key(train), "val_path": val_path})
-    log.info("Training images: %s. Held out: %s.", data.place, describe_places(val_path) or "none")
-    return data
+    return data.model_copy(update={"train_path": _as_key(train), "val_path": val_path})
 
 
 def held_out_in(places: Iterable[Path]) -> list[Path]:

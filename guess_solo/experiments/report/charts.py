@@ -46,6 +46,7 @@ def draw(table: Table) -> list[Chart]:
             elif families := _families(table, first):
                 charts += [_comparison(table, column) for column in (first, *others)]
                 charts += [*_ensembles_and_cost(first, families), *_curves(first, families)]
+            charts += [chart for c in (first, *others) for chart in _differences(table, c)]
         charts += _budgets(table)
     return charts
 
@@ -91,6 +92,20 @@ def _comparison(table: Table, column: Column) -> Chart:
     axes.set_ylim(len(cells) - 0.5, -0.5)
     axes.grid(alpha=0.3)
     return Chart(f"{column.title}: accuracy", figure)
+
+
+def _differences(table: Table, column: Column) -> Iterator[Chart]:
+    gaps = {name: gap for row, name in table.labels.items() if (gap := column.difference(row))}
+    if gaps:
+        x_label = f"Points above {column.versus}"
+        figure, axes = new_axes(x_label, "", height=max(2, 0.9 + 0.2 * len(gaps)))
+        means, margins = np.array(list(gaps.values()), float).T
+        axes.errorbar(means, range(len(gaps)), xerr=margins, fmt="o", capsize=3)
+        axes.axvline(0, color="grey")
+        axes.set_yticks(range(len(gaps)), list(gaps))
+        axes.set_ylim(len(gaps) - 0.5, -0.5)
+        note = "With 95% intervals, where there are several seeds."
+        yield Chart(f"{column.title}: difference from {column.versus}", figure, note)
 
 
 def _ensembles_and_cost(column: Column, families: list[list[Point]]) -> Iterator[Chart]:

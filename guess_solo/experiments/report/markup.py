@@ -7,7 +7,7 @@ from typing import Protocol
 import yaml
 
 from guess_solo.experiments.report.results import Result
-from guess_solo.experiments.report.tables import FAILED, NOT_APPLICABLE, NOT_RUN, Table
+from guess_solo.experiments.report.tables import DIVERGED, FAILED, NOT_APPLICABLE, NOT_RUN, Table
 from guess_solo.reports.pages import Chart, render
 
 LATEX = str.maketrans(
@@ -87,7 +87,7 @@ def to_html(title: str, sections: Sequence[Section], results: Sequence[Result]) 
         text = yaml.safe_dump(cfg.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
         configs[cfg.name] = (labels | {entry.label: None}, text)
 
-    blanks = (FAILED, NOT_APPLICABLE, NOT_RUN)
+    blanks = (DIVERGED, FAILED, NOT_APPLICABLE, NOT_RUN)
     return render(
         __package__, "page.html", title=title, sections=sections, configs=configs, blanks=blanks
     )

@@ -9,12 +9,13 @@ import torch
 from guess_solo import spreadsheet
 from guess_solo.evaluation.few_shot import vote_accuracies
 from guess_solo.experiments.detection import Benchmark
+from guess_solo.experiments.grids import describe
 from guess_solo.experiments.plan import Entry, Plan
 from guess_solo.experiments.spec import Metric
 
 CSV_COLUMNS = (
     "method", "dataset", "metric", "value", "seed", "pretrain", "epochs", "blocks", "train_tflop",
-    "train_minutes", "scale", "run",
+    "train_minutes", "scale", "run", "chosen",
 )  # fmt: skip
 
 
@@ -75,5 +76,7 @@ def to_csv(results: list[Result], scale: str) -> str:
             value = statistics.mean(result.values[metric])
             figure = (entry.label, target.name, metric, round(value, 4), entry.seed)
             cost = (len(entry.jobs), f"{result.tflop:.6g}", round(result.minutes, 2))
-            rows[*figure, pretrain.name, epochs, *cost, scale, job.cfg.name] = None
+            rows[
+                *figure, pretrain.name, epochs, *cost, scale, job.cfg.name, describe(entry.cell)
+            ] = None
     return spreadsheet.to_csv([CSV_COLUMNS, *rows])

@@ -5,20 +5,30 @@ import functools
 import itertools
 import statistics
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from guess_solo.detection.config import METRIC_NAMES as AP_NAMES
 from guess_solo.evaluation.few_shot import RESAMPLES
 from guess_solo.experiments.detection import Benchmark
-from guess_solo.experiments.plan import Plan, Setting
+from guess_solo.experiments.grids import at_edges, cells_of, describe
+from guess_solo.experiments.plan import Entry, Plan, Setting
+from guess_solo.experiments.report.differences import Difference, paired_difference
 from guess_solo.experiments.report.results import Result
 from guess_solo.experiments.spec import HERE, PAPER_EPOCHS, Metric, Part
 
 METRIC_NAMES = {"linear": "linear", "knn": "kNN", "svm": "SVM", "nearest": "NN"} | AP_NAMES
-NOT_RUN, FAILED, NOT_APPLICABLE = "not run", "failed", "n/a"
+NOT_RUN, FAILED, DIVERGED, NOT_APPLICABLE = "not run", "failed", "diverged", "n/a"
 AP_NOTE = (
     "AP is the average precision in percent of a C4 detector that is fine-tuned from one block, "
     "which the cost leaves out. AP and AP50 follow VOC2007's 11-point rule, and mask AP50 COCO's."
+)
+DIFFERENCE_NOTE = (
+    "A difference is taken seed by seed. In brackets is its 95% interval from Student's t, which "
+    "covers the chance in training and not in the choice of the scored images."
+)
+SWEEP_NOTE = (
+    "Cells is the number of settings that a row was given. The best by the metric {} was chosen "
+    "with one seed, on a tenth of the training images. The folder sweep has all their scores."
 )
 REPAIR_MARK = "†"
 REPAIR_NOTE = (
@@ -64,6 +74,17 @@ class Column:
     """Of the setting."""
     metric: Metric
     cells: dict[str, Cell]
+    versus: str | None = None
+
+    def difference(self, label: str) -> Difference | None:
+        """The row less `versus`."""
+        if self.versus in (None, label):
+            return None
+        return paired_difference(self._by_seed(label), self._by_seed(str(self.versus)))
+
+    def _by_seed(self, label: str) -> dict[int, float]:
+        results = self.cells[label].results
+        return {r.entry.seed: statistics.mean(r.values[self.metric]) for r in results}
 
     @property
     def title(self) -> str:
@@ -86,6 +107,8 @@ class Table:
     seeds: int
     notes: list[str]
     figures: Sequence[str] = ()
+    tried: list[int] = field(default_factory=list)
+    """How many cells each row was given, if any has a grid."""
 
     def grid(self) -> list[list[str]]:
         """The header and the rows, as text."""
@@ -93,11 +116,16 @@ class Table:
 
     def _text_columns(self) -> Iterator[list[str]]:
         yield ["Method", *self.labels.values()]
+        if self.tried:
+            yield ["Cells", *map(str, self.tried)]
         for _, group in itertools.groupby(self.columns, lambda column: column.setting[::2]):
             columns = list(group)
             for column in columns:
                 cells = column.cells.values()
                 yield [column.title, *(cell.text(self.seeds) for cell in cells)]
+                if column.versus:
+                    gaps = (str(column.difference(row) or "") for row in self.labels)
+                    yield [f"{column.title} minus {column.versus}", *gaps]
                 if column.has_published:
                     figures = (c.published for c in cells)
                     texts = (NOT_APPLICABLE if f is None else f"{f:.2f}" for f in figures)
@@ -119,13 +147,17 @@ def arrange(plan: Plan, results: Sequence[Result], failed: Collection[str] = ())
     return [
         _table(plan, part, [result for result in results if result.entry.part is part], failed)
         for part in plan.experiment.parts
+        if part.rows
     ]
 
 
 def _table(plan: Plan, part: Part, results: list[Result], failed: Collection[str]) -> Table:
     entries = [entry for entry in plan.entries if entry.part is part]
     planned = {(entry.label, entry.setting) for entry in entries}
-    broken = {(e.label, e.setting) for e in entries if any(job.name in failed for job in e.jobs)}
+    blanks = {(e.label, e.setting): DIVERGED for e in entries if e.has_diverged}
+    blanks |= {
+        (e.label, e.setting): FAILED for e in entries if any(job.name in failed for job in e.jobs)
+    }
 
     def cell(label: str, setting: Setting, metric: Metric) -> Cell:
         in_cell = [r for r in results if (r.entry.label, r.entry.setting) == (label, setting)]
@@ -135,12 +167,12 @@ def _table(plan: Plan, part: Part, results: list[Result], failed: Collection[str
         values = [value for result in in_cell for value in result.values[metric]]
         if isinstance(setting.target, Benchmark) and (label, setting) not in planned:
             return Cell(in_cell, values, figure, NOT_APPLICABLE)
-        return Cell(in_cell, values, figure, FAILED if (label, setting) in broken else NOT_RUN)
+        return Cell(in_cell, values, figure, blanks.get((label, setting), NOT_RUN))
 
     columns = [
-        Column(s, _name(plan, part, s), metric, {row: cell(row, s, metric) for row in part.rows})
+        Column(s, _name(plan, part, s), m, {row: cell(row, s, m) for row in part.rows}, part.versus)
         for s in plan.settings(part)
-        for metric in s.metrics(part)
+        for m in s.metrics(part)
     ]
     repaired = {e.label for e in entries if e.jobs[0].cfg.method_kwargs.get("loss") == "repaired"}
     labels = {
@@ -148,15 +180,32 @@ def _table(plan: Plan, part: Part, results: list[Result], failed: Collection[str
     }
     seeds = sorted(set(plan.request.seeds))
     notes = _notes(plan, seeds, results)
+    notes += [DIFFERENCE_NOTE] if part.versus else []
+    notes += _choices(part, entries)
     notes += [AP_NOTE] if any(column.metric in AP_NAMES for column in columns) else []
     notes += [CREDIT] if any(column.has_published for column in columns) else []
     notes += [REPAIR_NOTE] if repaired else []
-    return Table(_title(plan, part), labels, columns, len(seeds), notes, part.figures)
+    has_grid = any(row.grid for row in part.rows.values())
+    tried = [len(cells_of(row.grid)) for row in part.rows.values() if has_grid]
+    return Table(_title(plan, part), labels, columns, len(seeds), notes, part.figures, tried)
+
+
+def _choices(part: Part, entries: list[Entry]) -> list[str]:
+    notes: dict[str, None] = {}
+    for entry in (entry for entry in entries if entry.cell):
+        where = entry.place.dataset
+        where += f" at {entry.jobs[0].cfg.max_epochs} epochs" * (len(part.epochs) > 1)
+        note = f"{entry.label} has {describe(entry.cell)} on {where}."
+        if edges := at_edges(entry.cell, part.rows[entry.label].grid):
+            note += f" Warning: its grid has an edge at {describe(edges)}, so try beyond that."
+        notes[note] = None
+    return [SWEEP_NOTE.format(part.metrics[0]), *notes] if notes else []
 
 
 def _name(plan: Plan, part: Part, setting: Setting) -> str:
     name = setting.pretrain.name
-    if part.transfer or plan.request.transfer or isinstance(setting.target, Benchmark):
+    is_transfer = (part.transfer or plan.request.transfer) and not plan.request.is_sweep
+    if is_transfer or isinstance(setting.target, Benchmark):
         name += f" to {setting.target.name}"
     if len(part.epochs) > 1:
         epochs = plan.scale.shorten(setting.epochs)

@@ -11,19 +11,21 @@ import wandb_workspaces.workspaces as workspaces
 
 from guess_solo.config.schema import Wandb
 from guess_solo.experiments.report.markup import Section
+from guess_solo.experiments.report.tables import Column
 from guess_solo.runs.files import write_text
 
 COLUMNS = ["table", "method", "column", "measured", "spread", "seeds", "published"]
+COMPARISON = ["versus", "difference", "low", "high"]
 CURVES = ("val_acc1", "train_acc1_epoch", "train_ssl_loss_epoch")
 
 
 def publish(settings: Wandb, sections: Sequence[Section], out: Path) -> None:
     """Add a run that holds the results to the experiment's group, and save the dashboard."""
     rows: list[list[Any]] = [
-        [table.title, table.labels[row], column.title, c.mean, c.spread, len(c.values), c.published]
+        [table.title, table.labels[row], column.title, *_figures(column, row)]
         for table, _ in sections
         for column in table.columns
-        for row, c in column.cells.items()
+        for row in column.cells
     ]
     charts = [chart for _, charts in sections for chart in charts]
     with wandb.init(
@@ -37,7 +39,7 @@ def publish(settings: Wandb, sections: Sequence[Section], out: Path) -> None:
         dir=out,
     ) as run:
         images = [wandb.Image(chart.figure, caption=chart.title) for chart in charts]
-        run.log({"results": wandb.Table([*COLUMNS], rows), "charts": images})
+        run.log({"results": wandb.Table([*COLUMNS, *COMPARISON], rows), "charts": images})
         dashboard = create_dashboard(run.entity or "", settings.project, str(settings.group))
         is_offline = run.offline
 
@@ -49,8 +51,14 @@ def publish(settings: Wandb, sections: Sequence[Section], out: Path) -> None:
     write_text(saved, json.dumps({"url": url, "view": view}))
 
 
+def _figures(column: Column, row: str) -> list[Any]:
+    cell, gap = column.cells[row], column.difference(row)
+    comparison = [column.versus, gap and gap.mean, *((gap and gap.interval) or (None, None))]
+    return [cell.mean, cell.spread, len(cell.values), cell.published, *comparison]
+
+
 def create_dashboard(entity: str, project: str, group: str) -> workspaces.Workspace:
-    """The results, and below them every method's curves side by side, averaged over its blocks."""
+    """The results, and below them each row's curves, averaged over its seeds and blocks."""
     results: list[Any] = [
         panels.WeavePanelSummaryTable(table_name="results"),
         panels.MediaBrowser(media_keys=["charts"]),
@@ -66,6 +74,6 @@ def create_dashboard(entity: str, project: str, group: str) -> workspaces.Worksp
             workspaces.Section(name="Learning curves", panels=[*curves], is_open=True),
         ],
         runset_settings=workspaces.RunsetSettings(
-            filters=[workspaces.Metric("Group") == group], groupby=[workspaces.Config("name")]
+            filters=[workspaces.Metric("Group") == group], groupby=[workspaces.Config("row")]
         ),
     )

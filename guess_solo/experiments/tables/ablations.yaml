@@ -4,7 +4,9 @@ parts:
     datasets: [tiny_imagenet]
     epochs: [500]
     metrics: [linear]
+    versus: B-Twins
     rows:
+      B-Twins: {recipe: barlow_twins}
       GUESS-1: {recipe: guess}
       GUESS-1 no autoencoder: {recipe: guess, set: [method_kwargs.autoencoder=none]}
       GUESS-1-NP beta=0.01: {recipe: guess, set: [method_kwargs.ae_pretrain_epochs=0]}
@@ -26,7 +28,9 @@ parts:
     datasets: [tiny_imagenet]
     epochs: [500]
     metrics: [linear]
+    versus: B-Twins
     rows:
+      B-Twins: {recipe: barlow_twins}
       GUESS-1: {recipe: guess}
       GUESS-3: {recipe: guess, blocks: 3}
       GUESS-5: {recipe: guess, blocks: 5}
@@ -39,7 +43,9 @@ parts:
   - title: Heavy augmentation
     datasets: [tiny_imagenet]
     metrics: [linear]
+    versus: B-Twins
     rows:
+      B-Twins: {recipe: barlow_twins}
       SimSiam: {recipe: simsiam}
       SimSiam RandAugment:
         recipe: simsiam
@@ -53,7 +59,9 @@ parts:
   - title: Sensitivity to beta
     datasets: [cifar10]
     metrics: [linear]
+    versus: B-Twins
     rows:
+      B-Twins: {recipe: barlow_twins}
       GUESS-1 beta=0.001: {recipe: guess, set: [method_kwargs.beta=0.001]}
       GUESS-1 beta=0.005: {recipe: guess, set: [method_kwargs.beta=0.005]}
       GUESS-1 beta=0.01: {recipe: guess}

@@ -3,6 +3,7 @@ parts:
   - datasets: [tiny_imagenet]
     epochs: [500]
     metrics: [linear]
+    versus: B-Twins lambda=0.005
     rows:
       B-Twins lambda=0.005: {recipe: barlow_twins}
       B-Twins lambda=0.01: {recipe: barlow_twins, set: [method_kwargs.lamb=0.01]}

@@ -20,6 +20,7 @@ parts:
     datasets: [fashion_mnist]
     metrics: [svm_1, svm_5, svm_20, nearest_1, nearest_5, nearest_20]
     figures: [labels, one_shot, distances, tsne, rectified]
+    versus: Untrained
     rows:
       Pixels: {recipe: orbit_joint, pixels: true, set: &all [data.max_orbits=500]}
       Untrained: {recipe: orbit_joint, untrained: true, set: *all}

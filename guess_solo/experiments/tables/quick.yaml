@@ -4,6 +4,7 @@ scales:
   cpu: {epochs: 0.002}
 parts:
   - datasets: [cifar10]
+    versus: Quick without decoder
     rows:
       Patches: {recipe: barlow_twins, patches: 2048}
       Patches-512: {recipe: barlow_twins, patches: 512}

@@ -3,6 +3,7 @@ title: Learning rates
 validation: 0.1
 parts:
   - datasets: [cifar10]
+    versus: B-Twins rate=0.001
     rows:
       SimCLR rate=0.0003: {recipe: simclr, rate: 0.0003}
       SimCLR rate=0.001: {recipe: simclr, rate: 0.001}

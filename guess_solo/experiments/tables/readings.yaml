@@ -7,6 +7,7 @@ parts:
   - title: The paper
     datasets: [cifar10]
     epochs: [250]
+    versus: B-Twins
     rows:
       Untrained: {recipe: barlow_twins, untrained: true}
       B-Twins: {recipe: barlow_twins}
@@ -28,6 +29,7 @@ parts:
   - title: The finalists
     datasets: [cifar10]
     epochs: [250, 1000]
+    versus: B-Twins
     rows:
       GUESS: {recipe: guess}
       W-MSE4: {recipe: wmse}
@@ -41,6 +43,7 @@ parts:
   - title: With two views
     datasets: [cifar10]
     epochs: [500]
+    versus: B-Twins two views
     rows:
       B-Twins two views: {recipe: barlow_twins}
       B-Twins tuned two views: {recipe: barlow_twins_tuned_cpu, views: [num_crops=2]}

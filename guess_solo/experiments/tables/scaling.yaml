@@ -8,8 +8,10 @@ parts:
   - datasets: [cifar10]
     epochs: [3, 10, 30, 100]
     autoencoder_share: 0.25
+    versus: B-Twins
     rows:
       B-Twins: {recipe: barlow_twins}
+      GUESS T=0: {recipe: guess, set: [method_kwargs.autoencoder=none]}
       GUESS: {recipe: guess}
       GUESS-E: {recipe: guess_e}
       B-Twins tuned: {recipe: barlow_twins_tuned_cpu}

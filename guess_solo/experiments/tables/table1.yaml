@@ -4,6 +4,7 @@ scales:
 parts:
   - datasets: [cifar10, cifar100, tiny_imagenet, imagenet]
     detection: {imagenet: [voc0712, coco]}
+    versus: B-Twins
     rows:
       Untrained: {recipe: barlow_twins, untrained: true}
       Patches: {recipe: barlow_twins, patches: 2048}
@@ -16,6 +17,7 @@ parts:
       B-Twins: {recipe: barlow_twins}
       B-Twins-3: {recipe: barlow_twins, blocks: 3}
       B-Twins-5: {recipe: barlow_twins, blocks: 5}
+      GUESS-1 T=0: {recipe: guess, set: [method_kwargs.autoencoder=none]}
       GUESS-1: {recipe: guess}
       GUESS-3: {recipe: guess, blocks: 3}
       GUESS-5: {recipe: guess, blocks: 5}

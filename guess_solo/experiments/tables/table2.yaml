@@ -3,6 +3,7 @@ parts:
   - datasets: [tiny_imagenet, imagenet]
     transfer: [cifar10, cifar100]
     metrics: [linear]
+    versus: B-Twins
     rows:
       SimCLR: {recipe: simclr}
       BYOL: {recipe: byol}

@@ -3,6 +3,7 @@ parts:
   - datasets: [imagenet]
     epochs: [200, 800]
     metrics: [linear]
+    versus: B-Twins
     rows:
       SimCLR: {recipe: simclr}
       BYOL: {recipe: byol}

@@ -1,0 +1,31 @@
+"""Chooses each grid's best cell, on images that the table is not scored on."""
+
+import statistics
+from dataclasses import replace
+
+from guess_solo.experiments.plan import Place, Plan, Winners
+from guess_solo.experiments.report.results import collect
+from guess_solo.experiments.request import Request
+
+
+def plan_sweep(request: Request) -> Plan:
+    """A row for each cell. Its seed is fixed, so that other `--seeds` get the same winners."""
+    return Plan(replace(request, out=request.out / "sweep", seeds=Request.seeds, is_sweep=True))
+
+
+def find_winners(sweep: Plan) -> Winners:
+    """By each part's first metric. A grid has none until every cell is scored or has diverged."""
+    scores = {
+        result.entry.place: statistics.mean(result.values[result.entry.part.metrics[0]])
+        for result in collect(sweep)
+    }
+    settled = scores.keys() | {entry.place for entry in sweep.entries if entry.has_diverged}
+    winners = {}
+    for number, part in enumerate(sweep.parts):
+        for label, row in part.rows.items():
+            for place in (Place.of(number, label, setting) for setting in sweep.settings(part)):
+                cells = {place._replace(label=name): c for name, c in row.cells(label).items()}
+                scored = [key for key in cells if key in scores]
+                if scored and settled >= cells.keys():
+                    winners[place] = cells[max(scored, key=scores.__getitem__)]
+    return winners
