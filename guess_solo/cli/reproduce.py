@@ -34,14 +34,16 @@ def reproduce(args: Namespace) -> int:
     sweep = plan_sweep(request)
     plan, failed = Plan(request, find_winners(sweep), is_estimate=True), []
     plans = [sweep, plan] if sweep.jobs else [plan]
-    for each in () if args.dry_run else plans:
-        check_folder(each.request.out)
+    if not args.dry_run:
+        for each in plans:
+            check_folder(each.request.out)
     if names := ", ".join(sweep.outdated | plan.outdated):
         log.warning("Your code has been edited, so these runs are no longer used: %s", names)
-    for each in () if args.report_only else plans:
-        _announce(each, args.dry_run)
-    if args.dry_run and not args.report_only:
-        return 0
+    if not args.report_only:
+        for each in plans:
+            _announce(each, args.dry_run)
+        if args.dry_run:
+            return 0
 
     if sweep.jobs:
         failed += _complete(sweep, args.report_only)
@@ -50,9 +52,11 @@ def reproduce(args: Namespace) -> int:
     failed += _complete(plan, args.report_only)
     if failed:
         log.error("Failed: %s. The same command tries again.", ", ".join(failed))
-    if undecided := "" if args.report_only else ", ".join({p.label: 0 for p in plan.undecided()}):
-        log.error("A cell failed or all diverged, so these rows were not run: %s", undecided)
-    return 1 if failed or undecided else 0
+    if plan.undecided() and not args.report_only:
+        rows = ", ".join(dict.fromkeys(place.label for place in plan.undecided()))
+        log.error("A cell failed or all diverged, so these rows were not run: %s", rows)
+        return 1
+    return 1 if failed else 0
 
 
 def _announce(plan: Plan, is_dry_run: bool) -> None:

@@ -16,8 +16,8 @@ def test_the_three_columns_at_smoke_scale(reproduce, tmp_path):
     rows = {r["metric"]: float(r["value"]) for r in results(tmp_path) if r["dataset"] == "shapes"}
     assert rows.keys() == COLUMNS and rows["ap50"] > rows["ap"] > 2 and rows["mask_ap50"] > 10
     table = (tmp_path / "table.md").read_text()
-    assert "| B-Twins-3 | not run | not run | n/a | n/a | n/a |" in table
-    assert "| GUESS-1 | not run | not run | not run | not run | not run |" in table
+    assert "| B-Twins-3 |" + " not run |  |" * 2 + " n/a |  |" * 3 in table
+    assert "| GUESS-1 |" + " not run |  |" * 5 in table
     assert (tmp_path / "report.html").read_text().count("predictions of B-Twins</figcaption>") == 2
 
 
