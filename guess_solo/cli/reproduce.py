@@ -47,7 +47,7 @@ def reproduce(args: Namespace) -> int:
 
     if sweep.jobs:
         failed += _complete(sweep, args.report_only)
-    if any(row.grid for part in plan.parts for row in part.rows.values()):
+    if any(plan.grids()):
         plan = Plan(request, find_winners(sweep))
     failed += _complete(plan, args.report_only)
     if failed:

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -101,8 +101,6 @@ class Plan:
         self._counted: dict[str, float] = {}
         self._curves: dict[str, str] = {}
         self._fingerprints: dict[str, Fingerprint] = {}
-        stored = sorted(self.request.runs.resolve().glob("*/config.yaml"))
-        self._runs = {p.parent.name: Run(p.parent).read_config() for p in stored}
 
         check_overrides(self.request.overrides)
         self.chosen = _choose(self.request.rows, self.parts)
@@ -111,8 +109,8 @@ class Plan:
             raise InputError(f"--epochs takes some of {', '.join(map(str, lengths))}.")
         if self.request.is_sweep:
             self._turn_to_cells()
-        for number, part in enumerate(self.experiment.parts):
-            self._add_part(number, part)
+        if any(part.rows for part in self.experiment.parts):  # A sweep has none without a grid.
+            self._add_rows()
 
     def _turn_to_cells(self) -> None:
         rows = [pair for part in self.parts for pair in part.rows.items() if pair[0] in self.chosen]
@@ -125,6 +123,14 @@ class Plan:
         self.experiment = self.experiment.of_cells()
         self._cuts.append(self.experiment.validation)
 
+    def _add_rows(self) -> None:
+        stored = sorted(self.request.runs.resolve().glob("*/config.yaml"))
+        self._runs = {p.parent.name: Run(p.parent).read_config() for p in stored}
+        for number, part in enumerate(self.experiment.parts):
+            self._add_part(number, part)
+        order = [list(part.rows) for part in self.experiment.parts]
+        self.entries.sort(key=lambda e: (e.place.part, order[e.place.part].index(e.label)))
+
     def _add_part(self, number: int, part: Part) -> None:
         """A run that rows share is named after the one that trains the fewest of its blocks."""
         rows = sorted(part.rows.items(), key=lambda pair: (not pair[1].is_trained, pair[1].blocks))
@@ -135,17 +141,17 @@ class Plan:
                 except InputError as error:
                     if label in self.chosen:
                         raise InputError(f"{label} on {setting.pretrain.name}: {error}") from error
-        order = [list(each.rows) for each in self.experiment.parts]
-        self.entries.sort(key=lambda e: (e.place.part, order[e.place.part].index(e.label)))
+
+    def grids(self) -> Iterator[tuple[Place, Row, Setting]]:
+        """Each row that has a grid, in each of its settings."""
+        for number, part in enumerate(self.parts):
+            for label, row in part.rows.items():
+                if row.grid:
+                    yield from ((Place.of(number, label, s), row, s) for s in self.settings(part))
 
     def undecided(self) -> list[Place]:
         """The chosen rows whose grid has no winner."""
-        places = (
-            Place.of(number, label, setting)
-            for number, part in enumerate(self.experiment.parts)
-            for (label, row), setting in itertools.product(part.rows.items(), self.settings(part))
-            if row.grid and self.is_chosen(label, setting)
-        )
+        places = (place for place, _, s in self.grids() if self.is_chosen(place.label, s))
         return [place for place in dict.fromkeys(places) if place not in self.winners]
 
     def is_chosen(self, label: str, setting: Setting) -> bool:

@@ -3,7 +3,7 @@
 import statistics
 from dataclasses import replace
 
-from guess_solo.experiments.plan import Place, Plan, Winners
+from guess_solo.experiments.plan import Plan, Winners
 from guess_solo.experiments.report.results import collect
 from guess_solo.experiments.request import Request
 
@@ -21,11 +21,9 @@ def find_winners(sweep: Plan) -> Winners:
     }
     settled = scores.keys() | {entry.place for entry in sweep.entries if entry.has_diverged}
     winners = {}
-    for number, part in enumerate(sweep.parts):
-        for label, row in part.rows.items():
-            for place in (Place.of(number, label, setting) for setting in sweep.settings(part)):
-                cells = {place._replace(label=name): c for name, c in row.cells(label).items()}
-                scored = [key for key in cells if key in scores]
-                if scored and settled >= cells.keys():
-                    winners[place] = cells[max(scored, key=scores.__getitem__)]
+    for place, row, _ in sweep.grids():
+        cells = {place._replace(label=name): cell for name, cell in row.cells(place.label).items()}
+        scored = [key for key in cells if key in scores]
+        if scored and settled >= cells.keys():
+            winners[place] = cells[max(scored, key=scores.__getitem__)]
     return winners

@@ -54,6 +54,14 @@ def test_only_the_winner_meets_the_test_split(reproduce, rows, tmp_path, capsys)
     assert reproduce(*command, "--seeds=1,2") == 0 and not reproduce.ran
 
 
+def test_without_a_grid_a_sweep_reads_neither_data_nor_runs(trial, tmp_path):
+    request = plan_of(*trial).request
+    (tmp_path / "out/runs/broken").mkdir(parents=True)
+    (tmp_path / "out/runs/broken/config.yaml").write_text("[")
+    sweep = plan_sweep(request)
+    assert not find_winners(sweep) and not sweep.sources
+
+
 def test_a_row_whose_cells_all_diverge_is_not_run(reproduce, rows, capsys):
     assert reproduce(*rows({"Mine": {"method": MINE, "grid": {"rate": [1e30]}}})) == 1
     assert len(reproduce.ran) == 1 and "were not run: Mine" in capsys.readouterr().err
