@@ -80,16 +80,22 @@ def _blocks(point: Point) -> int:
     return len(point.result.entry.jobs)
 
 
+def _row_axes(x_label: str, labels: list[str]) -> tuple[Figure, Axes]:
+    """With the rows from top to bottom, at 0, 1, 2 and so on."""
+    figure, axes = new_axes(x_label, "", height=max(2, 0.9 + 0.2 * len(labels)))
+    axes.set_yticks(range(len(labels)), labels)
+    axes.set_ylim(len(labels) - 0.5, -0.5)
+    return figure, axes
+
+
 def _comparison(table: Table, column: Column) -> Chart:
     cells, places = column.cells.values(), np.arange(len(column.cells))
-    figure, axes = new_axes("Top-1 (%)", "", height=max(2, 0.9 + 0.2 * len(cells)))
+    figure, axes = _row_axes("Top-1 (%)", list(table.labels.values()))
     means, spreads, figures = np.array([(c.mean, c.spread, c.published) for c in cells], float).T
     series = {"measured": axes.errorbar(means, places, xerr=spreads, fmt="o", capsize=3)}
     if column.has_published:
         series["paper"] = axes.errorbar(figures, places, fmt="D", color="grey", fillstyle="none")
         add_legend(axes, list(series.values()), list(series))
-    axes.set_yticks(places, list(table.labels.values()))
-    axes.set_ylim(len(cells) - 0.5, -0.5)
     axes.grid(alpha=0.3)
     return Chart(f"{column.title}: accuracy", figure)
 
@@ -97,13 +103,10 @@ def _comparison(table: Table, column: Column) -> Chart:
 def _differences(table: Table, column: Column) -> Iterator[Chart]:
     gaps = {name: gap for row, name in table.labels.items() if (gap := column.difference(row))}
     if gaps:
-        x_label = f"Points above {column.versus}"
-        figure, axes = new_axes(x_label, "", height=max(2, 0.9 + 0.2 * len(gaps)))
+        figure, axes = _row_axes(f"Points above {column.versus}", list(gaps))
         means, margins = np.array(list(gaps.values()), float).T
         axes.errorbar(means, range(len(gaps)), xerr=margins, fmt="o", capsize=3)
         axes.axvline(0, color="grey")
-        axes.set_yticks(range(len(gaps)), list(gaps))
-        axes.set_ylim(len(gaps) - 0.5, -0.5)
         note = "With 95% intervals, where there are several seeds."
         yield Chart(f"{column.title}: difference from {column.versus}", figure, note)
 
