@@ -169,7 +169,7 @@ def test_quicks_opponent_differs_from_it_in_the_method_alone(tmp_path):
         entry(plan, label, "cifar10").jobs[0].cfg for label in ("Quick", "Quick without decoder")
     )
     assert (quick.method, opponent.method) == ("guess_plus", "barlow_twins_tuned")
-    own = {"name", "wandb", "method", "method_kwargs"}
+    own = {"name": True, "method": True, "method_kwargs": True, "wandb": {"row"}}
     assert opponent.model_dump(exclude=own) == quick.model_dump(exclude=own)
     assert opponent.method_kwargs.items() <= quick.method_kwargs.items()
 

@@ -75,7 +75,7 @@ def test_a_correct_class_that_is_too_small_to_learn_does_not_head_the_suspects(s
     labels = LABELS[:600].clone()
     labels[:size], labels[100:105] = 10, (labels[100:105] + 3) % 10  # The rare one has any digit.
     scores = suspects(Head(), ROWS[None, :600], labels, DIGITS)[1]
-    assert scores[:size].max() < 0.2 and (scores[100:105] > 0.8).sum() >= 4
+    assert scores[:size].max() < 0.2 and sorted(scores.topk(5).indices) == [*range(100, 105)]
 
 
 def test_rare_flaws_get_more_than_their_share_of_the_suggestions():
