@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-EXPERIMENTS := $(addprefix reproduce-,adapt table1 table2 table3 barlow-variants ablations rates readings quick scaling orbits)
+EXPERIMENTS := $(addprefix reproduce-,adapt table1 table2 table3 barlow-variants ablations rates readings quick scaling autoencoder orbits)
 
 .PHONY: install demo test test-slow lint bench gpu $(EXPERIMENTS)
 

@@ -91,7 +91,8 @@ class LightlyMethod(pl.LightningModule):
 
     def __init__(self, cfg: Config, num_classes: int) -> None:
         super().__init__()
-        self.cfg, self.last_target = block_config(cfg, 0, num_classes), None
+        self.cfg = block_config(cfg, 0, num_classes)
+        self.last_target = self.last_projections = None
         kwargs = cfg.method_kwargs
         self.backbone: Any = Architecture.of(cfg).build()
         widths = (self.backbone.num_features, kwargs["proj_hidden_dim"], kwargs["proj_output_dim"])

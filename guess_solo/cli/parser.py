@@ -176,7 +176,7 @@ def _reproduce(parser: argparse.ArgumentParser) -> None:
         "experiment",
         metavar="TABLE",
         help="adapt, table1, table2, table3, barlow-variants, ablations, rates, readings, "
-        "quick, scaling, orbits, or a YAML file",
+        "quick, scaling, autoencoder, orbits, or a YAML file",
     )
     parser.add_argument(
         "--scale",

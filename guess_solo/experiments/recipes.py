@@ -71,7 +71,7 @@ def row_config(
         pretraining = (
             epochs * autoencoder_share if autoencoder_share else kwargs["ae_pretrain_epochs"]
         )
-        kwargs["ae_pretrain_epochs"] = scale.shorten(pretraining)
+        kwargs["ae_pretrain_epochs"] = scale.shorten(pretraining) * row.autoencoder_length
     if method_class(method).has_protocol_projector:  # Most baselines keep their own heads.
         for key in ("proj_hidden_dim", "proj_output_dim"):
             width = LARGE_PROJECTOR if is_large else scale.projector or kwargs[key]

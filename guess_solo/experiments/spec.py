@@ -47,6 +47,8 @@ class Row(Options):
     """The effective learning rate, whatever the scale's batch size."""
     projector: PositiveFloat = 1
     """A factor on the widths of Barlow Twins' and GUESS's projector."""
+    autoencoder_length: PositiveInt = 1
+    """A factor on the epochs of the autoencoder's pretraining."""
     published: str | None = None
     """The row's label in published.csv, if that is not its own."""
 

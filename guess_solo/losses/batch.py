@@ -12,6 +12,8 @@ from torch import Tensor
 from guess_solo.errors import InputError
 
 EPS = 1e-5
+WHITENING_FLOOR = 1e-4
+"""Added to each direction's variance, as a share of their mean, so that none is blown up."""
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -64,6 +66,19 @@ def standardise(x: Tensor) -> Tensor:
         raise InputError(f"Correlations need a batch of at least 2 images, but got {len(x)}.")
     # The shift keeps a constant column at exactly 0, however large its value.
     return F.batch_norm(x - x[:1].detach(), None, None, training=True, eps=EPS)
+
+
+@outside_autocast
+def whiten(*views: Tensor) -> list[Tensor]:
+    """Map each N x D matrix by the one ZCA transform that decorrelates all their rows together.
+
+    The transform is that of all ranks' rows, and no gradient passes through it.
+    """
+    rows = torch.cat([gather(at_least_fp32(view.detach())) for view in views])
+    variances, axes = torch.linalg.eigh(rows.T.cov().reshape(rows.shape[1], -1))
+    variances = variances.clamp(min=0) + WHITENING_FLOOR * variances.mean() + EPS**2
+    transform = axes * variances.rsqrt() @ axes.T
+    return [(view - rows.mean(dim=0)) @ transform for view in views]
 
 
 @torch.no_grad()

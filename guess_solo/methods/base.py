@@ -97,6 +97,8 @@ class Method(BlockModule):
         outs = [self(view) for view in views[: self.num_crops]]
         features, projections = ([out[key] for out in outs] for key in ("feats", "z"))
         self.last_features, self._terms = features[0].detach(), {}
+        if isinstance(self.options, Method.Options):
+            self.last_projections = projections[0].detach()
 
         loss = self.loss(Step(views, features, projections, indices, labels))
         if isinstance(loss, Mapping):

@@ -22,6 +22,7 @@ CURVES = {
     "train_reconstruction_epoch": ("Reconstruction term", "Zero for a frozen autoencoder."),
     "train_target_rms": ("Size of T", "The RMS off its diagonal. Barlow Twins' target has 0."),
     "train_effective_rank": ("Effective rank", "The directions in use. Near 1 is a collapse."),
+    "train_projector_rank": ("Projector's rank", "The directions in use where the loss acts."),
     "train_feature_spread": ("Spread of the features", "From 0 to 1. Near 0 is a collapse."),
     "train_data_wait": ("Share of time spent waiting for data", "From 0 to 1."),
 }

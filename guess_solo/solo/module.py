@@ -123,6 +123,7 @@ class BlockModule(solo.methods.BaseMethod):
     """Whether a batch's last view must be the canonical image of its orbit."""
 
     last_features: Tensor | None = None
+    last_projections: Tensor | None = None
     last_target: Matrix = None
     """Of the latest step, for the monitors."""
 

@@ -52,7 +52,7 @@ class FiniteLoss(pl.Callback):
 
 
 class Geometry(pl.Callback):
-    """Logs the features' rank and spread, and the target's size, on each epoch's last batch."""
+    """Logs ranks, the features' spread and the target's size, on each epoch's last batch."""
 
     has_warned = False
 
@@ -62,6 +62,8 @@ class Geometry(pl.Callback):
         features = pl_module.last_features.cpu().double()
         rank, width = effective_rank(features), spread(features)
         metrics = {"train_effective_rank": rank, "train_feature_spread": width}
+        if (projections := pl_module.last_projections) is not None:
+            metrics["train_projector_rank"] = effective_rank(projections.cpu().double())
         if (target := pl_module.last_target) is not None:
             metrics["train_target_rms"] = float(off_diagonal_rms(target))
         pl_module.log_dict(metrics, sync_dist=True)

@@ -157,6 +157,13 @@ def test_scaling_keeps_the_autoencoders_share_and_runs_the_chosen_lengths(tmp_pa
         plan_of(*arguments, "--epochs=5")
 
 
+def test_a_longer_autoencoder_changes_nothing_else(tmp_path):
+    rows = "--rows=GUESS,GUESS long autoencoder"
+    plan = plan_of("autoencoder", "--scale=cpu", "--epochs=10", rows, f"--out={tmp_path}")
+    long, usual = (job.cfg.method_kwargs for job in plan.pending())
+    assert long == usual | {"ae_pretrain_epochs": 30} and usual["ae_pretrain_epochs"] == 3
+
+
 @pytest.mark.parametrize("name", sorted({p.stem for p in HERE.glob("tables/*")} - set(PAPERS)))
 def test_each_of_our_own_tables_has_a_job_for_every_row(name, tmp_path):
     plan = plan_of(name, "--scale=smoke", f"--out={tmp_path}")

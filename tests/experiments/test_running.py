@@ -33,7 +33,7 @@ def test_each_experiment_at_smoke_scale(reproduce, tmp_path, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [*SMOKE_ROWS, "orbits", "quick", "scaling"])
+@pytest.mark.parametrize("name", [*SMOKE_ROWS, "orbits", "quick", "scaling", "autoencoder"])
 def test_every_row_at_smoke_scale(reproduce, tmp_path, name):
     assert reproduce(name, "--scale=smoke", "--out", tmp_path) == 0
     assert "not run" not in (tmp_path / "table.md").read_text()

@@ -1,7 +1,7 @@
 """The paper's target: the latents of an autoencoder that is pretrained on the same views."""
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from guess_solo.config.schedule import Schedule
 from guess_solo.config.section import Options
+from guess_solo.losses.batch import whiten
 from guess_solo.losses.reconstruction import reconstruction_error
 from guess_solo.methods.targets.base import Setup, Target
 from guess_solo.methods.targets.pretraining import AutoencoderPretraining
@@ -23,7 +24,7 @@ Error = Callable[[Tensor, Tensor, Tensor | float], Tensor]
 class AutoencoderOptions(Options):
     """They stand directly in `method_kwargs`."""
 
-    autoencoder: Literal["plain", "variational", "none"] = "plain"
+    autoencoder: Literal["plain", "variational", "whitened", "none"] = "plain"
     ae_pretrain_epochs: NonNegativeInt = 250
     ae_lr: PositiveFloat = 1e-3
     vae_kl_weight: NonNegativeFloat = 1.0
@@ -70,6 +71,12 @@ class Autoencoders(Target, nn.ModuleList):
             return autoencoder.encode(view).latent, view.new_zeros(())
         encoding, output = autoencoder(view)
         return encoding.latent, self.error(output, view, encoding.penalty)
+
+    def features(
+        self, views: Sequence[Tensor], indices: Tensor | None = None
+    ) -> tuple[Sequence[Tensor], Tensor]:
+        latents, loss = super().features(views, indices)
+        return whiten(*latents) if self.options.autoencoder == "whitened" else latents, loss
 
     def cost(self, views: int) -> Cost:
         first = self.all[0]
