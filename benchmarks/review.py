@@ -27,7 +27,7 @@ from guess_solo.data.sources.files import list_images
 from guess_solo.features.encoder import undescribed
 from guess_solo.features.neighbours import nearest, neighbours, sample_of, unit
 from guess_solo.heads.head import Head
-from guess_solo.review.choosing import choose, doubts
+from guess_solo.review.choosing import offer
 from guess_solo.review.copies import find_copies
 from guess_solo.review.matching import Thumbnails, thumbnail
 from guess_solo.review.outliers import strangeness
@@ -73,7 +73,7 @@ def labelling(train: Features, test: Features, plain: Head, seed: int) -> Scores
         sample_of(torch.arange(len(train.labels)), 9 * len(train.labels) // 10, seed),
     )
     features, truth = train.vectors[part], train.labels[part]
-    rows, named = unit(features), _classes(classes)
+    named = _classes(classes)
     for name in ("review", "random", "least certain"):
         labels, head = torch.full_like(truth, -1), plain
         for turn in range(1, ROUNDS + 1):
@@ -82,9 +82,10 @@ def labelling(train: Features, test: Features, plain: Head, seed: int) -> Scores
                 torch.nonzero(labels < 0)[:, 0],
             )
             if name == "review":
-                chosen = choose(rows, labels, doubts(plain, features[None], labels, named), budget)[
-                    0
-                ]
+                found = offer(
+                    plain, features[None], labels, named, torch.arange(len(labels)), budget
+                )
+                chosen = torch.cat([found.chosen, found.checks])
             elif name == "random" or turn == 1:
                 chosen = free[:budget]
             else:

@@ -41,7 +41,13 @@ from guess_solo.data.splits import (
 from guess_solo.errors import InputError, NothingToScore, NoWeights
 from guess_solo.features.fitting import fit_descriptors
 from guess_solo.features.store import Store
-from guess_solo.heads.wording import SENTENCES, describe_ranking, describe_scoring, score_rows
+from guess_solo.heads.wording import (
+    SENTENCES,
+    describe_checks,
+    describe_ranking,
+    describe_scoring,
+    score_rows,
+)
 from guess_solo.messages import log, print_messages_unless_handled
 from guess_solo.models.sizes import sides
 from guess_solo.runs.files import check_writable, write_json
@@ -290,3 +296,4 @@ def _judge(loaded: LoadedRun, data: Images) -> None:
     for row in score_rows(verdict):
         log.info("  %-17s %6s  (%s)", *row)
     log.info("%s", SENTENCES[verdict["answer"]])
+    log.info("%s", describe_checks(report))

@@ -18,11 +18,9 @@ from guess_solo.config.schema import FORMAT_VERSION, FROZEN
 from guess_solo.config.section import Role
 from guess_solo.data.classes import Classes
 from guess_solo.data.image_set import ImageSet
-from guess_solo.data.sources.files import Files
 from guess_solo.data.sources.given import Given, Images
-from guess_solo.data.sources.orbits import Member
 from guess_solo.data.sources.trees import is_there
-from guess_solo.data.splits import labelled_only, load_splits, with_validation
+from guess_solo.data.splits import labelled_only, load_splits
 from guess_solo.errors import InputError
 from guess_solo.evaluation.few_shot import FewShot, check_unseen, few_shot_splits
 from guess_solo.evaluation.protocols import protocol_logits
@@ -31,11 +29,13 @@ from guess_solo.evaluation.splits import SplitReader
 from guess_solo.features.encoder import Encoder, undescribed
 from guess_solo.heads.classifier import Classifier
 from guess_solo.heads.head import ABSENT, Answers, Head
+from guess_solo.heads.intervals import Estimate
+from guess_solo.heads.learning import learning_curve
 from guess_solo.heads.series import find_series, without_plain_classes
+from guess_solo.heads.trust import Examples
 from guess_solo.heads.verdict import NOT_TRAINED, Curve, Folds
 from guess_solo.messages import log
 from guess_solo.runs.checkpoints import read_checkpoint
-from guess_solo.runs.folder import Run
 from guess_solo.runs.networks import load_network, network_in, starting_network
 from guess_solo.runs.using import config_for_use
 
@@ -74,8 +74,7 @@ class Scoring:
             SplitReader(cfg.data, encoder, cfg.evaluation.affine, self.saved),
         )
         self.few_shot = self._few_shot(data is not None) if cfg.evaluation.shots else None
-        seen = _seen_with_labels(loaded.run) if loaded.has_seen_labels else ()
-        self.train, self.test = self.reader.splits(seen)
+        self.train, self.test = self.reader.splits(loaded.seen)
         self.classes = Classes.of(self.train.classes, cfg.data.literal)
 
     def verdict(self, probes: Sequence[Tensor | None] = (None, None)) -> dict[str, Any]:
@@ -102,6 +101,24 @@ class Scoring:
         """The classifier of each fold of `answers`, with its encoder."""
         return self._groups[0], self._heads[id(self._groups[0])]
 
+    def checked(self) -> tuple[Estimate | None, int]:
+        """The error rate by those of these labels that were drawn at random, and their number."""
+        encoder, labels = self._groups[0], np.r_[self.train.labels, self.test.labels]
+        is_unseen = self.folds.scored if self.loaded.has_seen_labels else True
+        examples = Examples(
+            self._features(encoder), labels, self.classes, self._are_checks, is_unseen
+        )
+        checks = examples.checks(self._head(encoder))
+        return checks.error_rate(), len(checks)
+
+    @property
+    def _are_checks(self) -> np.ndarray:
+        return np.r_[self.train.are_checks(), self.test.are_checks()]
+
+    def learning_curve(self) -> dict[str, Any] | None:
+        head, features = self._head(self._groups[0]), self._features(self._groups[0])
+        return learning_curve(self.folds, head, features, self._are_checks)
+
     def _answers(self, encoders: list[Encoder]) -> Answers:
         logits = []
         for encoder in encoders:
@@ -124,6 +141,8 @@ class Scoring:
         elif untrained and self.cfg.method == FROZEN:
             report["untrained"] = dict(report)
         report |= self._of_the_classifier()
+        error, count = self.checked()
+        report["checks"] = error and {"images": count, "error": error._asdict()}
         sizes = {"train_images": len(self.train), "val_images": len(self.test)}
         return report | {
             "verdict": self.verdict([probe, start]),
@@ -330,14 +349,3 @@ def classifiers_labels(loaded: LoadedRun, stored: Classifier | None) -> Data | N
         return data
     data.val_fraction, data.set_aside, data.orbits = None, [], None
     return data.holding(Given(labels.files(is_held_out=False), labels.files(True) or None))
-
-
-def _seen_with_labels(run: Run) -> set[int]:
-    """The checksums of the images whose labels have trained the run's networks."""
-    if not (entries := list(run.read_inventory().values())):
-        return set()
-    labels, sums, *places = zip(*entries, strict=True)
-    members = list(map(Member, *places)) if places else []
-    images = ImageSet.of(Files([""] * len(entries), labels, members), has_orbits=bool(members))
-    train, _ = with_validation((images, None), run.config.data)
-    return {sums[row] for row in train.labelled().rows} - {None}

@@ -1,6 +1,7 @@
 """A run whose networks are loaded: where its config becomes an encoder, a head and a store."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from torch import nn
@@ -11,7 +12,10 @@ from guess_solo.config.overrides import key_of, listed
 from guess_solo.config.schema import CHECKPOINT_KEY, Config
 from guess_solo.data.image_set import UNLABELLED, ImageSet
 from guess_solo.data.preprocessing import Preprocessing
+from guess_solo.data.sources.files import Files
 from guess_solo.data.sources.given import Images, data_of, source_of
+from guess_solo.data.sources.orbits import Member
+from guess_solo.data.splits import with_validation
 from guess_solo.errors import InputError
 from guess_solo.features.encoder import Encoder, Features, Runtime, frozen
 from guess_solo.features.store import Store
@@ -80,7 +84,19 @@ class LoadedRun:
 
     @property
     def updater(self) -> ClassifierUpdater:
-        return ClassifierUpdater(self.run, self.encoder, self.store, self.head, self.cfg.data)
+        parts = self.run, self.encoder, self.store, self.head, self.cfg.data
+        return ClassifierUpdater(*parts, self.seen)
+
+    @cached_property
+    def seen(self) -> set[int]:
+        """The checksums of the images whose labels have trained the networks."""
+        if not self.has_seen_labels or not (entries := list(self.run.read_inventory().values())):
+            return set()
+        labels, sums, *places = zip(*entries, strict=True)
+        members = list(map(Member, *places)) if places else []
+        images = ImageSet.of(Files([""] * len(entries), labels, members), has_orbits=bool(members))
+        train, _ = with_validation((images, None), self.run.config.data)
+        return {sums[row] for row in train.labelled().rows} - {None}
 
     def images(self, images: Images) -> ImageSet:
         """What a caller names or hands over, as this run reads it, and without labels."""

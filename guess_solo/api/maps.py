@@ -1,8 +1,6 @@
 """Heat maps of images, and their files."""
 
-import itertools
 import os
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePath
@@ -12,8 +10,8 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
+from guess_solo.api.naming import Names, check_outside, safe_name
 from guess_solo.data.image_set import ImageSet
-from guess_solo.errors import InputError
 from guess_solo.features.encoder import Encoder
 from guess_solo.heads.evidence import Evidence
 from guess_solo.heads.head import Head
@@ -24,8 +22,6 @@ from guess_solo.runs.files import replacing
 from guess_solo.runs.outputs import check_output, writing
 
 MAX_SIDE = 1024
-MAX_NAME = 50
-"""Characters of a file's stem. They may take four bytes each, and a name has 255."""
 
 
 class Maps(NamedTuple):
@@ -64,13 +60,9 @@ class Maps(NamedTuple):
 
 def map_files(folder: Path, images: ImageSet, inputs: Sequence[Path]) -> dict[str, Path]:
     """A new file in `folder` for each image's name, with the folders that tell them apart."""
-    for place in inputs:
-        if folder.resolve().is_relative_to(place.resolve()):
-            raise InputError(
-                f"Maps in {folder} would be taken for images of {place}. Name another --maps."
-            )
-    names = list(dict.fromkeys(images.names()))
-    paths = (folder / name for name in _distinct(_relative(names)))
+    check_outside(folder, inputs, "--maps")
+    names, taken = list(dict.fromkeys(images.names())), Names()
+    paths = (folder / taken.new(stem, ".png") for stem in _relative(names))
     files = dict(zip(names, paths, strict=True))
     for path in files.values():
         check_output(path)
@@ -82,13 +74,4 @@ def _relative(names: list[str]) -> Iterator[PurePath]:
     paths = [PurePath(name) for name in names]
     shared = len(os.path.commonprefix([path.parts[:-1] for path in paths]))  # noqa: RUF071
     for path in paths:
-        parts = [*path.parts[shared:-1], path.stem]
-        yield PurePath(*(re.sub(r"^\.*$|[/\\:\0]", "_", part[:MAX_NAME]) for part in parts))
-
-
-def _distinct(stems: Iterator[PurePath]) -> Iterator[str]:
-    taken: set[str] = set()
-    for stem in stems:
-        names = itertools.chain([f"{stem}.png"], (f"{stem}-{k}.png" for k in itertools.count(2)))
-        taken.add((name := next(n for n in names if n.casefold() not in taken)).casefold())
-        yield name
+        yield PurePath(*map(safe_name, [*path.parts[shared:-1], path.stem]))

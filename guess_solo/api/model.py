@@ -13,6 +13,8 @@ import torch.nn.functional as F
 from guess_solo.api.loaded import LoadedRun
 from guess_solo.api.maps import Maps, map_files
 from guess_solo.api.outputs import Embeddings, Predictions
+from guess_solo.api.predicting import Bounds, predictions_of
+from guess_solo.api.sorting import check_sorting, sort_files
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.sources.given import Images, Place, places_in
 from guess_solo.errors import InputError
@@ -86,7 +88,15 @@ class Model:
         return Embeddings(paths, features.side_by_side.numpy(), skipped)
 
     def predict(
-        self, images: Images, data: Images = None, maps: Place | None = None
+        self,
+        images: Images,
+        data: Images = None,
+        maps: Place | None = None,
+        *,
+        max_error: float | None = None,
+        find: str | None = None,
+        max_missed: float = Bounds.max_missed,
+        sort_into: Place | None = None,
     ) -> Predictions:
         """Classify by the blocks' vote or, with labels of one class, rank by strangeness.
 
@@ -94,23 +104,37 @@ class Model:
             images: Those that cannot be read are skipped.
             data: Labels to fit the classifier on. The run keeps them for later calls.
             maps: A folder in which to draw each image with its heat map.
+            max_error: The share of the `accepted` answers that may be wrong.
+            find: A class, or several as in `crack;hole`, whose images are to be `flagged`.
+            max_missed: The share of those images that may go without a flag.
+            sort_into: A new folder in which to link each image under its class.
 
         Returns:
-            Each image's class, with how sure the run is.
+            Each image's class, with how far to trust it.
         """
-        loaded = self._current()
+        loaded, bounds = self._current(), Bounds(max_error, find, max_missed)
         named, classifier = loaded.images(images), loaded.classifier(data)
         inputs = [*places_in(images), *classifier.labels.data.train_places]
         files = map_files(Path(maps).expanduser().absolute(), named, inputs) if maps else {}
+        if classifier.memory is not None and (max_error or find or sort_into):
+            raise InputError(
+                "Labels of one class give nothing to accept, find or sort. Label some faults too."
+            )
+        bounds.columns(classifier.classes)
+        if folder := Path(sort_into).expanduser().absolute() if sort_into else None:
+            check_sorting(folder, named, [*inputs, *loaded.cfg.data.train_places])
+
         if classifier.memory is None:
             features = loaded.embed(named)
-            answers = classifier.head.answers(features.vectors)
-            result = Predictions.of(answers, classifier.classes, *_paths(named, features.images))
+            _, skipped = _paths(named, features.images)
+            result = predictions_of(classifier, features, loaded.encoder.groups, bounds, skipped)
             heat = maps and Maps.of_answers(loaded.encoder, classifier.head, features.images)
         else:
             heat = Maps.of_strangeness(loaded.encoder, classifier.memory, named)
             found = np.asarray(heat.strangeness), classifier.classes, *_paths(named, heat.images)
             result = Predictions.ranked(*found)
+        if folder:
+            sort_files(result, folder)
         if not maps or not heat:
             return result
         heat.save(files)
@@ -133,21 +157,32 @@ class Model:
 
         return evaluate(self._current(), data, untrained, shots)
 
-    def review(self, images: Images, data: Images = None, budget: int | None = None) -> "Review":
+    def review(
+        self,
+        images: Images,
+        data: Images = None,
+        budget: int | None = None,
+        checks: int | None = None,
+    ) -> "Review":
         """Find what to label next, suspect labels, copies and outliers.
 
         Args:
             images: The images to look through.
             data: The labels so far. By default, the run's.
-            budget: The number of images to label next, by default 50.
+            budget: The number of images to label next, by default 50 or else `checks`.
+            checks: How many of them to draw at random. By default that suits the labels so far.
 
         Returns:
-            The four lists.
+            The four lists, and how good the classifier is so far.
         """
         from guess_solo.api.reviewing import review
 
-        _check_count("budget", budget := REVIEW_BUDGET if budget is None else budget)
-        return review(self._current(), images, data, budget)
+        if checks is not None:
+            _check_count("checks", checks, least=0)
+        _check_count("budget", budget := (checks or REVIEW_BUDGET) if budget is None else budget)
+        if (checks or 0) > budget:
+            raise InputError(f"The {checks} checks are part of the budget, which is only {budget}.")
+        return review(self._current(), images, data, budget, checks)
 
     def similar(self, image: Images, images: Images, count: int = 20) -> list[dict[str, Any]]:
         """Find the images that are most like one.
@@ -210,6 +245,6 @@ def _paths(images: ImageSet, read: ImageSet) -> tuple[np.ndarray, np.ndarray]:
     return paths[is_read], paths[~is_read]
 
 
-def _check_count(name: str, count: int) -> None:
-    if not isinstance(count, numbers.Integral) or count < 1:
-        raise InputError(f"{name} must be a whole number of 1 or more, not {count!r}.")
+def _check_count(name: str, count: int, least: int = 1) -> None:
+    if not isinstance(count, numbers.Integral) or count < least:
+        raise InputError(f"{name} must be a whole number of {least} or more, not {count!r}.")

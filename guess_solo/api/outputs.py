@@ -1,14 +1,16 @@
 """What `embed` and `predict` give, and their files."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 import numpy as np
+from torch import Tensor
 
 from guess_solo.data.classes import labels_for
 from guess_solo.heads.head import Answers
+from guess_solo.heads.intervals import Estimate
 from guess_solo.runs.files import replacing
 from guess_solo.runs.outputs import write_outputs, writing
 from guess_solo.spreadsheet import to_csv
@@ -39,14 +41,42 @@ class Predictions:
     probabilities: np.ndarray
     """The blocks' mean, with a column for each of `classes`."""
     skipped: np.ndarray
-    strangeness: np.ndarray | None = None
-    """With labels of one class, how unlike those images each is. There is then no `vote`."""
+    confidence: np.ndarray
+    """The chance that each answer is right."""
+    strangeness: np.ndarray
+    """How unlike the known images each is. With labels of one class, there is no `vote`."""
+    unfamiliar: np.ndarray
+    accepted: np.ndarray | None = None
+    """With `max_error`."""
+    flagged: np.ndarray | None = None
+    """With `find`."""
     maps: np.ndarray | None = None
     """The files of the heat maps, if they were asked for."""
+    has_drifted: bool = False
+    checks: int = 0
+    """The number of labels that were drawn at random."""
+    missing_checks: int = 0
+    """If they are too few for `max_error`, how many more it takes at best."""
+    error_rate: Estimate | None = None
+    """In percent, if there are checks and they stand for these images."""
+    counts: dict[str, dict[str, int]] = field(default_factory=dict)
+    """Each class's `answers` and, where there is an `error_rate`, `estimate`, `low` and `high`."""
+    notes: list[str] = field(default_factory=list)
+    """The same in sentences, as the command prints them."""
+
+    @property
+    def is_ranking(self) -> bool:
+        return len(self.classes) == 1
 
     @classmethod
     def of(
-        cls, answers: Answers, classes: list[str], paths: np.ndarray, skipped: np.ndarray
+        cls,
+        answers: Answers,
+        confidence: Tensor,
+        strangeness: Tensor,
+        classes: list[str],
+        paths: np.ndarray,
+        skipped: np.ndarray,
     ) -> Self:
         return cls(
             paths=paths,
@@ -57,6 +87,9 @@ class Predictions:
             classes=np.array(classes),
             probabilities=answers.probabilities.numpy(),
             skipped=skipped,
+            confidence=confidence.numpy(),
+            strangeness=strangeness.numpy(),
+            unfamiliar=strangeness.numpy() > 1,
         )
 
     @classmethod
@@ -65,23 +98,22 @@ class Predictions:
     ) -> Self:
         """Good images alone do not say where good ends, so no image gets a class."""
         blank, unknown = np.full((len(paths), 1), ""), np.full((len(paths), 1), np.nan)
-        doubts = unknown[:, 0], unknown[:, 0]
         return cls(
-            paths, blank[:, 0], *doubts, blank, np.array(classes), unknown, skipped, strangeness
+            *(paths, blank[:, 0], unknown[:, 0], unknown[:, 0], blank, np.array(classes), unknown),
+            *(skipped, unknown[:, 0], strangeness, np.zeros(len(paths), bool)),
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As a CSV, the least certain or the strangest image first."""
         columns = {"path": self.paths, "vote": self.vote}
-        if self.strangeness is None:
+        if not self.is_ranking:
             columns |= {"agreement": _rounded(self.agreement), "entropy": _rounded(self.entropy)}
             columns |= {f"block_{block}": votes for block, votes in enumerate(self.block_votes.T)}
-        else:
-            columns["strangeness"] = _rounded(self.strangeness, 6)
-        columns |= {} if self.maps is None else {"map": self.maps}
-        order = np.argsort(
-            -(self.entropy if self.strangeness is None else self.strangeness), kind="stable"
-        )
+            columns |= {"confidence": _rounded(self.confidence), "unfamiliar": self.unfamiliar}
+        columns["strangeness"] = _rounded(self.strangeness, 6)
+        asked = {"accepted": self.accepted, "flagged": self.flagged, "map": self.maps}
+        columns |= {name: values for name, values in asked.items() if values is not None}
+        order = np.lexsort([-self.strangeness, np.nan_to_num(self.confidence)])
         rows = zip(*(values[order].tolist() for values in columns.values()), strict=True)
         write_outputs({Path(path): to_csv([list(columns), *rows])})
 

@@ -37,7 +37,12 @@ def report_page(loaded: LoadedRun, block: int, data: Images = None) -> str:
             summary = Summary(wording.describe_ranking(scores), "", rows)
     elif data is not None:
         scoring = Scoring(loaded, data)
-        charts = Scores(scoring.verdict(), scoring.curve(block))
+        charts = Scores(
+            scoring.verdict(),
+            scoring.curve(block),
+            scoring.learning_curve(),
+            wording.describe_error(*scoring.checked()),
+        )
         cfg, encoder, summary = scoring.cfg, scoring.encoder, charts.summary()
         galleries = _answers(scoring)
     else:

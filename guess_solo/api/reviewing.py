@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -26,6 +26,10 @@ from guess_solo.data.splits import (
 )
 from guess_solo.errors import InputError
 from guess_solo.features.encoder import Features, SavedFeatures
+from guess_solo.heads.intervals import Estimate
+from guess_solo.heads.learning import learning_curve
+from guess_solo.heads.trust import Examples
+from guess_solo.heads.wording import describe_error, describe_learning
 from guess_solo.messages import log
 from guess_solo.review.collection import Collection
 from guess_solo.review.lists import COLUMNS, Lists, Row, lists_of
@@ -43,7 +47,21 @@ class Review:
     suspect_labels: list[Row]
     duplicates: list[Row]
     outliers: list[Row]
+    checks: int
+    """The number of labels that were drawn at random."""
+    error_rate: Estimate | None
+    """In percent, by those checks."""
+    learning_curve: dict[str, Any] | None
+    """The `scores` at some numbers of `labels`, and the likely `gain` from twice as many."""
     _collection: Collection = field(repr=False)
+
+    @property
+    def notes(self) -> list[str]:
+        """How good the classifier is so far, in sentences."""
+        notes = [describe_learning(self.learning_curve)] if self.learning_curve else []
+        if notes or self.checks:
+            notes.append(describe_error(self.error_rate, self.checks))
+        return notes
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """As the four CSV files and `review.html`."""
@@ -55,7 +73,8 @@ class Review:
             files[name]: to_csv([COLUMNS[name], *map(dict.values, rows)])
             for name, rows in lists._asdict().items()
         }
-        write_outputs(texts | {files[PAGE]: review_page(self._collection, lists)})
+        page = review_page(self._collection, lists, self.notes, self.learning_curve)
+        write_outputs(texts | {files[PAGE]: page})
 
 
 def files_in(folder: Path) -> dict[str, Path]:
@@ -84,11 +103,14 @@ class _Image:
     """Whether only its features are at hand."""
     label: int = UNLABELLED
     is_held_out: bool = False
+    is_check: bool = False
     labelled_as: str = ""
     """The path under which it got its label."""
 
 
-def review(loaded: LoadedRun, images: Images, data: Images, budget: int) -> Review:
+def review(
+    loaded: LoadedRun, images: Images, data: Images, budget: int, checks: int | None
+) -> Review:
     """Review `images`, with the labels of `data` or else the run's own."""
     named, labelled = _each_file_once(loaded.images(images)), _labelled(loaded, data)
     splits = [*labelled.held_out_places, *loaded.cfg.data.val_places]
@@ -128,8 +150,29 @@ def review(loaded: LoadedRun, images: Images, data: Images, budget: int) -> Revi
         f"{[*loaded.encoder.parts]} {loaded.encoder.fingerprints} {loaded.encoder.way_of(named)}",
         Classes.of(classes, labelled.is_literal),
         loaded.encoder.groups,
+        {row.path for row in rows if row.is_check} | _checks_of(labelled.train),
     )
-    return Review(*lists_of(collection, loaded.head, budget), collection)
+    lists = lists_of(collection, loaded.head, budget, checks)
+    return Review(*lists, *_standing(loaded, collection, rows), collection)
+
+
+def _standing(
+    loaded: LoadedRun, collection: Collection, rows: list[_Image]
+) -> tuple[int, Estimate | None, dict[str, Any] | None]:
+    """A network that labels have trained would flatter itself, so `evaluate` must judge it."""
+    labels, is_check = collection.labels.numpy(), np.array([row.is_check for row in rows])
+    if loaded.has_seen_labels or len(set(labels) - {UNLABELLED}) < 2:
+        return 0, None, None
+    examples = Examples(collection.features, labels, collection.classes, is_check)
+    examples = examples.select(labels != UNLABELLED)
+    checks, folds = examples.checks(loaded.head), examples.folds(loaded.head)
+    curve = learning_curve(folds, loaded.head, examples.features, examples.is_check)
+    error = checks.error_rate(int((~examples.is_check).sum()), int((labels == UNLABELLED).sum()))
+    return len(checks), error, curve
+
+
+def _checks_of(images: ImageSet | None) -> set[str]:
+    return set(images.select(images.are_checks()).names()) if images else set()
 
 
 def _images(features: Features) -> list[_Image]:
@@ -144,13 +187,15 @@ def _label(rows: list[_Image], split: Features, has_files: bool, is_held_out: bo
     """
     by_key = {row.key: row for row in rows}
     by_content = {row.digest: row for row in rows if row.label == UNLABELLED}
-    for image, label in zip(_images(split), split.images.labels.tolist(), strict=True):
+    notes = split.images.labels.tolist(), split.images.are_checks().tolist()
+    for image, label, is_check in zip(_images(split), *notes, strict=True):
         image.is_gone = not (has_files and split.images.has_files and stamp(Path(image.path)))
         row = by_key.get(image.key) or (by_content.get(image.digest) if image.is_gone else None)
         if not row:
             rows.append(row := by_key.setdefault(image.key, image))
         if row.label == UNLABELLED:
             row.label, row.is_held_out, row.labelled_as = label, is_held_out, image.path
+            row.is_check = is_check
 
 
 def _keys(features: Features) -> list[str]:

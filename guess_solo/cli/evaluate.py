@@ -11,12 +11,14 @@ from rich.table import Table
 
 from guess_solo.api import evaluating
 from guess_solo.api.loaded import LoadedRun
+from guess_solo.cli.printing import print_table
 from guess_solo.evaluation.few_shot import RESAMPLES
 from guess_solo.heads.wording import (
     CLASS_HEADER,
     FAULT_HEADER,
     SENTENCES,
     class_rows,
+    describe_checks,
     describe_ranking,
     describe_scoring,
     fault_rows,
@@ -57,27 +59,22 @@ def show(report: dict[str, Any]) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     if scores := report.get("strangeness"):
         print(describe_ranking(scores))
-        return console.print(_plain_table(FAULT_HEADER, fault_rows(scores)))
+        return print_table(FAULT_HEADER, fault_rows(scores))
     verdict = report["verdict"]
     print(headline(report))
+    if report["data"]["dataset"] in ("custom", "python"):
+        print(describe_checks(report))
     if len(classes := class_rows(report.get("classifier", verdict))) > SHOWN_CLASSES:
         print(f"The {SHOWN_CLASSES} hardest of {len(classes)} classes:")
-    console.print(_plain_table(CLASS_HEADER, classes[:SHOWN_CLASSES]))
+    print_table(CLASS_HEADER, classes[:SHOWN_CLASSES])
     if "classifier" in report and not report["same_labels"]:
         print("With a classifier that is fitted on the labels here instead:")
-    console.print(_plain_table(score_header(verdict), score_rows(verdict)))
+    print_table(score_header(verdict), score_rows(verdict))
     console.print(describe_scoring(verdict), SENTENCES[verdict["answer"]], sep="\n")
     print("\nFor comparing methods, the papers' protocols:")
     rich.print(_table(report))
     if "few_shot" in report:
         rich.print(_few_shot_table(report))
-
-
-def _plain_table(header: list[str], rows: list[list[str]]) -> Table:
-    table = Table(*header, box=box.SIMPLE_HEAD)
-    for row in rows:
-        table.add_row(*row)
-    return table
 
 
 def _table(report: dict[str, Any]) -> Table:

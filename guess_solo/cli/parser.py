@@ -89,9 +89,12 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     _run(parser, with_images=True)
     parser.add_argument("--out", metavar="FILE.csv", type=_path, required=True)
     _data(parser, "fit the run's classifier on these labelled images")
-    parser.add_argument(
-        "--maps", metavar="DIR", type=_path, help="also draw what led to each image's answer"
-    )
+    add = parser.add_argument
+    add("--max-error", metavar="SHARE", type=_share, help="accept answers up to this error rate")
+    add("--find", metavar="CLASS", help="flag the images among which that class's are")
+    add("--max-missed", metavar="SHARE", type=_share, help="that --find may miss (0.05)")
+    add("--sort-into", metavar="DIR", type=_path, help="link the images in a folder a class")
+    add("--maps", metavar="DIR", type=_path, help="also draw what led to each image's answer")
 
 
 def _export(parser: argparse.ArgumentParser) -> None:
@@ -124,6 +127,7 @@ def _review(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--out", metavar="DIR", type=_path, help="for four lists and review.html")
     add("--budget", metavar="N", type=_count, help="images to label (50), or similar ones (20)")
+    add("--checks", metavar="N", type=_whole, help="how many of those to label to draw at random")
     add("--similar", metavar="IMAGE", type=_path, help="only list the images nearest to this one")
 
 
@@ -240,6 +244,16 @@ def _rate(text: str) -> float:
         if 0 < float(text) <= 1000:
             return float(text)
     raise argparse.ArgumentTypeError(f"{text} is not a number above 0, up to 1000")
+
+
+def _share(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        return float(text.removesuffix("%").replace(",", ".")) / (100 if "%" in text else 1)
+    raise argparse.ArgumentTypeError(f"{text} is not a share, such as 0.05")
+
+
+def _whole(text: str) -> int:
+    return 0 if text == "0" else _count(text)
 
 
 def _counts(text: str) -> list[int]:

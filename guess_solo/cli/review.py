@@ -21,8 +21,12 @@ def review(args: Namespace) -> None:
         raise InputError("Name a folder for the review with --out.")
     for path in files_in(args.out).values():
         check_output(path, None, (), args.images, args.data)
-    result = load(args.run, args.overrides).review(args.images, args.data, args.budget)
+    result = load(args.run, args.overrides).review(args.images, args.data, args.budget, args.checks)
     result.save(args.out)
+    for note in result.notes:
+        print(note)
+    if drawn := sum(row["random"] for row in result.to_label):
+        log.info("The last %d images to label are checks, drawn at random. Skip none.", drawn)
     log.info(
         "%d images to label, %d suspect labels, and %d groups of copies. Open %s",
         *(len(result.to_label), len(result.suspect_labels)),

@@ -5,6 +5,9 @@ from argparse import Namespace
 
 from guess_solo.api.loaded import LoadedRun
 from guess_solo.api.model import Model, load
+from guess_solo.api.outputs import Predictions
+from guess_solo.cli.printing import print_table, printable
+from guess_solo.errors import InputError
 from guess_solo.runs.files import check_writable, write_text
 from guess_solo.runs.folder import Run
 from guess_solo.runs.outputs import check_output, write_outputs
@@ -21,12 +24,31 @@ def embed(args: Namespace) -> None:
 
 def predict(args: Namespace) -> None:
     check_output(args.out, run := Run.open(args.run), args.overrides, *args.images, args.data)
-    result = Model(LoadedRun(run, args.overrides)).predict(args.images, args.data, args.maps)
+    if args.max_missed is not None and args.find is None:
+        raise InputError("--max-missed needs the class to --find.")
+    flags = {key: getattr(args, key) for key in ("max_error", "find", "max_missed", "sort_into")}
+    given = {key: value for key, value in flags.items() if value is not None}
+    model = Model(LoadedRun(run, args.overrides))
+    result = model.predict(args.images, args.data, args.maps, **given)
     result.save(args.out)
-    first = "least certain" if result.strangeness is None else "strangest"
+    first = "strangest" if result.is_ranking else "least certain"
     log.info("Wrote %d predictions to %s, the %s first", len(result.paths), args.out, first)
     if args.maps:
         log.info("Wrote their heat maps in %s", args.maps)
+    if args.sort_into:
+        log.info("Sorted links to them into %s", args.sort_into)
+    for note in result.notes:
+        print(printable(note))
+    if result.counts:
+        _print_counts(result)
+
+
+def _print_counts(result: Predictions) -> None:
+    header = ["class", "answers", *(["corrected", "95% interval"] if result.error_rate else [])]
+    rows = [[name, f"{count['answers']:,}"] for name, count in result.counts.items()]
+    for row, count in zip(rows, result.counts.values(), strict=True) if result.error_rate else ():
+        row += [f"{count['estimate']:,}", "{low:,} to {high:,}".format(**count)]
+    print_table(header, rows)
 
 
 def export(args: Namespace) -> None:

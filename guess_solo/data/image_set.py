@@ -101,6 +101,11 @@ class ImageSet:
     def names(self) -> list[str]:
         return [self.source.name(row) for row in self.rows.tolist()]
 
+    def are_checks(self) -> np.ndarray:
+        """Whether each image was drawn at random, and has a label."""
+        is_random = np.array([self.source.is_random(row) for row in self.rows.tolist()], bool)
+        return is_random & (self.labels != UNLABELLED)
+
     @property
     def has_files(self) -> bool:
         """Whether each image is the file that its name gives, as it is."""

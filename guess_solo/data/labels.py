@@ -19,6 +19,7 @@ class Label(NamedTuple):
     """The one of `data.train_path` that gave it. Nothing, if it came from Python."""
     is_held_out: bool = False
     """Whether `data.val_fraction` keeps it from being learnt."""
+    is_check: bool = False
 
 
 def read_labels(data: Data) -> tuple[dict[str, Label], ImageSet]:
@@ -32,9 +33,10 @@ def read_labels(data: Data) -> tuple[dict[str, Label], ImageSet]:
         for path in _labelled_by(place, images, data)
     }
     labelled = images.labelled()
+    rows = zip(paths_of(labelled), labelled.labels, labelled.are_checks().tolist(), strict=True)
     return {
-        path: Label(images.classes[label], origins.get(path, first), path in held_out)
-        for path, label in zip(paths_of(labelled), labelled.labels, strict=True)
+        path: Label(images.classes[label], origins.get(path, first), path in held_out, is_check)
+        for path, label, is_check in rows
     }, images
 
 

@@ -14,7 +14,7 @@ from guess_solo.data.classes import SEPARATOR
 from guess_solo.data.pictures import RGB, WHITE
 from guess_solo.data.preprocessing import MAX_ASPECT_RATIO, Preprocessing
 from guess_solo.errors import InputError
-from guess_solo.export.onnx import STRANGENESS_OUTPUTS, VotingGraph, save, traced
+from guess_solo.export.onnx import ANSWER_OUTPUTS, STRANGENESS_OUTPUTS, VotingGraph, save, traced
 from guess_solo.heads.classifier import Classifier
 from guess_solo.models.sizes import cubic, sides
 
@@ -25,10 +25,13 @@ class FromPixels(nn.Module):
     def __init__(self, voters: VotingGraph, steps: Preprocessing) -> None:
         super().__init__()
         self.voters, self.steps = voters, steps
+        is_ranking = "vote" not in voters.outputs
+        self.outputs = STRANGENESS_OUTPUTS if is_ranking else ("vote", *ANSWER_OUTPUTS)
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        _, answer, *_, detail = self.voters(self.inputs(pixels))
-        return answer, detail[0]
+    def forward(self, pixels: Tensor) -> list[Tensor]:
+        found = dict(zip(self.voters.outputs, self.voters(self.inputs(pixels)), strict=True))
+        answer, *details = (found[name] for name in self.outputs)
+        return [answer, *(detail[0] for detail in details)]
 
     def inputs(self, pixels: Tensor) -> Tensor:
         places = [torch.arange(pixels.shape[axis]).double() + 0.5 for axis in (0, 1)]
@@ -75,8 +78,7 @@ def write_classifier(
     example, free = torch.zeros(37, 41, RGB, dtype=torch.uint8), {0: "height", 1: "width"}
     if steps.bands and steps.bands.count:
         example = torch.zeros(37, 41, steps.bands.count)
-    outputs = ("vote", "probabilities") if classifier.memory is None else STRANGENESS_OUTPUTS
-    model = traced(network, "pixels", example, free, outputs)
+    model = traced(network, "pixels", example, free, network.outputs)
     if classifier.memory is None:
         _name_the_vote(model.graph, classifier)
     save(model, out, classes=classifier.classes)

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from guess_solo.data.preprocessing import Preprocessing
-from guess_solo.evaluation.vote import BORDA_PLACES, agreement, entropy, mean_probabilities
+from guess_solo.evaluation.vote import BORDA_PLACES, mean_probabilities
+from guess_solo.features.encoder import undescribed
 from guess_solo.heads.classifier import Classifier
 from guess_solo.heads.head import Answers
 from guess_solo.heads.strangeness import as_map, distances, strangeness
@@ -21,7 +22,8 @@ from guess_solo.runs.files import replacing
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-OUTPUTS: tuple[str, ...] = ("features", "vote", "agreement", "entropy", "probabilities")
+ANSWER_OUTPUTS = ("probabilities", "confidence", "unfamiliar")
+OUTPUTS: tuple[str, ...] = ("features", "vote", "agreement", "entropy", *ANSWER_OUTPUTS)
 STRANGENESS_OUTPUTS = ("strangeness", "map")
 OPSET = 20
 """The first in which strings can be joined."""
@@ -34,6 +36,8 @@ class VotingGraph(nn.Module):
         super().__init__()
         self.backbones, self.classifier = nn.ModuleList(backbones), classifier
         self.outputs = OUTPUTS if classifier else OUTPUTS[:1]
+        if classifier and classifier.trust:
+            _ = classifier.trust.calibration  # It is fitted now, and not within the trace.
         if classifier and classifier.memory is not None:
             self.outputs = (*OUTPUTS[:1], *STRANGENESS_OUTPUTS)
 
@@ -45,18 +49,14 @@ class VotingGraph(nn.Module):
         if (memory := self.classifier.memory) is not None:
             found = distances(grids_of(self.backbones[0], images).middle, memory)
             return features, strangeness(found), as_map(found)
-        logits = self.classifier.linear(torch.stack(blocks))
-        if self.classifier.is_multilabel:
-            answers = Answers.of(logits, True)
-            return (
-                features,
-                answers.chosen,
-                answers.agreement,
-                answers.entropy,
-                answers.probabilities,
-            )
-        vote, probabilities = vote_without_sorting(logits), mean_probabilities(logits)
-        return features, vote, agreement(logits, vote), entropy(probabilities), probabilities
+        several, logits = self.classifier.is_multilabel, self.classifier.linear(torch.stack(blocks))
+        answers = Answers.of(logits, several, vote_without_sorting)
+        vote = answers.chosen if several else answers.chosen.float().argmax(dim=1)
+        own = undescribed(blocks[0], getattr(self.backbones[0], "groups", ()))
+        assert self.classifier.trust
+        confidence, strange = self.classifier.trust.judge(answers, own)
+        details = answers.agreement, answers.entropy, answers.probabilities
+        return features, vote, *details, confidence, strange > 1
 
 
 def vote_without_sorting(logits: Tensor) -> Tensor:

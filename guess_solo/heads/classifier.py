@@ -4,9 +4,11 @@ import contextlib
 import logging
 import os
 import time
+from collections.abc import Collection
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
+import numpy as np
 import torch
 from filelock import FileLock
 from torch import Tensor
@@ -25,8 +27,10 @@ from guess_solo.features.encoder import Encoder, Features
 from guess_solo.features.fitting import sampled_grids
 from guess_solo.features.store import Store
 from guess_solo.heads.head import Head
+from guess_solo.heads.known import find_familiar
 from guess_solo.heads.labels import Labels
 from guess_solo.heads.strangeness import remember
+from guess_solo.heads.trust import Examples, Trust
 from guess_solo.messages import print_messages_unless_handled
 from guess_solo.runs.checkpoints import write_plain
 from guess_solo.runs.folder import Run
@@ -51,6 +55,8 @@ class Classifier:
     is_multilabel: bool = False
     memory: Tensor | None = None
     """With labels of one class, the patches of its images. Other images are ranked by them."""
+    trust: Trust | None = None
+    """For any other, once it has been through `ClassifierUpdater.current`."""
 
     @classmethod
     def of(cls, run: Run) -> Self | None:
@@ -60,12 +66,14 @@ class Classifier:
         stored |= {
             "linear": Linear(*stored["linear"]),
             "labels": Labels.from_dict(stored["labels"]),
+            "trust": stored.get("trust") and Trust.from_dict(stored["trust"]),
         }
         return cls(**{f.name: stored[f.name] for f in fields(cls) if f.name in stored})
 
     def to_dict(self) -> dict[str, Any]:
         linear = [tensor.contiguous() for tensor in self.linear]
-        converted = {"linear": linear, "labels": self.labels.to_dict()}
+        converted: dict[str, Any] = {"linear": linear, "labels": self.labels.to_dict()}
+        converted["trust"] = self.trust and self.trust.to_dict()
         return vars(self) | converted | {"format_version": FORMAT_VERSION}
 
     @property
@@ -79,7 +87,8 @@ class Classifier:
 
     def first(self, blocks: int) -> Self:
         linear = Linear(*(tensor[:blocks] for tensor in self.linear))
-        return replace(self, linear=linear, blocks=self.blocks[:blocks])
+        trust = self.trust and self.trust.first(blocks)
+        return replace(self, linear=linear, blocks=self.blocks[:blocks], trust=trust)
 
     def answers_as(self, other: Self) -> bool:
         tensors = (
@@ -101,6 +110,8 @@ class ClassifierUpdater:
     head: Head
     data: Data
     """The run's own images, and the way that it reads any."""
+    seen: Collection[int] = ()
+    """The checksums of the images whose labels have trained the networks."""
 
     def current(self, named: Data | None = None, may_save: bool = True) -> Classifier:
         """The classifier for the `named` labels, or else for the run's own as they now are."""
@@ -110,6 +121,8 @@ class ClassifierUpdater:
             new = self._fit(*self._read(named or self.data, stored))
         else:
             new = self._update(stored)
+        if new.memory is None and not (new.trust and new.trust.familiar):
+            new = self._with_familiar(new, stored)
         is_refitted = not written or new.linear is not written.linear
         if may_save and (is_refitted or (written and _notes(new) != _notes(written))):
             self._save(new, is_refitted)
@@ -157,11 +170,8 @@ class ClassifierUpdater:
             return replace(stored, labels=labels)
         readable = labels.without_known_gaps(images.labelled(), old)
         features = self.encoder.embed(readable, labels.features) if len(readable) else None
-        if (
-            suits
-            and features
-            and (same := labels.with_features(features)).content() == old.content()
-        ):
+        same = features and labels.with_features(features)
+        if suits and same and (same.content(), same.checks()) == (old.content(), old.checks()):
             return replace(stored, labels=same)
         return self._fit(labels, images, features)
 
@@ -202,7 +212,28 @@ class ClassifierUpdater:
         head = replace(self.head, is_multilabel=classes.is_multilabel).fit(vectors, targets)
         assert head.fitted
         origin = self.head.setting, self.encoder.fingerprints, labels.with_features(features)
-        return Classifier(names, head.fitted, *origin, len(learnt), "", head.is_multilabel, memory)
+        trust = None if memory is not None else self._trust(features, classes, rows)
+        return Classifier(
+            names, head.fitted, *origin, len(learnt), "", head.is_multilabel, memory, trust
+        )
+
+    def _trust(self, features: Features, classes: Classes, is_learnt: np.ndarray) -> Trust:
+        """Where labels have trained the networks, only the others can tell, held out or not."""
+        images = features.images
+        examples = Examples(features.vectors, images.labels, classes, images.are_checks())
+        if not self.seen:
+            return Trust.fit(self.head, examples.select(is_learnt))
+        pairs = zip(map(images.source.checksum, images.rows.tolist()), is_learnt, strict=True)
+        is_unseen = [not learnt if crc is None else crc not in self.seen for crc, learnt in pairs]
+        return Trust.fit(self.head, replace(examples, is_unseen=np.array(is_unseen)))
+
+    def _with_familiar(self, new: Classifier, earlier: Classifier | None) -> Classifier:
+        shape = len(new.blocks), len(new.classes), new.is_multilabel
+        trust = new.trust or Trust.without_labels(*shape)
+        is_alike = earlier and earlier.blocks[0] == new.blocks[0]
+        before = earlier.trust.familiar if earlier and earlier.trust and is_alike else None
+        familiar = find_familiar(self.encoder, self.data, new.labels.features, before)
+        return replace(new, trust=replace(trust, familiar=familiar))
 
     def _save(self, new: Classifier, is_refitted: bool) -> None:
         try:
@@ -237,10 +268,11 @@ class ClassifierUpdater:
 
 
 def _notes(classifier: Classifier) -> tuple[Any, ...]:
-    """What can change about a classifier's labels without a new fit."""
+    """What can change about a classifier without a new fit."""
     labels = classifier.labels
     source = labels.data.values_of(Role.SOURCE), labels.home, labels.is_followed
-    return *source, labels.entries, labels.tables, labels.features.digests
+    knows_images = bool(classifier.trust and classifier.trust.familiar)
+    return *source, knows_images, labels.entries, labels.tables, labels.features.digests
 
 
 def _classes(labels: Labels) -> dict[str, str]:

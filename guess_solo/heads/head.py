@@ -1,6 +1,7 @@
 """The classifier behind `predict`, `review`, the verdict, the report and the export."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -27,18 +28,27 @@ class Answers(NamedTuple):
     """The same for each block."""
     probabilities: Tensor
     entropy: Tensor
+    belief: Tensor
+    """The probability that they give the whole of the chosen answer."""
 
     @classmethod
-    def of(cls, logits: Tensor, is_multilabel: bool) -> Self:
+    def of(
+        cls,
+        logits: Tensor,
+        is_multilabel: bool,
+        elect: Callable[[Tensor], Tensor] = vote.majority_vote,
+    ) -> Self:
         """From blocks x N x classes. With several labels, each likely class is taken."""
         if not is_multilabel:
             classes, probabilities = torch.arange(logits.shape[2]), vote.mean_probabilities(logits)
-            chosen, own = vote.majority_vote(logits), logits.argmax(dim=2)
-            is_chosen = (picked[..., None] == classes for picked in (chosen, own))
-            return cls(next(is_chosen), next(is_chosen), probabilities, vote.entropy(probabilities))
+            chosen, own = (k[..., None] == classes for k in (elect(logits), logits.argmax(dim=2)))
+            belief = (probabilities * chosen).sum(dim=1)
+            return cls(chosen, own, probabilities, vote.entropy(probabilities), belief)
         probabilities = (each := logits.sigmoid()).mean(dim=0)
         doubt = vote.entropy(probabilities) + vote.entropy(1 - probabilities)
-        return cls(_likely(probabilities), _likely(each), probabilities, doubt)
+        chosen = _likely(probabilities)
+        belief = torch.where(chosen, probabilities, 1 - probabilities).prod(dim=1)
+        return cls(chosen, _likely(each), probabilities, doubt, belief)
 
     @property
     def agreement(self) -> Tensor:

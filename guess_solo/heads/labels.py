@@ -79,10 +79,16 @@ class Labels:
         learnt = (path for path in rows.keys() & self.entries if not self.entries[path].is_held_out)
         return Counter((digests[rows[path]], self.entries[path].name) for path in learnt)
 
+    def checks(self) -> set[bytes]:
+        """The digests of the images that were drawn at random."""
+        rows, digests, _ = self.features
+        return {digests[rows[p]] for p in rows.keys() & self.entries if self.entries[p].is_check}
+
     def files(self, is_held_out: bool | None = None) -> Files:
         """The labelled files. By default both those that are held out and the others."""
         paths = [p for p, label in self.entries.items() if is_held_out in (None, label.is_held_out)]
-        return Files(paths, [self.entries[path].name for path in paths])
+        checks = (path for path in paths if self.entries[path].is_check)
+        return Files(paths, [self.entries[path].name for path in paths], checks=checks)
 
     def are_learnt(self, images: ImageSet) -> np.ndarray:
         """For each of these labelled images, whether it is not held out."""

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from guess_solo.heads.intervals import Estimate
 from guess_solo.heads.verdict import BALANCED, LEVEL, NOT_TRAINED, PRECISION, TOO_FEW, TOP1
 
 CLASS_HEADER = ["class", "images", "recall", "precision", "most often taken for"]
@@ -101,3 +102,33 @@ def describe_ranking(scores: dict[str, Any]) -> str:
 def fault_rows(scores: dict[str, Any]) -> list[list[str]]:
     classes = sorted(scores["classes"].items(), key=lambda pair: pair[1]["auroc"])
     return [[name, str(own["images"]), f"{own['auroc']:.1f}"] for name, own in classes]
+
+
+def describe_error(error: Estimate | None, checks: int) -> str:
+    if not error:
+        return (
+            "No label was drawn at random, so the score is of the labelled images only, and the "
+            "error rate on your folder is unknown."
+        )
+    return (
+        f"By {checks:,} check(s) that were drawn at random, the error rate on unlabelled images is "
+        f"{error.value:.1f}% (95% interval: {error.low:.1f} to {error.high:.1f})."
+    )
+
+
+def describe_checks(report: dict[str, Any]) -> str:
+    """From an evaluation's report."""
+    checks = report.get("checks")
+    return describe_error(checks and Estimate(**checks["error"]), checks["images"] if checks else 0)
+
+
+def describe_learning(curve: dict[str, Any]) -> str:
+    """From `learning_curve`."""
+    pairs, total = zip(curve["scores"], curve["labels"], strict=True), curve["all_labels"]
+    points = ", ".join(f"{score:.0f}% with {count:,}" for score, count in pairs)
+    scored = f"{curve['scored']:,} {'checks' if curve['on_checks'] else 'labelled images'}"
+    return (
+        f"{curve['measure'].capitalize()} on {scored}, by the number of labels: {points}. "
+        f"Going from {total:,} labels to {2 * total:,} would likely add about "
+        f"{curve['gain']:.{int(curve['gain'] < 2)}f} points."
+    )

@@ -25,9 +25,12 @@ class Summary(NamedTuple):
 class Scores:
     verdict: dict[str, Any]
     curve: Curve | None
+    learning: dict[str, Any] | None
+    checks: str
+    """What the checks say, in a sentence."""
 
     def summary(self) -> Summary:
-        verdict, method = self.verdict, wording.describe_scoring(self.verdict)
+        verdict, method = self.verdict, f"{wording.describe_scoring(self.verdict)} {self.checks}"
         if precision := verdict.get("mean_average_precision"):
             method = f"Mean average precision: {precision['run']:.1f}%. {method}"
         tables = [
@@ -37,7 +40,18 @@ class Scores:
         return Summary(wording.SENTENCES[verdict["answer"]], method, tables)
 
     def charts(self) -> list[Chart]:
-        return [*([_accuracy(self.curve)] if self.curve else []), _confusion(self.verdict)]
+        charts = [_accuracy(self.curve)] if self.curve else []
+        charts += [learning_chart(self.learning)] if self.learning else []
+        return [*charts, _confusion(self.verdict)]
+
+
+def learning_chart(curve: dict[str, Any]) -> Chart:
+    figure, axes = new_axes("Labels", f"{curve['measure'].capitalize()} (%)", 2.8)
+    axes.plot(curve["labels"], curve["scores"], "o-")
+    axes.set_xscale("log")
+    axes.set_xticks(curve["labels"], map("{:,}".format, curve["labels"]))
+    axes.minorticks_off()
+    return Chart("Would more labels help?", figure, wording.describe_learning(curve))
 
 
 def _accuracy(curve: Curve) -> Chart:

@@ -1,14 +1,21 @@
 """Which images to label next: those that stand for others of which we are unsure.
 
-It is greedy covering, weighted by doubt, as in Uncertainty Herding (arXiv 2412.20644).
+It is greedy covering, weighted by doubt, as in Uncertainty Herding (arXiv 2412.20644). Beside
+those come the checks, which are drawn at random.
 """
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from guess_solo.data.classes import Classes
-from guess_solo.features.neighbours import nearest, sample_of
+from guess_solo.features.neighbours import nearest, sample_of, unit
 from guess_solo.heads.head import Head
 
 CONSIDERED = 6000
@@ -17,6 +24,66 @@ SHARPNESS = 3
 RECOUNTED_AT_ONCE = 32
 UNUSUAL, MAX_UNUSUAL = 4, 2
 """An image counts by this power of its distance from the mean, up to so many usual distances."""
+KEPT_FOR_CHECKS, MAX_KEPT = 1 / 3, 500
+"""These first images of the draw are never chosen, or the checks would miss the hard ones."""
+FEW_CHECKS, MOST_CHECKS = 0.2, 0.9
+"""The checks' share of a round, while the head is still learning and once it is worth checking."""
+SURE, ENOUGH_LABELS, ENOUGH_A_CLASS = 0.75, 50, 3
+"""It is worth checking with this mean belief in its answers, and so many labels."""
+
+
+class Offer(NamedTuple):
+    """The indices of the images to label."""
+
+    chosen: Tensor
+    gains: Tensor
+    checks: Tensor
+
+
+def draw_order(digests: Iterable[bytes]) -> Tensor:
+    """A random order that depends on the images alone, so each round goes on with the same."""
+    seen, keys = Counter[bytes](), []
+    for digest in digests:
+        seen[digest] += 1
+        keys.append(hashlib.sha256(b"check %d " % seen[digest] + digest).digest())
+    return torch.tensor(sorted(range(len(keys)), key=keys.__getitem__), dtype=torch.long)
+
+
+def offer(
+    head: Head,
+    features: Tensor,
+    labels: Tensor,
+    classes: Classes,
+    order: Tensor,
+    budget: int,
+    checks: int | None = None,
+) -> Offer:
+    """One round's images.
+
+    Args:
+        head: The kind of classifier.
+        features: Blocks x N x D.
+        labels: N numbers of labels, with -1 for none.
+        classes: What the labels name.
+        order: The images that can be drawn as checks, from `draw_order`.
+        budget: The most images to offer.
+        checks: How many of them to draw. By default few while the head still has much to learn.
+    """
+    weights, sureness = doubts(head, features, labels, classes)
+    kept = order[: min(MAX_KEPT, int(KEPT_FOR_CHECKS * len(order)))]
+    if checks is None:
+        counts = classes.targets(labels[labels >= 0]).sum(dim=0)
+        is_taught = (labels >= 0).sum() >= ENOUGH_LABELS and counts.min() >= ENOUGH_A_CLASS
+        share = MOST_CHECKS if is_taught and sureness >= SURE else FEW_CHECKS
+        checks = min(round(share * budget), int((labels[kept] < 0).sum()))
+    waiting = order[labels[order] < 0]
+    is_open = torch.ones(len(labels), dtype=torch.bool)
+    is_open[torch.cat([kept, waiting[:checks]])] = False
+    rows = torch.nonzero(is_open | (labels >= 0))[:, 0]
+    vectors = unit(features.transpose(0, 1).flatten(1))[rows]
+    places, gains = choose(vectors, labels[rows], weights[rows], budget - len(waiting[:checks]))
+    waiting = waiting[~torch.isin(waiting, rows[places])]
+    return Offer(rows[places], gains, waiting[: budget - len(places)])
 
 
 def choose(rows: Tensor, labels: Tensor, doubts: Tensor, budget: int) -> tuple[Tensor, Tensor]:
@@ -34,30 +101,33 @@ def choose(rows: Tensor, labels: Tensor, doubts: Tensor, budget: int) -> tuple[T
             order, gains = _cover(rows[part], known, doubts[part], count)
             chosen.append((part[order], gains))
     if not chosen:
-        return unlabelled, torch.empty(0)
+        return unlabelled[:0], torch.empty(0)
     indices, gains = map(torch.cat, zip(*chosen, strict=True))
     gains, best = gains.sort(descending=True, stable=True)
     return indices[best], gains
 
 
-def doubts(head: Head, features: Tensor, labels: Tensor, classes: Classes) -> Tensor:
+def doubts(head: Head, features: Tensor, labels: Tensor, classes: Classes) -> tuple[Tensor, float]:
     """How unusual each image is, how unsure the head, and how few labels its likely classes have.
 
-    Before there are labels, being unusual is the only sign of a rare class.
+    Before there are labels, being unusual is the only sign of a rare class. The second value is
+    the head's mean belief in its answers.
     """
     distances = (features - features.mean(dim=1, keepdim=True)).norm(dim=(0, 2)) + 1e-12
     unusual = (distances / distances.median()).clamp(max=MAX_UNUSUAL) ** UNUSUAL
     if len(labels[labels >= 0].unique()) < 2:
-        return unusual
+        return unusual, 0
     targets = classes.targets(labels[labels >= 0])
-    beliefs = head.fit(features[:, labels >= 0], targets).predict_proba(features)
+    head = replace(head, is_multilabel=classes.is_multilabel)
+    answers = head.fit(features[:, labels >= 0], targets).answers(features)
+    beliefs = answers.probabilities
     if head.is_multilabel:
         margins = (2 * beliefs - 1).abs().amin(dim=1)
     else:
         margins = -beliefs.topk(2).values.diff()[:, 0]
     counts = targets.sum(dim=0)
     rarity = F.normalize(beliefs, p=1) @ (counts[counts > 0].min() / counts.clamp(min=1))
-    return unusual * (1 - margins) ** 2 * rarity
+    return unusual * (1 - margins) ** 2 * rarity, float(answers.belief.mean())
 
 
 def _cover(rows: Tensor, known: Tensor, weights: Tensor, count: int) -> tuple[list[int], Tensor]:

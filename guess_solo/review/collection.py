@@ -39,6 +39,8 @@ class Collection:
     """What the features depend on, beside the images."""
     classes: Classes
     groups: tuple[int, ...]
+    checks: set[str]
+    """The paths whose labels were drawn at random."""
 
     @cached_property
     def rows(self) -> Tensor:

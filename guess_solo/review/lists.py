@@ -10,9 +10,8 @@ import torch
 from guess_solo.data.classes import labels_for
 from guess_solo.data.pictures import RGB, Picture, size_of
 from guess_solo.data.reading import read_each
-from guess_solo.features.neighbours import unit
 from guess_solo.heads.head import Head
-from guess_solo.review.choosing import choose, doubts
+from guess_solo.review.choosing import draw_order, offer
 from guess_solo.review.collection import Collection
 from guess_solo.review.copies import Group, find_copies
 from guess_solo.review.matching import SIDE, Thumbnails, thumbnail
@@ -33,7 +32,7 @@ class Lists(NamedTuple):
 
 
 COLUMNS = {
-    "to_label": ("path", "label", "score"),
+    "to_label": ("path", "label", "score", "random"),
     "suspect_labels": ("path", "label", "suggested", "score"),
     "duplicates": (
         "path",
@@ -49,29 +48,40 @@ COLUMNS = {
 }
 
 
-def lists_of(collection: Collection, head: Head, budget: int) -> Lists:
+def lists_of(collection: Collection, head: Head, budget: int, checks: int | None) -> Lists:
     def rows(name: str, entries: list[tuple[Any, ...]]) -> list[Row]:
         named = (dict(zip(COLUMNS[name], entry, strict=True)) for entry in entries)
         return [
             r | {"path": collection.paths[r["path"]], "score": round(r["score"], 6)} for r in named
         ]
 
-    offered = torch.from_numpy(collection.offered())
-    features, labels = collection.features[:, offered], collection.labels[offered]
-    head = replace(head, is_multilabel=collection.classes.is_multilabel)
-    weights = doubts(head, features, labels, collection.classes)
-    places, found = choose(unit(features.transpose(0, 1).flatten(1)), labels, weights, budget)
-    chosen, gains, present = offered[places].tolist(), found.tolist(), len(collection.images)
+    head, present = (
+        replace(head, is_multilabel=collection.classes.is_multilabel),
+        len(collection.images),
+    )
     count = min(present, max(MIN_OUTLIERS, math.ceil(OUTLIERS * present)))
     scores, strangest = (
         part.tolist() for part in strangeness(collection.rows[:present]).topk(count)
     )
     return Lists(
-        rows("to_label", [(index, "", gain) for index, gain in zip(chosen, gains, strict=True)]),
+        rows("to_label", _to_label(collection, head, budget, checks)),
         rows("suspect_labels", _suspects(collection, head)),
         rows("duplicates", _duplicates(collection)),
         rows("outliers", list(zip(strangest, scores, strict=True))),
     )
+
+
+def _to_label(
+    collection: Collection, head: Head, budget: int, checks: int | None
+) -> list[tuple[Any, ...]]:
+    offered = torch.from_numpy(collection.offered())
+    features, labels = collection.features[:, offered], collection.labels[offered]
+    present = offered[offered < len(collection.images)].tolist()
+    order = draw_order(collection.digests[index] for index in present)
+    found = offer(head, features, labels, collection.classes, order, budget, checks)
+    chosen = zip(offered[found.chosen].tolist(), found.gains.tolist(), strict=True)
+    drawn = [(index, "", 0.0, True) for index in offered[found.checks].tolist()]
+    return [*((index, "", gain, False) for index, gain in chosen), *drawn]
 
 
 def _suspects(collection: Collection, head: Head) -> list[tuple[Any, ...]]:

@@ -86,7 +86,7 @@ function makeAnswerable(card, refresher) {
 }
 
 for (const row of content.lists.to_label) {
-  const card = addCard("to_label", row);
+  const card = addCard("to_label", row, row.random ? "A check: do not skip it." : "");
   const input = add(card, "input", { ariaLabel: "Class", autocomplete: "off" });
   input.setAttribute("list", "known");
   const typed = () => {
@@ -139,7 +139,10 @@ function cell(text) {
 }
 
 document.getElementById("save").onclick = () => {
-  const rows = [["path", "label"], ...new Map([...given, ...answers])];
+  const drawn = content.lists.to_label.filter((row) => row.random).map((row) => row.path);
+  const checks = new Set([...content.checks, ...drawn]);
+  const labels = [...new Map([...given, ...answers])];
+  const rows = [["path", "label", "random"], ...labels.map((r) => [...r, `${checks.has(r[0])}`])];
   const text = rows.map((row) => `${row.map(cell).join(",")}\r\n`).join("");
   // Python hands over a byte that is not UTF-8 as a lone surrogate.
   const parts = text

@@ -13,6 +13,7 @@ from guess_solo.messages import with_progress
 from guess_solo.reports.pages import Chart, chart_style, picture_uri, render
 from guess_solo.reports.pictures import as_rgb
 from guess_solo.reports.scatter import feature_map, tsne
+from guess_solo.reports.scores import learning_chart
 from guess_solo.review.collection import Collection
 from guess_solo.review.lists import Lists
 
@@ -21,13 +22,16 @@ MAPPED = 1500
 SIDE = 160
 
 
-def review_page(collection: Collection, lists: Lists) -> str:
+def review_page(
+    collection: Collection, lists: Lists, notes: list[str], curve: dict[str, Any] | None
+) -> str:
     places = {path: index for index, path in enumerate(collection.paths)}
     shown = {name: rows[: SHOWN[name]] for name, rows in lists._asdict().items()}
     known = np.flatnonzero(collection.labels[: len(places)] >= 0)
     labels = [(collection.paths[index], collection.names[index]) for index in known]
     content: dict[str, Any] = {"classes": collection.images.classes, "lists": shown}
     content["labels"] = [*labels, *collection.unread.items()]
+    content["checks"] = sorted(collection.checks)
     # The browser keeps a user's answers under this key.
     content["key"] = hashlib.sha256(json.dumps(collection.paths[:100]).encode()).hexdigest()
     paths = dict.fromkeys(row["path"] for rows in shown.values() for row in rows)
@@ -35,10 +39,10 @@ def review_page(collection: Collection, lists: Lists) -> str:
         zip(paths, _pictures(collection, [places[p] for p in paths]), strict=True)
     )
     with chart_style():
-        chart = _map(collection)
+        charts = [_map(collection), *([learning_chart(curve)] if curve else [])]
         totals = {name: len(rows) for name, rows in lists._asdict().items()}
         title = f"A review of {len(places):,} images"
-        values = {"content": content, "totals": totals, "charts": [chart]}
+        values = {"content": content, "totals": totals, "charts": charts, "notes": notes}
         return render(__package__, "page.html", title=title, has_script=True, **values)
 
 

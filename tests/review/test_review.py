@@ -37,7 +37,7 @@ def accuracy(chosen):
 
 def choose(rows, labels, budget):
     return choosing.choose(
-        rows, labels, choosing.doubts(Head(), rows[None], labels, DIGITS), budget
+        rows, labels, choosing.doubts(Head(), rows[None], labels, DIGITS)[0], budget
     )
 
 
@@ -82,7 +82,7 @@ def test_rare_flaws_get_more_than_their_share_of_the_suggestions():
     flaws = torch.randn(600, 64, generator=torch.Generator().manual_seed(0)) / 8
     flaws[30:] = 0  # No two are alike, so none stands for others.
     features, labels = torch.cat([ROWS[:600], 2 * flaws], dim=1), NONE[:600]
-    weights = choosing.doubts(Head(), features[None], labels, DIGITS)
+    weights, _ = choosing.doubts(Head(), features[None], labels, DIGITS)
     assert (choosing.choose(neighbours.unit(features), labels, weights, 30)[0] < 30).sum() >= 6
 
 

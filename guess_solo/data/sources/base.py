@@ -34,6 +34,10 @@ class Source(ABC):
     def label(self, index: int) -> str | None:
         return None
 
+    def is_random(self, index: int) -> bool:
+        """Whether the image was drawn at random to be labelled, which makes it a check."""
+        return False
+
     def orbit(self, index: int) -> str | None:
         """Images of one thing share a name here. It is read with `data.orbits=files`."""
         return None

@@ -3,7 +3,7 @@
 import copy
 import os
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple, Self
 
@@ -37,6 +37,7 @@ class Part(NamedTuple):
     members: dict[str, Member]
     label_places: dict[str, str]
     has_folder_labels: bool = False
+    checks: Collection[str] = ()
 
 
 class Files(Source):
@@ -47,8 +48,10 @@ class Files(Source):
         paths: Sequence[str],
         labels: Sequence[str | None] = (),
         members: Sequence[Member] = (),
+        checks: Iterable[str] = (),
     ) -> None:
-        self.paths, self.labels, self.members = paths, labels, members
+        """`checks` are the paths that were drawn at random."""
+        self.paths, self.labels, self.members, self.checks = paths, labels, members, set(checks)
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -58,6 +61,9 @@ class Files(Source):
 
     def label(self, index: int) -> str | None:
         return self.labels[index] if self.labels else None
+
+    def is_random(self, index: int) -> bool:
+        return self.paths[index] in self.checks
 
     def orbit(self, index: int) -> str | None:
         return self.members[index].orbit if self.members else None
@@ -103,7 +109,8 @@ def files_at(places: Sequence[Path], has_orbits: bool = False, literal: bool = F
         labels, members = _joined(labels, part.labels), members | part.members
     if members:
         labels = classes_by_orbit(members, labels, places[0])
-    files = Files(list(labels), list(labels.values()), list(members.values()))
+    checks = (path for part in parts for path in part.checks)
+    files = Files(list(labels), list(labels.values()), list(members.values()), checks)
     folders = [place if place in trees else place.parent for place in places]
     files._prefix = os.path.commonpath(folders) + os.sep
     files._label_places = {k: v for part in parts[::-1] for k, v in part.label_places.items()}
@@ -166,7 +173,8 @@ def _in_listing(file: Path, has_orbits: bool, literal: bool) -> Part:
         raise InputError(f"{file} is one picture. Name a folder or a CSV.")
     listing = Listing(file, literal)
     labels = listing.labels() if listing.has(LABEL_TITLES) or not has_orbits else {}
-    return Part(labels, members_in_listing(listing) if has_orbits else {}, listing.label_places)
+    members = members_in_listing(listing) if has_orbits else {}
+    return Part(labels, members, listing.label_places, checks=listing.checks())
 
 
 def _classes(root: Path, files: list[str]) -> list[str]:

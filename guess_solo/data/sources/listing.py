@@ -13,6 +13,8 @@ from guess_solo.data.sources.tables import DELIMITERS, ID_TITLES, PATH_TITLES, L
 from guess_solo.errors import InputError
 
 LABEL_TITLES = ("label", "labels", "class", "classes", "classname", "category")
+RANDOM_TITLE = "random"
+TRUE, FALSE = ("true", "yes", "1", "1.0"), ("false", "no", "0", "0.0", "")
 
 
 class Listing:
@@ -63,6 +65,7 @@ class Listing:
     def labels(self) -> dict[str, str | None]:
         """Each file's class, or None if its cell is empty, in the order of the paths."""
         others = [k for k, cell in enumerate(self.header.cells) if cell and k != self.path_column]
+        others = [k for k in others if self.header.titles[k] != RANDOM_TITLE]
         if not others:
             return dict.fromkeys(self.paths())
         column = others[0] if self.has_ids and len(others) == 1 else self.column(LABEL_TITLES)
@@ -78,6 +81,21 @@ class Listing:
                 raise InputError(f"{line.place}: {path} is both {labels[path]} and {name}.")
             labels[path] = name or labels.get(path)
         return dict(sorted(labels.items()))
+
+    def checks(self) -> set[str]:
+        """The paths whose `random` is true. A column of random numbers by that name marks none."""
+        if not self.has((RANDOM_TITLE,)):
+            return set()
+        column = self.column((RANDOM_TITLE,))
+        cells = [(line, line.cells[column].casefold()) for line in self.lines]
+        odd = [(line, cell) for line, cell in cells if cell not in (*TRUE, *FALSE)]
+        for line, cell in odd:
+            if not re.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?", cell):
+                raise InputError(
+                    f"{line.place}: the column random says whether an image was drawn at random, "
+                    f"so it must be true or false, and not {line.cells[column]!r}."
+                )
+        return set() if odd else {self.path(line) for line, cell in cells if cell in TRUE}
 
     def _absolute(self, path: str) -> str:
         return os.path.abspath(os.path.join(self.file.parent, path))  # noqa: PTH100, PTH118

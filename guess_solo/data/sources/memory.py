@@ -60,6 +60,16 @@ class Items(Source):
     def label(self, index: int) -> str | None:
         return self._labels[index]
 
+    def is_random(self, index: int) -> bool:
+        if not self._has_dicts:
+            return False
+        flag = self.items[index].get("random")
+        return isinstance(flag, bool | np.bool_) and bool(flag)
+
+    @functools.cached_property
+    def _has_dicts(self) -> bool:
+        return isinstance(self.items, Sequence) and all(isinstance(x, Mapping) for x in self.items)
+
     def _item(self, index: int) -> tuple[Any, Any]:
         item = self.items[index]
         if isinstance(item, Mapping):

@@ -11,6 +11,8 @@ from guess_solo.data.classes import SEPARATOR, classes_of, label_of
 from guess_solo.errors import InputError
 
 UNLABELLED_NAMES = ("unlabelled", "unlabeled")
+UNSURE, UNFAMILIAR = "_unsure", "_unfamiliar"
+"""The folders of `predict --sort-into` that are no classes."""
 NO_LABEL = re.compile(r"(un|not|non)label+ed(data|images)?|(no|without)labels?")
 """Of a name without its case, spaces and punctuation."""
 PLACEHOLDER = re.compile(
@@ -49,7 +51,8 @@ def class_name(text: str, literal: bool = True) -> str:
 
 
 def is_unlabelled(name: str) -> bool:
-    return bool(NO_LABEL.fullmatch(re.sub(r"[\W_]", "", name.casefold())))
+    plain = re.sub(r"[\W_]", "", name.casefold())
+    return name in (UNSURE, UNFAMILIAR) or bool(NO_LABEL.fullmatch(plain))
 
 
 def non_labels(names: Iterable[str]) -> set[str]:
