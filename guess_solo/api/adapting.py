@@ -109,12 +109,12 @@ def adapt(
     usable = set(Config.keys_of(Role.USE)) - {"ensemble.size"}  # The run has stored that one.
     keys = [item for item in overrides if key_of(item) in usable and "_path" not in key_of(item)]
     loaded = LoadedRun(Run.open(run.path), keys, cfg.data if source.given else None)
-    if data is not None:
-        loaded.classifier(data)
-        _judge(loaded, data)
     new = _not_trained_on(run, named_splits(cfg.data.holding(source.given))[0])
     if new and not is_one_class:  # Strangeness comes from patches, which are not stored.
         loaded.embed(new)
+    if data is not None:
+        loaded.classifier(data)
+        _judge(loaded, data)
     log.info("%s is ready, after %s.", run.path, _duration(time.perf_counter() - start))
     return Model(loaded)
 

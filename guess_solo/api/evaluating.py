@@ -27,9 +27,9 @@ from guess_solo.evaluation.protocols import protocol_logits
 from guess_solo.evaluation.scores import score_ensemble, score_uncertainty
 from guess_solo.evaluation.splits import SplitReader
 from guess_solo.features.encoder import Encoder, undescribed
+from guess_solo.heads.checks import Checks
 from guess_solo.heads.classifier import Classifier
 from guess_solo.heads.head import ABSENT, Answers, Head
-from guess_solo.heads.intervals import Estimate
 from guess_solo.heads.learning import learning_curve
 from guess_solo.heads.series import find_series, without_plain_classes
 from guess_solo.heads.trust import Examples
@@ -101,15 +101,14 @@ class Scoring:
         """The classifier of each fold of `answers`, with its encoder."""
         return self._groups[0], self._heads[id(self._groups[0])]
 
-    def checked(self) -> tuple[Estimate | None, int]:
-        """The error rate by those of these labels that were drawn at random, and their number."""
+    def checks(self) -> Checks:
+        """Those of these labels that were drawn at random."""
         encoder, labels = self._groups[0], np.r_[self.train.labels, self.test.labels]
         is_unseen = self.folds.scored if self.loaded.has_seen_labels else True
         examples = Examples(
             self._features(encoder), labels, self.classes, self._are_checks, is_unseen
         )
-        checks = examples.checks(self._head(encoder))
-        return checks.error_rate(), len(checks)
+        return examples.checks(self._head(encoder))
 
     @property
     def _are_checks(self) -> np.ndarray:
@@ -141,8 +140,8 @@ class Scoring:
         elif untrained and self.cfg.method == FROZEN:
             report["untrained"] = dict(report)
         report |= self._of_the_classifier()
-        error, count = self.checked()
-        report["checks"] = error and {"images": count, "error": error._asdict()}
+        if "checks" not in report:
+            report["checks"] = _entry_for(self.checks())
         sizes = {"train_images": len(self.train), "val_images": len(self.test)}
         return report | {
             "verdict": self.verdict([probe, start]),
@@ -305,6 +304,10 @@ class Scoring:
         logits = F.pad(classifier.head.logits(features), (0, unknown), value=ABSENT)
         answers = Answers.of(logits, classifier.is_multilabel)
         scores = Folds.held_out(truth, classes, series).verdict(answers, None)
+        if not entries["same_labels"]:
+            is_check = np.concatenate([split.images.are_checks() for split in splits])[rows]
+            checks = Checks.of(classes.targets(truth), answers, answers.belief).select(is_check)
+            entries["checks"] = _entry_for(checks)
         left_out = ("start", "difference", "answer", "scoring")
         return entries | {"classifier": {k: v for k, v in scores.items() if k not in left_out}}
 
@@ -323,6 +326,10 @@ def evaluate(
     if ranking := Ranking.of(loaded, data):
         return ranking.report()
     return Scoring(loaded, data, shots).report(untrained)
+
+
+def _entry_for(checks: Checks) -> dict[str, Any] | None:
+    return (error := checks.error_rate()) and {"images": len(checks), "error": error._asdict()}
 
 
 def classifiers_labels(loaded: LoadedRun, stored: Classifier | None) -> Data | None:

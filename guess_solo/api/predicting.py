@@ -92,8 +92,7 @@ def predictions_of(
         checks = checks.select(slice(0))
     result = _counting(result, checks, chosen, known)
     if bounds.max_error is not None:
-        is_wrong = known.is_labelled & (known.truth != chosen).any(axis=1)
-        result = _accepting(result, checks, bounds.max_error, ~result.unfamiliar & ~is_wrong)
+        result = _accepting(result, checks, bounds.max_error, chosen, known)
     if columns := bounds.columns(classifier.classes):
         is_of_them = known.truth[:, columns].any(axis=1)
         result = _flagging(result, checks, bounds, result.unfamiliar | is_of_them)
@@ -126,7 +125,7 @@ def _counting(result: Predictions, checks: Checks, chosen: np.ndarray, known: Kn
     if not (error := checks.error_rate(labels - known.checks, len(chosen) - labels)):
         unlike = "These images differ from those that the checks were drawn from"
         note = (
-            f"{unlike if result.checks else 'No label was drawn at random'}, so the error rate is "
+            f"{unlike if result.checks else 'No label is marked as random'}, so the error rate is "
             "unknown, and the counts of the answers can be far from the true ones. To get both, "
             "label the checks that guess-solo review draws from these images."
         )
@@ -142,10 +141,13 @@ def _counting(result: Predictions, checks: Checks, chosen: np.ndarray, known: Kn
 
 
 def _accepting(
-    result: Predictions, checks: Checks, max_error: float, may_pass: np.ndarray
+    result: Predictions, checks: Checks, max_error: float, chosen: np.ndarray, known: Known
 ) -> Predictions:
+    """The bound holds for the unlabelled images alone. A labelled one's answer is known."""
     cut = checks.cut_for_errors(max_error)
-    accepted = may_pass & (result.confidence >= cut.least)
+    is_right = (known.truth == chosen).all(axis=1) & (not cut.missing)
+    accepted = np.where(known.is_labelled, is_right, result.confidence >= cut.least)
+    accepted &= ~result.unfamiliar
     if cut.missing:
         note = (
             f"No answer is accepted. To show that at most {_percent(max_error)} are wrong, it "

@@ -37,11 +37,12 @@ def report_page(loaded: LoadedRun, block: int, data: Images = None) -> str:
             summary = Summary(wording.describe_ranking(scores), "", rows)
     elif data is not None:
         scoring = Scoring(loaded, data)
+        checks = scoring.checks()
         charts = Scores(
             scoring.verdict(),
             scoring.curve(block),
             scoring.learning_curve(),
-            wording.describe_error(*scoring.checked()),
+            wording.describe_error(checks.error_rate(), len(checks)),
         )
         cfg, encoder, summary = scoring.cfg, scoring.encoder, charts.summary()
         galleries = _answers(scoring)

@@ -18,6 +18,8 @@ from guess_solo.models.sizes import Shape, Size, sides
 
 MAX_ASPECT_RATIO = 32
 """Longer strips are first shortened, or one that is a pixel wide would grow to gigabytes."""
+TALL = 16_384
+"""An image with more rows loses them before its width is changed, for the same reason."""
 
 
 @dataclass(frozen=True)
@@ -64,11 +66,12 @@ class Preprocessing:
         """H x W x C values from 0 to 255."""
         image = as_tensor(picture[None].copy())[0] if isinstance(picture, np.ndarray) else picture
         _, height, width = tv.get_dimensions(image)
-        if max(height, width) > (longest := MAX_ASPECT_RATIO * min(height, width)):
-            if not self.is_whole:
-                image = tv.center_crop(image, [min(height, longest), min(width, longest)])
-            elif height > width:  # Rows are resized first, so only a tall strip grows.
-                image = tv.resize(image, [self.shape[1], width], tv.InterpolationMode.BICUBIC)
+        if self.is_whole:
+            # Pillow rounds after each of its two passes, and their order depends on its version.
+            first = [self.shape[1], width] if height > TALL else [height, self.shape[2]]
+            image = tv.resize(image, first, tv.InterpolationMode.BICUBIC)
+        elif max(height, width) > (longest := MAX_ASPECT_RATIO * min(height, width)):
+            image = tv.center_crop(image, [min(height, longest), min(width, longest)])
         image = tv.center_crop(
             tv.resize(image, self.resize, tv.InterpolationMode.BICUBIC), self.crop
         )

@@ -34,21 +34,21 @@ class FromPixels(nn.Module):
         return [answer, *(detail[0] for detail in details)]
 
     def inputs(self, pixels: Tensor) -> Tensor:
-        places = [torch.arange(pixels.shape[axis]).double() + 0.5 for axis in (0, 1)]
-        whole = torch.stack([along.max() + 0.5 for along in places])
-        kept = (
-            whole if self.steps.is_whole else torch.minimum(whole, MAX_ASPECT_RATIO * whole.min())
-        )
-        resized = torch.tensor(sides(self.steps.resize)).double()
+        """Sizes are whole numbers throughout, since runtimes round a quotient differently."""
+        places = [torch.arange(pixels.shape[axis]) for axis in (0, 1)]
+        whole = kept = torch.stack([along.max() + 1 for along in places])
+        if not self.steps.is_whole:
+            kept = torch.minimum(whole, MAX_ASPECT_RATIO * whole.min())
+        resized = torch.tensor(sides(self.steps.resize))
         if isinstance(self.steps.resize, int):
-            resized = (resized * kept / kept.min()).floor()
+            resized = _quotient(resized * kept, kept.min())
 
         weights = []
         for axis, crop in enumerate(sides(self.steps.crop)):
-            step, first = kept[axis] / resized[axis], ((resized[axis] - crop) / 2).round()
-            centres = (first + torch.arange(crop)[:, None] + 0.5) * step
-            positions = places[axis] - ((whole[axis] - kept[axis]) / 2).round()
-            weights.append(cubic(positions, centres, step, kept[axis]).float())
+            step, first = kept[axis].double() / resized[axis], ((resized[axis] - crop) / 2).round()
+            centres = (first + torch.arange(crop)[:, None] + 0.5).double() * step
+            positions = places[axis] + 0.5 - ((whole[axis] - kept[axis]) / 2).round()
+            weights.append(cubic(positions.double(), centres, step, kept[axis].double()).float())
         image = pixels.permute(2, 0, 1).float()
         if self.steps.bands:
             image = (weights[0] @ _scaled(image, self.steps.bands) @ weights[1].T).clamp(0, WHITE)
@@ -56,6 +56,12 @@ class FromPixels(nn.Module):
             image = _levels(weights[0] @ _levels(image @ weights[1].T))
         mean, std = torch.tensor([self.steps.mean, self.steps.std])[..., None, None]
         return ((image / WHITE - mean) / std)[None]
+
+
+def _quotient(dividend: Tensor, divisor: Tensor) -> Tensor:
+    """Rounded down. The nearest whole number is safe from rounding errors, and can be checked."""
+    nearest = (dividend / divisor).round().long()
+    return nearest - (nearest * divisor > dividend).long()
 
 
 def _scaled(values: Tensor, bands: Bands) -> Tensor:

@@ -268,11 +268,10 @@ class ClassifierUpdater:
 
 
 def _notes(classifier: Classifier) -> tuple[Any, ...]:
-    """What can change about a classifier without a new fit."""
+    """What can change about a classifier's labels without a new fit."""
     labels = classifier.labels
     source = labels.data.values_of(Role.SOURCE), labels.home, labels.is_followed
-    knows_images = bool(classifier.trust and classifier.trust.familiar)
-    return *source, knows_images, labels.entries, labels.tables, labels.features.digests
+    return *source, labels.entries, labels.tables, labels.features.digests
 
 
 def _classes(labels: Labels) -> dict[str, str]:

@@ -53,7 +53,8 @@ class Answers(NamedTuple):
     @property
     def agreement(self) -> Tensor:
         """The share of the blocks whose own answer is the chosen one."""
-        return ((self.by_block != self.chosen).sum(dim=2) == 0).float().mean(dim=0)
+        gaps = self.by_block.float() - self.chosen.float()  # OpenCV compares no truth values.
+        return (gaps.abs().sum(dim=2) == 0).float().mean(dim=0)
 
 
 def _likely(probabilities: Tensor) -> Tensor:

@@ -107,8 +107,8 @@ def fault_rows(scores: dict[str, Any]) -> list[list[str]]:
 def describe_error(error: Estimate | None, checks: int) -> str:
     if not error:
         return (
-            "No label was drawn at random, so the score is of the labelled images only, and the "
-            "error rate on your folder is unknown."
+            "No label is marked as drawn at random, so the score is of the labelled images only, "
+            "and the error rate on your folder is unknown."
         )
     return (
         f"By {checks:,} check(s) that were drawn at random, the error rate on unlabelled images is "

@@ -299,11 +299,12 @@ def test_one_onnx_file_names_the_class_that_predict_does(adapted, digits, tmp_pa
         for k, path in enumerate(paths)
     ]
     expected = model.predict(pictures)
-    labels, shares = zip(
+    labels, shares, confidence, _ = zip(
         *(session.run(None, {"pixels": np.asarray(p)}) for p in pictures), strict=True
     )
     assert np.concatenate(labels).tolist() == expected.vote.tolist() and len(set(expected.vote)) > 4
-    np.testing.assert_allclose(shares, expected.probabilities, atol=0.02)
+    np.testing.assert_allclose(shares, expected.probabilities, atol=0.01)
+    np.testing.assert_allclose(confidence, expected.confidence, atol=0.01)
 
 
 def test_other_formats_hold_the_student(adapted, tmp_path):

@@ -160,4 +160,4 @@ def test_the_good_images_need_not_stay(inspected, networks, tmp_path):
     shutil.rmtree(labels)
     (tmp_path / "run/features.sqlite").unlink()
     np.testing.assert_allclose(guess_solo.load(tmp_path / "run").predict(test).strangeness, before)
-    assert guess_solo.load(tmp_path / "run").predict(test, test).strangeness is None
+    assert guess_solo.load(tmp_path / "run").predict(test, test).vote[0] == "good"

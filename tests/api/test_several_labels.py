@@ -88,8 +88,8 @@ def test_the_exports(project, tmp_path):
     expected = model.predict(paths)
     session = onnxruntime.InferenceSession(model.export("onnx-classifier", tmp_path / "a.onnx")[0])
     outputs = [session.run(None, {"pixels": np.asarray(Image.open(path))}) for path in paths]
-    assert [label for [label], _ in outputs] == expected.vote.tolist()
-    np.testing.assert_allclose([shares for _, shares in outputs], expected.probabilities, atol=0.01)
+    assert [label for [label], *_ in outputs] == expected.vote.tolist()
+    np.testing.assert_allclose([found[1] for found in outputs], expected.probabilities, atol=0.01)
 
 
 @pytest.mark.parametrize(

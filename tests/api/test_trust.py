@@ -1,7 +1,6 @@
 """From rounds of labels to answers that can be trusted, on colours that are partly in doubt."""
 
 import csv
-import os
 import shutil
 import zipfile
 
@@ -104,6 +103,11 @@ def test_without_enough_checks_nothing_is_accepted(adapted, model, tmp_path, cap
     labels.write_text(labels.read_text().replace("False", "TRUE", 20))  # The run follows its table.
     assert model.predict(root / "photos").checks == 20 == model.evaluate()["checks"]["images"]
 
+    fresh = [(path, name, True) for path, name in truth.items()][300:400]
+    error = model.evaluate(write_labels(tmp_path / "fresh.csv", fresh))["checks"]["error"]
+    votes = model.predict([path for path, *_ in fresh]).vote
+    assert error["value"] == pytest.approx(100 * np.mean(votes != [row[1] for row in fresh]))
+
 
 def test_checks_do_not_vouch_for_other_images(adapted, model, caplog):
     root, truth = adapted
@@ -202,9 +206,9 @@ def test_sorting_links_each_image_once_and_stays_in_its_folder(adapted, model, t
     images = [root / "photos", root / "strangers", tmp_path / "packed.zip"]
     result = model.predict(images, labels, sort_into=out)
 
-    files, folders = list(out.glob("*/*")), sorted(os.listdir(out))
+    files, folders = list(out.glob("*/*")), sorted(path.name for path in out.iterdir())
     assert folders == ["_._.._up", "_UNSURE-2", "_tmp_x_y", "_unfamiliar", "_unsure"]
-    assert len(files) == len(result.paths) and os.listdir(out.parent) == ["sorted"]
+    assert len(files) == len(result.paths) and [*out.parent.iterdir()] == [out]
     [copy] = (file for file in files if not file.is_symlink())
     assert copy.read_bytes() == (root / "photos/1.png").read_bytes()
     unsure = {str(file.resolve()) for file in out.glob("_unsure/*")}
