@@ -40,9 +40,7 @@ def frozen_config(
     )
     if data.bands and data.bands.mean and data.bands.std:
         mean, std = data.bands.mean, data.bands.std
-    view.mean, view.std = view.mean or mean, view.std or std
-    if {len(view.mean), len(view.std)} != {data.channels}:
-        raise InputError(f"A view's mean and std need {data.channels} value(s) each.")
+    view.normalise(mean, std, data.channels)
     return cfg
 
 

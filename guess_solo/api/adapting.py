@@ -1,5 +1,6 @@
 """Starts an adaptation, or continues it under the choices that it stored."""
 
+import contextlib
 import json
 import os
 import time
@@ -25,7 +26,7 @@ from guess_solo.api.loaded import LoadedRun, encoder_for
 from guess_solo.api.model import Model
 from guess_solo.config.data import Data
 from guess_solo.config.fingerprint import changed_values
-from guess_solo.config.hardware import describe_hardware, keep_freed_memory
+from guess_solo.config.hardware import count_devices, describe_hardware, keep_freed_memory
 from guess_solo.config.overrides import key_of, listed, merged, overridden
 from guess_solo.config.schema import DESCRIBED, FROZEN, Config
 from guess_solo.config.section import Role
@@ -55,6 +56,7 @@ from guess_solo.runs.folder import Run
 from guess_solo.runs.pretrained import timm_weights
 from guess_solo.solo.backbones import Architecture
 
+PLANNING_SECONDS = 4 * 3600
 WITHOUT_THE_HUB = (
     "Without the Hugging Face Hub, there are two ways:\n"
     "- Copy a network's model.safetensors from huggingface.co/timm, and name it as "
@@ -109,6 +111,8 @@ def adapt(
     usable = set(Config.keys_of(Role.USE)) - {"ensemble.size"}  # The run has stored that one.
     keys = [item for item in overrides if key_of(item) in usable and "_path" not in key_of(item)]
     loaded = LoadedRun(Run.open(run.path), keys, cfg.data if source.given else None)
+    if cfg.is_trained and not _is_first_rank():
+        return Model(loaded)
     new = _not_trained_on(run, named_splits(cfg.data.holding(source.given))[0])
     if new and not is_one_class:  # Strangeness comes from patches, which are not stored.
         loaded.embed(new)
@@ -123,7 +127,7 @@ def adapt_run(run: Run, data: Data, options: AdaptOptions, is_one_class: bool = 
     """Train the run as far as it is not trained yet, and return its config."""
     options = options.settled()
     try:
-        if run.is_started():
+        if run.is_started() or (options.student and _is_planned_for_ranks(run, options)):
             cfg = _stored(run, data, options)
         else:
             cfg = _new(run, data, options, is_one_class)
@@ -145,12 +149,36 @@ def promised_seconds(run: Run) -> float:
     return json.loads(_options_path(run).read_bytes())["promised_seconds"]
 
 
+def _is_first_rank() -> bool:
+    from guess_solo.solo.lightning import is_rank_zero  # Only a student needs Lightning.
+
+    return is_rank_zero()
+
+
 def _duration(seconds: float) -> str:
     return f"{seconds:.0f} s" if seconds < 90 else f"{seconds / 60:.1f} min"
 
 
 def _options_path(run: Run) -> Path:
     return run.path / "adapt.json"
+
+
+def _is_planned_for_ranks(run: Run, options: AdaptOptions) -> bool:
+    """Whether the first rank has chosen the steps. Timing itself, each would choose others."""
+
+    def is_planned() -> bool:
+        with contextlib.suppress(InputError, OSError, ValueError, LookupError):
+            begun, stored = run.read_config(), json.loads(_options_path(run).read_bytes())
+            is_shared = count_devices(begun) * begun.num_nodes > 1
+            return is_shared and stored["wish"] == options.model_dump(exclude={"overrides"})
+        return False
+
+    deadline = time.monotonic() + PLANNING_SECONDS
+    while not _is_first_rank() and not is_planned():
+        if time.monotonic() > deadline:
+            raise InputError(f"The first rank has not begun {run.path}. Do all ranks see it?")
+        time.sleep(0.2)
+    return is_planned()
 
 
 def _new(run: Run, data: Data, options: AdaptOptions, is_one_class: bool) -> Config:
@@ -175,6 +203,7 @@ def _new(run: Run, data: Data, options: AdaptOptions, is_one_class: bool) -> Con
             "Fitting descriptors of %s's patches to your images, at %d px.",
             *(cfg.backbone.name, cfg.input_view.crop_size),
         )
+    run.config_path.unlink(missing_ok=True)  # Other ranks must not take an earlier plan.
     stored = {
         "wish": options.model_dump(exclude={"overrides"}),
         "promised_seconds": round(seconds, 1),

@@ -15,9 +15,10 @@ from guess_solo.data.archives import stamp
 from guess_solo.data.classes import Classes
 from guess_solo.data.image_set import UNLABELLED, ImageSet
 from guess_solo.data.labels import IN_MEMORY
-from guess_solo.data.sources.files import Files, list_images
+from guess_solo.data.sources.files import Files, held_out_by_table, list_images
 from guess_solo.data.sources.given import Images, places_in
-from guess_solo.data.sources.layouts import HELD_OUT_NAMES, held_out_in, split_named
+from guess_solo.data.sources.layouts import held_out_in
+from guess_solo.data.sources.split_names import HELD_OUT_NAMES, split_named
 from guess_solo.data.sources.trees import expanded, is_table
 from guess_solo.data.splits import (
     check_classes,
@@ -278,9 +279,14 @@ def _hold_out(rows: list[_Image], splits: list[Path], named: list[Path]) -> None
 
 
 def _within(places: list[Path], paths: dict[str, str]) -> set[str]:
-    """Of `paths`, which are by their real ones, those that these places hold or list."""
-    tables = filter(is_table, places)
-    listed = {os.path.realpath(path) for table in tables for path in list_images(table)}
+    """Of `paths`, which are by their real ones, those that these held-out places hold or list."""
+    listed = set[str]()
+    for place in list(places):
+        if by_table := held_out_by_table(place):  # The place holds the training images too.
+            places = [other for other in places if other != place]
+        listed.update(
+            map(os.path.realpath, by_table or (list_images(place) if is_table(place) else ()))
+        )
     folders = {path for place in expanded(places) for path in (place, place.resolve())}
     starts = tuple(f"{folder}{os.sep}" for folder in folders)
     inside = {real for real in paths if real.startswith(starts) or paths[real].startswith(starts)}

@@ -108,7 +108,9 @@ def _peak_bytes(device: torch.device) -> int:
 
 
 def peak_resident_bytes() -> int:
-    import resource  # Windows has none.
+    if sys.platform == "win32":
+        return 0  # It has no such count in the standard library.
+    import resource
 
     unit = 1 if sys.platform == "darwin" else 1024
     return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -16,9 +16,15 @@ from pydantic import (
 from guess_solo.config.bands import Bands
 from guess_solo.config.section import Free, Options, Role
 
-AbsolutePath = Annotated[
-    str, Field(min_length=1), AfterValidator(lambda path: str(Path(path).expanduser().resolve()))
-]
+
+def resolved(text: str) -> str:
+    """Absolute and without links, but for one that gives a file its kind, as in a Hub's cache."""
+    real = (path := Path(text).expanduser()).resolve()
+    is_renamed = real.suffix != path.suffix and real.is_file()
+    return str(path.parent.resolve() / path.name if is_renamed else real)
+
+
+AbsolutePath = Annotated[str, Field(min_length=1), AfterValidator(resolved)]
 Places = AbsolutePath | Annotated[list[AbsolutePath], Field(min_length=1)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 Share = Annotated[float, Field(gt=0, le=1)]

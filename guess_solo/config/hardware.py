@@ -1,8 +1,10 @@
 """Chooses the accelerator, the precision and the number of workers for this machine."""
 
+import contextlib
 import ctypes
 import os
 import platform
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -71,6 +73,22 @@ def choose_precision(cfg: Machine, device: torch.device) -> str:
 def autocast(device: torch.device, precision: str) -> torch.autocast:
     dtype = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}.get(precision)
     return torch.autocast(device.type, dtype, enabled=dtype is not None)
+
+
+@contextlib.contextmanager
+def scoring(device: torch.device, precision: str) -> Iterator[None]:
+    """As `autocast`, but fp32 is fp32. NVIDIA's convolutions would keep only ten bits of it."""
+    backends: Any = torch.backends
+    kinds = [backends.cudnn.conv, backends.cuda.matmul] if device.type == "cuda" else []
+    before = [kind.fp32_precision for kind in kinds]
+    try:
+        for kind in kinds:
+            kind.fp32_precision = "ieee"
+        with autocast(device, precision):
+            yield
+    finally:
+        for kind, setting in zip(kinds, before, strict=True):
+            kind.fp32_precision = setting
 
 
 def memory_format(device: torch.device) -> torch.memory_format:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -15,7 +16,7 @@ from pydantic import (
 from guess_solo.config.data import AbsolutePath, Data, Framing, Probability
 from guess_solo.config.schedule import Schedule
 from guess_solo.config.section import Feed, Free, Options, Role
-from guess_solo.config.teacher import Teacher
+from guess_solo.config.teacher import Teacher, timm_name
 from guess_solo.config.views import Flip, View
 from guess_solo.errors import InputError
 from guess_solo.models.backbones import Stem
@@ -46,7 +47,7 @@ DESCRIBED = "descriptors"
 
 
 class Backbone(Options):
-    name: str
+    name: Annotated[str, AfterValidator(timm_name)]
     stem: Stem | None = None
     kwargs: dict[str, Any] = Field(default_factory=dict)
     pretrained: bool = False

@@ -1,13 +1,26 @@
 """The `teacher` section of the config."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from guess_solo.config.data import resolved
 from guess_solo.config.section import Options, Role
 from guess_solo.config.views import Side
+from guess_solo.errors import InputError
+
+
+def timm_name(text: str) -> str:
+    """Without the owner by which the Hugging Face Hub knows it."""
+    name = re.sub(r"^(hf[-_]hub:|https://huggingface\.co/)?timm/", "", text)
+    if name.startswith(("hf-hub:", "hf_hub:")):
+        raise InputError(
+            f"{text} is not one of timm's own. Download its weights, and write NAME=FILE."
+        )
+    return name
 
 
 class Named(NamedTuple):
@@ -19,7 +32,7 @@ class Named(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> Self:
         name, _, file = text.partition("=")
-        return cls(name, str(Path(file).expanduser().resolve()) if file else None)
+        return cls(timm_name(name), resolved(file) if file else None)
 
     def __str__(self) -> str:
         return f"{self.name}={self.file}" if self.file else self.name
@@ -31,7 +44,8 @@ def is_run(network: str) -> bool:
 
 
 def _absolute(network: str) -> str:
-    if os.sep in network.partition("=")[0] or Path(network, "config.yaml").is_file():
+    is_path = any(mark in timm_name(network.partition("=")[0]) for mark in (os.sep, "/"))
+    if is_path or Path(network, "config.yaml").is_file():
         return str(Path(network).expanduser().resolve())
     return str(Named.parse(network))
 

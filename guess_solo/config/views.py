@@ -13,6 +13,7 @@ from pydantic import (
 
 from guess_solo.config.data import Probability, Share
 from guess_solo.config.section import Options
+from guess_solo.errors import InputError
 from guess_solo.models.sizes import Size, sides
 
 Side = Annotated[int, Field(ge=4)]
@@ -67,7 +68,7 @@ class View(Options):
     horizontal_flip: Flip = Flip()
     mean: tuple[float, ...] = ()
     std: tuple[PositiveFloat, ...] = ()
-    """One for each channel. Composition fills both in."""
+    """One for each channel, or one for all. Composition fills both in."""
 
     @field_validator("crop_size")
     @classmethod
@@ -77,5 +78,14 @@ class View(Options):
 
     @field_validator("mean", "std", mode="before")
     @classmethod
-    def _take_null_as_unset(cls, values: object) -> object:
-        return () if values is None else values
+    def _take_null_or_a_number(cls, values: object) -> object:
+        return () if values is None else (values,) if isinstance(values, int | float) else values
+
+    def normalise(self, mean: tuple[float, ...], std: tuple[float, ...], channels: int) -> None:
+        """Give it a mean and a deviation for each channel: its own, or else these."""
+        given = self.mean or mean, self.std or std
+        if not {len(values) for values in given} <= {1, channels}:
+            raise InputError(
+                f"A view's mean and std need {channels} value(s) each, or one for all."
+            )
+        self.mean, self.std = (values * (channels // len(values)) for values in given)

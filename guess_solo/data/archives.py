@@ -130,7 +130,7 @@ def locate(path: Path) -> tuple[Path, str] | None:
 def open_file(path: Path) -> BinaryIO:
     try:
         return path.open("rb")
-    except NotADirectoryError:
+    except (NotADirectoryError, FileNotFoundError):  # Windows raises the second.
         if (found := locate(path)) and found[1] in (archive := open_archive(found[0])).members:
             return io.BytesIO(archive.read(found[1]))
     raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))

@@ -16,6 +16,7 @@ from guess_solo.data.pictures import WHITE
 from guess_solo.data.randoms import PER_VIEW, ViewRandoms, crop_boxes, seeded_uniform
 from guess_solo.data.streams import Draw
 from guess_solo.data.view_sources import ViewSources
+from guess_solo.data.workers import worker_options
 from guess_solo.models.sizes import sides
 
 Batch = tuple[Tensor, list[Tensor], Tensor]
@@ -116,15 +117,16 @@ class Loader(DataLoader):
         is_batched = isinstance(views, BatchedViews)
         if isinstance(views, BatchedViews) and views.resident is not None:
             workers, pin = 0, False
+        options = worker_options(views, workers)
         return cls(
             views,
             batch_size,
             sampler=sampler,
-            num_workers=workers,
             collate_fn=Drawn._make if is_batched else None,
             pin_memory=pin,
-            persistent_workers=workers > 0,
+            persistent_workers=options["num_workers"] > 0,
             generator=torch.Generator(),  # Or its start would draw from the model's.
+            **options,
         )
 
     def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]

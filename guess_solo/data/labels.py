@@ -1,5 +1,6 @@
 """Each labelled image of a `data` section, with the table or the folder that labelled it."""
 
+import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,5 +52,5 @@ def files_in(place: Path, data: Data) -> Files:
 def _labelled_by(place: Path, images: ImageSet, data: Data) -> list[str]:
     if not all(map(is_tree, trees := expanded([place]))):
         return ImageSet.of(files_in(place, data)).labelled().names()
-    starts = tuple(f"{tree}/" for tree in trees)
+    starts = tuple(f"{tree}{os.sep}" for tree in trees)
     return [path for path in images.names() if path.startswith(starts)]

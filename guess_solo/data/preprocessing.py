@@ -14,6 +14,7 @@ from guess_solo.config.views import View
 from guess_solo.data.bands import scaled
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.pictures import RGB, WHITE, Picture, as_picture, as_raw, as_tensor, shown_bands
+from guess_solo.data.workers import worker_options
 from guess_solo.models.sizes import Shape, Size, sides
 
 MAX_ASPECT_RATIO = 32
@@ -124,5 +125,5 @@ class PlainImages(Dataset[tuple[Tensor, int]]):
     ) -> DataLoader:
         workers, is_pinned = 0 if self.is_batched else workers, device.type == "cuda"
         return DataLoader(
-            self, batch_size, None, sampler, num_workers=workers, pin_memory=is_pinned
+            self, batch_size, None, sampler, pin_memory=is_pinned, **worker_options(self, workers)
         )

@@ -173,8 +173,9 @@ def describe_classes(counts: Mapping[str, int]) -> str:
 
 
 def _sources(data: Data) -> tuple[Source, Source | None]:
-    def files(places: list[Path]) -> Source:
-        return files_at(places, data.orbits == "files", data.literal or data.is_published)
+    def files(places: list[Path], is_held_out: bool = False) -> Source:
+        literal = data.literal or data.is_published
+        return files_at(places, data.orbits == "files", literal, is_held_out)
 
     if data.dataset == "digits":
         return published.digits(True), published.digits(False)
@@ -188,4 +189,4 @@ def _sources(data: Data) -> tuple[Source, Source | None]:
             "name labelled images with --data FOLDER_OR_CSV."
         )
     train, held_out = data.given or (files(data.train_places), None)
-    return train, files(data.val_places) if data.val_path else held_out
+    return train, files(data.val_places, is_held_out=True) if data.val_path else held_out

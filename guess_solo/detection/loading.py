@@ -11,6 +11,7 @@ from torchvision.transforms.v2 import functional as tv
 
 from guess_solo.config.hardware import count_cores
 from guess_solo.data.streams import Draw
+from guess_solo.data.workers import worker_options
 from guess_solo.detection.config import Transfer
 from guess_solo.detection.scenes import Scene, decode
 from guess_solo.detection.splits import Splits
@@ -82,7 +83,7 @@ class SceneLoaders(StreamedData):
             dataset,
             batch_size,
             sampler=sampler,
-            num_workers=workers,
             collate_fn=list,
             pin_memory=is_cuda,
+            **worker_options(dataset, workers),
         )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from guess_solo.config.data import Data, describe_places
+from guess_solo.config.data import Data, describe_places, resolved
 from guess_solo.data.image_set import classes_in
 from guess_solo.data.measuring import with_bands
 from guess_solo.data.sources.files import files_at, names_labelled_orbits
@@ -84,7 +84,7 @@ def find_data_set(text: str, data_root: Path) -> DataSet:
         known = KNOWN[name]
         folder = Path(place).expanduser() if place else data_root / known.folder
         return DataSet(name, _known_data(name, folder), known)
-    folder = Path(text).expanduser().resolve()
+    folder = Path(resolved(text))
     if not folder.exists():
         raise InputError(
             f"{text} is neither a folder nor a known data set.{suggest(name, KNOWN)} "

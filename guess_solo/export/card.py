@@ -10,6 +10,7 @@ from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.errors import InputError
 from guess_solo.models.backbones import OURS, RESNETS, timm_arguments
 from guess_solo.models.small import conv_block
+from guess_solo.runs.licences import licences_of
 
 
 def model_card(
@@ -30,6 +31,7 @@ def model_card(
     environment.filters["source"] = inspect.getsource
     return environment.get_template("card.md").render(
         cfg=cfg,
+        licences=licences_of(cfg),
         block=block,
         features=backbone.num_features,
         steps=steps,

@@ -1,7 +1,6 @@
 """One ONNX file from an image's pixels, at any size, to the name of its class."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,13 @@ from guess_solo.data.classes import SEPARATOR
 from guess_solo.data.pictures import RGB, WHITE
 from guess_solo.data.preprocessing import MAX_ASPECT_RATIO, Preprocessing
 from guess_solo.errors import InputError
-from guess_solo.export.onnx import ANSWER_OUTPUTS, STRANGENESS_OUTPUTS, VotingGraph, save, traced
+from guess_solo.export.onnx import (
+    ANSWER_OUTPUTS,
+    STRANGENESS_OUTPUTS,
+    VotingGraph,
+    traced,
+    with_metadata,
+)
 from guess_solo.heads.classifier import Classifier
 from guess_solo.models.sizes import cubic, sides
 
@@ -75,9 +80,9 @@ def _levels(values: Tensor) -> Tensor:
     return (values + 0.5).floor().clamp(0, WHITE)
 
 
-def write_classifier(
-    backbones: Sequence[nn.Module], classifier: Classifier, steps: Preprocessing, out: Path
-) -> None:
+def classifier_model(
+    backbones: Sequence[nn.Module], classifier: Classifier, steps: Preprocessing
+) -> Any:
     if len(steps.mean) != RGB and not steps.bands:
         raise InputError("onnx-classifier takes RGB images, and this run does not. Use onnx.")
     network = FromPixels(VotingGraph(backbones, classifier), steps)
@@ -87,7 +92,7 @@ def write_classifier(
     model = traced(network, "pixels", example, free, network.outputs)
     if classifier.memory is None:
         _name_the_vote(model.graph, classifier)
-    save(model, out, classes=classifier.classes)
+    return with_metadata(model, classes=classifier.classes)
 
 
 def _name_the_vote(graph: Any, classifier: Classifier) -> None:

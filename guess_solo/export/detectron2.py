@@ -27,7 +27,11 @@ RENAMINGS = (
 
 
 def write_detectron2(
-    backbone: nn.Module, settings: Backbone, steps: Preprocessing, out: Path
+    backbone: nn.Module,
+    settings: Backbone,
+    steps: Preprocessing,
+    licences: dict[str, str],
+    out: Path,
 ) -> list[Path]:
     is_plain = settings.kwargs.keys() <= {"zero_init_residual"} and len(steps.mean) == RGB
     is_plain &= steps.bands is None
@@ -44,6 +48,7 @@ def write_detectron2(
 
     weights = {_rename(key): value.cpu().numpy() for key, value in backbone.state_dict().items()}
     content = {"model": weights, "__author__": "guess-solo", "matching_heuristics": True}
+    content["licences"] = licences
     with replacing(out) as draft:
         draft.write_bytes(pickle.dumps(content, protocol=4))
 

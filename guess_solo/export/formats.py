@@ -5,7 +5,7 @@ import json
 import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import safetensors.torch
 from torch import nn
@@ -14,11 +14,12 @@ from guess_solo.config.schema import Config
 from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.errors import InputError, NoLabels, require_extra, suggest
 from guess_solo.export import card, onnx
-from guess_solo.export.classifier import write_classifier
+from guess_solo.export.classifier import classifier_model
 from guess_solo.export.detectron2 import write_detectron2
 from guess_solo.heads.classifier import Classifier
 from guess_solo.runs.checkpoints import write_plain
 from guess_solo.runs.files import replacing, write_text
+from guess_solo.runs.licences import licences_of
 
 log = logging.getLogger(__name__)
 
@@ -58,28 +59,36 @@ def export(
     require_extra("onnx", "onnxscript")
     chosen = networks.backbones if block is None else [networks.backbones[block]]
     backbones, voters = [copy.deepcopy(backbone).cpu() for backbone in chosen], None
+    steps = networks.preprocessing
     if kind == "onnx-classifier":
         if block is not None:
             raise InputError("onnx-classifier holds all blocks. Leave out --block.")
-        write_classifier(backbones, classifier(), networks.preprocessing, out)
-        return [out]
+        return _saved(classifier_model(backbones, classifier(), steps), networks.cfg, out)
     try:
         voters = classifier() if block is None else None
     except NoLabels as error:
         log.warning("The model will give features only. %s", error)
-    onnx.write_onnx(backbones, voters, networks.preprocessing, out)
+    return _saved(onnx.batch_model(backbones, voters, steps), networks.cfg, out)
+
+
+def _saved(model: Any, cfg: Config, out: Path) -> list[Path]:
+    with replacing(out) as draft:
+        draft.write_bytes(onnx.with_metadata(model, licences=licences_of(cfg)).SerializeToString())
     return [out]
 
 
 def _write_block(networks: Networks, kind: str, out: Path, block: int) -> list[Path]:
     cfg, backbone = networks.cfg, networks.backbones[block]
     if kind == "detectron2":
-        return write_detectron2(backbone, cfg.backbone, networks.preprocessing, out)
+        return write_detectron2(
+            backbone, cfg.backbone, networks.preprocessing, licences_of(cfg), out
+        )
     text = card.model_card(cfg, backbone, block, networks.preprocessing, kind, out.name)
     weights = {key: value.cpu().contiguous() for key, value in backbone.state_dict().items()}
     settings = {
         "backbone": cfg.backbone.model_dump(include={"name", "stem", "kwargs"}),
         "preprocessing": networks.preprocessing.described(),
+        "licences": licences_of(cfg),
     }
     if kind == "safetensors":
         metadata = {"format": "pt"} | {key: json.dumps(value) for key, value in settings.items()}

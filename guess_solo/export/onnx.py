@@ -4,7 +4,6 @@ import json
 import logging
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import torch
@@ -17,7 +16,6 @@ from guess_solo.heads.classifier import Classifier
 from guess_solo.heads.head import Answers
 from guess_solo.heads.strangeness import as_map, distances, strangeness
 from guess_solo.models.teachers import grids_of
-from guess_solo.runs.files import replacing
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -74,12 +72,14 @@ def vote_without_sorting(logits: Tensor) -> Tensor:
     return scores.argmax(dim=1)
 
 
-def write_onnx(
-    backbones: Sequence[nn.Module], classifier: Classifier | None, steps: Preprocessing, out: Path
-) -> None:
+def batch_model(
+    backbones: Sequence[nn.Module], classifier: Classifier | None, steps: Preprocessing
+) -> "ModelProto":
     graph = VotingGraph(backbones, classifier)
     model = traced(graph, "images", torch.zeros(2, *steps.shape), {0: "batch"}, graph.outputs)
-    save(model, out, preprocessing=steps.described(), classes=classifier and classifier.classes)
+    return with_metadata(
+        model, preprocessing=steps.described(), classes=classifier and classifier.classes
+    )
 
 
 def traced(
@@ -104,9 +104,8 @@ def traced(
     return program.model_proto
 
 
-def save(model: "ModelProto", out: Path, **metadata: object) -> None:
+def with_metadata(model: "ModelProto", **metadata: object) -> "ModelProto":
     for key, value in metadata.items():
         if value:
             model.metadata_props.add(key=key, value=json.dumps(value))
-    with replacing(out) as draft:
-        draft.write_bytes(model.SerializeToString())
+    return model

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from guess_solo.config.data import Unreadable
-from guess_solo.config.hardware import autocast, memory_format
+from guess_solo.config.hardware import memory_format, scoring
 from guess_solo.data.archives import Stamp, stamp
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.pictures import Picture
@@ -282,7 +282,7 @@ class _Pass:
             firsts = {self.digests[row] or row: row for row in reversed(rows)}  # Copies go once.
             distinct = sorted(firsts.values())
             inputs = self.encoder.preprocessing.normalise(np.stack([batch[k] for k in distinct]))
-            with autocast(device, precision):
+            with scoring(device, precision):
                 outputs = network(inputs.to(device)).float().cpu().numpy()
             if not np.isfinite(outputs).all():
                 raise NotFinite("The block's features are not finite: its training diverged.")

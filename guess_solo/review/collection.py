@@ -13,7 +13,7 @@ from torch import Tensor
 from guess_solo.data.archives import SUFFIXES
 from guess_solo.data.classes import Classes
 from guess_solo.data.image_set import UNLABELLED, ImageSet
-from guess_solo.data.sources.layouts import split_named, split_of_shard
+from guess_solo.data.sources.split_names import split_named, split_within
 from guess_solo.features.encoder import undescribed
 from guess_solo.features.neighbours import unit
 from guess_solo.features.store import Store
@@ -77,7 +77,7 @@ class Collection:
     def split(self, index: int) -> str:
         """What the nearest folder or shard that is named after a split says, or nothing."""
         for part in reversed(PurePath(self.paths[index]).parts[:-1]):
-            split = (split_of_shard if part.endswith(SUFFIXES) else split_named)(part)
+            split = (split_within if part.endswith(SUFFIXES) else split_named)(part)
             if split and (split != "dev" or self.is_held_out[index]):  # Many a home has a dev.
                 return split
         return "held out" if self.is_held_out[index] else ""

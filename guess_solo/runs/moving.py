@@ -40,7 +40,7 @@ class Move(NamedTuple):
         if not isinstance(values, str) or self.old == self.new:
             return values
         # A network may be given as NAME=FILE.
-        name, sign, path = ("", "", values) if values[:1] == os.sep else values.partition("=")
+        name, sign, path = ("", "", values) if Path(values).is_absolute() else values.partition("=")
         if (new := self.of(path)) != path and (is_moved or _is_moved)(Path(path), Path(new)):
             return name + sign + new
         return values

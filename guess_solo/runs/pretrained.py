@@ -12,9 +12,10 @@ from torch import Tensor, nn
 
 from guess_solo.config.schema import CHECKPOINT_KEY, Config
 from guess_solo.errors import InputError, NoWeights
-from guess_solo.models.backbones import RESNETS, Stem, pretrained_settings
+from guess_solo.models.backbones import RESNETS, Stem
 from guess_solo.runs.checkpoints import load_exactly, read_foreign_checkpoint, weights_under
 from guess_solo.runs.folder import Run
+from guess_solo.runs.licences import warn_of_licence
 from guess_solo.solo.backbones import Architecture
 
 HEADS = ("fc.", "head.", "head_dist.", "classifier.")
@@ -100,7 +101,7 @@ def _backbone_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
 def timm_weights(architecture: Architecture, file: str | None) -> dict[str, Tensor]:
     """From the Hugging Face Hub, or from a `file` as the Hub has it."""
     name = architecture.name
-    pretrained_settings(name)  # Refuses a name that has none.
+    warn_of_licence(name)  # Refuses a name that has no weights.
     if file and not Path(file).is_file():
         raise InputError(f"There is no file {file}.")
     try:

@@ -96,9 +96,7 @@ def resolve(
 
     mean, std = (first.mean, first.std) if first.mean and first.std else _statistics(cfg, begun)
     for view in cfg.augmentations:
-        view.mean, view.std = view.mean or first.mean or mean, view.std or first.std or std
-        if {len(view.mean), len(view.std)} != {cfg.data.channels}:
-            raise InputError(f"A view's mean and std need {cfg.data.channels} value(s) each.")
+        view.normalise(first.mean or mean, first.std or std, cfg.data.channels)
         if view.rand_augment.prob and (cfg.data.channels != RGB or cfg.data.bands):
             raise InputError("rand_augment needs RGB images of 8 bits.")
         if cfg.data.bands and not cfg.data.bands.rgb:

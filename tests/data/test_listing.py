@@ -66,9 +66,9 @@ def test_our_own_csv_reads_back(tmp_path):
     ("text", "message"),
     [
         ("", "needs a header"),
-        ("a.png,cat\n", "needs a header"),
+        ("name,kind\nx,cat\n", "column called path, and has: name, kind. None leads to images"),
         ("path,label\n", "lists no images"),
-        ("path,species\na.png,cat\n", "one column called label, and has: path, species"),
+        ("path,kind,site\na.png,cat,x\n", "called label, and has: path, kind, site. Write label"),
         ("file,image,label\n1,a.png,cat\n", "one column called path"),
         (CLEAN + "a/1.png,dog\n", "line 5.*both cat and dog"),
         (CLEAN + "c.png,Cat\n", "line 5: is Cat the class cat"),

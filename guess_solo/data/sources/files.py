@@ -1,5 +1,6 @@
 """Image files in folders or archives, or listed in tables."""
 
+import contextlib
 import copy
 import os
 import zlib
@@ -15,16 +16,18 @@ from guess_solo.data.finding import is_image_name
 from guess_solo.data.pictures import Picture
 from guess_solo.data.raw import Raw
 from guess_solo.data.sources.base import Source
-from guess_solo.data.sources.listing import LABEL_TITLES, Listing
+from guess_solo.data.sources.columns import LABEL_TITLES, ORBIT_TITLES
+from guess_solo.data.sources.listing import Listing
+from guess_solo.data.sources.metadata import NAMES, tables_among
 from guess_solo.data.sources.names import UNLABELLED_NAMES, class_name, non_labels
 from guess_solo.data.sources.orbits import (
-    ORBIT_TITLES,
     Member,
     classes_by_orbit,
     members_in_folders,
     members_in_listing,
 )
-from guess_solo.data.sources.trees import entries_in, expanded, is_tree
+from guess_solo.data.sources.split_names import split_named
+from guess_solo.data.sources.trees import entries_in, expanded, is_table, is_tree
 from guess_solo.errors import InputError
 
 Labels = dict[str, str | None]
@@ -38,6 +41,8 @@ class Part(NamedTuple):
     label_places: dict[str, str]
     has_folder_labels: bool = False
     checks: Collection[str] = ()
+    fault: str = ""
+    """Why a table among the images gives no labels."""
 
 
 class Files(Source):
@@ -98,12 +103,23 @@ class Files(Source):
         return read_raw(self._file(index), bands)
 
 
-def files_at(places: Sequence[Path], has_orbits: bool = False, literal: bool = False) -> Files:
-    """The images of folders, archives and tables, with their labels."""
+def files_at(
+    places: Sequence[Path],
+    has_orbits: bool = False,
+    literal: bool = False,
+    is_held_out: bool = False,
+) -> Files:
+    """The images of folders, archives and tables, with their labels.
+
+    Where a table's column gives splits, they are the training images, unless `is_held_out`.
+    """
     places = expanded(places)
     trees = list(filter(is_tree, places))
     parts = [_in_trees(trees, has_orbits, literal)] if trees else []
-    parts += [_in_listing(place, has_orbits, literal) for place in places if place not in trees]
+    if trees and not literal and not has_orbits:
+        parts = [_by_their_tables(parts[0], trees, is_held_out)]
+    tables = (place for place in places if place not in trees)
+    parts += [_in_listing(table, has_orbits, literal, is_held_out) for table in tables]
     labels, members = parts[0].labels, parts[0].members
     for part in parts[1:]:
         labels, members = _joined(labels, part.labels), members | part.members
@@ -114,7 +130,7 @@ def files_at(places: Sequence[Path], has_orbits: bool = False, literal: bool = F
     folders = [place if place in trees else place.parent for place in places]
     files._prefix = os.path.commonpath(folders) + os.sep
     files._label_places = {k: v for part in parts[::-1] for k, v in part.label_places.items()}
-    files._has_folder_labels = parts[0].has_folder_labels
+    files._has_folder_labels, files._label_fault = parts[0].has_folder_labels, parts[0].fault
     return files
 
 
@@ -129,11 +145,19 @@ def names_labelled_orbits(places: Sequence[Path]) -> bool:
     """Whether a table has a column of orbits, or a folder is laid out as CLASS/ORBIT/IMAGE."""
     if is_tree(place := expanded(places)[0]):
         return any(entry.name.count("/") > 1 for entry in entries_in([place]).values())
-    return not _is_picture(place) and Listing(place).has(ORBIT_TITLES)
+    return not _is_picture(place) and bool(Listing(place).columns.titled(ORBIT_TITLES))
+
+
+def held_out_by_table(place: Path) -> set[str]:
+    """The paths that a column holds out: of this table, or of this folder's."""
+    with contextlib.suppress(InputError):  # It is raised again when the images are listed.
+        tables = [place] if is_table(place) else tables_among(place, [place])
+        return {path for table in tables for path in Listing(table).splits()}
+    return set()
 
 
 def _is_packed_picture(place: Path) -> bool:
-    return not place.is_file() and stamp(place) is not None
+    return not place.is_file() and stamp(place) is not None and not is_table(place)
 
 
 def _is_picture(file: Path) -> bool:
@@ -168,12 +192,43 @@ def _in_trees(places: list[Path], has_orbits: bool, literal: bool) -> Part:
     return Part(labels, members, {}, not any(entry.label for entry in entries.values()))
 
 
-def _in_listing(file: Path, has_orbits: bool, literal: bool) -> Part:
+def _tables_in(trees: list[Path], paths: Iterable[str]) -> list[Path]:
+    folders = list(map(Path, {path.rpartition(os.sep)[0] for path in paths}))
+    return [table for tree in trees for table in tables_among(tree, folders)]
+
+
+def _by_their_tables(part: Part, trees: list[Path], is_held_out: bool) -> Part:
+    """With the labels and splits of any tables among the images, in place of the folders'."""
+    labels, places, checks, left_out = Labels(), dict[str, str](), set[str](), set[str]()
+    is_one_split = any(split_named(tree.name) for tree in trees)
+    for table in _tables_in(trees, part.labels):
+        try:
+            listing = Listing(table)
+            if not is_one_split:
+                left_out.update(set(listing.paths()) - listing.split(is_held_out))
+            if not listing.agrees_with(part.labels):
+                labels = _joined(labels, listing.labels(is_asked=False))
+            places, checks = listing.label_places | places, checks | listing.checks()
+        except InputError as error:  # Training and embedding need no labels.
+            if table.name in NAMES:
+                fault = f"{error} To take the folders for classes, set data.literal=true."
+                kept = (path for path in part.labels if path not in left_out)
+                return Part(dict.fromkeys(kept), {}, {}, fault=fault)
+    has_labels = any(map(labels.get, part.labels))
+    given = labels if has_labels else part.labels
+    kept_labels = {path: given.get(path) for path in part.labels if path not in left_out}
+    return Part(kept_labels, {}, places, part.has_folder_labels and not has_labels, checks)
+
+
+def _in_listing(file: Path, has_orbits: bool, literal: bool, is_held_out: bool) -> Part:
     if _is_picture(file):
         raise InputError(f"{file} is one picture. Name a folder or a CSV.")
     listing = Listing(file, literal)
-    labels = listing.labels() if listing.has(LABEL_TITLES) or not has_orbits else {}
+    labels = listing.labels() if listing.columns.titled(LABEL_TITLES) or not has_orbits else {}
     members = members_in_listing(listing) if has_orbits else {}
+    for path in set(listing.paths()) - listing.split(is_held_out) if listing.splits() else ():
+        labels.pop(path, None)
+        members.pop(path, None)
     return Part(labels, members, listing.label_places, checks=listing.checks())
 
 

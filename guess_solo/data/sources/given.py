@@ -16,8 +16,9 @@ from guess_solo.data.finding import is_image_name
 from guess_solo.data.pictures import PILLOWS_CHANNELS, RGB
 from guess_solo.data.sources.base import Source
 from guess_solo.data.sources.files import Files, list_images
-from guess_solo.data.sources.layouts import HELD_OUT_NAMES, with_splits
+from guess_solo.data.sources.layouts import with_splits
 from guess_solo.data.sources.memory import Items
+from guess_solo.data.sources.split_names import HELD_OUT_NAMES
 from guess_solo.errors import InputError
 
 Place = str | os.PathLike[str]

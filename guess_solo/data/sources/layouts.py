@@ -1,24 +1,26 @@
 """Finds the training and the held-out images in a place that holds both."""
 
 import logging
-import re
+import os
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
 from guess_solo.config.data import Data, Places, describe_places
-from guess_solo.data.sources.files import files_at
+from guess_solo.data.sources.files import files_at, held_out_by_table
 from guess_solo.data.sources.names import is_unlabelled
-from guess_solo.data.sources.trees import STRAY_IMAGES, contents, entries_in, folders_in, is_tree
+from guess_solo.data.sources.split_names import HELD_OUT_NAMES, split_named, split_within
+from guess_solo.data.sources.trees import (
+    STRAY_IMAGES,
+    contents,
+    entries_in,
+    folders_in,
+    is_tree,
+    path_in,
+)
 from guess_solo.errors import InputError
 
 log = logging.getLogger(__name__)
-
-HELD_OUT_NAMES = ("val", "valid", "validation", "dev", "eval", "test", "holdout", "heldout")
-"""The first that has labels is taken."""
-SPLIT_NAME = re.compile(
-    rf"(?:seg|partial)?(train|{'|'.join(HELD_OUT_NAMES)})(?:ing|uation)?(?:set|data|images)?\d*"
-)
 
 Parts = dict[str, list[Path]]
 """The folders or shards of each split."""
@@ -52,23 +54,13 @@ def held_out_in(places: Iterable[Path]) -> list[Path]:
     return [path for parts in layouts for name in HELD_OUT_NAMES for path in parts.get(name, ())]
 
 
-def split_named(name: str) -> str:
-    """The split that a folder of this name holds, or nothing."""
-    match = SPLIT_NAME.fullmatch(re.sub(r"[\s_-]", "", name.lower()))
-    return match[1] if match else ""
-
-
-def split_of_shard(name: str) -> str:
-    splits = filter(None, map(split_named, re.findall("[A-Za-z]+", name)))
-    return min(splits, key=lambda split: split in ("dev", "eval"), default="")
-
-
 def _parts(place: Path, literal: bool) -> Parts:
     """If names are `literal`, folders count as splits only if they cannot be classes."""
     layouts = _layouts(place)
     if literal:
         parts = next(iter(layouts.values())) if len(layouts) == 1 else {}
-        return parts if parts and not _is_flat(parts["train"][0]) else {}
+        is_split = parts and parts["train"] != [place] and not _is_flat(parts["train"][0])
+        return parts if is_split else {}
     if len(layouts) > 1:
         first, second, *_ = sorted(layouts, key=lambda folder: (not layouts[folder], folder))
         raise InputError(
@@ -80,7 +72,17 @@ def _parts(place: Path, literal: bool) -> Parts:
 
 
 def _layouts(place: Path) -> dict[Path, Parts]:
-    """By the folder that holds them. Images beside such a folder count as one without splits."""
+    """By the folder that holds them. Images beside such a folder count as one without splits.
+
+    If a table's column gives the splits, the same place stands for both.
+    """
+    layouts = _by_names(place)
+    if not layouts and held_out_by_table(place):
+        return {place: {"train": [place], "val": [place]}}
+    return layouts
+
+
+def _by_names(place: Path) -> dict[Path, Parts]:
     if not is_tree(place):
         return {}
     if parts := _by_folder(place):
@@ -89,7 +91,7 @@ def _layouts(place: Path) -> dict[Path, Parts]:
     if shards:
         return _by_shard(place, shards)
     if place.is_dir():
-        return _by_inner_folder({f"{place}/{file}": file for file in files})
+        return _by_inner_folder({path_in(place, file): file for file in files})
     return _by_inner_folder({path: entry.name for path, entry in entries_in([place]).items()})
 
 
@@ -116,8 +118,8 @@ def _by_inner_folder(names: dict[str, str]) -> dict[Path, Parts]:
     images: dict[str, int] = defaultdict(int)
     tops: dict[str, str] = {}
     for path, name in names.items():
-        images[folder := path.rpartition("/")[0]] += 1
-        tops[folder] = path.removesuffix(name)
+        images[folder := path.rpartition(os.sep)[0]] += 1
+        tops[folder] = path[: -len(name)]
     found: dict[Path, set[str]] = defaultdict(set)
     for folder, top in tops.items():
         below = Path(folder[len(top) :])
@@ -139,7 +141,7 @@ def _by_shard(place: Path, shards: list[Path]) -> dict[Path, Parts]:
         below = shard.relative_to(place)
         folders = [parent for parent in reversed(below.parents) if split_named(parent.name)]
         of_folder = split_named(folders[-1].name) if folders else ""
-        if split := split_of_shard(shard.name) or of_folder:
+        if split := split_within(shard.name) or of_folder:
             root = (folders[-1] if split == of_folder else below).parent
             layouts[place / root][split].append(shard)
     is_split = len(layouts) > 1 or any("train" in parts for parts in layouts.values())
@@ -160,7 +162,7 @@ def _scored(parts: Parts) -> list[Path]:
 
 def _has_labels(places: list[Path]) -> bool:
     return all(contents(p) != ([], []) for p in places if p.is_dir()) and any(
-        files_at(places).labels
+        files_at(places, is_held_out=True).labels
     )
 
 

@@ -1,7 +1,9 @@
 """Tells the names of classes from slips, from measurements and from ways to say "no label"."""
 
+import contextlib
 import functools
 import itertools
+import json
 import re
 import unicodedata
 from collections import Counter
@@ -45,6 +47,9 @@ def class_name(text: str, literal: bool = True) -> str:
     name = unicodedata.normalize("NFC", text if literal else INVISIBLE.sub("", text)).strip()
     if literal:
         return name
+    if choices := re.fullmatch(r'\{"choices": *(\[.*\])\}', name):  # As Label Studio has them.
+        with contextlib.suppress(ValueError):
+            name = SEPARATOR.join(map(str, json.loads(choices[1])))
     if LIST.fullmatch(name):
         name = SEPARATOR.join(item[1:-1] for item in re.findall(ITEM, name))
     return label_of(classes_of(name))

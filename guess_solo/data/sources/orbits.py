@@ -7,14 +7,10 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from guess_solo.data.archives import stamp
+from guess_solo.data.sources.columns import CANONICAL_TITLES, NO, ORBIT_TITLES, YES
 from guess_solo.data.sources.listing import Listing
 from guess_solo.data.sources.names import check_spellings, class_name
 from guess_solo.errors import InputError
-
-ORBIT_TITLES = ("orbit", "orbitid", "orbitname")
-CANONICAL_TITLES = ("canonical", "iscanonical", "canonicalimage", "canonicalpath")
-YES = frozenset({"1", "1.0", "true", "yes", "y", "x"})
-NO = frozenset({"", "0", "0.0", "false", "no", "n"})
 
 
 class Member(NamedTuple):
@@ -35,8 +31,10 @@ def members_in_folders(root: Path, names: Mapping[str, str]) -> dict[str, Member
 
 def members_in_listing(listing: Listing) -> dict[str, Member]:
     """The column `canonical` either ticks an orbit's canonical image, or holds its path."""
-    orbits = listing.column(ORBIT_TITLES)
-    marks = listing.column(CANONICAL_TITLES) if listing.has(CANONICAL_TITLES) else None
+    orbits = listing.columns.one(ORBIT_TITLES)
+    marks = (
+        listing.columns.one(CANONICAL_TITLES) if listing.columns.titled(CANONICAL_TITLES) else None
+    )
     members: dict[str, Member] = {}
     places: dict[str, str] = {}
     for line in listing.lines:

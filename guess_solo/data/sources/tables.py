@@ -1,15 +1,21 @@
-"""Reads the cells of a CSV or an Excel file, as a spreadsheet saves it."""
+"""Reads the cells of a CSV or an Excel file, as a spreadsheet saves it, or of JSON lines."""
 
 import csv
 import io
 import itertools
+import json
 import re
+import statistics
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
+from guess_solo.data.archives import open_file
+from guess_solo.data.classes import label_of
+from guess_solo.data.finding import is_image_name
 from guess_solo.errors import InputError
 from guess_solo.spreadsheet import unguard
 
@@ -30,7 +36,7 @@ class Line(NamedTuple):
 
     @property
     def place(self) -> str:
-        return f"{self.table}, line {self.number}"
+        return f"{self.table}, line {self.number}" if self.number else str(self.table)
 
     @property
     def titles(self) -> list[str]:
@@ -49,12 +55,14 @@ class Line(NamedTuple):
 
 
 def read_table(file: Path) -> tuple[Line, list[Line]]:
-    """The header is the first line that names a column of paths. Titles may stand above it."""
-    if file.suffix.lower() in OTHER_WORKBOOK_SUFFIXES:
+    """Its header and its rows. Titles may stand above the header, and there may be none."""
+    if (suffix := file.suffix.lower()) in OTHER_WORKBOOK_SUFFIXES:
         raise InputError(f"{file} is not a CSV or an .xlsx file. Save it as one of these.")
-    _check_size(file, file.stat().st_size)
-    is_workbook = file.suffix.lower() in WORKBOOK_SUFFIXES
-    header, lines = _read_workbook(file) if is_workbook else _read_csv(file)
+    with open_file(file) as stream:
+        _check_size(file, stream.seek(0, io.SEEK_END))
+        stream.seek(0)
+        read = _read_workbook if suffix in WORKBOOK_SUFFIXES else _read_text
+        header, lines = read(file, stream)
     lines = [line for line in lines if line.number > header.number and line.cells != header.cells]
     if not lines:
         raise InputError(f"{file} lists no images.")
@@ -63,23 +71,36 @@ def read_table(file: Path) -> tuple[Line, list[Line]]:
     return header, lines
 
 
-def csv_header(file: Path, text: str) -> tuple[Line, str] | None:
-    """With its delimiter."""
-    for known in (PATH_TITLES, ID_TITLES):
-        found = [(h, d) for d in DELIMITERS if (h := _header(_csv_lines(file, text, d), known))]
+def _read_text(file: Path, stream: BinaryIO) -> tuple[Line, list[Line]]:
+    if (start := stream.read(4096)).count(b"\0") > 1:
+        raise InputError(f"{file} is not UTF-8 text. Save it as CSV UTF-8.")
+    # A file's name need not be valid UTF-8.
+    text = (start + stream.read()).decode("utf-8-sig", "surrogateescape")
+    return (_read_json_lines if file.suffix.lower() == ".jsonl" else _read_csv)(file, text)
+
+
+def _read_json_lines(file: Path, text: str) -> tuple[Line, list[Line]]:
+    rows: dict[int, dict[str, object]] = {}
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            rows |= {number: {**json.loads(line)}} if line.strip() else {}
+        except (ValueError, TypeError, RecursionError):
+            raise InputError(f"{file}, line {number} is not a JSON object.") from None
+    titles = list(dict.fromkeys(key for row in rows.values() for key in row))[:MAX_COLUMNS]
+    lines = [Line(file, k, [_cell(row.get(title)) for title in titles]) for k, row in rows.items()]
+    return Line(file, 0, titles), lines
+
+
+def _read_csv(file: Path, text: str) -> tuple[Line, list[Line]]:
+    for find in HEADERS:
+        found = [
+            (h, d) for d in DELIMITERS if (h := find(_first(_csv_lines(file, text[: 2**20], d))))
+        ]
         if found:
-            return max(found, key=lambda pair: len(pair[0].cells))
-    return None
-
-
-def _read_csv(file: Path) -> tuple[Line, list[Line]]:
-    with file.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as stream:
-        if (text := stream.read(4096)).count("\0") > 1:
-            raise InputError(f"{file} is not UTF-8 text. Save it as CSV UTF-8.")
-        text += stream.read()  # A file's name need not be valid UTF-8.
-    if not (found := csv_header(file, text[: 2**20])):
+            header, delimiter = max(found, key=lambda pair: len(pair[0].cells))
+            break
+    else:
         raise _no_header(file)
-    header, delimiter = found
     lines = [line for line in _csv_lines(file, text, delimiter) if line.number > header.number]
     for line in lines:
         if any(line.cells[len(header.cells) :]):
@@ -101,14 +122,14 @@ def _csv_lines(file: Path, text: str, delimiter: str) -> Iterator[Line]:
         raise InputError(f"{file}, line {number}: {error}.") from None
 
 
-def _read_workbook(file: Path) -> tuple[Line, list[Line]]:
+def _read_workbook(file: Path, stream: BinaryIO) -> tuple[Line, list[Line]]:
     """The one sheet that has such a header."""
     import openpyxl
 
     try:
-        with zipfile.ZipFile(file) as archive:
+        with zipfile.ZipFile(stream) as archive:
             _check_size(file, sum(entry.file_size for entry in archive.infolist()))
-        with file.open("rb") as stream, warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
             sheets = {}
             for sheet in book.worksheets:
@@ -118,8 +139,8 @@ def _read_workbook(file: Path) -> tuple[Line, list[Line]]:
         raise
     except Exception as error:  # openpyxl passes on whatever its parsers raise.
         raise InputError(f"{file} is damaged, or is locked with a password.") from error
-    for known in (PATH_TITLES, ID_TITLES):
-        headers = {name: h for name, lines in sheets.items() if (h := _header(lines, known))}
+    for find in HEADERS:
+        headers = {name: h for name, lines in sheets.items() if (h := find(_first(lines)))}
         if len(headers) > 1:
             raise InputError(f"{file} lists images on the sheets {', '.join(headers)}. Keep one.")
         for name, header in headers.items():
@@ -129,16 +150,44 @@ def _read_workbook(file: Path) -> tuple[Line, list[Line]]:
 
 def _sheet_lines(file: Path, rows: Iterable[tuple[object, ...]]) -> Iterator[Line]:
     for number, row in enumerate(rows, 1):
-        values = (
-            int(v) if isinstance(v, float) and v.is_integer() else v for v in row[:MAX_COLUMNS]
-        )
-        if any(cells := ["" if v is None else unguard(str(v).strip()) for v in values]):
+        if any(cells := list(map(_cell, row[:MAX_COLUMNS]))):
             yield Line(file, number, cells)
 
 
-def _header(lines: Iterable[Line], known: tuple[str, ...]) -> Line | None:
-    first = itertools.islice(lines, MAX_LINES_ABOVE)
-    return next((line for line in first if set(line.titles) & set(known)), None)
+def _cell(value: object) -> str:
+    if isinstance(value, list):
+        return label_of(map(_cell, value))
+    is_whole = isinstance(value, float) and value.is_integer()
+    return "" if value is None else unguard(f"{value:.0f}" if is_whole else str(value).strip())
+
+
+def _first(lines: Iterable[Line]) -> list[Line]:
+    return list(itertools.islice(lines, MAX_LINES_ABOVE))
+
+
+def _titled(known: tuple[str, ...], lines: list[Line]) -> Line | None:
+    titled = (line for line in lines if set(line.titles) & set(known))
+    return next((line for line in titled if not _names_a_file(line)), None)
+
+
+def _widest(lines: list[Line]) -> Line | None:
+    """The first line that has the usual number of cells, or numbers if that is a row already."""
+    if not lines:
+        return None
+    width = statistics.mode(len(line.cells) for line in lines)
+    wide = [line for line in lines if len(line.cells) >= width]
+    first = next((line for line in wide if all(line.cells[1:2]) or _names_a_file(line)), wide[0])
+    if _names_a_file(first):
+        return Line(first.table, 0, [f"column {k + 1}" for k in range(len(first.cells))])
+    return first
+
+
+def _names_a_file(line: Line) -> bool:
+    return any(map(is_image_name, line.cells))
+
+
+HEADERS = (partial(_titled, PATH_TITLES), partial(_titled, ID_TITLES), _widest)
+"""The ways to find one, the surest first."""
 
 
 def _no_header(file: Path) -> InputError:

@@ -1,5 +1,6 @@
 """The images in folders and archives, and the folders that they lie in."""
 
+import contextlib
 import glob
 import os
 import posixpath
@@ -18,6 +19,7 @@ from guess_solo.data.finding import (
 )
 from guess_solo.errors import InputError, NoImages
 
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx", ".xlsm")
 MAX_SHARDS = 100_000
 STRAY_IMAGES = 10
 """So many beside a data set are taken for the pictures of its description."""
@@ -34,15 +36,34 @@ class Entry(NamedTuple):
 
 
 def is_tree(place: Path) -> bool:
-    return place.is_dir() or archives.locate(place) is not None
+    return place.is_dir() or (archives.locate(place) is not None and not _is_packed_table(place))
 
 
 def is_table(place: Path) -> bool:
-    return place.is_file() and not is_tree(place)
+    return (place.is_file() and not is_tree(place)) or _is_packed_table(place)
+
+
+def _is_packed_table(place: Path) -> bool:
+    return place.suffix.lower() in TABLE_SUFFIXES and archives.stamp(place) is not None
 
 
 def is_there(place: Path) -> bool:
-    return all(path.exists() or is_tree(path) for path in expanded([place]))
+    return all(path.exists() or is_tree(path) or is_table(path) for path in expanded([place]))
+
+
+def path_in(place: Path, name: str) -> str:
+    """As this system spells it, so that a table's path and a folder's are the same text."""
+    return f"{place}{os.sep}{name.replace('/', os.sep)}"
+
+
+def images_below(folder: Path) -> list[str]:
+    """Relative to it, be it in an archive. A folder that cannot be listed has none."""
+    with contextlib.suppress(InputError):
+        if folder.is_dir():
+            return find_files(folder, SUFFIXES)
+        if archives.locate(folder):
+            return [entry.name for entry in _in_archive(folder).values()]
+    return []
 
 
 def expanded(places: Sequence[Path]) -> list[Path]:
@@ -68,7 +89,7 @@ def entries_in(places: Sequence[Path]) -> dict[str, Entry]:
         if not files and not inside:
             raise InputError(f"There are no images in {place}.")
         for file in files:  # Of a folder and one inside it, the outer one gives the class.
-            path = f"{place}/{file}"
+            path = path_in(place, file)
             loose[path] = max(loose.get(path, Entry("")), Entry(file), key=lambda e: len(e.name))
         packed |= inside
     cut = len(_wrapper([entry.name for entry in packed.values()]))
@@ -122,7 +143,7 @@ def _in_archive(place: Path) -> dict[str, Entry]:
     archive, folder = archives.locate(place) or (place, "")
     start = f"{folder}/" if folder else ""
     return {
-        f"{archive}/{name}": Entry(name.removeprefix(start), label)
+        path_in(archive, name): Entry(name.removeprefix(start), label)
         for name, label in archives.open_archive(archive).images().items()
         if name.startswith(start)
     }

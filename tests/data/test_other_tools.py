@@ -1,0 +1,199 @@
+"""Tables as other tools write them."""
+
+import json
+import os
+import shutil
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import guess_solo
+from guess_solo.data.sources.files import files_at
+from guess_solo.data.sources.given import data_of
+from guess_solo.data.splits import labelled_only, load_splits
+from guess_solo.errors import InputError
+from tests.data.test_listing import touch
+
+LABELS = ["cat", "dog", "cat", "dog"]
+STUDIO = "annotation_id,annotator,choice,id,image,lead_time"
+
+
+def lines(header, row):
+    return "\n".join(
+        [header, *(row.format(k=k, c=c, a=1 - k % 2, b=k % 2) for k, c in enumerate(LABELS))]
+    )
+
+
+def write(root, files, text, name="labels.csv"):
+    touch(root, name, *(files.format(k=k, c=c, b=k // 2) for k, c in enumerate(LABELS)))
+    (root / name).write_text(text)
+    return root / name
+
+
+def labels_at(place, **options):
+    files = files_at([place], **options)
+    assert all(files.checksum(row) is not None for row in range(len(files)))
+    return [
+        label
+        for _, label in sorted(zip((Path(p).name for p in files.paths), files.labels, strict=True))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("files", "header", "row"),
+    [
+        ("{k}.jpg", "filename, cat, dog, Unlabeled", "{k}.jpg, {a}, {b}, 0"),
+        ("images/t{k}.jpg", "image_id,cat,dog,age", "t{k},{a}.0,{b}.0,3{k}.5"),
+        ("train_images/{k}.jpg", "image,labels", "{k}.jpg,{c}"),
+        (
+            "media/upload/3/0a1b2c3d-{k}.jpg",
+            STUDIO,
+            "{k},1,{c},{k},/data/upload/3/0a1b2c3d-{k}.jpg,2.5",
+        ),
+        ("photos/{k}.jpg", STUDIO, "{k},1,{c},7{k},/data/upload/3/0a1b2c3d-{k}.jpg,2.5"),
+        ("my photos/{k}.jpg", "image,choice", "/data/local-files/?d=my%20photos/{k}.jpg,{c}"),
+        ("photos/{k}.jpg", "url,kind", "https://example.org/x/{k}.jpg?token=1,{c}"),
+        ("photos/{k}.jpg", "path,label", "C:\\Users\\me\\photos\\{k}.jpg,{c}"),
+        ("photos/{k}.jpg", "path,label", "data/photos/{k}.jpg,{c}"),
+        ("photos/{k}.jpg", "photo,species", "photos/{k}.jpg,{c}"),
+        ("photos/a{k}.jpg", "Trip;;;\nid;Tier;Foto;kg", "{k};{c};a{k};{k},5"),
+        ("photos/{k}.jpg", "", "photos/{k}.jpg,{c}"),
+        ("photos/{k}.jpg", "type,photo,species", "image,photos/{k}.jpg,{c}"),
+    ],
+)
+def test_one_reading_fits(tmp_path, files, header, row):
+    assert labels_at(write(tmp_path, files, lines(header, row))) == LABELS
+
+
+@pytest.mark.parametrize("header", ["folder,filename,label", "path,name,label", "site,shot,kind"])
+@pytest.mark.parametrize("above", ["", "images/"])
+def test_a_path_in_two_columns(tmp_path, header, above):
+    rows = [
+        (site, shot, c) for (site, shot), c in zip(["a1", "a2", "b2", "b1"], LABELS, strict=True)
+    ]
+    touch(tmp_path, *(f"{above}{site}/{shot}.jpg" for site, shot, _ in rows))
+    (table := tmp_path / "t.csv").write_text(
+        "\n".join([header, *(f"{a},{b}.jpg,{c}" for a, b, c in rows)])
+    )
+    assert files_at([table]).labels == ["cat", "dog", "dog", "cat"]
+
+
+def test_several_labels_an_image(tmp_path):
+    flags = write(tmp_path, "{k}.jpg", lines("filename,dog,cat", "{k}.jpg,1,{a}"))
+    assert labels_at(flags) == ["cat;dog", "dog"] * 2
+    cell = json.dumps({"choices": ["é", "cat"]}).replace('"', '""')
+    assert labels_at(write(tmp_path, "{k}.jpg", f'image,choice\n0.jpg,"{cell}"')) == ["cat;é"]
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "message"),
+    [
+        ("photo,mask,kind", "a/{k}.jpg,b/{k}.jpg,{c}", "photo, mask, kind. Several of them lead"),
+        ("photo,kind,site", "a/{k}.jpg,{c},s{a}", "photo, kind, site. Write label above"),
+        ("photo,kind", "{k}.jpg,{c}", r"0\.jpg could be a.0\.jpg or b.0\.jpg"),
+    ],
+)
+def test_two_readings_are_refused(tmp_path, header, row, message):
+    write(tmp_path, "b/{k}.jpg", "")
+    with pytest.raises(InputError, match=message):
+        files_at([write(tmp_path, "a/{k}.jpg", lines(header, row))])
+
+
+@pytest.mark.parametrize("cell", ["old/{k}.jpg", "{root}/old/{k}.jpg", "{k}.jpg"])
+def test_no_namesake_stands_in_for_a_file_that_is_gone(tmp_path, cell):
+    text = lines("path,label", cell.replace("{root}", str(tmp_path)) + ",{c}")
+    table = write(
+        tmp_path, "test/{k}.jpg" if cell == "{k}.jpg" else "new/{k}.jpg", text, "train.csv"
+    )
+    assert not any(Path(path).exists() for path in files_at([table]).paths)
+
+
+def test_masks_are_not_taken_for_their_images(tmp_path):
+    write(tmp_path, "train_masks/{k}.png", "")
+    table = write(tmp_path, "train_images/{k}.png", lines("id,label", "{k},{c}"), "train.csv")
+    assert {Path(path).parent.name for path in files_at([table]).paths} == {"train_images"}
+
+
+def zipped(folder):
+    return Path(shutil.make_archive(folder, "zip", folder.parent, folder.name))
+
+
+@pytest.mark.parametrize("pack", [Path, zipped])
+@pytest.mark.parametrize("name", ["metadata.csv", "metadata.jsonl", "_classes.csv"])
+def test_a_folders_table_comes_before_its_folders(tmp_path, name, pack):
+    rows = [{"file_name": f"batch{k // 2}/{k}.jpg", "label": c} for k, c in enumerate(LABELS)]
+    text = "\n".join(["file_name,label", *(",".join(row.values()) for row in rows)])
+    text = "\n".join(map(json.dumps, rows)) if name.endswith("jsonl") else text
+    write(root := tmp_path / "set", "batch{b}/{k}.jpg", text, name)
+    touch(root, "batch0/9.jpg")
+    assert labels_at(pack(root)) == [*LABELS, None]
+    assert labels_at(pack(root), literal=True)[0] == "batch0"
+
+
+def test_metadata_that_holds_no_classes_leaves_the_folders(tmp_path):
+    for header, row in [("text", "picture {k}"), ("kind,site", "{c},s{a}")]:
+        text = lines(f"file_name,{header}", "{c}/{k}.jpg," + row)
+        assert labels_at(write(tmp_path, "{c}/{k}.jpg", text, "metadata.csv").parent) == LABELS
+    write(
+        tmp_path,
+        "{c}/{k}.jpg",
+        lines("file_name,age,site", "{c}/{k}.jpg,y{b},s{a}"),
+        "metadata.csv",
+    )
+    with pytest.raises(InputError, match=r"file_name, age, site.*data\.literal"):
+        labelled_only(load_splits(data := data_of(tmp_path))[0], data)
+
+
+def test_a_table_inside_an_archive(tmp_path, monkeypatch):
+    write(tmp_path / "set", "images/{k}.jpg", lines("image,label", "{k}.jpg,{c}"))
+    archive, real = zipped(tmp_path / "set"), Path.open
+
+    def as_on_windows(path, *args, **options):
+        try:
+            return real(path, *args, **options)
+        except NotADirectoryError:
+            raise FileNotFoundError(2, os.strerror(2), str(path)) from None
+
+    monkeypatch.setattr(Path, "open", as_on_windows)
+    assert labels_at(archive / "set/labels.csv") == labels_at(archive) == LABELS
+    with zipfile.ZipFile(archive, "a") as file:
+        file.writestr("set/other.csv", "image,label\n0.jpg,dog")
+    assert labels_at(archive) == [None] * 4
+
+
+@pytest.mark.parametrize("name", ["labels.csv", "metadata.csv"])
+@pytest.mark.parametrize(
+    ("title", "cells"),
+    [
+        ("is_valid", ["False", "False", "True", "True"]),
+        ("is_train", "1100"),
+        ("split", ["train", "", "val", "val", "test"]),
+        ("data set", ["Training", "train", "test", "test"]),
+    ],
+)
+def test_a_column_gives_the_split(tmp_path, name, title, cells):
+    rows = [f"{k}.jpg,{LABELS[k % 4]},{cell}" for k, cell in enumerate(cells)]
+    table = write(tmp_path, "{k}.jpg", "\n".join([f"file_name,kind,{title}", *rows]), name)
+    touch(tmp_path, *["4.jpg"] * (len(cells) > 4))
+    text = table.read_text()
+    table.write_text(text.replace("kind", "label") if name == "metadata.csv" else text)
+    train, held_out = load_splits(data_of(tmp_path if name == "metadata.csv" else table))
+    names = [[Path(path).stem for path in split.names()] for split in (train, held_out)]
+    assert names == [["0", "1"], ["2", "3"]] and held_out.labels.tolist() == [0, 1]
+
+
+def test_a_tables_held_out_rows_are_scored_and_never_learnt_or_offered(run, images, tmp_path):
+    root = shutil.copytree(images, tmp_path / "set")
+    rows = [
+        f"{p.relative_to(root)},{p.parent.name * (int(p.stem) < 5)},{p.parts[-3] == 'val'}"
+        for p in sorted(root.glob("*/*/*.png"))
+    ]
+    (root / "t.csv").write_text("\n".join(["name,label,is_valid", *rows]))
+    table, model = zipped(root) / "set/t.csv", guess_solo.load(run)
+    model.predict(table, table)
+    sizes = model.evaluate(table)["data"]
+    assert (sizes["train_images"], sizes["val_images"]) == (15, 15)
+    assert guess_solo.load(run)._loaded.classifier().images == 15
+    offered = {Path(row["path"]).parts[-3] for row in model.review(table, budget=99).to_label}
+    assert offered == {"train"}
