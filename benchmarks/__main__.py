@@ -4,7 +4,7 @@ import argparse
 import platform
 from importlib.metadata import version
 
-from benchmarks import embedding, evaluator, host, loss, training, views
+from benchmarks import embedding, evaluator, fast, host, loss, stored, training, views
 from benchmarks.race import run
 from benchmarks.report import markdown
 from benchmarks.workload import config
@@ -22,6 +22,8 @@ SECTIONS = {
     "scaling": training.scaling_races,
     "evaluator": evaluator.races,
     "embed": embedding.races,
+    "fast": fast.races,
+    "stored": stored.races,
 }
 
 
@@ -41,6 +43,8 @@ def main() -> None:
     for section in args.sections or SECTIONS:
         if section == "host":
             print(host.counts(), flush=True)
+        if section == "stored":
+            print(stored.table(), flush=True)
         for race in SECTIONS[section]():
             print(markdown(race, run(race, args.rounds)), flush=True)
 

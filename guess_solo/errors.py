@@ -36,6 +36,10 @@ class NoLabels(InputError):
     """The images have too few classes to fit a classifier."""
 
 
+class NothingReadable(InputError):
+    """Not one of some images can be read."""
+
+
 class NothingToScore(InputError):
     """No labelled image is left over, once each class has one to learn from."""
 

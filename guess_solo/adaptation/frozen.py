@@ -47,7 +47,7 @@ def frozen_config(
 def store_frozen(cfg: Config, describe: Callable[[nn.Module], nn.Module]) -> None:
     """Write the run. If it is there, take the keys that may change and refuse the others.
 
-    `describe` fits the descriptors, where the run has them.
+    `describe` fits the descriptors, where the run has them. It may change the precision in `cfg`.
     """
     run = Run.of(cfg)
     if cfg.ensemble.size > 1 and cfg.method == DESCRIBED:
@@ -69,6 +69,7 @@ def store_frozen(cfg: Config, describe: Callable[[nn.Module], nn.Module]) -> Non
         checkpoint[DESCRIPTORS_KEY] = {
             k: v for k, v in fitted.items() if not k.startswith("network.")
         }
+        checkpoint[CHECKPOINT_KEY]["config"] = cfg.model_dump(mode="json")
     with run.locked([0]):
         run.write_config(cfg)
         write_plain(checkpoint, run.checkpoint_path(0))

@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -26,7 +26,7 @@ from guess_solo.api.loaded import LoadedRun, encoder_for
 from guess_solo.api.model import Model
 from guess_solo.config.data import Data
 from guess_solo.config.fingerprint import changed_values
-from guess_solo.config.hardware import count_devices, describe_hardware, keep_freed_memory
+from guess_solo.config.hardware import FAST, count_devices, describe_hardware, keep_freed_memory
 from guess_solo.config.overrides import key_of, listed, merged, overridden
 from guess_solo.config.schema import DESCRIBED, FROZEN, Config
 from guess_solo.config.section import Role
@@ -40,7 +40,7 @@ from guess_solo.data.splits import (
     named_splits,
 )
 from guess_solo.errors import InputError, NothingToScore, NoWeights
-from guess_solo.features.fitting import fit_descriptors
+from guess_solo.features.fitting import fit_descriptors, likeness_in_8_bits
 from guess_solo.features.store import Store
 from guess_solo.heads.wording import (
     SENTENCES,
@@ -56,6 +56,7 @@ from guess_solo.runs.folder import Run
 from guess_solo.runs.pretrained import timm_weights
 from guess_solo.solo.backbones import Architecture
 
+MIN_LIKENESS = 0.9
 PLANNING_SECONDS = 4 * 3600
 WITHOUT_THE_HUB = (
     "Without the Hugging Face Hub, there are two ways:\n"
@@ -93,10 +94,22 @@ def adapt(
     Returns:
         The run, as `load` would give it.
     """
-    print_messages_unless_handled()
-    start, run = time.perf_counter(), Run(Path(out).expanduser())
     asked = {"backbone": backbone, "size": size, "student": student, "minutes": minutes}
-    options = AdaptOptions.parse(asked | {"overrides": listed(overrides)})
+    return adapt_with(
+        images, out, data, AdaptOptions.parse(asked | {"overrides": listed(overrides)})
+    )
+
+
+def adapt_with(
+    images: Images,
+    out: Place,
+    data: Images,
+    options: AdaptOptions,
+    share: Callable[[], None] | None = None,
+) -> Model:
+    """As `adapt`. Once a run without a student is made, `share` may embed with other ranks."""
+    print_messages_unless_handled()
+    start, run, overrides = time.perf_counter(), Run(Path(out).expanduser()), options.overrides
     source = run.split(named_data(images, overrides=overrides))
     is_one_class = trains_on_good_images(source)
     if data is not None and not run.classifier_path.exists():  # Faults show before the work.
@@ -108,19 +121,25 @@ def adapt(
         log.info("Only a --student is trained, so the minutes are not needed.")
 
     cfg = adapt_run(run, source, options, is_one_class)
-    usable = set(Config.keys_of(Role.USE)) - {"ensemble.size"}  # The run has stored that one.
-    keys = [item for item in overrides if key_of(item) in usable and "_path" not in key_of(item)]
-    loaded = LoadedRun(Run.open(run.path), keys, cfg.data if source.given else None)
+    if share and not options.student:
+        share()
+    given = cfg.data if source.given else None
+    loaded = LoadedRun(Run.open(run.path), keys_for_use(overrides), given)
     if cfg.is_trained and not _is_first_rank():
         return Model(loaded)
     new = _not_trained_on(run, named_splits(cfg.data.holding(source.given))[0])
     if new and not is_one_class:  # Strangeness comes from patches, which are not stored.
-        loaded.embed(new)
+        loaded.fill_store(new)
     if data is not None:
         loaded.classifier(data)
         _judge(loaded, data)
     log.info("%s is ready, after %s.", run.path, _duration(time.perf_counter() - start))
     return Model(loaded)
+
+
+def keys_for_use(overrides: Sequence[str]) -> list[str]:
+    usable = set(Config.keys_of(Role.USE)) - {"ensemble.size"}  # The run has stored that one.
+    return [item for item in overrides if key_of(item) in usable and "_path" not in key_of(item)]
 
 
 def adapt_run(run: Run, data: Data, options: AdaptOptions, is_one_class: bool = False) -> Config:
@@ -197,7 +216,8 @@ def _new(run: Run, data: Data, options: AdaptOptions, is_one_class: bool) -> Con
     else:
         usual = INSPECTED_SIZE if is_one_class and stats.side >= DESCRIBED_SIZE else DESCRIBED_SIZE
         size = size_for(network, options.size, usual)
-        cfg = frozen_config(run, data, DESCRIBED, network, size, keys)
+        fast = [] if is_one_class else [f"evaluation.precision={FAST}"]
+        cfg = frozen_config(run, data, DESCRIBED, network, size, [*fast, *keys])
         timm_weights(Architecture.of(cfg), cfg.backbone.weights)  # A fault leaves no folder.
         log.info(
             "Fitting descriptors of %s's patches to your images, at %d px.",
@@ -254,8 +274,15 @@ def _teacher(run: Run, student: Config, options: AdaptOptions) -> Run:
 
 
 def _described(cfg: Config, store: Store | None, backbone: nn.Module) -> nn.Module:
-    encoder = encoder_for(cfg, [backbone], cfg.data.centre, store)
-    return fit_descriptors(encoder, load_splits(cfg.data)[0])
+    images, encoder = (
+        load_splits(cfg.data)[0],
+        partial(encoder_for, cfg, [backbone], cfg.data.centre),
+    )
+    is_fast = cfg.evaluation.precision == FAST
+    if is_fast and not likeness_in_8_bits(encoder(store), images) >= MIN_LIKENESS:
+        log.info("8 bits would blur what tells these images apart, so the run keeps to fp32.")
+        cfg.evaluation.precision = "32-true"
+    return fit_descriptors(encoder(store), images)
 
 
 def _stored(run: Run, data: Data, options: AdaptOptions) -> Config:

@@ -1,30 +1,29 @@
-"""A run whose networks are loaded: where its config becomes an encoder, a head and a store."""
+"""A run that is open for use: where its config becomes an encoder, a head and a store."""
 
-from collections.abc import Sequence
+import collections
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 from torch import nn
 
+from guess_solo.api.blocks import Blocks
 from guess_solo.config.data import Data
 from guess_solo.config.hardware import choose_device, count_workers, evaluation_precision
 from guess_solo.config.overrides import key_of, listed
-from guess_solo.config.schema import CHECKPOINT_KEY, Config
+from guess_solo.config.schema import Config
 from guess_solo.data.image_set import UNLABELLED, ImageSet
 from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.data.sources.files import Files
 from guess_solo.data.sources.given import Images, data_of, source_of
 from guess_solo.data.sources.orbits import Member
 from guess_solo.data.splits import with_validation
-from guess_solo.errors import InputError
-from guess_solo.features.encoder import Encoder, Features, Runtime, frozen
+from guess_solo.features.encoder import Encoder, Features, Runtime
 from guess_solo.features.store import Store
 from guess_solo.heads.classifier import Classifier, ClassifierUpdater
 from guess_solo.heads.head import Head
 from guess_solo.messages import log
-from guess_solo.runs.checkpoints import read_checkpoint
 from guess_solo.runs.folder import Run
-from guess_solo.runs.networks import network_in
 from guess_solo.runs.using import config_for_use
 
 
@@ -53,32 +52,21 @@ class LoadedRun:
         self.run, self.overrides, self.given = run, listed(overrides), given
         self.cfg = cfg = config_for_use(run, overrides, given)
         self.store = Store(run.store_path)
-        self.networks: list[nn.Module] = []
-        self.unfinished: list[int] = []
-        self.has_seen_labels = False
-        """Whether labels have trained the networks themselves."""
-        for block in range(cfg.ensemble.size):
-            self._load(block, takes_unfinished and cfg.ensemble.size <= run.config.ensemble.size)
-        if not self.networks:
-            raise InputError(f"{run.block_path(0)} has no checkpoint yet. Resume its training.")
+        self._blocks = Blocks(run, cfg, self.store, takes_unfinished)
+        self.unfinished, self.has_seen_labels = (
+            self._blocks.unfinished,
+            self._blocks.have_seen_labels,
+        )
         self.renew_encoder()
 
-    def _load(self, block: int, may_be_unfinished: bool) -> None:
-        path = self.run.checkpoint_path(block)
-        checkpoint = read_checkpoint(path) if path.exists() else None
-        if not checkpoint or not checkpoint[CHECKPOINT_KEY]["finished"]:
-            if not may_be_unfinished:
-                self.run.check_finished(block + 1)
-            self.unfinished.append(block)
-        if checkpoint and len(self.networks) == block:
-            network = network_in(checkpoint, path, self.cfg)
-            self.networks.append(frozen(network, choose_device(self.cfg)))
-            self.has_seen_labels |= checkpoint[CHECKPOINT_KEY].get("uses_labels", False)
+    @property
+    def networks(self) -> list[nn.Module]:
+        return self._blocks.networks
 
     def renew_encoder(self) -> None:
         """Take the networks as they now are. An encoder reads their weights' digests only once."""
-        centre = self.run.config.data.centre
-        self.encoder = encoder_for(self.cfg, list(self.networks), centre, self.store)
+        encoder = encoder_for(self.cfg, self._blocks, self.run.config.data.centre, self.store)
+        self.encoder = self._blocks.identified(encoder)
         kind, epochs = self.cfg.evaluation.classifier, self.cfg.evaluation.probe_epochs
         self.head = Head(kind, epochs, choose_device(self.cfg), self.encoder.groups)
 
@@ -108,11 +96,19 @@ class LoadedRun:
     def embed(self, images: ImageSet) -> Features:
         """Their features. It says how many of them were new."""
         features = self.encoder.embed(images)
-        if len(features.images) > 1:
-            stored = len(features.images) - features.new
-            more = f" The run's store had {stored}." if stored else ""
-            log.info("Embedded %d new image(s).%s", features.new, more)
+        _note_embedded(len(features.images), features.new)
         return features
+
+    def embed_in_parts(self, images: ImageSet) -> Iterator[Features]:
+        """The same in bounded memory."""
+        read = new = 0
+        for features in self.encoder.embed_in_parts(images):
+            read, new = read + len(features.images), new + features.new
+            yield features
+        _note_embedded(read, new)
+
+    def fill_store(self, images: ImageSet) -> None:
+        collections.deque(self.embed_in_parts(images), maxlen=0)
 
     def labelled(self, data: Images) -> Data | None:
         """The labelled images that `--data` names, or else those that the overrides do."""
@@ -139,3 +135,9 @@ class LoadedRun:
                 *(*origin, classifier.classes[0]),
             )
         return classifier
+
+
+def _note_embedded(read: int, new: int) -> None:
+    if read > 1:
+        more = f" The run's store had {read - new}." if read > new else ""
+        log.info("Embedded %d new image(s).%s", new, more)

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from guess_solo.api.feature_files import write_features
 from guess_solo.api.loaded import LoadedRun
 from guess_solo.api.maps import Maps, map_files
-from guess_solo.api.outputs import Embeddings, Predictions
+from guess_solo.api.outputs import Embeddings, Predictions, read_and_skipped
 from guess_solo.api.predicting import Bounds, predictions_of
 from guess_solo.api.sorting import check_sorting, sort_files
-from guess_solo.data.image_set import ImageSet
 from guess_solo.data.sources.given import Images, Place, places_in
 from guess_solo.errors import InputError
 from guess_solo.messages import log
@@ -39,7 +39,9 @@ def load(run: Place, overrides: Sequence[str] = ()) -> "Model":
     Returns:
         The model, with its networks on the best device there is.
     """
-    return Model(LoadedRun(Run.open(run), overrides))
+    loaded = LoadedRun(Run.open(run), overrides)
+    _ = loaded.networks  # A program may outlive the run's folder.
+    return Model(loaded)
 
 
 class Model:
@@ -84,8 +86,24 @@ class Model:
         """
         loaded = self._current()
         features = loaded.embed(named := loaded.images(images))
-        paths, skipped = _paths(named, features.images)
+        paths, skipped = read_and_skipped(named, features.images.rows)
         return Embeddings(paths, features.side_by_side.numpy(), skipped)
+
+    def embed_to(self, images: Images, out: Place) -> tuple[int, int]:
+        """Write features as `embed(images).save(out)` would, however many there are.
+
+        Returns:
+            The numbers of images and of features.
+        """
+        loaded, rows, width = self._current(), [], 0
+        for part in loaded.embed_in_parts(named := loaded.images(images)):
+            rows.append(part.images.rows)
+            last, width = part, part.side_by_side.shape[1]
+        read = named.select(np.isin(named.rows, np.concatenate(rows)))
+        parts = [last] if len(rows) == 1 else loaded.encoder.strict().embed_in_parts(read)
+        vectors = (part.side_by_side.numpy() for part in parts)
+        write_features(Path(out).expanduser(), vectors, *read_and_skipped(named, read.rows))
+        return len(read), width
 
     def predict(
         self,
@@ -125,14 +143,14 @@ class Model:
             check_sorting(folder, named, [*inputs, *loaded.cfg.data.train_places])
 
         if classifier.memory is None:
-            features = loaded.embed(named)
-            _, skipped = _paths(named, features.images)
-            result = predictions_of(classifier, features, loaded.encoder.groups, bounds, skipped)
-            heat = maps and Maps.of_answers(loaded.encoder, classifier.head, features.images)
+            parts = loaded.embed_in_parts(named)
+            result = predictions_of(classifier, parts, loaded.encoder.groups, bounds, named)
+            read = named.select(~np.isin(named.names(), result.skipped)) if maps else None
+            heat = read and Maps.of_answers(loaded.encoder, classifier.head, read)
         else:
             heat = Maps.of_strangeness(loaded.encoder, classifier.memory, named)
-            found = np.asarray(heat.strangeness), classifier.classes, *_paths(named, heat.images)
-            result = Predictions.ranked(*found)
+            paths = read_and_skipped(named, heat.images.rows)
+            result = Predictions.ranked(np.asarray(heat.strangeness), classifier.classes, *paths)
         if folder:
             sort_files(result, folder)
         if not maps or not heat:
@@ -237,12 +255,6 @@ class Model:
         networks = Networks(loaded.cfg, backbones, loaded.encoder.preprocessing)
         with writing(*files):
             return export(networks, format, path, block, lambda: loaded.classifier(data))
-
-
-def _paths(images: ImageSet, read: ImageSet) -> tuple[np.ndarray, np.ndarray]:
-    """Those of the images that were `read`, and those of the others."""
-    paths, is_read = np.array(images.names()), np.isin(images.rows, read.rows)
-    return paths[is_read], paths[~is_read]
 
 
 def _check_count(name: str, count: int, least: int = 1) -> None:

@@ -8,11 +8,12 @@ from typing import Self
 import numpy as np
 from torch import Tensor
 
+from guess_solo.api.feature_files import write_features
 from guess_solo.data.classes import labels_for
+from guess_solo.data.image_set import ImageSet
 from guess_solo.heads.head import Answers
 from guess_solo.heads.intervals import Estimate
-from guess_solo.runs.files import replacing
-from guess_solo.runs.outputs import write_outputs, writing
+from guess_solo.runs.outputs import write_outputs
 from guess_solo.spreadsheet import to_csv
 
 
@@ -24,9 +25,8 @@ class Embeddings:
     """The paths that could not be read."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """As an .npz of the three arrays, which needs no pickle."""
-        with writing(Path(path)), replacing(Path(path)) as draft, draft.open("wb") as file:
-            np.savez(file, **vars(self))
+        """As an .npz of the three arrays or, under a name like `NAME.parquet`, as Parquet."""
+        write_features(Path(path), [self.embeddings], self.paths, self.skipped)
 
 
 @dataclass(frozen=True)
@@ -116,6 +116,12 @@ class Predictions:
         order = np.lexsort([-self.strangeness, np.nan_to_num(self.confidence)])
         rows = zip(*(values[order].tolist() for values in columns.values()), strict=True)
         write_outputs({Path(path): to_csv([list(columns), *rows])})
+
+
+def read_and_skipped(images: ImageSet, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The paths of the images with these `rows` of their source, and those of the others."""
+    paths, is_read = np.array(images.names()), np.isin(images.rows, rows)
+    return paths[is_read], paths[~is_read]
 
 
 def _rounded(values: np.ndarray, digits: int = 4) -> np.ndarray:

@@ -1,18 +1,21 @@
 """Classifies images, and says which of the answers to trust."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+import torch
 
-from guess_solo.api.outputs import Predictions
+from guess_solo.api.outputs import Predictions, read_and_skipped
 from guess_solo.data.classes import Classes, classes_of
+from guess_solo.data.image_set import ImageSet
 from guess_solo.errors import InputError, suggest
 from guess_solo.features.encoder import Features, undescribed
 from guess_solo.heads.checks import Checks, score_for
 from guess_solo.heads.classifier import Classifier
 from guess_solo.heads.familiarity import has_drifted
+from guess_solo.heads.head import Answers
 from guess_solo.heads.trust import Trust
 from guess_solo.heads.wording import describe_error
 from guess_solo.messages import log
@@ -74,17 +77,25 @@ class Known(NamedTuple):
 
 def predictions_of(
     classifier: Classifier,
-    features: Features,
+    parts: Iterable[Features],
     groups: Sequence[int],
     bounds: Bounds,
-    skipped: np.ndarray,
+    images: ImageSet,
 ) -> Predictions:
-    """`groups` are the encoder's."""
-    trust, known = classifier.trust, Known.of(classifier, features.digests)
+    """For the `images`, whose features come in `parts`. `groups` are the encoder's."""
+    trust, digests, rows, found = classifier.trust, list[bytes](), [], []
     assert trust
-    answers, paths = classifier.head.answers(features.vectors), np.array(features.images.names())
-    judged = trust.judge(answers, undescribed(features.vectors[0], groups))
-    result = _warning(Predictions.of(answers, *judged, classifier.classes, paths, skipped), trust)
+    for part in parts:
+        answers = classifier.head.answers(part.vectors)
+        judged = trust.judge(answers, undescribed(part.vectors[0], groups))
+        found.append((answers, *judged))
+        digests += part.digests
+        rows.append(part.images.rows)
+    answered, confidence, strangeness = zip(*found, strict=True)
+    answers, known = Answers.joined(answered), Known.of(classifier, digests)
+    named = classifier.classes, *read_and_skipped(images, np.concatenate(rows))
+    result = Predictions.of(answers, torch.cat(confidence), torch.cat(strangeness), *named)
+    result = _warning(result, trust)
 
     chosen, checks = answers.chosen.numpy(), trust.checks
     is_new = ~known.is_labelled & ~result.unfamiliar

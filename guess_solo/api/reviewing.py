@@ -13,6 +13,7 @@ from torch import Tensor
 from guess_solo.api.loaded import LoadedRun
 from guess_solo.data.archives import stamp
 from guess_solo.data.classes import Classes
+from guess_solo.data.finding import real_paths
 from guess_solo.data.image_set import UNLABELLED, ImageSet
 from guess_solo.data.labels import IN_MEMORY
 from guess_solo.data.sources.files import Files, held_out_by_table, list_images
@@ -34,6 +35,7 @@ from guess_solo.heads.wording import describe_error, describe_learning
 from guess_solo.messages import log
 from guess_solo.review.collection import Collection
 from guess_solo.review.lists import COLUMNS, Lists, Row, lists_of
+from guess_solo.review.rows import FeatureRows
 from guess_solo.runs.outputs import write_outputs
 from guess_solo.spreadsheet import to_csv
 
@@ -92,14 +94,15 @@ class Labelled(NamedTuple):
     is_literal: bool = False
 
 
-@dataclass
+@dataclass(slots=True)
 class _Image:
     """One that is reviewed, or is labelled."""
 
     path: str
     key: str
     digest: bytes
-    features: Tensor
+    features: Tensor | None = None
+    """Of one that is only labelled."""
     is_gone: bool = False
     """Whether only its features are at hand."""
     label: int = UNLABELLED
@@ -119,8 +122,11 @@ def review(
         # It may be labelled, but those labels must not be saved among the run's own.
         labelled = Labelled() if data is None else labelled
         splits = list(labelled.held_out_places)
-    found = loaded.embed(named)
-    rows, classes = _images(found), labelled.train.classes if labelled.train else []
+    found = FeatureRows(loaded.encoder, named, loaded.embed_in_parts(named))
+    rows, classes = (
+        _images(found.images, found.digests),
+        labelled.train.classes if labelled.train else [],
+    )
     for split in filter(None, [labelled.train, labelled.held_out]):
         features = loaded.encoder.embed(split, labelled.saved)
         _label(rows, features, named.has_files, is_held_out=split is labelled.held_out)
@@ -131,6 +137,9 @@ def review(
         _hold_out(rows, splits, places_in(images))
 
     rows.sort(key=lambda row: row.is_gone)
+    for row in rows:
+        if row.features is not None:
+            found.add(row.features)
     if len(present := [row for row in rows if not row.is_gone]) < 2:
         raise InputError("A review needs two readable images or more.")
     if count := sum(row.is_held_out for row in present):
@@ -142,7 +151,7 @@ def review(
     seen = {row.labelled_as for row in present}
     collection = Collection(
         shown,
-        torch.stack([row.features for row in rows], dim=1),
+        found,
         torch.tensor([UNLABELLED if row.is_held_out else row.label for row in rows]),
         [row.digest for row in rows],
         np.array([row.is_held_out for row in present]),
@@ -150,7 +159,6 @@ def review(
         loaded.store,
         f"{[*loaded.encoder.parts]} {loaded.encoder.fingerprints} {loaded.encoder.way_of(named)}",
         Classes.of(classes, labelled.is_literal),
-        loaded.encoder.groups,
         {row.path for row in rows if row.is_check} | _checks_of(labelled.train),
     )
     lists = lists_of(collection, loaded.head, budget, checks)
@@ -164,8 +172,9 @@ def _standing(
     labels, is_check = collection.labels.numpy(), np.array([row.is_check for row in rows])
     if loaded.has_seen_labels or len(set(labels) - {UNLABELLED}) < 2:
         return 0, None, None
-    examples = Examples(collection.features, labels, collection.classes, is_check)
-    examples = examples.select(labels != UNLABELLED)
+    known = np.flatnonzero(labels != UNLABELLED)
+    features = collection.features[torch.from_numpy(known)]
+    examples = Examples(features, labels[known], collection.classes, is_check[known])
     checks, folds = examples.checks(loaded.head), examples.folds(loaded.head)
     curve = learning_curve(folds, loaded.head, examples.features, examples.is_check)
     error = checks.error_rate(int((~examples.is_check).sum()), int((labels == UNLABELLED).sum()))
@@ -176,9 +185,14 @@ def _checks_of(images: ImageSet | None) -> set[str]:
     return set(images.select(images.are_checks()).names()) if images else set()
 
 
-def _images(features: Features) -> list[_Image]:
-    names, vectors = features.images.names(), features.vectors.unbind(dim=1)
-    return list(map(_Image, names, _keys(features), features.digests, vectors))
+def _images(images: ImageSet, digests: list[bytes]) -> list[_Image]:
+    """What tells them apart is a file's real path, or else an image's number and its content."""
+    names = images.names()
+    if images.has_files:
+        return list(map(_Image, names, real_paths(names), digests))
+    return [
+        _Image(n, f"{n} {digest.hex()}", digest) for n, digest in zip(names, digests, strict=True)
+    ]
 
 
 def _label(rows: list[_Image], split: Features, has_files: bool, is_held_out: bool) -> None:
@@ -189,7 +203,11 @@ def _label(rows: list[_Image], split: Features, has_files: bool, is_held_out: bo
     by_key = {row.key: row for row in rows}
     by_content = {row.digest: row for row in rows if row.label == UNLABELLED}
     notes = split.images.labels.tolist(), split.images.are_checks().tolist()
-    for image, label, is_check in zip(_images(split), *notes, strict=True):
+    images = _images(split.images, split.digests)
+    for image, vectors, label, is_check in zip(
+        images, split.vectors.unbind(1), *notes, strict=True
+    ):
+        image.features = vectors
         image.is_gone = not (has_files and split.images.has_files and stamp(Path(image.path)))
         row = by_key.get(image.key) or (by_content.get(image.digest) if image.is_gone else None)
         if not row:
@@ -197,14 +215,6 @@ def _label(rows: list[_Image], split: Features, has_files: bool, is_held_out: bo
         if row.label == UNLABELLED:
             row.label, row.is_held_out, row.labelled_as = label, is_held_out, image.path
             row.is_check = is_check
-
-
-def _keys(features: Features) -> list[str]:
-    """What tells images apart: a file's real path, or else its number and its content."""
-    names = features.images.names()
-    if features.images.has_files:
-        return list(map(os.path.realpath, names))
-    return [f"{name} {digest.hex()}" for name, digest in zip(names, features.digests, strict=True)]
 
 
 def _files_labels(images: ImageSet | None) -> Iterator[tuple[str, str]]:
@@ -219,8 +229,9 @@ def _each_file_once(images: ImageSet) -> ImageSet:
     if not images.has_files:
         return images
     rows: dict[str, int] = {}
-    for row, path in enumerate(images.names()):
-        if (real := os.path.realpath(path)) not in rows or not Path(path).is_symlink():
+    names = images.names()
+    for row, (path, real) in enumerate(zip(names, real_paths(names), strict=True)):
+        if real not in rows or not Path(path).is_symlink():
             rows[real] = row
     return images.select(np.array(list(rows.values())))
 
@@ -261,7 +272,7 @@ def _is_a_split_alone(
 
 
 def _by_real_path(images: ImageSet) -> dict[str, str]:
-    return {os.path.realpath(path): path for path in images.names()}
+    return dict(zip(real_paths(names := images.names()), names, strict=True))
 
 
 def _hold_out(rows: list[_Image], splits: list[Path], named: list[Path]) -> None:

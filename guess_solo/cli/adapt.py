@@ -2,7 +2,10 @@
 
 from argparse import Namespace
 
+from guess_solo.adaptation.options import AdaptOptions
 from guess_solo.api import adapting
+from guess_solo.cli.ranks import share
+from guess_solo.features.ranks import Ranks
 from guess_solo.messages import suggest_command
 from guess_solo.runs.folder import Run
 
@@ -11,7 +14,17 @@ def adapt(args: Namespace) -> None:
     flags = {key: getattr(args, key) for key in ("backbone", "size", "student", "minutes")}
     given = {key: value for key, value in flags.items() if value is not None}
     images = args.images if len(args.images) > 1 else args.images[0]
-    adapting.adapt(images, args.out, args.data, overrides=args.overrides, **given)
+    options, ranks = AdaptOptions.parse(given | {"overrides": args.overrides}), Ranks.of_launcher()
+    if not options.student:  # A student's ranks meet through Lightning.
+        ranks.join()
+
+    def embed_together() -> None:
+        ranks.wait()  # For the first rank to make the run.
+        share(Run.open(args.out), args.images, adapting.keys_for_use(args.overrides))
+
+    if ranks.rank and not options.student:
+        return embed_together()
+    adapting.adapt_with(images, args.out, args.data, options, embed_together)
     table = "--out", args.out / "predictions.csv"
     if args.data:
         suggest_command("Classify your images with", "predict", args.out, *args.images, *table)

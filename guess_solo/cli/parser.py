@@ -81,7 +81,9 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
 def _embed(parser: argparse.ArgumentParser) -> None:
     """Write the features of images."""
     _run(parser, with_images=True)
-    parser.add_argument("--out", metavar="FILE.npz", type=_path, required=True)
+    parser.add_argument(
+        "--out", metavar="FILE.npz", type=_path, required=True, help="or NAME.parquet"
+    )
 
 
 def _predict(parser: argparse.ArgumentParser) -> None:

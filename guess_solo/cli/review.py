@@ -3,9 +3,10 @@
 import logging
 from argparse import Namespace
 
-from guess_solo.api.model import load
 from guess_solo.api.reviewing import PAGE, files_in
+from guess_solo.cli.ranks import shared_model
 from guess_solo.errors import InputError
+from guess_solo.runs.folder import Run
 from guess_solo.runs.outputs import check_output, write_outputs
 from guess_solo.spreadsheet import to_csv
 
@@ -21,7 +22,9 @@ def review(args: Namespace) -> None:
         raise InputError("Name a folder for the review with --out.")
     for path in files_in(args.out).values():
         check_output(path, None, (), args.images, args.data)
-    result = load(args.run, args.overrides).review(args.images, args.data, args.budget, args.checks)
+    if not (model := shared_model(Run.open(args.run), args)):
+        return
+    result = model.review(args.images, args.data, args.budget, args.checks)
     result.save(args.out)
     for note in result.notes:
         print(note)
@@ -38,7 +41,9 @@ def _similar(args: Namespace) -> None:
     path = args.out and args.out / "similar.csv"
     if path:
         check_output(path, None, (), args.images)
-    rows = load(args.run, args.overrides).similar(args.similar, args.images, args.budget or 20)
+    if not (model := shared_model(Run.open(args.run), args)):
+        return
+    rows = model.similar(args.similar, args.images, args.budget or 20)
     text = to_csv([SIMILAR_HEADER, *map(dict.values, rows)])
     print(text.replace("\r\n", "\n").encode(errors="replace").decode(), end="")
     if path:

@@ -3,10 +3,12 @@
 import logging
 from argparse import Namespace
 
+from guess_solo.api.feature_files import check_parquet, is_parquet
 from guess_solo.api.loaded import LoadedRun
-from guess_solo.api.model import Model, load
+from guess_solo.api.model import load
 from guess_solo.api.outputs import Predictions
 from guess_solo.cli.printing import print_table, printable
+from guess_solo.cli.ranks import shared_model
 from guess_solo.errors import InputError
 from guess_solo.runs.files import check_writable, write_text
 from guess_solo.runs.folder import Run
@@ -16,10 +18,13 @@ log = logging.getLogger("guess_solo")
 
 
 def embed(args: Namespace) -> None:
-    check_output(args.out, run := Run.open(args.run), args.overrides, *args.images)
-    result = Model(LoadedRun(run, args.overrides)).embed(args.images)
-    result.save(args.out)
-    log.info("Wrote %d x %d features to %s", *result.embeddings.shape, args.out)
+    run = Run.open(args.run)
+    if is_parquet(args.out):
+        check_parquet(args.out)
+    else:
+        check_output(args.out, run, args.overrides, *args.images)
+    if model := shared_model(run, args):
+        log.info("Wrote %d x %d features to %s", *model.embed_to(args.images, args.out), args.out)
 
 
 def predict(args: Namespace) -> None:
@@ -28,7 +33,8 @@ def predict(args: Namespace) -> None:
         raise InputError("--max-missed needs the class to --find.")
     flags = {key: getattr(args, key) for key in ("max_error", "find", "max_missed", "sort_into")}
     given = {key: value for key, value in flags.items() if value is not None}
-    model = Model(LoadedRun(run, args.overrides))
+    if not (model := shared_model(run, args)):
+        return
     result = model.predict(args.images, args.data, args.maps, **given)
     result.save(args.out)
     first = "strangest" if result.is_ranking else "least certain"

@@ -12,6 +12,8 @@ import torch
 from guess_solo.config.schema import Config, Machine
 from guess_solo.errors import InputError
 
+FAST = "fast"
+"""8 bits on a CPU, for the networks that allow it, and half precision on a GPU."""
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # From glibc's malloc.h
 
 
@@ -80,6 +82,8 @@ def scoring(device: torch.device, precision: str) -> Iterator[None]:
     """As `autocast`, but fp32 is fp32. NVIDIA's convolutions would keep only ten bits of it."""
     backends: Any = torch.backends
     kinds = [backends.cudnn.conv, backends.cuda.matmul] if device.type == "cuda" else []
+    if precision == FAST and device.type != "cpu":
+        precision = "16-mixed"
     before = [kind.fp32_precision for kind in kinds]
     try:
         for kind in kinds:
@@ -141,5 +145,7 @@ def trainer_hardware(cfg: Machine) -> dict[str, Any]:
 
 def evaluation_precision(cfg: Config) -> str:
     """By default fp32, so that a score does not depend on the precision that a machine has."""
+    if cfg.evaluation.precision == FAST:
+        return FAST
     asked = cfg.model_copy(update={"precision": cfg.evaluation.precision})
     return choose_precision(asked, choose_device(cfg))

@@ -93,7 +93,7 @@ class Ensemble(Options):
 class Evaluation(Options):
     classifier: Annotated[HeadKind, Role.USE] = "auto"
     """How the head is fitted. `evaluation.json`'s `linear` is always the protocol's probe."""
-    precision: Annotated[Literal["32-true", "auto"], Role.USE] = "32-true"
+    precision: Annotated[Literal["32-true", "auto", "fast"], Role.USE] = "32-true"
     probe_epochs: Annotated[PositiveInt, Role.USE] = 500
     knn_k: Annotated[PositiveInt, Role.USE] = 5
     shots: Annotated[list[PositiveInt], Role.USE] = Field(default_factory=list)

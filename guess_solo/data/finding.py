@@ -36,6 +36,18 @@ def find_files(root: Path, suffixes: tuple[str, ...]) -> list[str]:
     return sorted(found)
 
 
+def real_paths(paths: Iterable[str]) -> list[str]:
+    """Without links. Each folder is looked at once, and a path that has none stays one string."""
+    real_folder = functools.cache(os.path.realpath)
+
+    def real(path: str) -> str:
+        folder = path.rpartition(os.sep)[0]
+        is_real = real_folder(folder) == folder and not os.path.islink(path)  # noqa: PTH114
+        return path if is_real else os.path.realpath(path)
+
+    return list(map(real, paths))
+
+
 def is_image_name(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
 

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, Sampler
-from torchvision.transforms import functional as tv
 
 from guess_solo.config.bands import Bands
 from guess_solo.config.views import View
@@ -65,6 +64,8 @@ class Preprocessing:
 
     def framed(self, picture: Picture) -> np.ndarray:
         """H x W x C values from 0 to 255."""
+        from torchvision.transforms import functional as tv  # It takes as long to load as torch.
+
         image = as_tensor(picture[None].copy())[0] if isinstance(picture, np.ndarray) else picture
         _, height, width = tv.get_dimensions(image)
         if self.is_whole:
@@ -81,7 +82,8 @@ class Preprocessing:
         return np.asarray(image)
 
     def normalise(self, framed: np.ndarray) -> Tensor:
-        return tv.normalize(as_tensor(framed) / WHITE, self.mean, self.std, inplace=True)
+        mean, std = torch.tensor([self.mean, self.std])[..., None, None]
+        return (as_tensor(framed) / WHITE).sub_(mean).div_(std)
 
     def restore(self, batch: Tensor) -> np.ndarray:
         """From inputs to N x H x W x 3 pictures from 0 to 1."""

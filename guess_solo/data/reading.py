@@ -15,7 +15,7 @@ from guess_solo.config.views import View
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.pictures import Picture, size_of
 from guess_solo.data.preprocessing import Preprocessing
-from guess_solo.errors import InputError
+from guess_solo.errors import InputError, NothingReadable
 from guess_solo.messages import with_progress
 
 log = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ def read_each(
             if (skipped := skipped + 1) <= NAMED_FAULTS:
                 log.warning("%s", outcome)
     if skipped == total:
-        raise InputError(f"None of the {total} images can be read.")
+        raise NothingReadable(f"None of the {total} images can be read.")
     if skipped:
         more = f" The first {NAMED_FAULTS} are named above." if skipped > NAMED_FAULTS else ""
         log.warning("Skipped %d unreadable of %d images.%s", skipped, total, more)

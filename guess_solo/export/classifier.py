@@ -15,13 +15,21 @@ from guess_solo.data.preprocessing import MAX_ASPECT_RATIO, Preprocessing
 from guess_solo.errors import InputError
 from guess_solo.export.onnx import (
     ANSWER_OUTPUTS,
+    OPSET,
     STRANGENESS_OUTPUTS,
     VotingGraph,
     traced,
     with_metadata,
 )
+from guess_solo.features.engines import driven_by, engines_for
 from guess_solo.heads.classifier import Classifier
+from guess_solo.models import quantised
+from guess_solo.models.grids import Engine
 from guess_solo.models.sizes import cubic, sides
+
+OURS = "guess_solo"
+FIXED_POINT = 2**22
+"""Pillow's weights are whole multiples of one over this. In 8 bits, one grey level shows."""
 
 
 class FromPixels(nn.Module):
@@ -53,12 +61,13 @@ class FromPixels(nn.Module):
             step, first = kept[axis].double() / resized[axis], ((resized[axis] - crop) / 2).round()
             centres = (first + torch.arange(crop)[:, None] + 0.5).double() * step
             positions = places[axis] + 0.5 - ((whole[axis] - kept[axis]) / 2).round()
-            weights.append(cubic(positions.double(), centres, step, kept[axis].double()).float())
-        image = pixels.permute(2, 0, 1).float()
+            weights.append(cubic(positions.double(), centres, step, kept[axis].double()))
         if self.steps.bands:
-            image = (weights[0] @ _scaled(image, self.steps.bands) @ weights[1].T).clamp(0, WHITE)
-        else:  # Like Pillow: across and then down, in whole grey levels after each.
-            image = _levels(weights[0] @ _levels(image @ weights[1].T))
+            image = _scaled(pixels.permute(2, 0, 1).float(), self.steps.bands)
+            image = (weights[0].float() @ image @ weights[1].float().T).clamp(0, WHITE)
+        else:  # Exactly as Pillow: across and then down, in whole grey levels after each.
+            down, across = ((matrix * FIXED_POINT).round() / FIXED_POINT for matrix in weights)
+            image = _levels(down @ _levels(pixels.permute(2, 0, 1).double() @ across.T)).float()
         mean, std = torch.tensor([self.steps.mean, self.steps.std])[..., None, None]
         return ((image / WHITE - mean) / std)[None]
 
@@ -81,7 +90,7 @@ def _levels(values: Tensor) -> Tensor:
 
 
 def classifier_model(
-    backbones: Sequence[nn.Module], classifier: Classifier, steps: Preprocessing
+    backbones: Sequence[nn.Module], classifier: Classifier, steps: Preprocessing, is_fast: bool
 ) -> Any:
     if len(steps.mean) != RGB and not steps.bands:
         raise InputError("onnx-classifier takes RGB images, and this run does not. Use onnx.")
@@ -89,10 +98,49 @@ def classifier_model(
     example, free = torch.zeros(37, 41, RGB, dtype=torch.uint8), {0: "height", 1: "width"}
     if steps.bands and steps.bands.count:
         example = torch.zeros(37, 41, steps.bands.count)
-    model = traced(network, "pixels", example, free, network.outputs)
+    engines = engines_for(backbones, _placeholder) if is_fast else {}
+    with driven_by(engines):
+        opset = quantised.OPSET if engines else OPSET
+        model = traced(network, "pixels", example, free, network.outputs, opset)
+    for transformer in engines:
+        _fill_in(model, quantised.quantised_graph(transformer).graph)
     if classifier.memory is None:
         _name_the_vote(model.graph, classifier)
     return with_metadata(model, classes=classifier.classes)
+
+
+def _placeholder(network: nn.Module) -> Engine:
+    """One node, in whose place the graph goes that `predict` runs."""
+    kinds, shapes = [torch.float32] * 2, [quantised.token_shape(network)] * 2
+
+    def tokens(image: Tensor) -> tuple[Tensor, Tensor]:
+        middle, last = torch.onnx.ops.symbolic_multi_out(
+            f"{OURS}::Tokens", [image], dtypes=kinds, shapes=shapes
+        )
+        return middle, last
+
+    return tokens
+
+
+def _fill_in(model: Any, inner: Any) -> None:
+    from onnx import helper
+
+    nodes, places = (
+        list(model.graph.node),
+        [k for k, n in enumerate(model.graph.node) if n.domain == OURS],
+    )
+    links = [helper.make_node("Identity", nodes[places[0]].input, ["image"]), *inner.node]
+    for place in places:
+        pairs = zip(("middle", "last"), nodes[place].output, strict=True)
+        links += [
+            helper.make_node("Identity", [ours], [theirs]) for ours, theirs in pairs if theirs
+        ]
+    rest = [node for node in nodes[places[0] :] if node.domain != OURS]
+    opsets = [entry for entry in model.opset_import if entry.domain != OURS]
+    del model.graph.node[places[0] :], model.opset_import[:]
+    model.graph.node.extend([*links, *rest])
+    model.opset_import.extend(opsets)
+    model.graph.initializer.extend(inner.initializer)
 
 
 def _name_the_vote(graph: Any, classifier: Classifier) -> None:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import safetensors.torch
 from torch import nn
 
+from guess_solo.config.hardware import FAST
 from guess_solo.config.schema import Config
 from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.errors import InputError, NoLabels, require_extra, suggest
@@ -63,7 +64,8 @@ def export(
     if kind == "onnx-classifier":
         if block is not None:
             raise InputError("onnx-classifier holds all blocks. Leave out --block.")
-        return _saved(classifier_model(backbones, classifier(), steps), networks.cfg, out)
+        is_fast = networks.cfg.evaluation.precision == FAST
+        return _saved(classifier_model(backbones, classifier(), steps, is_fast), networks.cfg, out)
     try:
         voters = classifier() if block is None else None
     except NoLabels as error:

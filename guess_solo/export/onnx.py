@@ -83,7 +83,12 @@ def batch_model(
 
 
 def traced(
-    graph: nn.Module, name: str, example: Tensor, free: dict[int, str], outputs: Sequence[str]
+    graph: nn.Module,
+    name: str,
+    example: Tensor,
+    free: dict[int, str],
+    outputs: Sequence[str],
+    opset: int = OPSET,
 ) -> "ModelProto":
     """With one input of this `name`, whose `free` dimensions may have any length."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
@@ -94,7 +99,7 @@ def traced(
             input_names=[name],
             output_names=outputs,
             dynamic_shapes=[free],
-            opset_version=OPSET,
+            opset_version=opset,
             dynamo=True,
             verbose=False,
         )

@@ -1,7 +1,9 @@
 """The one loop that sends images through networks."""
 
+import contextlib
 import hashlib
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,21 +15,28 @@ import torch
 from torch import Tensor, nn
 
 from guess_solo.config.data import Unreadable
-from guess_solo.config.hardware import memory_format, scoring
+from guess_solo.config.hardware import FAST, memory_format, scoring
 from guess_solo.data.archives import Stamp, stamp
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.pictures import Picture
 from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.data.reading import read_each
-from guess_solo.errors import InputError, NotFinite
+from guess_solo.errors import NotFinite, NothingReadable
 from guess_solo.features.digests import file_digests, picture_digest, weights_digest
+from guess_solo.features.engines import driven_by, engines_for
 from guess_solo.features.store import Store
-from guess_solo.messages import with_progress
+from guess_solo.messages import Progress, log, with_progress
 from guess_solo.models.descriptors import Described
+from guess_solo.models.grids import Engine
+from guess_solo.models.sizes import sides
 from guess_solo.models.teachers import combine, parts_of
 
 PIXELS_A_BATCH, MIN_BATCH, MAX_BATCH = 2**18, 16, 256
 LOOKED_UP_AT_ONCE = 4096
+IMAGES_A_PART = 8192
+"""With the default's features, so many take 290 MB."""
+DRAFT_FACTOR = 1.5
+"""In `FAST` precision, a large JPEG is decoded at no less than this times the network's size."""
 VERSION = 1
 """Of the way from a file to a network's input. A change to it needs a new number."""
 
@@ -74,6 +83,19 @@ class Runtime(NamedTuple):
     unreadable: Unreadable = "skip"
 
 
+class Identity(NamedTuple):
+    """All that it takes to find an encoder's features in the store, without its networks."""
+
+    parts: list[list[str]]
+    """For each block, a digest of the weights and the input of each network that sees pixels."""
+    fingerprints: list[str]
+    """For each block, what a classifier that was fitted on it knows it by."""
+    groups: Sequence[int]
+    """The widths of a network's own features and of its descriptors, if it has any."""
+    is_plain: bool
+    """Whether each block's features are those of its only part."""
+
+
 def undescribed(features: Tensor, groups: Sequence[int]) -> Tensor:
     """Without any descriptors. What is left changes least when an image is cropped or mirrored."""
     return features[..., : groups[0]] if groups else features
@@ -97,37 +119,59 @@ class Encoder:
     store: Store | None = None
     keeps_features: bool = True
     """Whether the store holds the features, or only the files' digests."""
+    known: Identity | None = None
+    """With it, the `networks` are touched only if an image is new."""
 
     def of(self, networks: Sequence[nn.Module]) -> Self:
         """An encoder like this one, with other networks."""
-        return replace(self, networks=networks)
+        return replace(self, networks=networks, known=None)
 
-    @property
-    def groups(self) -> tuple[int, ...]:
-        """The widths of a network's own features and of its descriptors, if it has any."""
-        return network.groups if isinstance(network := self.networks[0], Described) else ()
-
-    @cached_property
-    def parts(self) -> dict[str, nn.Module]:
-        """The distinct networks that see pixels, by a digest of their weights and their input."""
-        return {key: part for block in self._blocks for key, part in block}
+    def strict(self) -> Self:
+        """For images that it has read before. One that has changed since is no longer skipped."""
+        runtime = self.runtime._replace(unreadable="error")
+        return replace(self, runtime=runtime, known=self.identity)
 
     @cached_property
-    def fingerprints(self) -> list[str]:
-        """For each block, what a classifier that was fitted on it knows it by."""
-        return [
-            f"{weights_digest(network.parameters())}{getattr(network, 'share', '')}"
-            for network in self.networks
-        ]
+    def identity(self) -> Identity:
+        if self.known:
+            return self.known
 
-    @cached_property
-    def _blocks(self) -> list[list[tuple[str, nn.Module]]]:
         def key(part: nn.Module) -> str:
             weights, size = weights_digest(part.state_dict().values()), getattr(part, "size", None)
             steps = sorted(self.preprocessing.described().items())
             return hashlib.sha256(f"{weights}{size}{steps}".encode()).hexdigest()
 
-        return [[(key(part), part) for part in parts_of(network)] for network in self.networks]
+        first, networks = self.networks[0], self.networks
+        return Identity(
+            [list(map(key, parts_of(network))) for network in networks],
+            [f"{weights_digest(n.parameters())}{getattr(n, 'share', '')}" for n in networks],
+            first.groups if isinstance(first, Described) else (),
+            all(parts_of(network) == [network] for network in networks),
+        )
+
+    @property
+    def groups(self) -> tuple[int, ...]:
+        return tuple(self.identity.groups)
+
+    @property
+    def fingerprints(self) -> list[str]:
+        return self.identity.fingerprints
+
+    @property
+    def parts(self) -> list[str]:
+        """The digests of the distinct networks that see pixels."""
+        return list(dict.fromkeys(itertools.chain.from_iterable(self.identity.parts)))
+
+    @cached_property
+    def modules(self) -> dict[str, nn.Module]:
+        """Those networks, by those digests."""
+        blocks = zip(self.identity.parts, map(parts_of, self.networks), strict=True)
+        return {key: part for block in blocks for key, part in zip(*block, strict=True)}
+
+    @cached_property
+    def engines(self) -> dict[nn.Module, Engine]:
+        is_quantised = self.runtime.precision == FAST and self.runtime.device.type == "cpu"
+        return engines_for(self.modules.values()) if is_quantised else {}
 
     def way_of(self, images: ImageSet) -> str:
         """All but the networks and their input that these images' features depend on."""
@@ -157,22 +201,41 @@ class Encoder:
 
         An image that cannot be read is taken from `saved`, if its name is there.
         """
-        work = _Pass(self, replace(images, draft_side=None), saved or SavedFeatures())
+        side = round(DRAFT_FACTOR * max(sides(self.preprocessing.resize)))
+        images = replace(images, draft_side=side if self.runtime.precision == FAST else None)
+        work = _Pass(self, images, saved or SavedFeatures())
         rows = work.run()
         if not len(rows):
-            raise InputError(f"None of the {len(images)} images can be read.")
+            raise NothingReadable(f"None of the {len(images)} images can be read.")
         is_whole = len(rows) == len(images)
         parts = {
             key: torch.from_numpy(values if is_whole else values[rows])
             for key, values in work.values.items()
         }
-        blocks = [
-            combine(network, [parts[key] for key, _ in block])
-            for network, block in zip(self.networks, self._blocks, strict=True)
-        ]
+        blocks = [parts[keys[0]] for keys in self.identity.parts]
+        if not self.identity.is_plain:
+            pairs = zip(self.networks, self.identity.parts, strict=True)
+            blocks = [combine(network, [parts[key] for key in keys]) for network, keys in pairs]
         vectors = torch.stack(blocks) if len(blocks) > 1 else blocks[0][None]
         digests = [work.digests[row] or b"" for row in rows]
-        return Features(images.select(rows), vectors, digests, parts, len(work.new))
+        read = replace(images.select(rows), draft_side=None)
+        return Features(read, vectors, digests, parts, len(work.new))
+
+    def embed_in_parts(self, images: ImageSet) -> Iterator[Features]:
+        """The same in bounded memory, for one stretch of the images after the other."""
+        if len(images) <= IMAGES_A_PART:
+            yield self.embed(images)
+            return
+        has_found, progress = False, Progress(0, len(images))
+        # Equal stretches, since a lone image would be taken for one that must be readable.
+        for rows in np.array_split(np.arange(len(images)), math.ceil(len(images) / IMAGES_A_PART)):
+            if progress.is_due():
+                log.info("Image %d of %d%s", rows[0], len(images), progress.left(rows[0]))
+            with contextlib.suppress(NothingReadable):
+                yield self.embed(images.select(rows))
+                has_found = True
+        if not has_found:
+            raise NothingReadable(f"None of the {len(images)} images can be read.")
 
 
 @dataclass
@@ -207,7 +270,7 @@ class _Pass:
         size = min(MAX_BATCH, max(MIN_BATCH, PIXELS_A_BATCH // (height * width)))
         size = size if self.encoder.runtime.device.type == "cpu" else MAX_BATCH
         missing = self._rows(done=False)
-        for network in self.encoder.parts.values() if missing else ():
+        for network in self.encoder.modules.values() if missing else ():
             frozen(network, self.encoder.runtime.device)
         framed = self._framed(missing)
         while batch := dict(itertools.islice(framed, size)):
@@ -276,13 +339,13 @@ class _Pass:
     @torch.no_grad()
     def _compute(self, batch: dict[int, np.ndarray]) -> None:
         device, precision, *_ = self.encoder.runtime
-        for part, network in self.encoder.parts.items():
+        for part, network in self.encoder.modules.items():
             if not (rows := [row for row in batch if not self.is_done[part][row]]):
                 continue
             firsts = {self.digests[row] or row: row for row in reversed(rows)}  # Copies go once.
             distinct = sorted(firsts.values())
             inputs = self.encoder.preprocessing.normalise(np.stack([batch[k] for k in distinct]))
-            with scoring(device, precision):
+            with scoring(device, precision), driven_by(self.encoder.engines):
                 outputs = network(inputs.to(device)).float().cpu().numpy()
             if not np.isfinite(outputs).all():
                 raise NotFinite("The block's features are not finite: its training diverged.")

@@ -5,8 +5,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from guess_solo.config.hardware import FAST
 from guess_solo.data.image_set import ImageSet
 from guess_solo.features.encoder import Encoder, Features, frozen
+from guess_solo.features.neighbours import unit
 from guess_solo.models.descriptors import Described
 from guess_solo.models.grids import Grids
 from guess_solo.models.teachers import grids_of
@@ -14,6 +16,7 @@ from guess_solo.models.teachers import grids_of
 MIN_IMAGES, MAX_IMAGES = 16, 256
 MAX_VALUES = 2**25
 """Of the sample's patches, which are all in memory. For DINOv2-S at 224 px that is 170 images."""
+JUDGED_IMAGES = 12
 
 
 class _InOneRow(nn.Module):
@@ -34,10 +37,32 @@ def sampled_grids(
     blank = grids_of(network, torch.zeros(1, *encoder.preprocessing.shape, device=device))
     widths = [part.numel() for part in blank]
     count = min(MAX_IMAGES, max(MIN_IMAGES, MAX_VALUES // sum(widths)))
-    reader = replace(encoder, networks=[_InOneRow(network)], keeps_features=False)
+    reader = replace(encoder.of([_InOneRow(network)]), keeps_features=False)
     found = reader.embed(images if is_whole else images.some_orbits(count))
     pairs = zip(found.vectors[0].split(widths, dim=1), blank, strict=True)
     return found, Grids(*(rows.unflatten(1, like.shape[1:]) for rows, like in pairs))
+
+
+@torch.no_grad()
+def likeness_in_8_bits(encoder: Encoder, images: ImageSet) -> float:
+    """The mean cosine of some images' exact features to those in 8 bits, each centred.
+
+    It is 1 for a network that is not quantised.
+    """
+    from guess_solo.models.quantised import can_be_quantised
+
+    if not can_be_quantised(encoder.networks[0]):
+        return 1
+    sample, cpu = images.some_orbits(JUDGED_IMAGES), torch.device("cpu")
+    exact, fast = (
+        sampled_grids(
+            replace(encoder, runtime=encoder.runtime._replace(device=cpu, precision=p)), sample
+        )[1]
+        for p in ("32-true", FAST)
+    )
+    pairs = zip(exact[:2], fast[:2], strict=True)  # The network's own features, and its patches.
+    cosines = [(unit(a.flatten(1)) * unit(b.flatten(1))).sum(dim=1).mean() for a, b in pairs]
+    return float(torch.stack(cosines).min())
 
 
 @torch.no_grad()

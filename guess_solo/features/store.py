@@ -8,6 +8,7 @@ import contextlib
 import hashlib
 import json
 import logging
+import os
 import sqlite3
 import tempfile
 import zlib
@@ -63,6 +64,10 @@ class Store:
                 if not self._spare and (self.path.exists() or not _is_damage(error)):
                     log.warning("Cannot write %s (%s). Features are not kept.", self.path, error)
                     self._spare = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+
+    def is_writable(self) -> bool:
+        """For a note that is not worth a warning."""
+        return all(os.access(p, os.W_OK) for p in (self.path.parent, self.path) if p.exists())
 
     def remember(self, kind: str, key: bytes, compute: Callable[[], Any]) -> Any:
         """What `compute` gives, as JSON would give it back. It is called only the first time."""

@@ -1,7 +1,7 @@
 """The classifier behind `predict`, `review`, the verdict, the report and the export."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -49,6 +49,12 @@ class Answers(NamedTuple):
         chosen = _likely(probabilities)
         belief = torch.where(chosen, probabilities, 1 - probabilities).prod(dim=1)
         return cls(chosen, _likely(each), probabilities, doubt, belief)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """For the images of all `parts` in turn."""
+        columns = zip(cls._fields, zip(*parts, strict=True), strict=True)
+        return cls(*(torch.cat(values, int(name == "by_block")) for name, values in columns))
 
     @property
     def agreement(self) -> Tensor:

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from guess_solo.features.neighbours import unit
@@ -30,6 +28,9 @@ def find_series(
 
     Each of the `features` has an equal say, so that the series favour none of their networks.
     """
+    from scipy.sparse import coo_array  # Predicting need not wait for it.
+    from scipy.sparse.csgraph import connected_components
+
     parts = list(map(unit, features))
     rows, classes = F.normalize(torch.cat(parts, dim=1)).cpu(), torch.from_numpy(labels)
     found = []

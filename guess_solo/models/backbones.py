@@ -1,9 +1,8 @@
-"""Networks from images to feature vectors. timm is slow to load, so it waits for its first use."""
+"""Networks from images to feature vectors. The libraries load slowly, so only on first use."""
 
 from typing import Any, Literal
 
 import torch
-import torchvision
 from torch import nn
 
 from guess_solo.errors import InputError, suggest
@@ -61,6 +60,8 @@ def pretrained_settings(name: str) -> Any:
 
 
 def _resnet(name: str, stem: Stem, channels: int, **kwargs: Any) -> nn.Module:
+    import torchvision
+
     resnet = torchvision.models.get_model(name, **kwargs)
     resnet.fc = nn.Identity()
     if stem != "standard":

@@ -1,16 +1,19 @@
 """A network's view of an image's patches, beside its features of the whole."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
-from torchvision.models import ResNet
 
 from guess_solo.errors import InputError
 from guess_solo.models.small import NarrowNet, ShallowNet
 
 DEPTH = 0.75
 """Of the middle grid. Later layers know what an image shows, but have lost its detail."""
+
+Engine = Callable[[Tensor], tuple[Tensor, Tensor]]
+"""Stands in for a vision transformer: from images to the normed tokens of its two grids."""
 
 
 class Grids(NamedTuple):
@@ -23,17 +26,28 @@ class Grids(NamedTuple):
 
 def with_grids(network: Any, images: Tensor) -> Grids:
     """One pass through a timm model, a torchvision ResNet or one of ours."""
+    if engine := getattr(network, "engine", None):
+        middle, last = engine(images)
+        sides = network.patch_embed.grid_size
+        grids = [x[:, network.num_prefix_tokens :].mT.unflatten(2, sides) for x in (middle, last)]
+        return Grids(network.forward_head(last), *grids)
+    from torchvision.models import ResNet
+
     if isinstance(network, ResNet):
         return _by_hooks(network, images, network.layer3, network.layer4)
     if isinstance(network, NarrowNet | ShallowNet):
         return _by_hooks(network, images, network.layers[-2], network.layers[-1])
     if not hasattr(network, "forward_intermediates"):
         raise InputError(f"{type(network).__name__} does not give its patches. Upgrade timm.")
-    stages = len(network.feature_info)
-    indices = [min(math.ceil(DEPTH * stages), stages - 1) - 1, stages - 1]
-    has_norm = hasattr(network, "norm")
+    indices, has_norm = grid_stages(network), hasattr(network, "norm")
     final, grids = network.forward_intermediates(images, indices=indices, norm=has_norm)
     return Grids(network.forward_head(final), *grids)
+
+
+def grid_stages(network: Any) -> list[int]:
+    """Those of a timm model that give the middle and the last grid."""
+    stages = len(network.feature_info)
+    return [min(math.ceil(DEPTH * stages), stages - 1) - 1, stages - 1]
 
 
 def _by_hooks(network: nn.Module, images: Tensor, middle: nn.Module, last: nn.Module) -> Grids:

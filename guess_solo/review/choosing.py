@@ -19,7 +19,10 @@ from guess_solo.features.neighbours import nearest, sample_of, unit
 from guess_solo.heads.head import Head
 
 CONSIDERED = 6000
-"""Of more unlabelled images, a random part is."""
+"""Of more unlabelled images, a `shortlist` is."""
+SOUGHT = 500
+"""Of those, so many are the most doubtful of all, and as many the least like the others."""
+AT_ONCE = CONSIDERED + 2 * SOUGHT
 SHARPNESS = 3
 RECOUNTED_AT_ONCE = 32
 UNUSUAL, MAX_UNUSUAL = 4, 2
@@ -95,8 +98,8 @@ def choose(rows: Tensor, labels: Tensor, doubts: Tensor, budget: int) -> tuple[T
     unlabelled, known = torch.nonzero(labels < 0)[:, 0], rows[labels >= 0]
     chosen: list[tuple[Tensor, Tensor]] = []
     # A budget beyond the part that is considered takes the next part, and so on.
-    for part in sample_of(unlabelled, len(unlabelled), seed=len(known)).split(CONSIDERED):
-        count = min(budget - CONSIDERED * len(chosen), len(part))
+    for part in sample_of(unlabelled, len(unlabelled), seed=len(known)).split(AT_ONCE):
+        count = min(budget - AT_ONCE * len(chosen), len(part))
         if count > 0:
             order, gains = _cover(rows[part], known, doubts[part], count)
             chosen.append((part[order], gains))
@@ -120,14 +123,30 @@ def doubts(head: Head, features: Tensor, labels: Tensor, classes: Classes) -> tu
     targets = classes.targets(labels[labels >= 0])
     head = replace(head, is_multilabel=classes.is_multilabel)
     answers = head.fit(features[:, labels >= 0], targets).answers(features)
-    beliefs = answers.probabilities
-    if head.is_multilabel:
+    found = uncertainty(answers.probabilities, targets, head.is_multilabel)
+    return unusual * found, float(answers.belief.mean())
+
+
+def uncertainty(beliefs: Tensor, targets: Tensor, is_multilabel: bool) -> Tensor:
+    """How close each of N x classes `beliefs` is, and how rare its classes are among `targets`."""
+    if is_multilabel:
         margins = (2 * beliefs - 1).abs().amin(dim=1)
     else:
         margins = -beliefs.topk(2).values.diff()[:, 0]
     counts = targets.sum(dim=0)
     rarity = F.normalize(beliefs, p=1) @ (counts[counts > 0].min() / counts.clamp(min=1))
-    return unusual * (1 - margins) ** 2 * rarity, float(answers.belief.mean())
+    return (1 - margins) ** 2 * rarity
+
+
+def shortlist(rows: Tensor, unlabelled: Tensor, unsure: Tensor | None, count: int) -> Tensor:
+    """About `count` of the `unlabelled` indices into N x D `rows`, of length 1.
+
+    A random part alone would lack a rare class. `unsure` is the `uncertainty` of all N, if any.
+    """
+    drawn = sample_of(unlabelled, count - 2 * SOUGHT, seed=len(rows) - len(unlabelled))
+    scores = [-nearest(rows, rows[drawn], 1).cosines[:, 0], *([] if unsure is None else [unsure])]
+    sought = [unlabelled[values[unlabelled].topk(SOUGHT).indices] for values in scores]
+    return torch.cat([drawn, *sought]).unique()
 
 
 def _cover(rows: Tensor, known: Tensor, weights: Tensor, count: int) -> tuple[list[int], Tensor]:

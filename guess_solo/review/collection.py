@@ -14,9 +14,8 @@ from guess_solo.data.archives import SUFFIXES
 from guess_solo.data.classes import Classes
 from guess_solo.data.image_set import UNLABELLED, ImageSet
 from guess_solo.data.sources.split_names import split_named, split_within
-from guess_solo.features.encoder import undescribed
-from guess_solo.features.neighbours import unit
 from guess_solo.features.store import Store
+from guess_solo.review.rows import FeatureRows
 
 DRAFT_SIDE = 160
 VERSION = 1
@@ -26,8 +25,8 @@ VERSION = 1
 @dataclass(frozen=True)
 class Collection:
     images: ImageSet
-    features: Tensor
-    """Blocks x N x D: the images', and then those of labelled images that are gone."""
+    features: FeatureRows
+    """The images', and then those of the labelled images that are not among them."""
     labels: Tensor
     """For each of those, the class that may be learnt from it, or `UNLABELLED`."""
     digests: list[bytes]
@@ -38,14 +37,13 @@ class Collection:
     encoder: str
     """What the features depend on, beside the images."""
     classes: Classes
-    groups: tuple[int, ...]
     checks: set[str]
     """The paths whose labels were drawn at random."""
 
     @cached_property
     def rows(self) -> Tensor:
-        """The networks' own features side by side, centred and of length 1."""
-        return unit(undescribed(self.features, self.groups).transpose(0, 1).flatten(1))
+        """The networks' own features of the `images`, centred and of length 1."""
+        return self.features.own_of(len(self.images))
 
     @cached_property
     def paths(self) -> list[str]:

@@ -6,12 +6,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from guess_solo.data.classes import labels_for
 from guess_solo.data.pictures import RGB, Picture, size_of
 from guess_solo.data.reading import read_each
+from guess_solo.features.neighbours import neighbours
 from guess_solo.heads.head import Head
-from guess_solo.review.choosing import draw_order, offer
+from guess_solo.review.choosing import (
+    CONSIDERED,
+    MAX_KEPT,
+    draw_order,
+    offer,
+    shortlist,
+    uncertainty,
+)
 from guess_solo.review.collection import Collection
 from guess_solo.review.copies import Group, find_copies
 from guess_solo.review.matching import SIDE, Thumbnails, thumbnail
@@ -20,6 +29,8 @@ from guess_solo.review.suspects import suspects
 
 OUTLIERS, MIN_OUTLIERS = 0.05, 20
 """The share of the images that is listed, and the least number."""
+MAX_COMPARED = 20_000
+"""Of more images, only those with the nearest neighbours are searched for copies."""
 
 Row = dict[str, Any]
 
@@ -60,9 +71,7 @@ def lists_of(collection: Collection, head: Head, budget: int, checks: int | None
         len(collection.images),
     )
     count = min(present, max(MIN_OUTLIERS, math.ceil(OUTLIERS * present)))
-    scores, strangest = (
-        part.tolist() for part in strangeness(collection.rows[:present]).topk(count)
-    )
+    scores, strangest = (part.tolist() for part in strangeness(collection.rows).topk(count))
     return Lists(
         rows("to_label", _to_label(collection, head, budget, checks)),
         rows("suspect_labels", _suspects(collection, head)),
@@ -75,20 +84,36 @@ def _to_label(
     collection: Collection, head: Head, budget: int, checks: int | None
 ) -> list[tuple[Any, ...]]:
     offered = torch.from_numpy(collection.offered())
-    features, labels = collection.features[:, offered], collection.labels[offered]
-    present = offered[offered < len(collection.images)].tolist()
-    order = draw_order(collection.digests[index] for index in present)
+    present = offered[offered < len(collection.images)]
+    order = present[draw_order(collection.digests[index] for index in present.tolist())]
+    if (collection.labels[offered] < 0).sum() > (count := CONSIDERED + budget):
+        waiting = order[collection.labels[order] < 0][: MAX_KEPT + budget]
+        offered = torch.cat([_shortlist(collection, head, offered, count), waiting]).unique()
+    order = torch.searchsorted(offered, order[torch.isin(order, offered)])
+    features, labels = collection.features[offered], collection.labels[offered]
     found = offer(head, features, labels, collection.classes, order, budget, checks)
     chosen = zip(offered[found.chosen].tolist(), found.gains.tolist(), strict=True)
     drawn = [(index, "", 0.0, True) for index in offered[found.checks].tolist()]
     return [*((index, "", gain, False) for index, gain in chosen), *drawn]
 
 
+def _shortlist(collection: Collection, head: Head, offered: Tensor, count: int) -> Tensor:
+    """The labelled ones of the `offered` images, and some of all the others."""
+    labels, unsure = collection.labels[offered], None
+    known, unlabelled = offered[labels >= 0], offered[labels < 0]
+    if len(labels[labels >= 0].unique()) > 1:
+        targets = collection.classes.targets(labels[labels >= 0])
+        fitted = head.fit(collection.features[known], targets)
+        beliefs = map(fitted.predict_proba, collection.features.parts())
+        unsure = torch.cat([uncertainty(part, targets, head.is_multilabel) for part in beliefs])
+    return torch.cat([known, shortlist(collection.rows, unlabelled, unsure, count)])
+
+
 def _suspects(collection: Collection, head: Head) -> list[tuple[Any, ...]]:
     indices, classes = torch.nonzero(collection.labels >= 0)[:, 0], collection.classes
     if not len(indices):
         return []
-    features, labels = collection.features[:, indices], collection.labels[indices]
+    features, labels = collection.features[indices], collection.labels[indices]
     likeliest, scores = suspects(head, features, labels, classes)
     given, said = (
         labels_for(x, classes.names).tolist() for x in (classes.targets(labels), likeliest)
@@ -119,11 +144,18 @@ def _copies(collection: Collection) -> list[list[tuple[int, float]]]:
         return thumbnail(picture), min(size_of(picture))
 
     def area(index: int) -> int:
-        return math.prod(size_of(collection.images.picture(index)))
+        return math.prod(size_of(images.picture(index)))
 
-    count, task = len(collection.images), "Looking for copies"
+    indices, task = torch.arange(len(collection.images)), "Looking for copies"
+    if len(indices) > MAX_COMPARED:
+        cosines, others = (values[:, 0] for values in neighbours(collection.rows, 1))
+        closest = cosines.topk(MAX_COMPARED * 2 // 3).indices
+        indices = torch.cat([closest, others[closest]]).unique()
+    images, count = collection.images.select(indices.numpy()), len(indices)
+    drafts = collection.drafts.select(indices.numpy())
     pixels, sides = np.empty((count, RGB, SIDE, SIDE), np.uint8), np.empty(count, int)
-    for row, found in read_each(collection.drafts, shrunk, "error", torch.get_num_threads(), task):
+    for row, found in read_each(drafts, shrunk, "error", torch.get_num_threads(), task):
         pixels[row], sides[row] = found
     thumbnails = Thumbnails(torch.from_numpy(pixels), torch.from_numpy(sides))
-    return [list(group.items()) for group in find_copies(collection.rows[:count], thumbnails, area)]
+    groups = find_copies(collection.rows[indices], thumbnails, area)
+    return [[(int(indices[k]), score) for k, score in group.items()] for group in groups]

@@ -50,7 +50,7 @@ def test_the_chosen_digits_teach_more_than_random_ones():
 
 
 def test_a_budget_may_exceed_what_is_considered_or_left(monkeypatch):
-    monkeypatch.setattr(choosing, "CONSIDERED", 40)
+    monkeypatch.setattr(choosing, "AT_ONCE", 40)
     assert len(choose(ROWS, NONE, 90)[0].unique()) == 90
     assert sorted(choose(ROWS[[0] * 50], NONE[:50], 90)[0].tolist()) == list(range(50))
     assert not len(choose(ROWS, LABELS, 5)[0])

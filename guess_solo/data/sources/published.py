@@ -3,10 +3,9 @@
 import functools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from torchvision.datasets import CIFAR10, CIFAR100, FashionMNIST
 
 from guess_solo.config.data import Data
 from guess_solo.data.finding import SUFFIXES
@@ -15,16 +14,16 @@ from guess_solo.errors import InputError
 
 
 class Download(NamedTuple):
-    reader: Any
+    reader: str
+    """torchvision's class."""
     folder: str
     """Where its files lie, below `data.train_path`."""
-    url: str
 
 
 DOWNLOADS = {
-    "cifar10": Download(CIFAR10, CIFAR10.base_folder, CIFAR10.url),
-    "cifar100": Download(CIFAR100, CIFAR100.base_folder, CIFAR100.url),
-    "fashion_mnist": Download(FashionMNIST, "FashionMNIST/raw", FashionMNIST.mirrors[0]),
+    "cifar10": Download("CIFAR10", "cifar-10-batches-py"),
+    "cifar100": Download("CIFAR100", "cifar-100-python"),
+    "fashion_mnist": Download("FashionMNIST", "FashionMNIST/raw"),
 }
 INSTRUCTIONS = {
     "tiny_imagenet": "Download http://cs231n.stanford.edu/tiny-imagenet-200.zip and unpack it. "
@@ -52,7 +51,10 @@ def is_download(data: Data) -> bool:
 
 
 def download(name: str, root: Path, train: bool) -> Published:
-    reader, folder, url = DOWNLOADS[name]
+    from torchvision import datasets
+
+    reader, folder = getattr(datasets, DOWNLOADS[name].reader), DOWNLOADS[name].folder
+    url = getattr(reader, "url", None) or reader.mirrors[0]
     # Other data sets may lie further down, but a class folder's images do not.
     near = (path for pattern in ("*", "*/*") for path in root.glob(pattern))
     is_present = (root / folder).is_dir()

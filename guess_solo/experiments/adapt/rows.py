@@ -22,7 +22,7 @@ from guess_solo.adaptation.options import (
 from guess_solo.api import adapting
 from guess_solo.api.loaded import LoadedRun, encoder_for
 from guess_solo.config.data import Data
-from guess_solo.config.hardware import describe_hardware
+from guess_solo.config.hardware import FAST, describe_hardware
 from guess_solo.config.schema import FROZEN
 from guess_solo.config.section import Options
 from guess_solo.config.views import Side
@@ -66,7 +66,7 @@ class Settings(Options):
     minutes: float = Field(10, gt=0)
     good: dict[str, str] = Field(default_factory=lambda: {"tiles": "free"})
     """By data set, the class of the images without a fault."""
-    precision: Literal["32-true", "auto"] = "32-true"
+    precision: Literal["32-true", "auto", "fast"] = "32-true"
     """Of the features that are scored."""
 
 
@@ -122,13 +122,20 @@ class Bench:
 
     def run(self, seed: int, student: str | None = None, is_one_class: bool = False) -> LoadedRun:
         names = [student.partition("=")[0], f"{self.settings.minutes:g}min"] if student else []
-        names += ["one-class"] * is_one_class
+        names += ["one-class"] * is_one_class + [FAST] * (self.settings.precision == FAST)
         run = Run(self.place.with_name("-".join([self.place.name, *names, f"seed{seed}"])))
         asked = self.settings.model_dump(include={"backbone", "minutes"})
         options = AdaptOptions(**asked, student=student, overrides=[f"seed={seed}"])
+        if self.settings.precision != FAST and not student:  # Else it chooses as for a user.
+            options.overrides.append("evaluation.precision=32-true")
         if not run.is_finished(0):
             adapting.adapt_run(run, self.data, options, is_one_class)
-        return LoadedRun(run, [f"evaluation.precision={self.settings.precision}"])
+        return LoadedRun(
+            run,
+            []
+            if self.settings.precision == FAST
+            else [f"evaluation.precision={self.settings.precision}"],
+        )
 
     def best_frozen(self, network: str) -> Encoder:
         """Sizes beyond `adapt`'s own are tried only on images that are as large as that."""

@@ -1,0 +1,100 @@
+"""`python -m benchmarks.stored [COUNT ...]`: whole commands on images whose features are stored.
+
+The images are noise of 8 x 8 pixels, and their features are made up: twenty clusters, and one of
+twenty images. The run is DINOv2-S as it is, with 384 features.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import guess_solo
+from benchmarks.race import Race, Ratio, Trial, timed
+from guess_solo.experiments.report.markup import markdown_grid
+from guess_solo.features.digests import file_digests
+
+CLUSTERS, RARE, LABELS, A_FOLDER = 20, 20, 200, 2000
+
+
+def make(root: Path, count: int, minutes: float | None = 0) -> None:
+    """The folder `images`, `labels.csv`, and the run `run` with its classifier."""
+    rng, paths = np.random.default_rng(0), list[str]()
+    for number in range(count):
+        if number % A_FOLDER == 0:
+            (folder := root / "images" / str(number // A_FOLDER)).mkdir(parents=True)
+        (path := folder / f"{number}.ppm").write_bytes(b"P6 8 8 255\n" + rng.bytes(192))
+        paths.append(str(path))
+    (few := root / "few.csv").write_text("\n".join(["path", *paths[:32]]))
+    loaded = (model := guess_solo.adapt(few, root / "run", minutes=minutes))._loaded
+    [part], width = loaded.encoder.parts, model.embed(few).embeddings.shape[1]
+    kind = loaded.encoder.kind_of(part, loaded.images(few))
+
+    clusters, centres = rng.integers(CLUSTERS, size=count), rng.normal(size=(CLUSTERS + 1, width))
+    clusters[-RARE:] = CLUSTERS
+    time.sleep(2)  # A younger file's digest is not stored.
+    for start in range(0, count, A_FOLDER):
+        digests = file_digests(paths[start : start + A_FOLDER], loaded.store)
+        means = centres[clusters[start : start + A_FOLDER]]
+        vectors = (means + rng.normal(size=means.shape)).astype(np.float32)
+        loaded.store.put(
+            kind, {d or b"": v.tobytes() for (d, _), v in zip(digests, vectors, strict=True)}
+        )
+    rows = (f"{path},kind {k}" for path, k in zip(paths[:LABELS], clusters, strict=False))
+    (root / "labels.csv").write_text("\n".join(["path,label", *rows]))
+    model.predict(few, root / "labels.csv")
+
+
+def process(root: Path, *words: str) -> tuple[float, float]:
+    """The seconds and the peak gigabytes of `python WORDS`."""
+    start, child = (
+        time.perf_counter(),
+        subprocess.Popen(
+            [sys.executable, *words], cwd=root, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        ),
+    )
+    _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        raise RuntimeError(f"python {' '.join(words)} has failed.")
+    return time.perf_counter() - start, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+
+
+def command(name: str) -> tuple[str, ...]:
+    return "-m", "guess_solo", name, "run", "images", "--out", f"{name}-out"
+
+
+def _trial(root: Path, *words: str) -> Trial:
+    return timed(partial(process, root, *words))
+
+
+def races() -> Iterator[Race]:
+    with tempfile.TemporaryDirectory() as name:
+        make(root := Path(name), 2000, minutes=None)
+        contenders = {
+            "import torch": partial(_trial, root, "-c", "import torch"),
+            "predict": partial(_trial, root, *command("predict")),
+        }
+        title = "A whole process on 2,000 stored images, with the default's 8,880 features"
+        yield Race(title, dict(contenders), [Ratio(("predict",), "import torch", at_most=1.5)])
+
+
+def table(counts: Sequence[int] = (20_000, 200_000)) -> str:
+    rows = [["Images", "predict, s", "GB", "review, s", "GB", "Of the rare cluster, offered"]]
+    for count in counts:
+        with tempfile.TemporaryDirectory() as name:
+            make(root := Path(name), count)
+            figures = [x for kind in ("predict", "review") for x in process(root, *command(kind))]
+            lines = (root / "review-out/to_label.csv").read_text().splitlines()[1:]
+            rare = sum(int(Path(line.split(",")[0]).stem) >= count - RARE for line in lines)
+            rows.append([f"{count:,}", *(f"{x:.1f}" for x in figures), str(rare)])
+    return markdown_grid(rows)
+
+
+if __name__ == "__main__":
+    print(table(list(map(int, sys.argv[1:]))) if sys.argv[1:] else table())

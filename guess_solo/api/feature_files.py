@@ -1,0 +1,62 @@
+"""Writes features one part at a time, so that they need not fit in memory."""
+
+import itertools
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from guess_solo.errors import InputError, require_extra
+from guess_solo.runs.files import replacing
+from guess_solo.runs.outputs import check_output, writing
+
+PARQUET, PART = ".parquet", "part-{:05}.parquet"
+
+
+def is_parquet(path: Path) -> bool:
+    return path.suffix.lower() == PARQUET
+
+
+def check_parquet(folder: Path) -> list[Path]:
+    """The earlier parts, which may be replaced."""
+    require_extra("parquet", "pyarrow")
+    if folder.is_file():
+        raise InputError(f"{folder} is a file, and Parquet is written as a folder of parts.")
+    earlier = sorted(folder.glob(f"*{PARQUET}"))
+    for path in [*earlier, folder / PART.format(0)]:
+        check_output(path)
+    return earlier
+
+
+def write_features(
+    out: Path, parts: Iterable[np.ndarray], paths: np.ndarray, skipped: np.ndarray
+) -> None:
+    """The `parts` have a row for each of the `paths` in turn."""
+    if is_parquet(out):
+        return _write_parquet(out, parts, paths)
+    with writing(out), replacing(out) as draft, zipfile.ZipFile(draft, "w") as archive:
+        for name, values in {"paths": paths, "skipped": skipped}.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.lib.format.write_array(file, values)
+        with archive.open("embeddings.npy", "w", force_zip64=True) as file:
+            for number, part in enumerate(parts):
+                if not number:
+                    shape = {"shape": (len(paths), part.shape[1]), "fortran_order": False}
+                    np.lib.format.write_array_header_1_0(file, {"descr": "<f4", **shape})
+                file.write(np.ascontiguousarray(part, "<f4").data)
+
+
+def _write_parquet(folder: Path, parts: Iterable[np.ndarray], paths: np.ndarray) -> None:
+    """The earlier parts go first, so that a killed command leaves no mix of two."""
+    for earlier in check_parquet(folder):
+        earlier.unlink()
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    names = (path.encode(errors="backslashreplace").decode() for path in paths)
+    for number, part in enumerate(parts):
+        vectors = pa.FixedSizeListArray.from_arrays(part.ravel(), part.shape[1])
+        table = pa.table({"path": list(itertools.islice(names, len(part))), "embedding": vectors})
+        with writing(path := folder / PART.format(number)), replacing(path) as draft:
+            parquet.write_table(table, draft, use_dictionary=False, compression="none")
