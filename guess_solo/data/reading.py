@@ -91,9 +91,10 @@ def _attempts(read: Callable[[int], T], count: int, threads: int) -> Iterator[T 
             return error
 
     def task(start: int) -> list[T | InputError]:
-        return [attempt(index) for index in range(count)[start : start + FILES_A_TASK]]
+        return [attempt(index) for index in range(count)[start : start + size]]
 
-    starts = range(0, count, FILES_A_TASK)
+    size = max(1, min(FILES_A_TASK, count // (4 * threads)))  # A few large files are shared too.
+    starts = range(0, count, size)
     if threads == 1:  # A user's data set may belong to the thread that opened it.
         yield from map(attempt, range(count))
         return
