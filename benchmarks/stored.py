@@ -20,10 +20,10 @@ from benchmarks.race import Race, Ratio, Trial, timed
 from guess_solo.experiments.report.markup import markdown_grid
 from guess_solo.features.digests import file_digests
 
-CLUSTERS, RARE, LABELS, A_FOLDER = 20, 20, 200, 2000
+CLUSTERS, RARE, A_FOLDER = 20, 20, 2000
 
 
-def make(root: Path, count: int, minutes: float | None = 0) -> None:
+def make(root: Path, count: int, minutes: float | None = 0, labels: int = 200) -> None:
     """The folder `images`, `labels.csv`, and the run `run` with its classifier."""
     rng, paths = np.random.default_rng(0), list[str]()
     for number in range(count):
@@ -46,7 +46,7 @@ def make(root: Path, count: int, minutes: float | None = 0) -> None:
         loaded.store.put(
             kind, {d or b"": v.tobytes() for (d, _), v in zip(digests, vectors, strict=True)}
         )
-    rows = (f"{path},kind {k}" for path, k in zip(paths[:LABELS], clusters, strict=False))
+    rows = (f"{path},kind {k}" for path, k in zip(paths[:labels], clusters, strict=False))
     (root / "labels.csv").write_text("\n".join(["path,label", *rows]))
     model.predict(few, root / "labels.csv")
 

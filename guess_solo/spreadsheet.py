@@ -10,11 +10,11 @@ GUARD = "'"
 
 def to_csv(rows: Iterable[Iterable[object]]) -> str:
     text = io.StringIO()
-    csv.writer(text).writerows(map(_guard, row) for row in rows)
+    csv.writer(text).writerows(map(guard, row) for row in rows)
     return text.getvalue()
 
 
-def _guard(cell: object) -> object:
+def guard(cell: object) -> object:
     return GUARD + cell if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
 
 

@@ -46,6 +46,8 @@ class Predictions:
     strangeness: np.ndarray
     """How unlike the known images each is. With labels of one class, there is no `vote`."""
     unfamiliar: np.ndarray
+    labels: np.ndarray | None = None
+    """What the classifier's own labels say of each image, or an empty text."""
     accepted: np.ndarray | None = None
     """With `max_error`."""
     flagged: np.ndarray | None = None

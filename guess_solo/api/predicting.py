@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from guess_solo.api.outputs import Predictions, read_and_skipped
-from guess_solo.data.classes import Classes, classes_of
+from guess_solo.data.classes import Classes, classes_of, labels_for
 from guess_solo.data.image_set import ImageSet
 from guess_solo.errors import InputError, suggest
 from guess_solo.features.encoder import Features, undescribed
@@ -95,7 +95,8 @@ def predictions_of(
     answers, known = Answers.joined(answered), Known.of(classifier, digests)
     named = classifier.classes, *read_and_skipped(images, np.concatenate(rows))
     result = Predictions.of(answers, torch.cat(confidence), torch.cat(strangeness), *named)
-    result = _warning(result, trust)
+    labels = labels_for(torch.from_numpy(known.truth), classifier.classes)
+    result = _warning(replace(result, labels=labels), trust)
 
     chosen, checks = answers.chosen.numpy(), trust.checks
     is_new = ~known.is_labelled & ~result.unfamiliar

@@ -30,15 +30,16 @@ def check_sorting(folder: Path, images: ImageSet, inputs: Sequence[Path]) -> Non
 
 
 def sort_files(result: Predictions, folder: Path) -> None:
-    """An image with several classes goes into each one's folder."""
+    """An image goes into the folder of each of its classes. Its label comes before its answer."""
     names = Names()
     unsure, unfamiliar = names.new(UNSURE), names.new(UNFAMILIAR)
     folders = {name: names.new(safe_name(name)) for name in result.classes.tolist()}
     is_sure = result.confidence >= SURE if result.accepted is None else result.accepted
     for row, path in enumerate(with_progress(map(Path, result.paths), "Sorting", len(is_sure))):
-        vote = str(result.vote[row])
+        label = "" if result.labels is None else str(result.labels[row])
+        vote = label or str(result.vote[row])
         places = [folders[name] for name in ([vote] if vote in folders else classes_of(vote))]
-        if result.unfamiliar[row] or not is_sure[row]:
+        if not label and (result.unfamiliar[row] or not is_sure[row]):
             places = [unfamiliar if result.unfamiliar[row] else unsure]
         for place in places:
             suffix = path.suffix and f".{safe_name(path.suffix[1:9])}"

@@ -22,6 +22,7 @@ def create_parser() -> argparse.ArgumentParser:
         (_export, "ensemble.size=3"),
         (_report, "data.train_path=FOLDER"),
         (_review, "data.unreadable=error"),
+        (_label, "data.unreadable=error"),
         (_transfer, "architecture=fpn"),
         (_reproduce, "wandb.enabled=true"),
         (_orbits, None),
@@ -131,6 +132,15 @@ def _review(parser: argparse.ArgumentParser) -> None:
     add("--budget", metavar="N", type=_count, help="images to label (50), or similar ones (20)")
     add("--checks", metavar="N", type=_whole, help="how many of those to label to draw at random")
     add("--similar", metavar="IMAGE", type=_path, help="only list the images nearest to this one")
+
+
+def _label(parser: argparse.ArgumentParser) -> None:
+    """Label images on a page that learns as you answer. A new RUN is adapted first."""
+    _run(parser, with_images=True)
+    _data(parser, "the CSV to save the labels in, new or not (default: the run's)")
+    add = parser.add_argument
+    add("--port", metavar="N", type=_whole, default=0, help="default: any that is free")
+    add("--no-browser", action="store_true", help="only print the page's address")
 
 
 def _transfer(parser: argparse.ArgumentParser) -> None:

@@ -1,5 +1,6 @@
 """From labels to classes. A label may name several, as `miner;rust` does."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -70,6 +71,9 @@ class Classes:
 
 def labels_for(chosen: Tensor, names: Sequence[str]) -> np.ndarray:
     """The label of each row of ... x classes truth values."""
-    rows, places = chosen.flatten(0, -2).unique(dim=0, return_inverse=True)
-    labels = np.array([label_of(names[k] for k in row.nonzero()[:, 0]) for row in rows])
-    return labels[places.numpy()].reshape(chosen.shape[:-1])
+    rows = chosen.flatten(0, -2).numpy()
+    packed = np.packbits(rows, axis=1)  # As one value each, a million rows sort in a moment.
+    keys = np.ascontiguousarray(packed).view(f"V{packed.shape[1]}")[:, 0]
+    _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
+    labels = np.array([label_of(itertools.compress(names, row)) for row in rows[firsts]])
+    return labels[places].reshape(chosen.shape[:-1])

@@ -1,8 +1,10 @@
 """HTML pages that need no other file, and the charts in them."""
 
 import base64
+import contextlib
 import io
-from contextlib import AbstractContextManager
+import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import cast
 
@@ -13,7 +15,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
-STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+STYLE = {
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
 
 
 @dataclass(frozen=True)
@@ -23,8 +30,12 @@ class Chart:
     note: str = ""
 
 
-def chart_style() -> AbstractContextManager[None]:
-    return matplotlib.rc_context(STYLE)  # type: ignore[arg-type]
+@contextlib.contextmanager
+def chart_style() -> Iterator[None]:
+    """Text stays text, so a browser draws the scripts that matplotlib's font lacks."""
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
+        yield
 
 
 def render(package: str, template: str, **values: object) -> str:

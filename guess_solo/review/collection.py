@@ -31,14 +31,12 @@ class Collection:
     """For each of those, the class that may be learnt from it, or `UNLABELLED`."""
     digests: list[bytes]
     is_held_out: np.ndarray
-    unread: dict[str, str]
-    """The labels of files that cannot be read, which a saved table must keep."""
     store: Store
     encoder: str
     """What the features depend on, beside the images."""
     classes: Classes
-    checks: set[str]
-    """The paths whose labels were drawn at random."""
+    is_check: np.ndarray
+    """For each of the `labels`, whether its image was drawn at random."""
 
     @cached_property
     def rows(self) -> Tensor:

@@ -66,17 +66,12 @@ def lists_of(collection: Collection, head: Head, budget: int, checks: int | None
             r | {"path": collection.paths[r["path"]], "score": round(r["score"], 6)} for r in named
         ]
 
-    head, present = (
-        replace(head, is_multilabel=collection.classes.is_multilabel),
-        len(collection.images),
-    )
-    count = min(present, max(MIN_OUTLIERS, math.ceil(OUTLIERS * present)))
-    scores, strangest = (part.tolist() for part in strangeness(collection.rows).topk(count))
+    head = replace(head, is_multilabel=collection.classes.is_multilabel)
     return Lists(
         rows("to_label", _to_label(collection, head, budget, checks)),
-        rows("suspect_labels", _suspects(collection, head)),
+        rows("suspect_labels", suspect_rows(collection, head)),
         rows("duplicates", _duplicates(collection)),
-        rows("outliers", list(zip(strangest, scores, strict=True))),
+        rows("outliers", outlier_rows(collection)),
     )
 
 
@@ -109,7 +104,14 @@ def _shortlist(collection: Collection, head: Head, offered: Tensor, count: int) 
     return torch.cat([known, shortlist(collection.rows, unlabelled, unsure, count)])
 
 
-def _suspects(collection: Collection, head: Head) -> list[tuple[Any, ...]]:
+def outlier_rows(collection: Collection) -> list[tuple[int, float]]:
+    total = len(collection.images)
+    count = min(total, max(MIN_OUTLIERS, math.ceil(OUTLIERS * total)))
+    scores, strangest = strangeness(collection.rows).topk(count)
+    return list(zip(strangest.tolist(), scores.tolist(), strict=True))
+
+
+def suspect_rows(collection: Collection, head: Head) -> list[tuple[Any, ...]]:
     indices, classes = torch.nonzero(collection.labels >= 0)[:, 0], collection.classes
     if not len(indices):
         return []
@@ -130,13 +132,17 @@ def _duplicates(collection: Collection) -> list[tuple[Any, ...]]:
         kinds = (map(collection.split, group), (collection.names[index] for index in group))
         return [len(set(kind) - {""}) > 1 for kind in kinds]
 
-    groups = list(map(dict, collection.remember("copies", lambda: _copies(collection))))
+    groups = groups_of_copies(collection)
     groups.sort(key=lambda group: (-any(marks(group)), -sorted(group.values())[-2]))
     return [
         (index, number, score, collection.names[index], collection.split(index), *marked, not place)
         for number, (group, marked) in enumerate(zip(groups, map(marks, groups), strict=True), 1)
         for place, (index, score) in enumerate(group.items())
     ]
+
+
+def groups_of_copies(collection: Collection) -> list[Group]:
+    return list(map(dict, collection.remember("copies", lambda: _copies(collection))))
 
 
 def _copies(collection: Collection) -> list[list[tuple[int, float]]]:

@@ -1,7 +1,5 @@
-"""The page on which a review's lists are seen, and labels are given and corrected."""
+"""The page on which a review's lists can be read and passed on."""
 
-import hashlib
-import json
 from typing import Any
 
 import numpy as np
@@ -27,23 +25,20 @@ def review_page(
 ) -> str:
     places = {path: index for index, path in enumerate(collection.paths)}
     shown = {name: rows[: SHOWN[name]] for name, rows in lists._asdict().items()}
-    known = np.flatnonzero(collection.labels[: len(places)] >= 0)
-    labels = [(collection.paths[index], collection.names[index]) for index in known]
-    content: dict[str, Any] = {"classes": collection.images.classes, "lists": shown}
-    content["labels"] = [*labels, *collection.unread.items()]
-    content["checks"] = sorted(collection.checks)
-    # The browser keeps a user's answers under this key.
-    content["key"] = hashlib.sha256(json.dumps(collection.paths[:100]).encode()).hexdigest()
     paths = dict.fromkeys(row["path"] for rows in shown.values() for row in rows)
-    content["pictures"] = list(
-        zip(paths, _pictures(collection, [places[p] for p in paths]), strict=True)
-    )
+    pictures = dict(zip(paths, _pictures(collection, [places[p] for p in paths]), strict=True))
     with chart_style():
         charts = [_map(collection), *([learning_chart(curve)] if curve else [])]
         totals = {name: len(rows) for name, rows in lists._asdict().items()}
         title = f"A review of {len(places):,} images"
-        values = {"content": content, "totals": totals, "charts": charts, "notes": notes}
-        return render(__package__, "page.html", title=title, has_script=True, **values)
+        values = {
+            "lists": shown,
+            "pictures": pictures,
+            "totals": totals,
+            "charts": charts,
+            "notes": notes,
+        }
+        return render(__package__, "page.html", title=title, **values)
 
 
 def _pictures(collection: Collection, rows: list[int]) -> list[str]:
@@ -52,11 +47,22 @@ def _pictures(collection: Collection, rows: list[int]) -> list[str]:
     return [picture_uri(_small(collection.drafts.picture(row))) for row in shown]
 
 
+def map_points(collection: Collection) -> tuple[np.ndarray, np.ndarray]:
+    """A sample that no label changes, and its 2 x N places."""
+    sample, rows = (
+        np.random.default_rng(0).permutation(len(collection.images))[:MAPPED],
+        collection.rows,
+    )
+    return sample, np.array(collection.remember("map", lambda: tsne(rows[sample].numpy()).tolist()))
+
+
 def _map(collection: Collection) -> Chart:
-    """Of a sample that no label changes. A labelled image outside it lies on its nearest in it."""
-    labels, rows = collection.images.labels, collection.rows
-    sample = np.random.default_rng(0).permutation(len(labels))[:MAPPED]
-    points = np.array(collection.remember("map", lambda: tsne(rows[sample].numpy()).tolist()))
+    """A labelled image outside the sample lies on its nearest in it."""
+    labels, rows, (sample, points) = (
+        collection.images.labels,
+        collection.rows,
+        map_points(collection),
+    )
     if len(more := np.setdiff1d(np.flatnonzero(labels >= 0), sample)[: MAPPED // 3]):
         points = np.hstack(
             [points, points[:, nearest(rows[more], rows[sample], 1).rows[:, 0].numpy()]]

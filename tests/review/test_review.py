@@ -1,6 +1,8 @@
+import base64
 import csv
 import os
 import shutil
+import warnings
 
 import pytest
 import torch
@@ -10,7 +12,6 @@ from sklearn.datasets import load_digits
 import guess_solo
 from guess_solo.cli import main
 from guess_solo.data.classes import Classes
-from guess_solo.data.sources.files import files_at
 from guess_solo.errors import InputError
 from guess_solo.features import neighbours
 from guess_solo.heads.head import Head
@@ -167,32 +168,18 @@ def test_similar_images(run, photos, tmp_path, capsys):
     )
 
 
-def test_the_page_keeps_answers_and_saves_a_table(run, photos, tmp_path):
-    hostile = '=1</script><img src=x onerror="alert(1)">'
+def test_the_page_shows_names_as_text(run, photos, tmp_path):
+    hostile = '=1</script><img src=x onerror="alert(1)">猫'
     labels = tmp_path / "labels.csv"
-    labels.write_text(labels.read_text().replace(",green", ',"' + hostile.replace('"', '""') + '"'))
+    labels.write_text(labels.read_text().replace(",red", ',"' + hostile.replace('"', '""') + '"'))
     for k, file in enumerate(sorted(photos.glob("val/*/[0-9].png"))):
         file.rename(file.with_name(os.fsdecode(b'<b>"\xe9\n\xf0\x9f\x92\x80%d.png' % k)))
-    result = guess_solo.load(run).review(photos / "val", labels, 4)
-    result.save(tmp_path / "out")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "Glyph")
+        guess_solo.load(run).review(photos / "val", labels, 4).save(tmp_path / "out")
 
     with in_chromium(tmp_path / "out/review.html") as page:
-        page.keyboard.type("RED\nnew one\n\n")
-        page.get_by_role("button", name=hostile).click()
-        page.locator("#suspect_labels img").first.click()
-        page.keyboard.press("a")
-        page.reload()
-        assert page.inner_text("#status") == "4 answered." and not page.locator("b").count()
-        with page.expect_download() as download:
-            page.click("#save")
-        download.value.save_as(tmp_path / "out/labels.csv")
-        page.get_by_role("button", name="Reject").first.click()
-        assert page.get_by_role("button", name="Reject", pressed=True).count() == 1
-
-    old, new = (
-        dict(zip(f.paths, f.labels, strict=True))
-        for f in map(files_at, ([labels], [tmp_path / "out/labels.csv"]))
-    )
-    first, second, _, fourth = (row["path"] for row in result.to_label)
-    answers = {first: "red", second: "new one", fourth: hostile, f"{photos}/train/red/9.png": "red"}
-    assert new == old | answers
+        assert f"Is it {hostile}?" in page.inner_text("#suspect_labels")
+        assert page.locator("#to_label img").count() == 4 and not page.locator("b, script").count()
+        chart = base64.b64decode(page.get_attribute(".charts img", "src").partition(",")[2])
+        assert "猫</text>" in chart.decode()

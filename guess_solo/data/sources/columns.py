@@ -14,7 +14,7 @@ from guess_solo.data.sources.tables import ID_TITLES, PATH_TITLES, Line
 from guess_solo.errors import InputError
 
 LABEL_TITLES = ("label", "labels", "class", "classes", "classname", "category", "choice")
-RANDOM_TITLE = "random"
+RANDOM_TITLE, EXCLUDED_TITLE = "random", "excluded"
 ORBIT_TITLES = ("orbit", "orbitid", "orbitname")
 CANONICAL_TITLES = ("canonical", "iscanonical", "canonicalimage", "canonicalpath")
 YES = frozenset({"1", "1.0", "true", "yes", "y", "x"})
@@ -89,7 +89,15 @@ class Columns:
         """
         if self.titled(LABEL_TITLES):
             return [self.one(LABEL_TITLES)]
-        known = (RANDOM_TITLE, *ORBIT_TITLES, *CANONICAL_TITLES, *PATH_TITLES, *ID_TITLES, "")
+        known = (
+            RANDOM_TITLE,
+            EXCLUDED_TITLE,
+            *ORBIT_TITLES,
+            *CANONICAL_TITLES,
+            *PATH_TITLES,
+            *ID_TITLES,
+            "",
+        )
         taken = {*path, self.split_column}
         others = [
             k for k, title in enumerate(self._titles) if k not in taken and title not in known

@@ -225,6 +225,7 @@ def _in_listing(file: Path, has_orbits: bool, literal: bool, is_held_out: bool) 
         raise InputError(f"{file} is one picture. Name a folder or a CSV.")
     listing = Listing(file, literal)
     labels = listing.labels() if listing.columns.titled(LABEL_TITLES) or not has_orbits else {}
+    labels |= dict.fromkeys(listing.excluded() & labels.keys())
     members = members_in_listing(listing) if has_orbits else {}
     for path in set(listing.paths()) - listing.split(is_held_out) if listing.splits() else ():
         labels.pop(path, None)

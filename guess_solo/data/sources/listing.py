@@ -8,7 +8,14 @@ from pathlib import Path
 
 from guess_solo.data.classes import label_of
 from guess_solo.data.finding import is_image_name
-from guess_solo.data.sources.columns import LABEL_TITLES, YES, Columns, Reading, joined
+from guess_solo.data.sources.columns import (
+    EXCLUDED_TITLE,
+    LABEL_TITLES,
+    YES,
+    Columns,
+    Reading,
+    joined,
+)
 from guess_solo.data.sources.locating import Locator, is_missing
 from guess_solo.data.sources.names import INVISIBLE, class_name, non_labels
 from guess_solo.data.sources.split_names import HELD_OUT_NAMES, TRAIN
@@ -20,9 +27,9 @@ from guess_solo.messages import log
 class Listing:
     """If it is `literal`, every label is a class, and no column gives a split."""
 
-    def __init__(self, file: Path, literal: bool = False) -> None:
+    def __init__(self, file: Path, literal: bool = False, may_be_empty: bool = False) -> None:
         self.file, self.literal, self.found = file, literal, dict[str, str]()
-        self.header, self.lines = read_table(file)
+        self.header, self.lines = read_table(file, may_be_empty)
         self.label_places: dict[str, str] = {}
         """The line on which each label first stands, once `labels` has read them."""
         self.columns, self.locator = Columns(self.header, self.lines), Locator(file)
@@ -77,6 +84,11 @@ class Listing:
         columns = () if self.columns.titled(LABEL_TITLES) else range(len(self.header.cells))
         others = (k for k in columns if k not in self.reading)
         return bool(pairs) and any(all(cells[k] == name for cells, name in pairs) for k in others)
+
+    def excluded(self) -> set[str]:
+        """The paths that are marked not to be learnt from, whatever their labels."""
+        columns = self.columns.titled([EXCLUDED_TITLE])
+        return {self.path(x) for k in columns for x in self.lines if x.cells[k].casefold() in YES}
 
     def checks(self) -> set[str]:
         return set(map(self.path, self.columns.checks()))

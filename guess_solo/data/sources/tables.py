@@ -33,6 +33,7 @@ class Line(NamedTuple):
     table: Path
     number: int
     cells: list[str]
+    delimiter: str = ","
 
     @property
     def place(self) -> str:
@@ -54,7 +55,7 @@ class Line(NamedTuple):
         return cell
 
 
-def read_table(file: Path) -> tuple[Line, list[Line]]:
+def read_table(file: Path, may_be_empty: bool = False) -> tuple[Line, list[Line]]:
     """Its header and its rows. Titles may stand above the header, and there may be none."""
     if (suffix := file.suffix.lower()) in OTHER_WORKBOOK_SUFFIXES:
         raise InputError(f"{file} is not a CSV or an .xlsx file. Save it as one of these.")
@@ -64,7 +65,7 @@ def read_table(file: Path) -> tuple[Line, list[Line]]:
         read = _read_workbook if suffix in WORKBOOK_SUFFIXES else _read_text
         header, lines = read(file, stream)
     lines = [line for line in lines if line.number > header.number and line.cells != header.cells]
-    if not lines:
+    if not lines and not may_be_empty:
         raise InputError(f"{file} lists no images.")
     for line in lines:
         line.cells.extend([""] * (len(header.cells) - len(line.cells)))
@@ -116,7 +117,7 @@ def _csv_lines(file: Path, text: str, delimiter: str) -> Iterator[Line]:
     try:
         for cells in reader:
             if any(cell.strip() for cell in cells):
-                yield Line(file, number, [unguard(cell.strip()) for cell in cells])
+                yield Line(file, number, [unguard(cell.strip()) for cell in cells], delimiter)
             number = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{file}, line {number}: {error}.") from None

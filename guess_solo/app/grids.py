@@ -1,0 +1,169 @@
+"""What the page shows: the images of each view, in sections."""
+
+import math
+from collections.abc import Collection as Container
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from guess_solo.app.learner import Fit, Learner
+from guess_solo.data.pictures import size_of
+from guess_solo.features.neighbours import nearest, sample_of
+from guess_solo.review import lists
+from guess_solo.review.choosing import choose, uncertainty
+
+TURNS = (
+    "proposal",
+    "proposal",
+    "proposal",
+    "teaching",
+    "proposal",
+    "proposal",
+    "proposal",
+    "checks",
+)
+ONE_BY_ONE = 8
+"""Images in a grid that proposes nothing."""
+CANDIDATES = 1000
+MAX_GROUPS, CLUSTERED = 24, 4000
+LISTED = 300
+
+
+@dataclass
+class Section:
+    images: list[int]
+    title: str = ""
+    notes: list[str] = field(default_factory=list)
+    """One for each image, if any."""
+
+
+@dataclass
+class Grid:
+    kind: str
+    sections: list[Section]
+    proposal: str = ""
+
+
+@dataclass(frozen=True)
+class Grids:
+    learner: Learner
+    fit: Fit
+
+    def next(self, turn: int, size: int, refused: Container[tuple[int, str]]) -> Grid:
+        """`refused` are the proposals that the user has marked as wrong, as images and classes."""
+        if not self.fit.answers:
+            return self.groups(ONE_BY_ONE)
+        count = min(size, ONE_BY_ONE)
+        ways = {
+            "proposal": lambda: self._proposal(turn, size, refused),
+            "teaching": lambda: self._teaching(count, [image for image, _ in refused]),
+            "checks": lambda: self._checks(count),
+        }
+        grids = (ways[kind]() for kind in (TURNS[turn % len(TURNS)], *ways))
+        return next((grid for grid in grids if grid.sections[0].images), Grid("done", []))
+
+    def groups(self, size: int) -> Grid:
+        """The most typical images of each cluster of the unlabelled ones."""
+        from sklearn.cluster import KMeans
+
+        images = sample_of(self.fit.pool[self._are_offered()], CLUSTERED)
+        rows = self.learner.collection.rows[images]
+        count = min(MAX_GROUPS, math.ceil(math.sqrt(len(images)) / 2), len(rows.unique(dim=0)))
+        if not count:
+            return Grid("done", [])
+        distances = torch.from_numpy(KMeans(count, random_state=0).fit_transform(rows.numpy()))
+        closest, clusters = distances.min(dim=1)
+        members = (
+            torch.nonzero(clusters == k)[:, 0] for k in clusters.bincount().argsort(descending=True)
+        )
+        typical = (images[rows[closest[rows].argsort()][:size]].tolist() for rows in members)
+        return Grid("groups", [Section(own, f"Group {k}") for k, own in enumerate(typical, 1)])
+
+    def similar(self, image: int) -> Grid:
+        rows = self.learner.collection.rows
+        return Grid("similar", [Section(nearest(rows[image, None], rows, LISTED).rows[0].tolist())])
+
+    def of_class(self, name: str) -> Grid:
+        """Its least sure unlabelled images, and then its labelled ones."""
+        fit = self.fit
+        if name not in fit.classes.names:
+            return Grid("class", [])
+        column, unsure = fit.classes.names.index(name), []
+        if fit.answers:
+            rows = torch.nonzero(fit.answers.chosen[:, column] & fit.is_open[fit.pool])[:, 0]
+            rows = rows[fit.answers.probabilities[rows, column].argsort()]
+            unsure = fit.pool[rows[:LISTED]].tolist()
+        labelled = fit.labelled[fit.targets[:, column]].tolist()
+        return Grid("class", [Section(unsure, "Least sure"), Section(labelled, "Labelled")])
+
+    def suspects(self) -> Grid:
+        fit = self.fit
+        collection = replace(self.learner.collection, labels=fit.labels, classes=fit.classes)
+        found = lists.suspect_rows(collection, self.learner.head_for(fit))[:LISTED]
+        return Grid("suspects", [Section([r[0] for r in found], "", [f"{r[2]}?" for r in found])])
+
+    def copies(self) -> Grid:
+        collection = self.learner.collection
+
+        def section(number: int, group: dict[int, float]) -> Section:
+            sizes = (size_of(collection.images.picture(image)) for image in group)
+            notes = ["{} \N{MULTIPLICATION SIGN} {}".format(*size) for size in sizes]
+            return Section(list(group), f"Copies {number}", notes)
+
+        groups = lists.groups_of_copies(collection)[: LISTED // 2]
+        return Grid("copies", [section(*pair) for pair in enumerate(groups, 1)])
+
+    def outliers(self) -> Grid:
+        found = lists.outlier_rows(self.learner.collection)[:LISTED]
+        return Grid("outliers", [Section([image for image, _ in found])])
+
+    def counts(self) -> dict[str, dict[str, Any]]:
+        """Each class's labels, and its likely number of images in all."""
+        fit, likely = self.fit, torch.zeros(len(self.fit.classes.names))
+        if fit.answers and (is_open := fit.is_open[fit.pool]).any():
+            likely = fit.answers.chosen[is_open].float().mean(dim=0) * fit.is_open.sum()
+        rows = zip(fit.classes.names, fit.targets.sum(dim=0).tolist(), likely.tolist(), strict=True)
+        return {name: {"labels": n, "likely": n + round(more)} for name, n, more in rows}
+
+    def _are_offered(self) -> Tensor:
+        """For each image of the pool."""
+        is_open = self.fit.is_open[self.fit.pool]
+        is_free = is_open & ~self.learner.is_kept[self.fit.pool]
+        return is_free if is_free.any() else is_open
+
+    def _proposal(self, turn: int, size: int, refused: Container[tuple[int, str]]) -> Grid:
+        """The classes take turns. The images range from sure to unsure, so exceptions come last."""
+        fit, answers = self.fit, self.fit.answers
+        assert answers
+        is_proposed = answers.chosen & self._are_offered()[:, None]
+        for image, name in refused:
+            if name in fit.classes.names:
+                is_proposed[fit.pool == image, fit.classes.names.index(name)] = False
+        if not len(columns := torch.nonzero(is_proposed.any(dim=0))[:, 0]):
+            return Grid("proposal", [Section([])])
+        earlier = sum(TURNS[k % len(TURNS)] == "proposal" for k in range(turn))
+        rows = torch.nonzero(is_proposed[:, column := int(columns[earlier % len(columns)])])[:, 0]
+        rows = rows[answers.probabilities[rows, column].argsort(descending=True)]
+        rows = rows[torch.linspace(0, len(rows) - 1, min(size, len(rows))).round().long()]
+        return Grid("proposal", [Section(fit.pool[rows].tolist())], fit.classes.names[column])
+
+    def _teaching(self, count: int, first: list[int]) -> Grid:
+        """Refused proposals, and then those images whose labels would teach the most."""
+        fit, answers = self.fit, self.fit.answers
+        assert answers and fit.head
+        weights = uncertainty(answers.probabilities, fit.targets, fit.head.is_multilabel)
+        offered = torch.nonzero(self._are_offered())[:, 0]
+        rows = offered[weights[offered].topk(min(CANDIDATES, len(offered))).indices]
+        images = torch.cat([fit.pool[rows], fit.labelled])
+        weights = torch.cat([weights[rows], torch.zeros(len(fit.labelled))])
+        places, _ = choose(self.learner.collection.rows[images], fit.labels[images], weights, count)
+        waiting = [image for image in first if fit.is_open[image]]
+        return Grid(
+            "teaching", [Section(list(dict.fromkeys(waiting + images[places].tolist()))[:count])]
+        )
+
+    def _checks(self, count: int) -> Grid:
+        order = self.learner.order[self.learner.is_kept[self.learner.order]]
+        return Grid("checks", [Section(order[self.fit.is_open[order]][:count].tolist())])

@@ -1,0 +1,175 @@
+"""The labels file, as a table in which single cells can be changed and all else stays as it is."""
+
+import codecs
+import csv
+import io
+import os
+import shutil
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from filelock import FileLock
+
+from guess_solo.data.finding import is_image_name, real_paths
+from guess_solo.data.sources.columns import EXCLUDED_TITLE, RANDOM_TITLE
+from guess_solo.data.sources.listing import Listing
+from guess_solo.data.sources.trees import is_table
+from guess_solo.errors import InputError
+from guess_solo.runs.files import replacing
+from guess_solo.runs.outputs import RECORDS
+from guess_solo.spreadsheet import guard
+
+NEW_FILE = codecs.BOM_UTF8 + b"path,label\r\n"
+"""Without the mark, Excel would misread any letter beyond ASCII."""
+WAIT_SECONDS = 10
+
+
+class Entry(NamedTuple):
+    """What the table says of an image. The fields are named as their columns."""
+
+    label: str = ""
+    random: bool = False
+    excluded: bool = False
+
+
+class NotEditable(InputError):
+    """Labels that can be read, but not written in place."""
+
+
+class Changed(InputError):
+    """The file no longer says what an answer was based on."""
+
+
+class Sheet:
+    """`entries` are by the images' real paths. The file is read again whenever it has changed."""
+
+    def __init__(self, path: Path, literal: bool = False) -> None:
+        if path.suffix.lower() not in (".csv", ".tsv") or (is_table(path) and not path.is_file()):
+            raise NotEditable(f"{path} is no CSV file")
+        self.path, self._literal, self._content = path, literal, b""
+        self.entries: dict[str, Entry] = {}
+        self._added: set[str] = set()
+        if not path.exists() or not path.stat().st_size:
+            self._replace(NEW_FILE)
+            self._content = b""
+        self.refresh()
+
+    def refresh(self) -> bool:
+        """Whether somebody else has changed the file."""
+        try:
+            content = self.path.read_bytes()
+        except OSError as error:
+            raise InputError(f"Cannot read {self.path}: {error.strerror}.") from error
+        if is_changed := content != self._content:
+            self._read(content)
+        return is_changed
+
+    def write(self, new: Mapping[str, Entry], old: Mapping[str, Entry]) -> None:
+        """Put the `new` entries on disk, unless one is no longer the `old` one."""
+        (folder := self.path.parent / RECORDS).mkdir(exist_ok=True)
+        with FileLock(folder / f"{self.path.name}.lock", WAIT_SECONDS):
+            self.refresh()
+            if any(self.entries.get(path, Entry()) not in (old[path], new[path]) for path in new):
+                raise Changed(
+                    "Some of these labels have just been changed, in another tab or in the file. "
+                    "Nothing was saved. Look at them again."
+                )
+            before, self._content = self._content, b""  # After a failure, it is read again.
+            for path, entry in new.items():
+                self._set(path, entry)
+            if self.path.read_bytes() != before:
+                raise Changed(f"{self.path} is being saved by another program. Answer again.")
+            self._replace(self._mark + "".join(self._records).encode(errors="surrogateescape"))
+
+    def _replace(self, content: bytes) -> None:
+        real = self.path.resolve()
+        if real.exists() and not os.access(real, os.W_OK):
+            raise InputError(f"Cannot write {self.path}: it is read-only.")
+        with replacing(real) as draft:
+            draft.write_bytes(content)
+            if real.exists():
+                shutil.copymode(real, draft)
+        self._content = content
+
+    def _read(self, content: bytes) -> None:
+        listing = Listing(self.path, self._literal, may_be_empty=True)
+        columns, header = listing.columns, listing.header
+        labels = columns.label_columns(listing.reading)
+        if len(labels) > 1 or len(listing.reading) > 1 or not header.number:
+            raise NotEditable(f"{self.path} has no single column for the paths and for the labels")
+        given, checks, excluded = listing.labels(True), listing.checks(), listing.excluded()
+        paths = list(map(listing.path, listing.lines))
+
+        self._listing, self._width = listing, len(header.cells)
+        self._mark = codecs.BOM_UTF8 if content.startswith(codecs.BOM_UTF8) else b""
+        self._split(content.decode("utf-8-sig", "surrogateescape"))
+        found = labels, columns.titled([RANDOM_TITLE]), columns.titled([EXCLUDED_TITLE])
+        self._columns = {f: own[0] for f, own in zip(Entry._fields, found, strict=True) if own}
+        self._rows, self.entries = defaultdict(list), {}
+        for line, path, real in zip(listing.lines, paths, real_paths(paths), strict=True):
+            self._rows[real].append(line.number - 1)
+            self.entries[real] = Entry(given[path] or "", path in checks, path in excluded)
+        self._content = content
+
+    def _split(self, text: str) -> None:
+        """A record stands at the number of its first line. Any further lines of it are blank."""
+        lines = io.StringIO(text, newline="").readlines()
+        self._records, reader, start = [""] * len(lines), self._reader(lines), 0
+        for _ in reader:
+            self._records[start], start = "".join(lines[start : reader.line_num]), reader.line_num
+        self._ending = lines[0][len(lines[0].rstrip("\r\n")) :] or "\r\n"
+
+    def _reader(self, lines: list[str]) -> Any:
+        return csv.reader(lines, delimiter=self._listing.header.delimiter, skipinitialspace=True)
+
+    def _set(self, path: str, entry: Entry) -> None:
+        old, self.entries[path] = self.entries.get(path, Entry()), entry
+        if not self._rows[path]:
+            self._append(path)
+        for field, value, before in zip(Entry._fields, entry, old, strict=True):
+            for record in self._rows[path] if value != before else ():
+                cell = value if isinstance(value, str) else str(value).lower()
+                self._change(record, self._column(field), cell)
+        if entry == Entry() and path in self._added and self._has_only_ours(path):
+            for record in self._rows.pop(path):
+                self._records[record] = ""
+
+    def _has_only_ours(self, path: str) -> bool:
+        ours = {*self._columns.values(), *self._listing.reading}
+        rows = self._reader([self._records[record] for record in self._rows[path]])
+        return not any(cell for cells in rows for k, cell in enumerate(cells) if k not in ours)
+
+    def _column(self, field: str) -> int:
+        if field not in self._columns:
+            self._columns[field], self._width = self._width, self._width + 1
+            self._change(self._listing.header.number - 1, self._columns[field], field)
+        return self._columns[field]
+
+    def _append(self, path: str) -> None:
+        last = max(number for number, record in enumerate(self._records) if record)
+        if not self._records[last].endswith(("\r", "\n")):
+            self._records[last] += self._ending
+        self._records.append("")
+        self._rows[path].append(len(self._records) - 1)
+        self._added.add(path)
+        self._change(len(self._records) - 1, self._listing.reading[0], self._cell_for(path))
+
+    def _cell_for(self, path: str) -> str:
+        """In the manner of the table's own rows, where that names this file and no other."""
+        listing = self._listing
+        usual = listing.lines[0].cells[listing.reading[0]] if listing.lines else ""
+        short = Path(path).name if is_image_name(usual) else Path(path).stem
+        if usual in listing.found and listing.locator.near(short) == path:
+            return short
+        if Path(usual).is_absolute() or Path(path).drive != self.path.absolute().drive:
+            return path
+        return Path(os.path.relpath(path, self.path.parent.resolve())).as_posix()
+
+    def _change(self, record: int, column: int, cell: str) -> None:
+        cells: list[str] = next(self._reader([self._records[record]]), [])
+        cells += [""] * (self._width - len(cells))
+        cells[column], text = str(guard(cell)), io.StringIO()
+        csv.writer(text, delimiter=self._listing.header.delimiter).writerow(cells)
+        self._records[record] = text.getvalue().removesuffix("\r\n") + self._ending
