@@ -10,24 +10,17 @@ from torch import Tensor
 
 from guess_solo.app.learner import Fit, Learner
 from guess_solo.data.pictures import size_of
-from guess_solo.features.neighbours import nearest, sample_of
+from guess_solo.features.neighbours import nearest, sample_of, unit
 from guess_solo.review import lists
 from guess_solo.review.choosing import choose, uncertainty
 
-TURNS = (
-    "proposal",
-    "proposal",
-    "proposal",
-    "teaching",
-    "proposal",
-    "proposal",
-    "proposal",
-    "checks",
-)
+TURNS = (*["proposal"] * 8, "teaching") * 2 + ("checks",)
 ONE_BY_ONE = 8
 """Images in a grid that proposes nothing."""
+PROPOSED = 0.5
+"""A proposal spans this share of a class's images, the surest."""
 CANDIDATES = 1000
-MAX_GROUPS, CLUSTERED = 24, 4000
+MAX_GROUPS, CLUSTERED, DIRECTIONS = 24, 2000, 16
 LISTED = 300
 
 
@@ -56,12 +49,15 @@ class Grids:
         if not self.fit.answers:
             return self.groups(ONE_BY_ONE)
         count = min(size, ONE_BY_ONE)
+        waiting = [image for image, _ in refused if self.fit.is_open[image]]
         ways = {
             "proposal": lambda: self._proposal(turn, size, refused),
-            "teaching": lambda: self._teaching(count, [image for image, _ in refused]),
-            "checks": lambda: self._checks(count),
+            "teaching": lambda: self._teaching(count, waiting),
+            "checks": lambda: self.checks(count),
         }
-        grids = (ways[kind]() for kind in (TURNS[turn % len(TURNS)], *ways))
+        # Many refusals may be of a class that has no name yet.
+        due = "teaching" if len(waiting) >= 2 * ONE_BY_ONE else TURNS[turn % len(TURNS)]
+        grids = (ways[kind]() for kind in (due, *ways))
         return next((grid for grid in grids if grid.sections[0].images), Grid("done", []))
 
     def groups(self, size: int) -> Grid:
@@ -69,11 +65,14 @@ class Grids:
         from sklearn.cluster import KMeans
 
         images = sample_of(self.fit.pool[self._are_offered()], CLUSTERED)
-        rows = self.learner.collection.rows[images]
-        count = min(MAX_GROUPS, math.ceil(math.sqrt(len(images)) / 2), len(rows.unique(dim=0)))
-        if not count:
+        if not len(images):
             return Grid("done", [])
-        distances = torch.from_numpy(KMeans(count, random_state=0).fit_transform(rows.numpy()))
+        rows = _main_directions(self.learner.features(images).transpose(0, 1).flatten(1))
+        distinct = len({self.learner.collection.digests[image] for image in images})
+        count = min(MAX_GROUPS, math.ceil(math.sqrt(len(images)) / 2), distinct)
+        distances = torch.from_numpy(
+            KMeans(count, n_init=4, random_state=0).fit_transform(rows.numpy())
+        )
         closest, clusters = distances.min(dim=1)
         members = (
             torch.nonzero(clusters == k)[:, 0] for k in clusters.bincount().argsort(descending=True)
@@ -146,10 +145,11 @@ class Grids:
         earlier = sum(TURNS[k % len(TURNS)] == "proposal" for k in range(turn))
         rows = torch.nonzero(is_proposed[:, column := int(columns[earlier % len(columns)])])[:, 0]
         rows = rows[answers.probabilities[rows, column].argsort(descending=True)]
+        rows = rows[: max(size, round(PROPOSED * len(rows)))]
         rows = rows[torch.linspace(0, len(rows) - 1, min(size, len(rows))).round().long()]
         return Grid("proposal", [Section(fit.pool[rows].tolist())], fit.classes.names[column])
 
-    def _teaching(self, count: int, first: list[int]) -> Grid:
+    def _teaching(self, count: int, waiting: list[int]) -> Grid:
         """Refused proposals, and then those images whose labels would teach the most."""
         fit, answers = self.fit, self.fit.answers
         assert answers and fit.head
@@ -159,11 +159,18 @@ class Grids:
         images = torch.cat([fit.pool[rows], fit.labelled])
         weights = torch.cat([weights[rows], torch.zeros(len(fit.labelled))])
         places, _ = choose(self.learner.collection.rows[images], fit.labels[images], weights, count)
-        waiting = [image for image in first if fit.is_open[image]]
         return Grid(
             "teaching", [Section(list(dict.fromkeys(waiting + images[places].tolist()))[:count])]
         )
 
-    def _checks(self, count: int) -> Grid:
+    def checks(self, count: int = ONE_BY_ONE) -> Grid:
         order = self.learner.order[self.learner.is_kept[self.learner.order]]
         return Grid("checks", [Section(order[self.fit.is_open[order]][:count].tolist())])
+
+
+def _main_directions(features: Tensor) -> Tensor:
+    """N rows of length 1. Without the many weak directions, clusters follow the classes better."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        left, values, _ = torch.svd_lowrank(unit(features), min(DIRECTIONS, *features.shape))
+    return unit(left * values)

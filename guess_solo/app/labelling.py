@@ -35,10 +35,11 @@ class Labelling:
 
     def __init__(self, sheet: Sheet, paths: Sequence[str], order: Path) -> None:
         self.sheet, self.paths, self._order = sheet, paths, order
+        self._key = str(sheet.path.resolve()).removeprefix(str(order.resolve().parents[1]))
         self._numbers = {path: number for number, path in enumerate(paths)}
         self.classes, self.version, self.steps = list[str](), 0, list[Step]()
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-            self.classes = list(map(str, json.loads(order.read_bytes())[sheet.path.name]))
+            self.classes = list(map(str, json.loads(order.read_bytes())[self._key]))
         self._note_change()
 
     def refresh(self) -> None:
@@ -100,7 +101,7 @@ class Labelling:
             self._note_change()
         with contextlib.suppress(OSError):  # Only the keys and any empty classes depend on it.
             if self.classes != step.classes:
-                write_json(self._order, {self.sheet.path.name: self.classes})
+                write_json(self._order, {self._key: self.classes})
 
     def _note_change(self) -> None:
         labels = {entry.label for entry in self.sheet.entries.values()}

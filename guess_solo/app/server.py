@@ -108,7 +108,7 @@ def _views(app: FastAPI, sitting: Sitting) -> None:
         return shown(sitting.grids.of_class(name))
 
     @app.get("/list/{kind}")
-    def cleaning(kind: Literal["suspects", "copies", "outliers"]) -> Response:
+    def a_list(kind: Literal["checks", "suspects", "copies", "outliers"]) -> Response:
         return shown(getattr(sitting.grids, kind)())
 
     @app.get("/region")

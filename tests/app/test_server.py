@@ -79,8 +79,8 @@ def test_from_groups_through_proposals_to_the_last_image(project, monkeypatch, p
     for section in get(client, "/groups", size=3)["sections"]:
         [name] = {client.truth[image] for image in section["images"]}
         give(client, section["images"], name)
-    for turn in range(60):
-        if (grid := get(client, "/next", turn=turn, size=6))["kind"] == "done":
+    for turn in range(90):
+        if (grid := get(client, "/next", turn=3 * turn, size=3))["kind"] == "done":
             break
         kinds.append(grid["kind"])
         assert bool(grid["proposal"]) == (grid["kind"] == "proposal")

@@ -26,6 +26,7 @@ let isLoading = false;
 const VIEWS = {
   groups: ["Groups", "g", () => request("groups", { size: grid.measure("groups").columns })],
   label: ["Label", "l", () => request("next", { turn, size: grid.capacity })],
+  checks: ["Checks", "k", () => request("list/checks")],
   all: ["Browse", "b", () => ({ kind: "all", sections: [{ images: [...Array(state.images).keys()] }] })],
   map: ["Map", "p", async () => ({ kind: "map", sections: [], points: await request("map") })],
   suspects: ["Suspects", "s", () => request("list/suspects")],
@@ -60,7 +61,7 @@ function show(content, title) {
   byId("advice").textContent = isEmpty ? "There are none." : advice;
   [byId("grid").hidden, byId("map").hidden] = [isMap, !isMap];
   for (const button of byId("views").children) button.ariaCurrent = button.name === view;
-  const next = content.proposal ? "Confirm" : isMap ? "Show the box" : view === "label" ? "Next" : "Label with proposals";
+  const next = content.proposal ? "Confirm" : isMap ? "Show the box" : ["label", "checks"].includes(view) ? "Next" : "Label with proposals";
   byId("go-on").replaceChildren(`${next} `, Object.assign(document.createElement("kbd"), { textContent: "Enter" }));
   grid.show(content);
   map.points = content.points ?? [];
@@ -118,7 +119,7 @@ async function goOn() {
     if (!saved) return;
   }
   if (view === "label") turn += 1;
-  await open("label");
+  await open(view === "checks" && grid.images.length ? "checks" : "label");
 }
 
 async function undo() {
