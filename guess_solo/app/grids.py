@@ -143,7 +143,8 @@ class Grids:
         if not len(columns := torch.nonzero(is_proposed.any(dim=0))[:, 0]):
             return Grid("proposal", [Section([])])
         earlier = sum(TURNS[k % len(TURNS)] == "proposal" for k in range(turn))
-        rows = torch.nonzero(is_proposed[:, column := int(columns[earlier % len(columns)])])[:, 0]
+        column = int(columns[((columns - earlier) % len(fit.classes.names)).argmin()])
+        rows = torch.nonzero(is_proposed[:, column])[:, 0]
         rows = rows[answers.probabilities[rows, column].argsort(descending=True)]
         rows = rows[: max(size, round(PROPOSED * len(rows)))]
         rows = rows[torch.linspace(0, len(rows) - 1, min(size, len(rows))).round().long()]

@@ -32,7 +32,7 @@ function drawStanding() {
   const labelled = Object.values(state.entries).filter(([label, , isExcluded]) => label && !isExcluded);
   const rows = [["Labelled", `${whole(labelled.length)} of ${whole(state.images)} images`]];
   if (state.hasHead && checks !== undefined) {
-    const interval = error && `${error.value.toFixed(1)}% (${whole(error.low)} to ${whole(error.high)}), by ${whole(checks)} checks`;
+    const interval = error && `${error.value.toFixed(1)}% (${whole(error.low)} to ${whole(error.high)}), by ${whole(checks)} check(s)`;
     rows.push(["Wrong among the rest", interval ?? "Unknown, until you answer some random checks"]);
     const share = missing ? `None yet. It needs ${whole(missing)} more checks or so.` : `${whole(accepted)}% of the rest`;
     rows.push(["Can be accepted at 5% error", share]);
