@@ -34,6 +34,7 @@ class Blocks(Sequence[nn.Module]):
         self.have_seen_labels = False
         """Whether labels have trained the networks themselves."""
         self._key, self._identity = self._state(), None
+        self._note: dict[bytes, bytes] = {}
         if noted := store.get(KIND, [self._key]).get(self._key):
             self.have_seen_labels, identity = json.loads(noted)
             self._identity = Identity(*identity)
@@ -68,12 +69,20 @@ class Blocks(Sequence[nn.Module]):
         """An encoder of these blocks, with their identity if it is known and they are as stored."""
         if "networks" not in vars(self):
             return replace(encoder, known=self._identity)
-        encoder, key, self._key = encoder.of(list(self.networks)), self._key, b""
-        if key and not self.unfinished and not self._identity and self._store.is_writable():
-            noted = json.dumps([self.have_seen_labels, encoder.identity])
-            self._store.put(KIND, {key: noted.encode()})
-        self._identity = None
+        encoder = encoder.of(list(self.networks))
+        is_as_stored = self._key and not self._identity and not self.unfinished
+        self._note = {self._key: self._noted(encoder)} if is_as_stored else {}
+        self._key, self._identity = b"", None  # From now on, a caller may have changed them.
         return encoder
+
+    def remember(self) -> None:
+        """For the next command, once this one has put features in the store."""
+        if self._store.is_writable():
+            self._store.put(KIND, self._note)
+        self._note = {}
+
+    def _noted(self, encoder: Encoder) -> bytes:
+        return json.dumps([self.have_seen_labels, encoder.identity]).encode()
 
     def _state(self) -> bytes:
         """Of the checkpoints and of how they are used."""

@@ -96,7 +96,7 @@ class LoadedRun:
     def embed(self, images: ImageSet) -> Features:
         """Their features. It says how many of them were new."""
         features = self.encoder.embed(images)
-        _note_embedded(len(features.images), features.new)
+        self._finish(len(features.images), features.new)
         return features
 
     def embed_in_parts(self, images: ImageSet) -> Iterator[Features]:
@@ -105,10 +105,16 @@ class LoadedRun:
         for features in self.encoder.embed_in_parts(images):
             read, new = read + len(features.images), new + features.new
             yield features
-        _note_embedded(read, new)
+        self._finish(read, new)
 
     def fill_store(self, images: ImageSet) -> None:
         collections.deque(self.embed_in_parts(images), maxlen=0)
+
+    def _finish(self, read: int, new: int) -> None:
+        self._blocks.remember()
+        if read > 1:
+            more = f" The run's store had {read - new}." if read > new else ""
+            log.info("Embedded %d new image(s).%s", new, more)
 
     def labelled(self, data: Images) -> Data | None:
         """The labelled images that `--data` names, or else those that the overrides do."""
@@ -135,9 +141,3 @@ class LoadedRun:
                 *(*origin, classifier.classes[0]),
             )
         return classifier
-
-
-def _note_embedded(read: int, new: int) -> None:
-    if read > 1:
-        more = f" The run's store had {read - new}." if read > new else ""
-        log.info("Embedded %d new image(s).%s", new, more)

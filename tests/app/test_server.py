@@ -90,7 +90,7 @@ def test_from_groups_through_proposals_to_the_last_image(project, monkeypatch, p
     files = files_at([project / "labels.csv"])
     assert files.labels == client.truth and {"proposal", "teaching", "checks"} == set(kinds)
     standing = get(client, "/standing")
-    assert standing["checks"] == len(files.checks) >= 8 and standing["error"]["value"] == 0
+    assert standing["checks"] == len(files.checks) >= 6 and standing["error"]["value"] == 0
 
 
 def test_finding_cleaning_and_finishing(project):

@@ -223,7 +223,7 @@ def test_one_band_is_enough_from_training_to_onnx(model, banded, tmp_path):
         for kind in ("onnx-classifier", "onnx")
     )
     values = tifffile.imread(result.paths[7]).astype(np.float32)
-    [label], probabilities = whole.run(None, {"pixels": values})
+    [label], probabilities = whole.run(["label", "probabilities"], {"pixels": values})
     assert label == result.vote[7]
     np.testing.assert_allclose(probabilities, result.probabilities[7], atol=1e-3)
     assert whole.run(None, {"pixels": np.full((9, 9, 5), np.nan, np.float32)})[1].sum() > 0.99

@@ -197,3 +197,9 @@ def test_a_tables_held_out_rows_are_scored_and_never_learnt_or_offered(run, imag
     assert guess_solo.load(run)._loaded.classifier().images == 15
     offered = {Path(row["path"]).parts[-3] for row in model.review(table, budget=99).to_label}
     assert offered == {"train"}
+
+
+def test_another_machines_path_takes_no_namesake_from_another_class(tmp_path):
+    touch(tmp_path, "photos/cat/0.jpg", "photos/cat/1.jpg")
+    (table := tmp_path / "t.csv").write_text("path,label\n/old/cat/0.jpg,cat\n/old/dog/1.jpg,dog")
+    assert files_at([table]).paths == ["/old/dog/1.jpg", str(tmp_path / "photos/cat/0.jpg")]

@@ -31,7 +31,7 @@ def test_a_resnet50_has_detectron2s_names(tmp_path):
     state = backbone.state_dict()
     for name in NAMES.values():
         state[name].uniform_()
-    weights, beside = write_detectron2(backbone, settings, STEPS, tmp_path / "a.pkl")
+    weights, beside = write_detectron2(backbone, settings, STEPS, {}, tmp_path / "a.pkl")
     content = pickle.loads(weights.read_bytes())
     assert content["matching_heuristics"] and len(content["model"]) == len(state)
     assert all(np.array_equal(content["model"][new], state[old]) for new, old in NAMES.items())
@@ -39,7 +39,7 @@ def test_a_resnet50_has_detectron2s_names(tmp_path):
     assert model["PIXEL_MEAN"] == [123.675, 116.28, 103.53] and model["RESNETS"]["DEPTH"] == 50
 
     with pytest.raises(InputError, match=r"Name a \.pkl file"):
-        write_detectron2(backbone, settings, STEPS, tmp_path / "a.pt")
+        write_detectron2(backbone, settings, STEPS, {}, tmp_path / "a.pt")
 
 
 def test_another_backbone_is_refused(tmp_path):

@@ -184,9 +184,7 @@ def test_review_knows_the_runs_labels_wherever_their_images_are(project):
     (photos / "red/0.png").unlink()
     (review := guess_solo.load(project / "run").review(photos)).save(project / "out")
     assert sorted(Path(row["path"]).stem for row in review.to_label) == [*"333444"]
-    content = (project / "out/review.html").read_text().split('id="content">')[1]
-    saved = json.JSONDecoder().raw_decode(content)[0]["labels"]
-    assert len(saved) == 9 and sum(Path(path).exists() for path, _ in saved) == 8
+    assert (review._collection.labels >= 0).sum() == 9
 
 
 def test_evaluate_leads_with_the_classifier_that_predicts(project, digits, capsys):

@@ -1,7 +1,5 @@
 """Held-out images are checked for copies, and never reach the labels to learn from."""
 
-import json
-import re
 import shutil
 
 import pytest
@@ -32,16 +30,16 @@ def splits(tmp_path):
         (["ds/train", "ds/test"], "ds", 3, 9),
     ],
 )
-def test_they_are_neither_offered_nor_saved(
+def test_they_are_neither_offered_nor_learnt(
     run, splits, monkeypatch, place, data, offered, labelled
 ):
     monkeypatch.chdir(splits)
-    (result := guess_solo.load(run).review(place, data)).save("out")
-    page = (splits / "out/review.html").read_text()
-    saved = json.loads(re.search('id="content">(.*?)</script>', page)[1])["labels"]
-    assert (len(result.to_label), len(saved)) == (offered, labelled)
+    result = guess_solo.load(run).review(place, data)
+    pairs = zip(result._collection.paths, result._collection.labels, strict=False)
+    learnt = [path for path, label in pairs if label >= 0]
+    assert (len(result.to_label), len(learnt)) == (offered, labelled)
     paths = [row["path"] for row in result.to_label + result.suspect_labels]
-    assert all("/ds/train/" in path for path in paths + [path for path, _ in saved])
+    assert all("/ds/train/" in path for path in paths + learnt)
     assert [
         (r["split"], r["across_splits"]) for r in result.duplicates if r["split"] == "test"
     ] == [("test", True)]

@@ -29,6 +29,8 @@ class Locator:
 
     def __init__(self, table: Path) -> None:
         self.table, self._indexes = table, dict[Path, dict[str, list[Parts]]]()
+        self._doubtful: dict[str, int] = {}
+        """For another machine's paths, the number of folders that they share with their files."""
 
     def absolute(self, cell: str) -> str:
         return os.path.abspath(os.path.join(self.table.parent, cell))  # noqa: PTH100, PTH118
@@ -50,6 +52,9 @@ class Locator:
         if 2 * (len(missing) - len(found)) <= len(cells):
             return found
         matches = {c: files for c in missing if c not in found and (files := self._matches(c))}
+        # Where other rows agree with their files in a folder too, a name alone is a namesake.
+        best = max(self._doubtful.values(), default=0)
+        matches = {c: files for c, files in matches.items() if self._doubtful.get(c, best) == best}
         if any(len(files) > 1 for files in matches.values()):
             matches = self._in_the_likeliest_folder(matches)
         for cell, files in sorted(matches.items()):
@@ -72,6 +77,7 @@ class Locator:
         is_foreign = bool(ELSEWHERE.match(cell)) and not is_here and not was_here
         if is_here and not is_inside:  # It may lack just its extension.
             return [str(folder / f[0]) for f in self._named(folder, Path(cell).name) if len(f) == 1]
+        given = cell
         if is_foreign:
             cell = unquote(re.sub(r"/\?\w+=", "/", cell).partition("?")[0])
         *above, name = (
@@ -83,6 +89,8 @@ class Locator:
             is_below = list(file[: len(above)]) == above
             if is_foreign or is_below or shared == min(len(above), len(file) - 1):
                 ranks[shared].append(str(root.joinpath(*file)))
+        if is_foreign and ranks:
+            self._doubtful[given] = max(ranks)
         return ranks[max(ranks)] if ranks else []
 
     def _named(self, root: Path, name: str) -> list[Parts]:
