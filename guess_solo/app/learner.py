@@ -89,7 +89,7 @@ class Learner:
         if len(rows) > MAX_FITTED:
             rows = image_weights(fit.targets).multinomial(MAX_FITTED, generator=generator)
         head = self.head_for(fit).fit(self.features(fit.labelled[rows]), fit.targets[rows])
-        return replace(fit, head=head, answers=head.answers(self._vectors))
+        return replace(fit, head=head, answers=Answers.of(_logits(head, self._vectors), head.is_multilabel))
 
     def head_for(self, fit: Fit) -> Head:
         return replace(self.head, is_multilabel=fit.classes.is_multilabel)
@@ -135,3 +135,11 @@ class Learner:
         ranked = self.order[(~is_open[self.order]).byte().argsort(stable=True)]
         pool = ranked[:POOL].sort().values
         self._pool, self._vectors = pool, self.collection.features[pool]
+
+
+def _logits(head: Head, features: Tensor) -> Tensor:
+    """As `head.logits`, without a standardised copy of all the features."""
+    assert head.fitted
+    mean, deviation, weight, bias = head.fitted
+    scaled = weight / deviation
+    return features @ scaled.mT + (bias.mT - mean @ scaled.mT)

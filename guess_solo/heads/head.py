@@ -41,7 +41,9 @@ class Answers(NamedTuple):
         """From blocks x N x classes. With several labels, each likely class is taken."""
         if not is_multilabel:
             classes, probabilities = torch.arange(logits.shape[2]), vote.mean_probabilities(logits)
-            chosen, own = (k[..., None] == classes for k in (elect(logits), logits.argmax(dim=2)))
+            own = logits.argmax(dim=2)
+            chosen = elect(logits) if len(logits) > 1 else own[0]
+            chosen, own = (picked[..., None] == classes for picked in (chosen, own))
             belief = (probabilities * chosen).sum(dim=1)
             return cls(chosen, own, probabilities, vote.entropy(probabilities), belief)
         probabilities = (each := logits.sigmoid()).mean(dim=0)

@@ -70,12 +70,12 @@ def trust_in(features: Tensor, targets: Tensor, groups: Sequence[int]) -> Tensor
     """
     count, generator = min(len(features), MAX_WEIGHED), torch.Generator().manual_seed(0)
     rows = image_weights(targets).multinomial(count, generator=generator)
-    sample, truth = (x[rows].double() - x[rows].double().mean(dim=0) for x in (features, targets))
-    kernels = torch.stack([part @ part.T for part in sample.split(list(groups), dim=1)])
+    sample, truth = (x - x.mean(dim=0) for x in (features[rows], targets[rows].double()))
+    kernels = torch.stack([part @ part.T for part in sample.split(list(groups), dim=1)]).double()
     trust = equal = torch.full((len(groups),), 1 / len(groups)).double()
     if not truth.any() or not kernels.any():
         return equal.float()
-    kernels *= len(groups) / sample.square().sum(dim=1).mean()
+    kernels *= len(groups) * count / kernels.diagonal(dim1=1, dim2=2).sum()
     outputs = max(1, int(truth.any(dim=0).sum()) - 1)
     for _ in range(WEIGHING_STEPS):
         inverse = (torch.tensordot(trust, kernels, 1) + 1 + DAMPING * torch.eye(count)).inverse()
