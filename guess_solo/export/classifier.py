@@ -66,8 +66,10 @@ class FromPixels(nn.Module):
             image = _scaled(pixels.permute(2, 0, 1).float(), self.steps.bands)
             image = (weights[0].float() @ image @ weights[1].float().T).clamp(0, WHITE)
         else:  # Exactly as Pillow: across and then down, in whole grey levels after each.
-            down, across = ((matrix * FIXED_POINT).round() / FIXED_POINT for matrix in weights)
-            image = _levels(down @ _levels(pixels.permute(2, 0, 1).double() @ across.T)).float()
+            # Older runtimes would fuse a later transposition into a product that lacks doubles.
+            matrices = weights[0], weights[1].T
+            down, across = ((matrix * FIXED_POINT).round() / FIXED_POINT for matrix in matrices)
+            image = _levels(down @ _levels(pixels.permute(2, 0, 1).double() @ across)).float()
         mean, std = torch.tensor([self.steps.mean, self.steps.std])[..., None, None]
         return ((image / WHITE - mean) / std)[None]
 
