@@ -89,7 +89,9 @@ class Learner:
         if len(rows) > MAX_FITTED:
             rows = image_weights(fit.targets).multinomial(MAX_FITTED, generator=generator)
         head = self.head_for(fit).fit(self.features(fit.labelled[rows]), fit.targets[rows])
-        return replace(fit, head=head, answers=Answers.of(_logits(head, self._vectors), head.is_multilabel))
+        return replace(
+            fit, head=head, answers=Answers.of(_logits(head, self._vectors), head.is_multilabel)
+        )
 
     def head_for(self, fit: Fit) -> Head:
         return replace(self.head, is_multilabel=fit.classes.is_multilabel)

@@ -123,7 +123,8 @@ def timm_weights(architecture: Architecture, file: str | None) -> dict[str, Tens
 def _loaded_by_timm(architecture: Architecture, file: str | None, seed: int) -> dict[str, Tensor]:
     import timm
 
-    source: dict[str, Any] = {"pretrained_cfg_overlay": {"file": file}} if file else {}
+    overlay = {"file": file, "custom_load": False}  # An older timm would expect some as .npz.
+    source: dict[str, Any] = {"pretrained_cfg_overlay": overlay} if file else {}
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         if architecture.name not in RESNETS:
