@@ -166,6 +166,6 @@ def test_a_cell_is_described_without_ambiguity():
 
 
 def test_the_papers_tables_compare_with_barlow_twins():
-    names = {path.stem for path in HERE.glob("tables/*.yaml")} - {"orbits"}
+    names = {path.stem for path in HERE.glob("tables/*.yaml")} - {"orbits", "autoencoder"}
     parts = [part for name in names for part in load_experiment(name).parts]
     assert parts and all(p.rows[p.versus].recipe.startswith("barlow_twins") for p in parts)
