@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -254,7 +254,7 @@ class Labels:
             self,
             entries=entries or kept,
             tables=self.tables | _checksums(self.data.train_places if entries else []),
-            features=self.features._replace(rows={**rows, **self._rows_of_ids(entries)}),
+            features=self.features._replace(rows={**rows, **self._rows_by_ending(entries)}),
             is_from_copy=bool(kept),
         )
         if not kept:
@@ -265,16 +265,22 @@ class Labels:
             ImageSet.of(new.files()), bands=images.bands, file_checks=images.file_checks
         )
 
-    def _rows_of_ids(self, entries: dict[str, Label]) -> dict[str, int]:
-        """Saved rows for a table's ids, which no longer lead to a path once the files are gone."""
-        rows = self.features.rows
-        dropped = [path for path in self.entries if path in rows and path not in entries]
-        counts = Counter(Path(path).stem for path in dropped)
-        unique = {Path(path).stem: path for path in dropped if counts[Path(path).stem] == 1}
+    def _rows_by_ending(self, entries: dict[str, Label]) -> dict[str, int]:
+        """Saved rows for a table's ids or inexact paths, which lead nowhere once files are gone."""
+
+        def endings(path: Path) -> tuple[str, ...]:
+            return f"{path.parent.name}/{path.name}", path.name
+
+        rows, found = self.features.rows, defaultdict(set)
+        for path in (path for path in self.entries if path in rows and path not in entries):
+            for ending in (*endings(Path(path)), Path(path).stem):
+                found[ending].add(path)
+        unique = {end: paths.pop() for end, paths in found.items() if len(paths) == 1}
         return {
             path: rows[earlier]
             for path in (entries.keys() - rows.keys() if unique else ())
-            if (earlier := unique.get(Path(path).name)) and not stamp(Path(earlier))
+            if (earlier := next(filter(None, map(unique.get, endings(Path(path)))), None))
+            and not stamp(Path(earlier))
         }
 
     def without_known_gaps(self, images: ImageSet, earlier: Self) -> ImageSet:
