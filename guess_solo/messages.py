@@ -29,6 +29,11 @@ def print_messages_unless_handled() -> None:
         print_messages()
 
 
+def printable(text: str) -> str:
+    """Without control characters, and without the bytes of a name that is not UTF-8."""
+    return "".join(letter if letter.isprintable() else "?" for letter in text)
+
+
 def duration(seconds: float) -> str:
     for unit, length in [("days", 86_400), ("hours", 3600), ("min", 60)]:
         if seconds >= 2 * length:

@@ -16,7 +16,7 @@ from guess_solo.heads.head import Answers, Head
 from guess_solo.heads.learning import learning_curve
 from guess_solo.heads.ridge import image_weights
 from guess_solo.heads.trust import Examples, Trust
-from guess_solo.review.choosing import KEPT_FOR_CHECKS, MAX_KEPT, draw_order
+from guess_solo.review.choosing import draw_order, kept_for_checks
 from guess_solo.review.collection import Collection
 
 POOL = 20_000
@@ -63,7 +63,7 @@ class Learner:
         allowed = torch.from_numpy(np.flatnonzero(~collection.is_held_out))
         self.order = allowed[draw_order(collection.digests[k] for k in allowed.tolist())]
         self.is_kept = torch.zeros(count, dtype=torch.bool)
-        self.is_kept[self.order[: min(MAX_KEPT, int(KEPT_FOR_CHECKS * len(allowed)))]] = True
+        self.is_kept[kept_for_checks(self.order)] = True
         self._pool, self._vectors = allowed[:0], torch.empty(0)
         self._others: dict[int, Tensor] = {}
 

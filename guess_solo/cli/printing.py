@@ -4,10 +4,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-
-def printable(text: str) -> str:
-    """Without control characters, and without the bytes of a name that is not UTF-8."""
-    return "".join(letter if letter.isprintable() else "?" for letter in text)
+from guess_solo.messages import printable
 
 
 def print_table(header: list[str], rows: list[list[str]]) -> None:

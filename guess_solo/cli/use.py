@@ -7,9 +7,10 @@ from guess_solo.api.feature_files import check_parquet, is_parquet
 from guess_solo.api.loaded import LoadedRun
 from guess_solo.api.model import load
 from guess_solo.api.outputs import Predictions
-from guess_solo.cli.printing import print_table, printable
+from guess_solo.cli.printing import print_table
 from guess_solo.cli.ranks import shared_model
 from guess_solo.errors import InputError
+from guess_solo.messages import printable
 from guess_solo.runs.files import check_writable, write_text
 from guess_solo.runs.folder import Run
 from guess_solo.runs.outputs import check_output, write_outputs

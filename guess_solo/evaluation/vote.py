@@ -55,11 +55,6 @@ def rank(scores: Tensor) -> Tensor:
     return scores.argsort(dim=1, descending=True, stable=True)
 
 
-def agreement(logits: Tensor, vote: Tensor) -> Tensor:
-    """The share of the blocks that voted for the winner."""
-    return (logits.argmax(dim=2) == vote).float().mean(dim=0)
-
-
 def entropy(probabilities: Tensor) -> Tensor:
     """In nats."""
     return -(probabilities * probabilities.clamp(min=1e-30).log()).sum(dim=1)

@@ -52,6 +52,10 @@ def draw_order(digests: Iterable[bytes]) -> Tensor:
     return torch.tensor(sorted(range(len(keys)), key=keys.__getitem__), dtype=torch.long)
 
 
+def kept_for_checks(order: Tensor) -> Tensor:
+    return order[: min(MAX_KEPT, int(KEPT_FOR_CHECKS * len(order)))]
+
+
 def offer(
     head: Head,
     features: Tensor,
@@ -73,7 +77,7 @@ def offer(
         checks: How many of them to draw. By default few while the head still has much to learn.
     """
     weights, sureness = doubts(head, features, labels, classes)
-    kept = order[: min(MAX_KEPT, int(KEPT_FOR_CHECKS * len(order)))]
+    kept = kept_for_checks(order)
     if checks is None:
         counts = classes.targets(labels[labels >= 0]).sum(dim=0)
         is_taught = (labels >= 0).sum() >= ENOUGH_LABELS and counts.min() >= ENOUGH_A_CLASS

@@ -7,7 +7,7 @@ from PIL import Image
 
 from guess_solo.data.pictures import Picture
 from guess_solo.features.neighbours import nearest
-from guess_solo.messages import with_progress
+from guess_solo.messages import printable, with_progress
 from guess_solo.reports.pages import Chart, chart_style, picture_uri, render
 from guess_solo.reports.pictures import as_rgb
 from guess_solo.reports.scatter import feature_map, tsne
@@ -67,14 +67,10 @@ def _map(collection: Collection) -> Chart:
         points = np.hstack(
             [points, points[:, nearest(rows[more], rows[sample], 1).rows[:, 0].numpy()]]
         )
-    classes = [_printable(name) for name in collection.images.classes]
+    classes = [printable(name) for name in collection.images.classes]
     return feature_map(points, labels[np.r_[sample, more]], classes)
 
 
 def _small(picture: Picture) -> Image.Image:
     (image := as_rgb(picture)).thumbnail((SIDE, SIDE))
     return image
-
-
-def _printable(name: str) -> str:
-    return "".join(letter if letter.isprintable() else "?" for letter in name)
