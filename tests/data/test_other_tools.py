@@ -203,3 +203,13 @@ def test_another_machines_path_takes_no_namesake_from_another_class(tmp_path):
     touch(tmp_path, "photos/cat/0.jpg", "photos/cat/1.jpg")
     (table := tmp_path / "t.csv").write_text("path,label\n/old/cat/0.jpg,cat\n/old/dog/1.jpg,dog")
     assert files_at([table]).paths == ["/old/dog/1.jpg", str(tmp_path / "photos/cat/0.jpg")]
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [("label,excluded", "{c},{b}"), ("kind,excluded", "{c},{b}"), ("excluded", "{b}")],
+)
+def test_a_folders_own_table_excludes_images_too(tmp_path, header, row):
+    text = lines(f"file_name,{header}", "{c}/{k}.jpg," + row)
+    write(tmp_path, "{c}/{k}.jpg", text, "metadata.csv")
+    assert labels_at(tmp_path) == ["cat", None, "cat", None]

@@ -200,6 +200,7 @@ def _tables_in(trees: list[Path], paths: Iterable[str]) -> list[Path]:
 def _by_their_tables(part: Part, trees: list[Path], is_held_out: bool) -> Part:
     """With the labels and splits of any tables among the images, in place of the folders'."""
     labels, places, checks, left_out = Labels(), dict[str, str](), set[str](), set[str]()
+    excluded = set[str]()
     is_one_split = any(split_named(tree.name) for tree in trees)
     for table in _tables_in(trees, part.labels):
         try:
@@ -209,13 +210,14 @@ def _by_their_tables(part: Part, trees: list[Path], is_held_out: bool) -> Part:
             if not listing.agrees_with(part.labels):
                 labels = _joined(labels, listing.labels(is_asked=False))
             places, checks = listing.label_places | places, checks | listing.checks()
+            excluded |= listing.excluded()
         except InputError as error:  # Training and embedding need no labels.
             if table.name in NAMES:
                 fault = f"{error} To take the folders for classes, set data.literal=true."
                 kept = (path for path in part.labels if path not in left_out)
                 return Part(dict.fromkeys(kept), {}, {}, fault=fault)
     has_labels = any(map(labels.get, part.labels))
-    given = labels if has_labels else part.labels
+    given = (labels if has_labels else part.labels) | dict.fromkeys(excluded)
     kept_labels = {path: given.get(path) for path in part.labels if path not in left_out}
     return Part(kept_labels, {}, places, part.has_folder_labels and not has_labels, checks)
 
