@@ -165,8 +165,8 @@ def stopping(data: Embedded, users: range) -> Figures:
 
 
 def _claims(data: Embedded, examples: Examples, rest: Split) -> Iterator[tuple[tuple, bool]]:
-    answers, checked = data.fit(examples).answers(rest.vectors[None]), examples.checked(data.head)
-    trust = Trust(checked, checked, data.head.is_multilabel)  # Any calibration gives the same cuts.
+    answers = data.fit(examples).answers(rest.vectors[None])
+    trust = Trust.of_checks(data.head, examples)
     checks, sureness = trust.checks, trust.calibration
     is_wrong, truth = ~data.is_right(answers, rest), data.classes.targets(rest.labels).numpy()
     if not (error := checks.error_rate(len(examples.labels) - len(checks), len(truth))):

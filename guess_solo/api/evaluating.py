@@ -32,7 +32,7 @@ from guess_solo.heads.classifier import Classifier
 from guess_solo.heads.head import ABSENT, Answers, Head
 from guess_solo.heads.learning import learning_curve
 from guess_solo.heads.series import find_series, without_plain_classes
-from guess_solo.heads.trust import Examples
+from guess_solo.heads.trust import Examples, Trust
 from guess_solo.heads.verdict import NOT_TRAINED, Curve, Folds
 from guess_solo.messages import log
 from guess_solo.runs.checkpoints import read_checkpoint
@@ -108,7 +108,7 @@ class Scoring:
         examples = Examples(
             self._features(encoder), labels, self.classes, self._are_checks, is_unseen
         )
-        return examples.checks(self._head(encoder))
+        return Trust.of_checks(self._head(encoder), examples).checks
 
     @property
     def _are_checks(self) -> np.ndarray:

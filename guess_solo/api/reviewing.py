@@ -14,7 +14,7 @@ from guess_solo.data.image_set import UNLABELLED
 from guess_solo.data.sources.given import Images
 from guess_solo.heads.intervals import Estimate
 from guess_solo.heads.learning import learning_curve
-from guess_solo.heads.trust import Examples
+from guess_solo.heads.trust import Examples, Trust
 from guess_solo.heads.wording import describe_error, describe_learning
 from guess_solo.review.collection import Collection
 from guess_solo.review.lists import COLUMNS, Lists, Row, lists_of
@@ -85,7 +85,7 @@ def _standing(
     known = np.flatnonzero(labels != UNLABELLED)
     features = collection.features[torch.from_numpy(known)]
     examples = Examples(features, labels[known], collection.classes, is_check[known])
-    checks, folds = examples.checks(loaded.head), examples.folds(loaded.head)
+    checks, folds = Trust.of_checks(loaded.head, examples).checks, examples.folds(loaded.head)
     curve = learning_curve(folds, loaded.head, examples.features, examples.is_check)
     error = checks.error_rate(int((~examples.is_check).sum()), int((labels == UNLABELLED).sum()))
     return len(checks), error, curve

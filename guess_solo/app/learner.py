@@ -115,8 +115,7 @@ class Learner:
             return {}
         labels, is_check = fit.labels[fit.labelled].numpy(), fit.is_check[fit.labelled.numpy()]
         examples = Examples(self.features(fit.labelled), labels, fit.classes, is_check)
-        checked = examples.checked(self.head)
-        trust = Trust(checked, checked, fit.classes.is_multilabel)
+        trust = Trust.of_checks(self.head, examples)
         error = trust.checks.error_rate(int((~is_check).sum()), int(fit.is_open.sum()))
         cut, confidence = trust.checks.cut_for_errors(MAX_ERROR), trust.calibration(fit.answers)
         is_accepted = confidence[fit.is_open[fit.pool]] >= cut.least

@@ -52,10 +52,6 @@ class Examples:
             self.features[:, rows], self.labels[rows], self.classes, self.is_check[rows]
         )
 
-    def checks(self, head: Head) -> Checks:
-        checked = self.checked(head)
-        return Trust(checked, checked, self.classes.is_multilabel).checks
-
     def checked(self, head: Head) -> LeftOut:
         """A check's series stays in the fit, as it does for the images that it stands for."""
         count = CHECK_FOLDS if len(self.labels) <= MANY_LABELS else CHECK_FOLDS_OF_MANY
@@ -90,6 +86,12 @@ class Trust:
         if len(checked.truth) < CALIBRATING_CHECKS:
             calibrating = examples.left_out(head, examples.folds(head))
         return cls(calibrating, checked, examples.classes.is_multilabel)
+
+    @classmethod
+    def of_checks(cls, head: Head, examples: Examples) -> Self:
+        """Calibrated on the checks alone, which takes fewer fits and gives the same bounds."""
+        checked = examples.checked(head)
+        return cls(checked, checked, examples.classes.is_multilabel)
 
     @classmethod
     def without_labels(cls, blocks: int, classes: int, is_multilabel: bool) -> Self:

@@ -3,7 +3,6 @@
 import gc
 import re
 from collections.abc import Callable
-from unittest import mock
 
 import torch
 
@@ -52,14 +51,13 @@ def _step_of_each_phase(model: BlockModule, size: int, precision: str) -> None:
     shapes = model.view_shapes + model.view_shapes[:1] * model.needs_canonical
     views = [torch.randn(size, *shape, device=device) for shape in shapes]
     numbers = torch.zeros(size, dtype=torch.int64, device=device)
-    held = [
-        (torch.zeros_like(weight), torch.zeros_like(weight)) for weight in model.parameters()
-    ]  # Adam's
-    with mock.patch.object(model, "log"), autocast(device, precision):
+    adams_moments = [torch.zeros_like(weight) for weight in [*model.parameters()] * 2]
+    model.log = lambda *_, **__: None  # type: ignore[method-assign]
+    with autocast(device, precision):
         loss = model.training_step((numbers, views, numbers), 0)
     loss.backward()
 
     with autocast(device, precision):
         _, output = target.all[0].requires_grad_().train()(torch.cat(views))
     output.sum().backward()
-    del held
+    del adams_moments

@@ -111,7 +111,8 @@ def test_no_check_is_scored_by_a_head_that_saw_its_label():
     examples = Examples(noise.features, noise.labels, noise.classes, np.arange(36) >= 4)
     fitted = Head().fit(noise.features, truth := noise.classes.targets(noise.labels))
     assert torch.equal(fitted.predict(noise.features), truth)
-    assert len(checks := examples.checks(Head())) == 32 and checks.error_rate().value > 50
+    checks = Trust.of_checks(Head(), examples).checks
+    assert len(checks) == 32 and checks.error_rate().value > 50
 
 
 def test_copies_do_not_flatter_the_confidence():
