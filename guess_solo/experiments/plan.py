@@ -73,6 +73,15 @@ class Entry:
         return self.place.label
 
     @property
+    def position(self) -> float | None:
+        """Its config's number for the key `part.against`, if it has one."""
+        value: Any = self.jobs[0].cfg.model_dump() if self.part.against else None
+        for key in (self.part.against or "").split("."):
+            values = {str(k): v for k, v in enumerate(value)} if isinstance(value, list) else value
+            value = values.get(key) if isinstance(values, dict) else None
+        return value if type(value) in (int, float) else None
+
+    @property
     def has_diverged(self) -> bool:
         return any(job.has_diverged for job in self.jobs)
 
@@ -141,6 +150,10 @@ class Plan:
                 except InputError as error:
                     if label in self.chosen:
                         raise InputError(f"{label} on {setting.pretrain.name}: {error}") from error
+        positions = {entry.position for entry in self.entries if entry.part is part}
+        is_whole = {entry.label for entry in self.entries if entry.part is part} == part.rows.keys()
+        if part.against and is_whole and positions == {None}:
+            raise InputError(f"against is {part.against}, for which no row's config has a number.")
 
     def grids(self) -> Iterator[tuple[Place, Row, Setting]]:
         """Each row that has a grid, in each of its settings."""

@@ -102,6 +102,8 @@ class Part(Options):
     rows: Annotated[dict[str, Row], Field(min_length=1)]
     versus: str | None = None
     """The row that the others are compared with."""
+    against: str | None = None
+    """A key of the config with a number, against which a chart draws the rows that have it."""
 
     def of_cells(self) -> Self:
         """With a row for each cell of each grid, and no other."""
@@ -110,7 +112,8 @@ class Part(Options):
             for label, row in self.rows.items()
             for name, cell in row.cells(label).items()
         }
-        return self.model_copy(update={"rows": rows, "versus": None, "figures": []})
+        alone: dict[str, Any] = {"versus": None, "against": None, "figures": []}
+        return self.model_copy(update={"rows": rows, **alone})
 
     @model_validator(mode="after")
     def _has_its_baseline(self) -> Self:

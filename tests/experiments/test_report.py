@@ -95,6 +95,22 @@ def test_a_row_is_one_line_through_its_budgets(tmp_path):
     assert not budget_charts([r for r in measured if r.entry.setting.epochs == 200])
 
 
+def test_beta_is_an_axis_and_barlow_twins_a_level(tmp_path):
+    plan = plan_of("ablations", "--scale=smoke", "--rows=B-Twins", "--out", tmp_path)
+    values = {"GUESS-1 beta=0.1": 40, "B-Twins": 55, "GUESS-1 beta=0.001": 50}
+    measured = [
+        Result(entry, {"linear": [values[entry.label]]}, 1, 1, {"CPU"}, {})
+        for entry in plan.entries
+        if entry.label in values
+    ]
+    charts = (chart for table in arrange(plan, measured) for chart in draw(table))
+    [[axes]] = (chart.figure.axes for chart in charts if "against method_kwargs" in chart.title)
+    line, level = axes.lines
+    assert line.get_xydata().tolist() == [[0.001, 50], [0.1, 40]] and level.get_ydata() == [55, 55]
+    assert [text.get_text() for text in axes.get_legend().get_texts()] == ["guess", "B-Twins"]
+    assert axes.get_xscale() == "log"
+
+
 def test_a_changed_protocol_is_named(trial, tmp_path):
     arguments = [trial[0], "--scale=paper", "--out", tmp_path, "wandb.enabled=true"]
     assert arrange(plan_of(*arguments), [])[0].title == "Trial"

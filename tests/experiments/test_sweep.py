@@ -147,6 +147,7 @@ def test_a_shared_run_is_named_after_the_row_that_trains_it(trial):
         ({"grid": {"method_kwargs.bta": [1]}}, {}, "Did you mean method_kwargs.beta"),
         ({"grid": {key: list(range(99)) for key in "abcde"}}, {}, "limit is 500"),
         ({}, {"versus": "Min"}, "Did you mean Mine"),
+        ({}, {"against": "method_kwargs.bta"}, "no row's config has a number"),
     ],
 )
 def test_a_faulty_row_is_refused(reproduce, rows, capsys, row, part, message):
@@ -168,4 +169,5 @@ def test_a_cell_is_described_without_ambiguity():
 def test_the_papers_tables_compare_with_barlow_twins():
     names = {path.stem for path in HERE.glob("tables/*.yaml")} - {"orbits", "autoencoder"}
     parts = [part for name in names for part in load_experiment(name).parts]
-    assert parts and all(p.rows[p.versus].recipe.startswith("barlow_twins") for p in parts)
+    baselines = [part.rows[part.versus] for part in parts]
+    assert parts and all((b.method or b.recipe).startswith("barlow_twins") for b in baselines)

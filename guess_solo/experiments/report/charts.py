@@ -1,8 +1,8 @@
 """The report's charts."""
 
 import itertools
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -47,6 +47,7 @@ def draw(table: Table) -> list[Chart]:
                 charts += [_comparison(table, column) for column in (first, *others)]
                 charts += [*_ensembles_and_cost(first, families), *_curves(first, families)]
             charts += [chart for c in (first, *others) for chart in _differences(table, c)]
+            charts += [chart for c in (first, *others) for chart in _sensitivity(table, c)]
         charts += _budgets(table)
     return charts
 
@@ -111,6 +112,28 @@ def _differences(table: Table, column: Column) -> Iterator[Chart]:
         yield Chart(f"{column.title}: difference from {column.versus}", figure, note)
 
 
+def _sensitivity(table: Table, column: Column) -> Iterator[Chart]:
+    """Against the part's key, with a line for each method. A row without that key is a level."""
+    points = [point for label in column.cells if (point := _point(table, column, label))]
+    placed = sorted((p for p in points if p.result.entry.position is not None), key=_position)
+    if len(placed) < 2:
+        return
+    methods: dict[str, list[Point]] = {}
+    for point in placed:
+        method = point.result.entry.jobs[0].cfg.method
+        methods.setdefault(method, []).append(replace(point, label=method))
+    key = str(placed[0].result.entry.part.against)
+    levels = [point for point in points if point.result.entry.position is None]
+    is_wide = 0 < 10 * _position(placed[0]) <= _position(placed[-1])
+    draw_lines = _on_log_scale if is_wide else _lines
+    figure, _ = draw_lines(dict(enumerate(methods.values())), key, _position, levels)
+    yield Chart(f"{column.title}: accuracy against {key}", figure)
+
+
+def _position(point: Point) -> float:
+    return point.result.entry.position or 0
+
+
 def _ensembles_and_cost(column: Column, families: list[list[Point]]) -> Iterator[Chart]:
     ensembles = {i: points for i, points in enumerate(families) if _blocks(points[-1]) > 1}
     trained = {i: points for i, points in enumerate(families) if points[0].result.tflop}
@@ -136,34 +159,40 @@ def _budgets(table: Table) -> Iterator[Chart]:
         if any(len(points) > 1 for points in lines.values()):
             title = " and ".join(column.title for column in columns)
             yield Chart(f"{title}: accuracy against the budget", _against_cost(lines))
-            yield Chart(
-                f"{title}: accuracy against epochs", _on_log_scale(lines, "Epochs", _epochs)
-            )
+            figure, _ = _on_log_scale(lines, "Epochs", _epochs)
+            yield Chart(f"{title}: accuracy against epochs", figure)
 
 
 def _against_cost(lines: Lines) -> Figure:
-    return _on_log_scale(lines, "Training TFLOP", lambda point: point.result.tflop)
+    return _on_log_scale(lines, "Training TFLOP", lambda point: point.result.tflop)[0]
 
 
 def _epochs(point: Point) -> int:
     return point.result.entry.jobs[0].cfg.max_epochs
 
 
-def _on_log_scale(lines: Lines, x_label: str, x: Callable[[Point], float]) -> Figure:
-    figure, axes = _lines(lines, x_label, x)
+def _on_log_scale(
+    lines: Lines, x_label: str, x: Callable[[Point], float], levels: Sequence[Point] = ()
+) -> tuple[Figure, Axes]:
+    figure, axes = _lines(lines, x_label, x, levels)
     axes.set_xscale("log")
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_formatter(LogFormatter(minor_thresholds=(1.5, 0.4)))
-    return figure
+    return figure, axes
 
 
-def _lines(lines: Lines, x_label: str, x: Callable[[Point], float]) -> tuple[Figure, Axes]:
+def _lines(
+    lines: Lines, x_label: str, x: Callable[[Point], float], levels: Sequence[Point] = ()
+) -> tuple[Figure, Axes]:
     figure, axes = new_axes(x_label, "Top-1 (%)")
     handles = []
     for index, points in lines.items():
         y, spreads = [point.mean for point in points], [point.spread for point in points]
         handles.append(axes.errorbar(list(map(x, points)), y, spreads, **line_style(index))[0])
-    add_legend(axes, handles, [points[0].label for points in lines.values()])
+    for index, level in enumerate(levels, start=len(lines)):
+        handles.append(axes.axhline(level.mean, color=line_style(index)["color"], linestyle="--"))
+    named = [*(points[0] for points in lines.values()), *levels]
+    add_legend(axes, handles, [point.label for point in named])
     return figure, axes
 
 

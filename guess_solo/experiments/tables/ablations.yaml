@@ -22,6 +22,7 @@ parts:
         set: [method_kwargs.autoencoder=variational]
         projector: 0.5
         published: GUESS-1 VAE D=1024
+      GUESS-1 Algorithm 1: {recipe: guess, set: [method_kwargs.loss=algorithm_1]}
       GUESS-1-E to the letter: {recipe: guess_e, set: [method_kwargs.loss=equation_2]}
 
   - title: Ensembles
@@ -60,6 +61,7 @@ parts:
     datasets: [cifar10]
     metrics: [linear]
     versus: B-Twins
+    against: method_kwargs.beta
     rows:
       B-Twins: {recipe: barlow_twins}
       GUESS-1 beta=0.001: {recipe: guess, set: [method_kwargs.beta=0.001]}
