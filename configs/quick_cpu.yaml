@@ -7,7 +7,10 @@ defaults:
 name: quick_cpu
 method: guess_plus
 backbone:
-  name: shallow
+  name: textured
+data:
+  epoch_size: 40_000  # So it takes as many steps on few images as on many.
+  square: auto
 method_kwargs:
   proj_output_dim: 256
 optimizer:
@@ -18,4 +21,3 @@ scheduler:
   name: warmup_cosine
   warmup_epochs: 0.05
 max_epochs: 3
-limit_train_batches: 0.8  # So that it takes no longer than guess_plus_cpu.yaml.

@@ -46,7 +46,8 @@ def test_a_method_trains_in_each_precision(on_gpu, method, precision):
 
 @pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
 def test_the_quick_recipe_learns(on_gpu, precision):
-    keys = [*on_gpu, "backbone.name=shallow", f"precision={precision}", "max_epochs=8"]
+    keys = [*on_gpu, "backbone.name=textured", "data.epoch_size=null"]
+    keys += [f"precision={precision}", "max_epochs=8"]
     assert_learnt(train("quick_cpu", *keys))
 
 

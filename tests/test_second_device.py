@@ -76,7 +76,7 @@ def test_a_method_learns_as_on_the_cpu_and_a_step_does_not_wait(tiny, tmp_path, 
 
 
 def test_the_quick_recipe_does_too(tiny, tmp_path):
-    options = [*tiny, "backbone.name=shallow", "limit_train_batches=3"]
+    options = [*tiny, "backbone.name=textured", "limit_train_batches=3"]
     assert "waits" not in assert_as_on_the_cpu("quick_cpu", options, tmp_path)
 
 

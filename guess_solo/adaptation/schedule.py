@@ -94,8 +94,7 @@ def choose_schedule(run: Run, data: Data, options: AdaptOptions, stats: ImageSta
     )
     left = (60 * minutes - (time.perf_counter() - start)) / blocks - fixed
 
-    image_bytes = square**2 * data.channels * (4 if data.bands else 1)
-    fitting = min(TEACHER_SHARE * left / an_image, MAX_DECODED_BYTES / image_bytes)
+    fitting = min(TEACHER_SHARE * left / an_image, MAX_DECODED_BYTES / data.bytes_of(square))
     images = min(stats.images, max(4 * batch * ranks, int(fitting)))
     steps = min((left - images * an_image) / a_step, MAX_PASSES * images / batch / ranks)
     steps_an_epoch = max(1, int(steps / epochs))

@@ -82,8 +82,11 @@ class Data(Options):
     """Which files a run on ordinary pictures refuses: see `data.checks`."""
     framing: Framing | None = None
     """What the network sees of an image. With None, `Config.settle` decides."""
-    square: Annotated[int, Field(ge=4)] | None = None
-    """Train on the framed images, which are kept in memory as squares of this side."""
+    square: Annotated[int, Field(ge=4)] | Literal["auto"] | None = None
+    """Train on the framed images, which are kept in memory as squares of this side.
+
+    `auto` takes a side that suits the views, if the images are large and their squares fit.
+    """
 
     orbits: Which[Literal["affine", "files"] | None] = None
     affine: Affine = Affine()
@@ -140,6 +143,10 @@ class Data(Options):
     def file_channels(self) -> int:
         """Of an image as it is given, before any bands are picked."""
         return (self.bands and self.bands.count) or self.channels
+
+    def bytes_of(self, side: int) -> int:
+        """What a square image takes in memory."""
+        return side**2 * self.channels * (4 if self.bands else 1)
 
     @property
     def centre(self) -> float | None:

@@ -131,12 +131,11 @@ def readable(images: ImageSet, data: Data, threads: int = 1, may_trust: bool = F
     return found if pixels is None else found.decoded(pixels[: len(rows)])
 
 
-def read_squares(images: ImageSet, data: Data, threads: int = 1) -> ImageSet:
-    """The readable images, framed and in memory at the side that `data.square` gives."""
-    assert data.square
-    steps = Preprocessing.of(View(crop_size=data.square, num_crops=1), images.centre and 1)
+def read_squares(images: ImageSet, side: int, data: Data, threads: int = 1) -> ImageSet:
+    """The readable images, framed and in memory as squares."""
+    steps = Preprocessing.of(View(crop_size=side, num_crops=1), images.centre and 1)
     rows, pixels = list[int](), np.empty(0)
-    drafts = replace(images, draft_side=data.square)
+    drafts = replace(images, draft_side=side)
     for row, square in read_each(drafts, steps.framed, data.unreadable, threads):
         pixels = pixels if rows else np.empty((len(images), *square.shape), square.dtype)
         pixels[len(rows)] = square

@@ -11,7 +11,7 @@ smoke:
   projector: 64
   detection: generated
   rates: {default: 3.0e-3}
-  set: [backbone.kwargs.width=8, data.num_workers=0]
+  set: [backbone.kwargs.width=8, data.num_workers=0, data.epoch_size=null]
   methods:
     simclr: [method_kwargs.proj_hidden_dim=64, method_kwargs.proj_output_dim=32]
     byol: [method_kwargs.proj_hidden_dim=128, method_kwargs.proj_output_dim=32,

@@ -40,8 +40,7 @@ def model_card(
         library=library,
         arguments="".join(f", {key}={value!r}" for key, value in arguments.items()),
         padding={"small": 1, "solo": 2}.get(cfg.backbone.stem or "") if name in RESNETS else None,
-        network=OURS.get(name),
-        conv_block=conv_block,
+        definitions=[conv_block, *reversed(OURS[name].__mro__[:-2])] if name in OURS else [],
     )
 
 

@@ -10,7 +10,8 @@ from guess_solo.heads.head import Answers, Head
 from guess_solo.heads.strangeness import as_map
 from guess_solo.models.descriptors import Described
 from guess_solo.models.grids import with_grids
-from guess_solo.models.teachers import combine, grids_of, parts_of
+from guess_solo.models.small import TexturedNet
+from guess_solo.models.teachers import Refitted, Resized, combine, grids_of, parts_of
 
 Terms = Callable[[Tensor], Sequence[Tensor]]
 """From a score to what each patch adds to it, as 1 x H x W for each grid."""
@@ -58,9 +59,21 @@ def _trace(part: nn.Module, image: Tensor) -> tuple[Tensor, Terms]:
         own, slopes = _slopes(score, [features, last])
         if slopes is None:  # A class token is no sum of patches, but it shares their space.
             slopes = own[:, : last.shape[1], None, None] / last[0, 0].numel()
-        return [(slopes * changes).sum(dim=1).float()]
+        return [(slopes * changes).sum(dim=1).float(), *_texture_terms(part, image, own)]
 
     return features.float(), terms
+
+
+def _texture_terms(part: nn.Module, image: Tensor, slopes: Tensor) -> Sequence[Tensor]:
+    """Of the features that pass by the last grid, if there are any. `slopes` are of all."""
+    network = part
+    if isinstance(part, Refitted | Resized):
+        network, image = part.network, part.inputs(image)
+    if not isinstance(network, TexturedNet):
+        return []
+    presence = torch.ones_like(image[:, 0, 2:, 2:]).float().requires_grad_()
+    texture = network.texture(image, presence)
+    return _slopes((texture * slopes[:, -texture.shape[1] :]).sum(), [presence])
 
 
 def _slopes(score: Tensor, inputs: list[Tensor]) -> Sequence[Tensor]:

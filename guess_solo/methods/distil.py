@@ -19,6 +19,7 @@ class Student(Method):
     """Its checkpoint holds what joining it to its teachers takes: see `runs.networks`."""
 
     min_views, max_views = 1, None
+    trains_on_all_features = True
 
     def add_teachers(self, may_keep: bool) -> None:
         setup = Setup(self.architecture, 0, self.options, plain(self.cfg))

@@ -7,11 +7,17 @@ from torch import nn
 
 from guess_solo.errors import InputError, suggest
 from guess_solo.models.sizes import Shape, Size, sides
-from guess_solo.models.small import NarrowNet, ShallowNet
+from guess_solo.models.small import NarrowNet, ShallowNet, TexturedNet
 
 Stem = Literal["standard", "small", "solo"]
 
-OURS: dict[str, type[nn.Module]] = {"narrow": NarrowNet, "shallow": ShallowNet}
+OURS: dict[str, type[nn.Module]] = {
+    "narrow": NarrowNet,
+    "shallow": ShallowNet,
+    "textured": TexturedNet,
+}
+LEARNT_PARTS = {"textured": "shallow"}
+"""What is trained in a backbone's place: one with the same weights, and fewer features."""
 RESNETS = ("resnet18", "resnet34", "resnet50", "resnet101", "resnet152")
 LARGEST_SMALL_IMAGE = 64
 SIZED_FAMILIES = ("vit", "swin")

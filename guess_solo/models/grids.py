@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from guess_solo.errors import InputError
-from guess_solo.models.small import NarrowNet, ShallowNet
+from guess_solo.models.small import NarrowNet, ShallowNet, TexturedNet
 
 DEPTH = 0.75
 """Of the middle grid. Later layers know what an image shows, but have lost its detail."""
@@ -35,6 +35,8 @@ def with_grids(network: Any, images: Tensor) -> Grids:
 
     if isinstance(network, ResNet):
         return _by_hooks(network, images, network.layer3, network.layer4)
+    if isinstance(network, TexturedNet):
+        return _by_hooks(network, images, network.layers[-2], network.both_maps)
     if isinstance(network, NarrowNet | ShallowNet):
         return _by_hooks(network, images, network.layers[-2], network.layers[-1])
     if not hasattr(network, "forward_intermediates"):

@@ -1,7 +1,7 @@
 """Builds the backbone that a config names: one of ours, of timm's or of solo-learn's."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
@@ -10,6 +10,7 @@ from torch import nn
 from guess_solo.config.schema import Config
 from guess_solo.errors import InputError
 from guess_solo.models.backbones import (
+    LEARNT_PARTS,
     OURS,
     RESNETS,
     SIZED_FAMILIES,
@@ -62,6 +63,9 @@ class Architecture:
     @property
     def shape(self) -> Shape:
         return self.channels, *sides(self.size)
+
+    def learnt_part(self) -> Self:
+        return replace(self, name=LEARNT_PARTS.get(self.name, self.name))
 
     def build(self, **more: Any) -> nn.Module:
         """A freshly initialised backbone whose `num_features` is the width of its output."""

@@ -119,6 +119,8 @@ class BlockModule(solo.methods.BaseMethod):
     """Whether experiments set its projector's widths for the data set, as the paper does."""
     uses_labels: ClassVar[bool] = False
     """Whether they reach the backbone, which can then be scored on held-out images only."""
+    trains_on_all_features: ClassVar[bool] = False
+    """Else it trains a backbone's `learnt_part`, to which using the run may add features."""
     needs_canonical = False
     """Whether a batch's last view must be the canonical image of its orbit."""
 
@@ -141,7 +143,8 @@ class BlockModule(solo.methods.BaseMethod):
         """Read the config, and build the backbone and the online probe on it."""
         self.cfg, values = cfg, plain(cfg)
         self.schedule = Schedule.parse(values["scheduler"], "scheduler")
-        self.architecture, views = Architecture.of(values), values["augmentations"]
+        whole, views = Architecture.of(values), values["augmentations"]
+        self.architecture = whole if self.trains_on_all_features else whole.learnt_part()
         self.view_shapes = [
             (self.architecture.channels, *sides(view["crop_size"]))
             for view in views

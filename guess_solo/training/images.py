@@ -3,8 +3,8 @@
 from guess_solo.config.hardware import count_workers, whole_batch
 from guess_solo.config.schema import Config
 from guess_solo.data.affine import with_orbits
-from guess_solo.data.image_set import UNLABELLED
-from guess_solo.data.reading import read_squares, readable
+from guess_solo.data.image_set import UNLABELLED, ImageSet
+from guess_solo.data.reading import MAX_DECODED_BYTES, read_squares, readable
 from guess_solo.data.splits import (
     Splits,
     check_class_spellings,
@@ -15,15 +15,13 @@ from guess_solo.data.splits import (
 )
 from guess_solo.errors import InputError
 from guess_solo.methods.registry import method_class
+from guess_solo.models.sizes import sides
 
 
 def load_images(cfg: Config, named: Splits | None = None) -> Splits:
     """Read, and ready to train on. `named` spares a second listing of the config's sources."""
     listed, held_out = training_splits(cfg, named)
-    if cfg.data.square:
-        train = read_squares(listed, cfg.data, count_workers(cfg))
-    else:
-        train = readable(listed, cfg.data, count_workers(cfg), may_trust=True)
+    train = _read(listed, cfg)
     if method_class(cfg.method).uses_labels:
         check_read(listed, train.class_counts(), cfg.data.place)
     _check_batch(cfg, len(train))
@@ -31,6 +29,18 @@ def load_images(cfg: Config, named: Splits | None = None) -> Splits:
     if train.orbits is not None and train.count_orbits() < 2:
         raise InputError(f"{cfg.data.place} gives one orbit, and training needs two or more.")
     return train, readable(held_out, cfg.data, count_workers(cfg)) if held_out else None
+
+
+def _read(images: ImageSet, cfg: Config) -> ImageSet:
+    data, threads = cfg.data, count_workers(cfg)
+    if isinstance(data.square, int):
+        return read_squares(images, data.square, data, threads)
+    images = readable(images, data, threads, may_trust=True)
+    side = 2 * max(max(sides(view.crop_size)) for view in cfg.augmentations)
+    is_small = images.pixels is not None and max(images.pixels.shape[1:3]) <= side
+    if data.square and not is_small and len(images) * data.bytes_of(side) <= MAX_DECODED_BYTES:
+        return read_squares(images, side, data, threads)
+    return images
 
 
 def training_splits(cfg: Config, named: Splits | None = None) -> Splits:

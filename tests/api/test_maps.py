@@ -6,12 +6,17 @@ import shutil
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 from PIL import Image
 
 import guess_solo
 from guess_solo.api.maps import map_files
 from guess_solo.cli import main
 from guess_solo.errors import InputError
+from guess_solo.heads.evidence import Evidence
+from guess_solo.heads.head import Head
+from guess_solo.heads.strangeness import MAP_SIDE
+from guess_solo.models.small import TexturedNet
 from tests.helpers import COLOURS, image_set, in_chromium, shrunk, train
 
 WIDTH, HEIGHT, SIDE = 192, 96, 16
@@ -161,3 +166,13 @@ def test_the_good_images_need_not_stay(inspected, networks, tmp_path):
     (tmp_path / "run/features.sqlite").unlink()
     np.testing.assert_allclose(guess_solo.load(tmp_path / "run").predict(test).strangeness, before)
     assert guess_solo.load(tmp_path / "run").predict(test, test).vote[0] == "good"
+
+
+def test_a_map_shows_what_only_the_texture_knows():
+    network, image = TexturedNet(4).eval(), torch.zeros(1, 3, 32, 32)
+    image[..., 4:10, 20:26] = torch.tensor([2.0, -2, 0])[:, None, None]
+    features = network(torch.cat([image, 0 * image])).detach()
+    features[:, :80] = 0  # So the head gives the convolutions no weight.
+    head = Head("ridge").fit(features[None], torch.eye(2).bool())
+    heat = Evidence([network], head)(image).view(MAP_SIDE, MAP_SIDE)
+    assert miss(heat.numpy(), f"0_{7 * HEIGHT // 32}_{23 * WIDTH // 32}.png") < 0.17

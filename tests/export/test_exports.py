@@ -37,7 +37,7 @@ def test_each_cards_program_gives_our_features_without_this_package(tiny, run, i
 
     for source, block, formats in [
         (run, 2, ["safetensors"]),
-        (trained("shallow", "shallow", "backbone.kwargs.width=4"), 0, ["safetensors"]),
+        (trained("textured", "textured", "backbone.kwargs.width=4"), 0, ["safetensors"]),
         (trained("small", "resnet18"), 0, ["torchvision", "timm", "safetensors"]),
         (trained("solo", "resnet18", "backbone.stem=solo"), 0, ["torchvision"]),
         (trained("standard", "resnet18", "backbone.stem=standard"), 0, ["timm"]),

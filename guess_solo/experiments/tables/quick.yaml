@@ -11,7 +11,5 @@ parts:
       GUESS+: {recipe: guess_plus_cpu}
       Quick untrained: {recipe: quick_cpu, untrained: true}
       Quick without decoder:  # Tuned Barlow Twins with all of Quick's other tricks.
-        recipe: barlow_twins_tuned_cpu
-        set: [backbone.name=shallow, optimizer.name=muon, max_epochs=3, limit_train_batches=0.8]
-        views: [num_crops=2, rrc.crop_min_scale=0.08]
+        {recipe: quick_cpu, method: barlow_twins_tuned, set: [max_epochs=3]}
       Quick: {recipe: quick_cpu, set: [max_epochs=3]}
