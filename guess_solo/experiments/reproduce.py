@@ -36,10 +36,13 @@ def check_data(plan: Plan, download: bool) -> None:
     jobs, faults = plan.pending(), {}
     for cfg in {job.cfg.name: job.cfg for job in jobs if not Run.of(job.cfg).is_started()}.values():
         check_sizes(cfg)
-    configs = {job.cfg.data.model_dump_json(): job.cfg for job in jobs}
+    feeds = {
+        (job.cfg.data.model_dump_json(), job.cfg.optimizer.batch_size, job.block is None): job
+        for job in jobs
+    }
     targets = {data.model_dump_json(): data for job in jobs for data in job.unscored()}
     checks: list[tuple[ScoredOn, Callable[[], object]]] = [
-        *((cfg.data, partial(training_splits, cfg)) for cfg in configs.values()),
+        *((job.cfg.data, partial(_check_training, job)) for job in feeds.values()),
         *((data, partial(_check_target, data, plan.experiment.shots)) for data in targets.values()),
     ]
     for data, check in checks:
@@ -54,6 +57,10 @@ def check_data(plan: Plan, download: bool) -> None:
         hint = "To name another place, use --data-root DIR or --datasets NAME=FOLDER."
         hint += " --scale smoke needs no data and no network." * (plan.request.scale != "smoke")
         raise InputError("\n".join(["No job has started.", *faults.values(), hint]))
+
+
+def _check_training(job: Job) -> None:
+    training_splits(job.cfg, is_trained=job.block is not None)
 
 
 def _check_target(data: ScoredOn, shots: list[int]) -> None:

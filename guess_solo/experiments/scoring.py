@@ -32,7 +32,7 @@ PATCH_PIXELS, MIN_PATCH_IMAGES = 10_000 * 32 * 32, 1024
 
 def patch_features(cfg: Config, width: int) -> nn.Module:
     """Made of some of the images that a block would train on."""
-    images, _ = training_splits(cfg)
+    images, _ = training_splits(cfg, is_trained=False)
     _, rows, columns = Architecture.of(cfg).shape
     count = max(MIN_PATCH_IMAGES, PATCH_PIXELS // (rows * columns))
     plain = PlainImages(readable(images.some_orbits(count), cfg.data), cfg.input_view)

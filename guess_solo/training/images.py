@@ -43,7 +43,8 @@ def _read(images: ImageSet, cfg: Config) -> ImageSet:
     return images
 
 
-def training_splits(cfg: Config, named: Splits | None = None) -> Splits:
+def training_splits(cfg: Config, named: Splits | None = None, is_trained: bool = True) -> Splits:
+    """Listed, and not yet read. If anything `is_trained` on them, they must fill a batch."""
     train, held_out = with_validation(named or named_splits(cfg.data), cfg.data)
     if cfg.data.no_labels:
         train, held_out = train.unlabelled(), None
@@ -56,7 +57,8 @@ def training_splits(cfg: Config, named: Splits | None = None) -> Splits:
         train = train.some_orbits(cfg.data.max_orbits)
     if cfg.data.class_orbits and (train.labels == UNLABELLED).any():
         raise InputError("data.class_orbits needs a label on every training image.")
-    _check_batch(cfg, len(train))
+    if is_trained:
+        _check_batch(cfg, len(train))
     return train, held_out and held_out.labelled()
 
 

@@ -140,3 +140,11 @@ def test_the_estimate_counts_only_the_training_that_is_left(reproduce, trial):
 def test_a_job_on_two_ranks(trial, tmp_path):
     assert main(["reproduce", *trial, "--rows=GUESS-1-E", "--devices=2"]) == 0
     assert "Hardware: 2 x CPU" in (tmp_path / "out/table.md").read_text()
+
+
+def test_only_a_row_that_trains_needs_images_for_a_batch(reproduce, trial, tmp_path, capsys):
+    command = ["quick", *trial[1:], "optimizer.batch_size=64"]
+    assert reproduce(*command, "--rows=Patches-512,Quick untrained") == 0
+    assert len(results(tmp_path / "out")) == 4
+    assert reproduce(*command, "--rows=Quick,Patches") == 2 and not reproduce.ran
+    assert "fewer than a batch of 64" in capsys.readouterr().err
