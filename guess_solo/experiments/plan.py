@@ -10,6 +10,7 @@ from guess_solo.config.data import Data
 from guess_solo.config.fingerprint import Fingerprint, fingerprint
 from guess_solo.config.overrides import key_of
 from guess_solo.config.schema import Config
+from guess_solo.config.section import flatten
 from guess_solo.errors import InputError, suggest
 from guess_solo.experiments.cost import training_flops
 from guess_solo.experiments.data_sets import DataSet, find_data_set
@@ -75,10 +76,7 @@ class Entry:
     @property
     def position(self) -> float | None:
         """Its config's number for the key `part.against`, if it has one."""
-        value: Any = self.jobs[0].cfg.model_dump() if self.part.against else None
-        for key in (self.part.against or "").split("."):
-            values = {str(k): v for k, v in enumerate(value)} if isinstance(value, list) else value
-            value = values.get(key) if isinstance(values, dict) else None
+        value = dict(flatten(self.jobs[0].cfg.model_dump(mode="json"))).get(str(self.part.against))
         return value if type(value) in (int, float) else None
 
     @property
@@ -150,10 +148,13 @@ class Plan:
                 except InputError as error:
                     if label in self.chosen:
                         raise InputError(f"{label} on {setting.pretrain.name}: {error}") from error
-        positions = {entry.position for entry in self.entries if entry.part is part}
-        is_whole = {entry.label for entry in self.entries if entry.part is part} == part.rows.keys()
-        if part.against and is_whole and positions == {None}:
-            raise InputError(f"against is {part.against}, for which no row's config has a number.")
+        if part.against:
+            entries = [entry for entry in self.entries if entry.part is part]
+            is_whole = {entry.label for entry in entries} == part.rows.keys()
+            if is_whole and all(entry.position is None for entry in entries):
+                raise InputError(
+                    f"against is {part.against}, for which no row's config has a number."
+                )
 
     def grids(self) -> Iterator[tuple[Place, Row, Setting]]:
         """Each row that has a grid, in each of its settings."""

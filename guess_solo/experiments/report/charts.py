@@ -115,6 +115,8 @@ def _differences(table: Table, column: Column) -> Iterator[Chart]:
 def _sensitivity(table: Table, column: Column) -> Iterator[Chart]:
     """Against the part's key, with a line for each method. A row without that key is a level."""
     points = [point for label in column.cells if (point := _point(table, column, label))]
+    if not points or not (key := points[0].result.entry.part.against):
+        return
     placed = sorted((p for p in points if p.result.entry.position is not None), key=_position)
     if len(placed) < 2:
         return
@@ -122,7 +124,6 @@ def _sensitivity(table: Table, column: Column) -> Iterator[Chart]:
     for point in placed:
         method = point.result.entry.jobs[0].cfg.method
         methods.setdefault(method, []).append(replace(point, label=method))
-    key = str(placed[0].result.entry.part.against)
     levels = [point for point in points if point.result.entry.position is None]
     is_wide = 0 < 10 * _position(placed[0]) <= _position(placed[-1])
     draw_lines = _on_log_scale if is_wide else _lines
