@@ -53,7 +53,7 @@ class NotFinite(InputError):
 
 
 class Diverged(NotFinite):
-    """Training has reached such values."""
+    """Training has reached values that are not finite."""
 
     def __str__(self) -> str:
         return f"{self.args[0]} Nothing was saved after that. Try a lower rate under another name."

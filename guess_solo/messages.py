@@ -17,20 +17,20 @@ T = TypeVar("T")
 
 
 def print_messages() -> None:
-    """For a command: each as a plain line on the standard error."""
+    """Print each message as a plain line on the standard error, as a command does."""
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
     warnings.filterwarnings("ignore", ".*decompression bomb")  # We refuse the image ourselves.
 
 
 def print_messages_unless_handled() -> None:
-    """For a long call from Python. A program that has set up logging keeps its own way."""
+    """Print messages during a long call from Python, unless the program has set up logging."""
     if not log.hasHandlers() and log.level == logging.NOTSET:
         print_messages()
 
 
 def printable(text: str) -> str:
-    """Without control characters, and without the bytes of a name that is not UTF-8."""
+    """The text without control characters, and without any bytes that are not UTF-8."""
     return "".join(letter if letter.isprintable() else "?" for letter in text)
 
 

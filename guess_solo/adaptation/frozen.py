@@ -25,7 +25,7 @@ from guess_solo.solo.backbones import Architecture
 def frozen_config(
     run: Run, data: Data, method: str, network: str, size: int, overrides: Sequence[str] = ()
 ) -> Config:
-    """`method` is `FROZEN` or `DESCRIBED`, and `network` is timm's `NAME[=FILE]`."""
+    """The config of a `FROZEN` or `DESCRIBED` run of timm's `network`, as `NAME[=FILE]`."""
     more = {"method": method, "max_epochs": 0, "teacher": {"networks": [], "size": None}}
     more |= {"evaluation": {"classifier": "auto"}}
     cfg = Config.parse(values_for(run, data, network, size, more, overrides))

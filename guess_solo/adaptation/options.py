@@ -26,11 +26,11 @@ from guess_solo.runs.input_sizes import whole_size
 
 DINOV2 = "vit_small_patch14_dinov2.lvd142m"
 SIZES = (112, 168, 224)
-"""Each is a whole number of DINOv2's patches. Other networks get the next that they take."""
+"""Sides in pixels, each a whole number of DINOv2's patches. Other networks round them up."""
 DESCRIBED_SIZE = 224
-"""Small images gain from it too, since they get more patches."""
+"""The usual side for descriptors. Small images gain from it too, since they get more patches."""
 INSPECTED_SIZE = 336
-"""For large images with labels of one class, in which the smallest flaw counts."""
+"""The side for large images with labels of one class, in which the smallest flaw counts."""
 STUDENT_MINUTES = 10.0
 ENLARGEMENT = 1.75
 """Pretrained networks do better on small images that are enlarged."""
@@ -43,12 +43,12 @@ class AdaptOptions(Options):
     backbone: Network = DINOV2
     student: Network | None = None
     size: Annotated[Side, Field(le=1024)] | None = None
-    """Of the images that the result is given."""
+    """The side of the images that the finished run is given."""
     minutes: Annotated[float, Field(ge=0, le=100_000)] | None = None
     overrides: list[str] = Field(default_factory=list)
 
     def settled(self) -> Self:
-        """With the minutes that are used: a student's, 0 for a network as it is, or else None."""
+        """A copy whose `minutes` are a student's, 0 for a network as it is, or else None."""
         minutes = STUDENT_MINUTES if self.minutes is None else self.minutes
         return self.model_copy(update={"minutes": minutes if self.student or not minutes else None})
 
@@ -58,9 +58,9 @@ class ImageStats(NamedTuple):
 
     images: int
     side: int
-    """The usual longer one, up to the largest of `SIZES`."""
+    """The median of the longer sides, up to the largest of `SIZES`."""
     seconds: float
-    """To read one."""
+    """The time to read one image."""
 
     @classmethod
     def of(cls, images: ImageSet, data: Data) -> Self:
@@ -77,7 +77,7 @@ class ImageStats(NamedTuple):
 
     @property
     def frozen_size(self) -> int:
-        """For a pretrained network that is used as it is."""
+        """The side at which to use a pretrained network as it is."""
         return next((size for size in SIZES if size >= ENLARGEMENT * self.side), SIZES[-1])
 
 
@@ -94,7 +94,7 @@ def size_for(network: str, asked: int | None, usual: int) -> int:
 def values_for(
     run: Run, data: Data, network: str, size: int, more: dict[str, Any], overrides: Sequence[str]
 ) -> dict[str, Any]:
-    """`pretrained.yaml` for this network and these images, then `more`, then the overrides."""
+    """The values of `pretrained.yaml` for these images, under `more` and then `overrides`."""
     name, file = Named.parse(network)
     base: dict[str, Any] = {
         "backbone": {"name": name, "weights": file},
@@ -109,7 +109,7 @@ def values_for(
 
 
 def data_for(run: Run, data: Data, options: AdaptOptions) -> Data:
-    """Under the overrides, and with the bands that its images show."""
+    """`data` under the overrides, with the bands that its images show."""
     values = values_for(run, data, options.backbone, SIZES[0], {}, options.overrides)
     return with_bands(Data.parse(values["data"], "data").holding(data.given))
 

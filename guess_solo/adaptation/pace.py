@@ -22,7 +22,7 @@ IMAGES = 16
 
 @torch.no_grad()
 def seconds_an_image(architecture: Architecture, cfg: Config) -> float:
-    """For its features, in the precision of training."""
+    """The time to compute one image's features, in the precision of training."""
     device = choose_device(cfg)
     network = frozen(architecture.build(), device)
     images = torch.rand(IMAGES if device.type == "cpu" else 2 * IMAGES, *architecture.shape)
@@ -31,7 +31,7 @@ def seconds_an_image(architecture: Architecture, cfg: Config) -> float:
 
 
 def seconds_a_step(cfg: Config, side: int) -> float:
-    """Of the backbone, with its views of images of this `side` and its optimiser."""
+    """The time of a backbone's training step, with views of images of this `side`."""
     device, batch = choose_device(cfg), cfg.optimizer.batch_size
     network = frozen(Architecture.of(cfg).build(), device).train()
     optimizer = torch.optim.AdamW(network.parameters(), fused=True)
@@ -52,6 +52,7 @@ def seconds_a_step(cfg: Config, side: int) -> float:
 
 
 def _usual(work: Callable[[], Tensor]) -> float:
+    """The median time of `work`, in seconds, after a warm-up."""
     seconds: list[float] = []
     while len(seconds) < WARM_UP + TIMED and sum(seconds[WARM_UP:]) < ENOUGH_SECONDS:
         start = time.perf_counter()

@@ -37,14 +37,14 @@ TRANSFORMERS = ("vit", "deit", "beit", "eva", "swin", "convnext")
 """Families that a tenth of the others' rate suits."""
 
 TEACHER_SHARE = 0.45
-"""Of the time. With more images than fit, a random part of them is used."""
+"""The most of the time that the teacher gets. If the images need more, a random part is used."""
 MAX_PASSES = 60
 MIN_STEPS = 200
-"""Fewer can leave a pretrained student worse than it was."""
+"""Fewer steps can leave a pretrained student worse than it was."""
 EPOCHS = 8
 """An epoch here is the stretch between two checkpoints. Long runs have one a minute."""
 STEP_SECONDS, EPOCH_SECONDS, START_SECONDS = 0.012, 1, 4
-"""What the trainer adds."""
+"""The time that the trainer itself adds."""
 
 
 class Schedule(NamedTuple):
@@ -55,12 +55,12 @@ class Schedule(NamedTuple):
 
 
 def rate_for(backbone: str, rate: float, batch_size: int) -> float:
-    """As `optimizer.lr`, which is per 256 images."""
+    """The `optimizer.lr`, which is per 256 images, that gives this backbone about `rate`."""
     return rate * (0.1 if backbone.startswith(TRANSFORMERS) else 1) * 256 / batch_size
 
 
 def choose_schedule(run: Run, data: Data, options: AdaptOptions, stats: ImageStats) -> Schedule:
-    """For `options.student`, with the plain backbone as its teacher."""
+    """Time this machine, and fit the training of `options.student` into its minutes."""
     student, minutes = options.student, options.minutes
     assert student and minutes
     teacher_size = size_for(options.backbone, None, DESCRIBED_SIZE)

@@ -107,7 +107,7 @@ def adapt_with(
     options: AdaptOptions,
     share: Callable[[], None] | None = None,
 ) -> Model:
-    """As `adapt`. Once a run without a student is made, `share` may embed with other ranks."""
+    """Do what `adapt` does. `share` may embed with other ranks, once the run is made."""
     print_messages_unless_handled()
     start, run, overrides = time.perf_counter(), Run(Path(out).expanduser()), options.overrides
     source = run.split(named_data(images, overrides=overrides))
@@ -138,6 +138,7 @@ def adapt_with(
 
 
 def keys_for_use(overrides: Sequence[str]) -> list[str]:
+    """The overrides that still apply once the run is made."""
     usable = set(Config.keys_of(Role.USE)) - {"ensemble.size"}  # The run has stored that one.
     return [item for item in overrides if key_of(item) in usable and "_path" not in key_of(item)]
 
@@ -160,7 +161,7 @@ def adapt_run(run: Run, data: Data, options: AdaptOptions, is_one_class: bool = 
 
 
 def trains_on_good_images(data: Data) -> bool:
-    """As in MVTec's layout, whose folders are labels without being named as such."""
+    """Whether all training images are of one class and others are held out, as in MVTec."""
     return bool(data.val_path) and has_one_class(load_splits(data)[0], data)
 
 
@@ -201,6 +202,7 @@ def _is_planned_for_ranks(run: Run, options: AdaptOptions) -> bool:
 
 
 def _new(run: Run, data: Data, options: AdaptOptions, is_one_class: bool) -> Config:
+    """Choose the config of a new run, and store the options that it was asked for with."""
     check_writable(run.config_path)
     if not _options_path(run).exists() and run.path.exists() and any(run.path.iterdir()):
         raise InputError(f"{run.path} holds other files. Name a new or empty folder as --out.")
@@ -237,7 +239,7 @@ def _new(run: Run, data: Data, options: AdaptOptions, is_one_class: bool) -> Con
 def _student(
     run: Run, data: Data, options: AdaptOptions, stats: ImageStats
 ) -> tuple[Config, float]:
-    """Its config, and the seconds that it should take."""
+    """The student's config, and the seconds that its training should take."""
     from guess_solo.adaptation import schedule
 
     cfg, images, steps, seconds = schedule.choose_schedule(run, data, options, stats)
@@ -260,12 +262,12 @@ def _student(
 
 
 def _without_lessons(overrides: Sequence[str]) -> list[str]:
-    """For a student that is left as it is."""
+    """The overrides that apply to a student that is left untrained."""
     return [item for item in overrides if not key_of(item).startswith(("teacher", "ensemble"))]
 
 
 def _teacher(run: Run, student: Config, options: AdaptOptions) -> Run:
-    """The backbone with its descriptors, as a run inside the student's."""
+    """Store the backbone with its descriptors, as a run inside the student's."""
     teacher, size = Run(run.path / "teacher"), sides(student.teacher.size or DESCRIBED_SIZE)[0]
     keys = [item for item in options.overrides if key_of(item).startswith(("data.", "accel"))]
     cfg = frozen_config(teacher, student.data, DESCRIBED, options.backbone, size, keys)
@@ -274,6 +276,7 @@ def _teacher(run: Run, student: Config, options: AdaptOptions) -> Run:
 
 
 def _described(cfg: Config, store: Store | None, backbone: nn.Module) -> nn.Module:
+    """Fit the backbone's descriptors. If 8 bits would blur the images, set `cfg` to fp32."""
     images, encoder = (
         load_splits(cfg.data)[0],
         partial(encoder_for, cfg, [backbone], cfg.data.centre),
@@ -319,7 +322,7 @@ def _train(cfg: Config) -> None:
 
 
 def _as_begun(run: Run, data: Data) -> Data:
-    """Without the files that have been added since the run began, which it does not train on."""
+    """The images without those added since the run began, which it does not train on."""
     if data.given or not run.inventory_path.exists():
         return data
     images = named_splits(data)[0]
@@ -330,13 +333,14 @@ def _as_begun(run: Run, data: Data) -> Data:
 
 
 def _not_trained_on(run: Run, images: ImageSet) -> ImageSet:
-    """Those of `images` that the run did not begin with. For a frozen run, that is all."""
+    """The images that the run did not begin with. For a frozen run, that is all of them."""
     inventory, prefix = run.read_inventory(), images.source._prefix
     is_new = [name.removeprefix(prefix) not in inventory for name in images.names()]
     return images.select(np.array(is_new))
 
 
 def _judge(loaded: LoadedRun, data: Images) -> None:
+    """Score the run on `data`, store the result and print the verdict."""
     from guess_solo.api.evaluating import evaluate
 
     try:

@@ -22,9 +22,10 @@ KIND = "blocks 1"
 
 
 class Blocks(Sequence[nn.Module]):
-    """The store remembers what an earlier command found in the same, finished checkpoints.
+    """A run's networks, loaded on first use.
 
-    With `takes_unfinished`, it has those blocks that have a checkpoint.
+    The store remembers their identity, so a command that finds all its features there loads none.
+    With `takes_unfinished`, blocks count as soon as they have a checkpoint.
     """
 
     def __init__(self, run: Run, cfg: Config, store: Store, takes_unfinished: bool) -> None:
@@ -76,7 +77,7 @@ class Blocks(Sequence[nn.Module]):
         return encoder
 
     def remember(self) -> None:
-        """For the next command, once this one has put features in the store."""
+        """Store the blocks' identity for the next command, once their features are stored."""
         if self._store.is_writable():
             self._store.put(KIND, self._note)
         self._note = {}
@@ -85,7 +86,7 @@ class Blocks(Sequence[nn.Module]):
         return json.dumps([self.have_seen_labels, encoder.identity]).encode()
 
     def _state(self) -> bytes:
-        """Of the checkpoints and of how they are used."""
+        """A key that changes with the checkpoints, and with the way that images reach them."""
         stamps = [stamp(self._run.checkpoint_path(k)) for k in range(self._cfg.ensemble.size)]
         data = self._cfg.data
         settings = self._cfg.input_view, self._cfg.teacher, data.bands, self._run.config.data.centre

@@ -44,13 +44,13 @@ class Labelled(NamedTuple):
 
 @dataclass(slots=True)
 class _Image:
-    """One that is reviewed, or is labelled."""
+    """An image that is under review, or is labelled, or both."""
 
     path: str
     key: str
     digest: bytes
     features: Tensor | None = None
-    """Of one that is only labelled."""
+    """Set only for a labelled image that is not among the reviewed ones."""
     is_gone: bool = False
     """Whether only its features are at hand."""
     label: int = UNLABELLED
@@ -61,7 +61,10 @@ class _Image:
 def collect(
     loaded: LoadedRun, images: Images, data: Images, has_own_labels: bool = True
 ) -> Collection:
-    """With the labels of `data` or else, if it `has_own_labels`, the run's."""
+    """Embed `images`, and join them with the labels of `data`.
+
+    Without `data`, the run's labels are used if `has_own_labels` is true.
+    """
     named = _each_file_once(loaded.images(images))
     labelled = _labelled(loaded, data) if has_own_labels or data else Labelled()
     splits = [*labelled.held_out_places, *loaded.cfg.data.val_places]
@@ -109,7 +112,7 @@ def collect(
 
 
 def _images(images: ImageSet, digests: list[bytes]) -> list[_Image]:
-    """What tells them apart is a file's real path, or else an image's number and its content."""
+    """A record for each image, keyed by its real path or, in memory, by number and content."""
     names = images.names()
     if images.has_files:
         return list(map(_Image, names, real_paths(names), digests))
@@ -140,7 +143,7 @@ def _label(rows: list[_Image], split: Features, has_files: bool, is_held_out: bo
 
 
 def _each_file_once(images: ImageSet) -> ImageSet:
-    """A link and its target are one file, under the target's name."""
+    """The images without any link whose target is among them too."""
     if not images.has_files:
         return images
     rows: dict[str, int] = {}
@@ -152,7 +155,7 @@ def _each_file_once(images: ImageSet) -> ImageSet:
 
 
 def _labelled(loaded: LoadedRun, data: Images) -> Labelled:
-    """Those of `data`, or else those of the run's classifier."""
+    """The labelled images of `data`, or else those of the run's classifier."""
     named, settings = loaded.labelled(data), loaded.cfg.data
     stored = loaded.updater.stored(is_needed=not named)
     saved = stored.labels.features if stored else None
@@ -205,7 +208,7 @@ def _hold_out(rows: list[_Image], splits: list[Path], named: list[Path]) -> None
 
 
 def _within(places: list[Path], paths: dict[str, str]) -> set[str]:
-    """Of `paths`, which are by their real ones, those that these held-out places hold or list."""
+    """The real paths, among the keys of `paths`, that these held-out `places` hold or list."""
     listed = set[str]()
     for place in list(places):
         if by_table := held_out_by_table(place):  # The place holds the training images too.

@@ -44,11 +44,11 @@ MAX_CROSS_VALIDATED = 20_000
 FEATURES_AT_ONCE = 2**28
 """Blocks share a pass of the probe as long as their training features fit in 1 GiB."""
 CURVE_IMAGES = 500
-"""Of each split, roughly."""
+"""Roughly how many images of each split the curve over the epochs uses."""
 
 
 class Scoring:
-    """A run on some labelled images: those of `data`, or else its own."""
+    """Scores a run on the labelled images of `data`, or else on its own."""
 
     def __init__(self, loaded: LoadedRun, data: Images = None, shots: Sequence[int] = ()) -> None:
         self.loaded, named = loaded, loaded.labelled(data)
@@ -94,7 +94,7 @@ class Scoring:
 
     @cached_property
     def answers(self) -> Answers:
-        """The run's, for the scored images."""
+        """The run's answers for the scored images."""
         return self._answers(self._groups)
 
     def fitted_heads(self) -> tuple[Encoder, dict[int, Head]]:
@@ -102,7 +102,7 @@ class Scoring:
         return self._groups[0], self._heads[id(self._groups[0])]
 
     def checks(self) -> Checks:
-        """Those of these labels that were drawn at random."""
+        """The labels that were drawn at random, each answered by a head that has not seen it."""
         encoder, labels = self._groups[0], np.r_[self.train.labels, self.test.labels]
         is_unseen = self.folds.scored if self.loaded.has_seen_labels else True
         examples = Examples(
@@ -155,7 +155,7 @@ class Scoring:
         }
 
     def curve(self, block: int) -> Curve | None:
-        """For the starting weights, a block's snapshots and its last checkpoint."""
+        """The accuracy of the starting weights, a block's snapshots and its last checkpoint."""
         if not (stages := dict(self._stages(block))):
             return None
         train, test = (s.sample(min(1, CURVE_IMAGES / len(s))) for s in (self.train, self.test))
@@ -182,7 +182,7 @@ class Scoring:
 
     @cached_property
     def _groups(self) -> list[Encoder]:
-        """As many blocks each as fit in memory together."""
+        """Encoders that each hold as many blocks as fit in memory together."""
         networks = self.loaded.networks
         width = cast(int, networks[0].num_features)
         size = max(1, FEATURES_AT_ONCE // (len(self.train) * width))
@@ -192,7 +192,10 @@ class Scoring:
 
     @cached_property
     def _start(self) -> Encoder | None:
-        """None for a frozen run, or if the weights or the images that they need are gone."""
+        """An encoder of the starting weights.
+
+        None for a frozen run, or if they cannot be scored.
+        """
         if self.cfg.method == FROZEN:
             return None
         try:
@@ -205,7 +208,7 @@ class Scoring:
         return None
 
     def _features(self, encoder: Encoder) -> Tensor:
-        """Blocks x N x D, for both splits in turn. Only those of further groups are not kept."""
+        """Blocks x N x D, for both splits in turn. Those of later `_groups` are not kept."""
         if (features := self._kept.get(id(encoder))) is None:
             features = self._embed(encoder, [self.train, self.test])
             if not any(encoder is other for other in self._groups[1:]):
@@ -235,7 +238,7 @@ class Scoring:
         return bool(data.is_published or data.val_path or (data.given and data.given.held_out))
 
     def _protocols(self, encoders: list[Encoder]) -> tuple[dict[str, Any], Tensor]:
-        """Their scores, and the linear probe's logits."""
+        """The scores of the papers' protocols, and the linear probe's logits."""
         settings, count, groups = self.cfg.evaluation, len(self.train), []
         for encoder in encoders:
             features = self._features(encoder).to(encoder.runtime.device)

@@ -19,7 +19,7 @@ def is_parquet(path: Path) -> bool:
 
 
 def check_parquet(folder: Path) -> list[Path]:
-    """The earlier parts, which may be replaced."""
+    """Refuse a folder that cannot be written, and return the earlier parts in it."""
     require_extra("parquet", "pyarrow")
     if folder.is_file():
         raise InputError(f"{folder} is a file, and Parquet is written as a folder of parts.")
@@ -32,7 +32,7 @@ def check_parquet(folder: Path) -> list[Path]:
 def write_features(
     out: Path, parts: Iterable[np.ndarray], paths: np.ndarray, skipped: np.ndarray
 ) -> None:
-    """The `parts` have a row for each of the `paths` in turn."""
+    """Write an .npz or Parquet. Together, the `parts` have a row for each of the `paths`."""
     if is_parquet(out):
         return _write_parquet(out, parts, paths)
     with writing(out), replacing(out) as draft, zipfile.ZipFile(draft, "w") as archive:
@@ -48,7 +48,7 @@ def write_features(
 
 
 def _write_parquet(folder: Path, parts: Iterable[np.ndarray], paths: np.ndarray) -> None:
-    """The earlier parts go first, so that a killed command leaves no mix of two."""
+    """Remove the earlier parts first, so that a killed command leaves no mix of two outputs."""
     for earlier in check_parquet(folder):
         earlier.unlink()
     import pyarrow as pa

@@ -30,16 +30,17 @@ from guess_solo.runs.using import config_for_use
 def encoder_for(
     cfg: Config, networks: Sequence[nn.Module], centre: float | None, store: Store | None = None
 ) -> Encoder:
-    """For networks that take `cfg`'s images. `centre` is that of `Preprocessing.of`."""
+    """An encoder of `networks` that reads images as `cfg` says. See `Preprocessing.of`."""
     steps = Preprocessing.of(cfg.input_view, centre, cfg.data.bands)
     where = choose_device(cfg), evaluation_precision(cfg), count_workers(cfg)
     return Encoder(networks, steps, Runtime(*where, cfg.data.unreadable), store)
 
 
 class LoadedRun:
-    """A run under its `overrides`. `given` holds its images, if they came from Python.
+    """A run with its encoder, head and store, under some `overrides`.
 
-    With `takes_unfinished`, it has those blocks that have a checkpoint.
+    `given` holds its images, if they came from Python. With `takes_unfinished`, blocks count as
+    soon as they have a checkpoint.
     """
 
     def __init__(
@@ -94,13 +95,13 @@ class LoadedRun:
         return ImageSet(source, rows, labels, [], bands=data.bands, file_checks=data.file_checks)
 
     def embed(self, images: ImageSet) -> Features:
-        """Their features. It says how many of them were new."""
+        """The images' features. It logs how many of them were new."""
         features = self.encoder.embed(images)
         self._finish(len(features.images), features.new)
         return features
 
     def embed_in_parts(self, images: ImageSet) -> Iterator[Features]:
-        """The same in bounded memory."""
+        """Yield the images' features one part at a time, in bounded memory."""
         read = new = 0
         for features in self.encoder.embed_in_parts(images):
             read, new = read + len(features.images), new + features.new
@@ -124,7 +125,7 @@ class LoadedRun:
         return self.cfg.data if keys else None
 
     def classifier(self, data: Images = None) -> Classifier:
-        """The one that the run predicts with, after any fit that `data` or an edit calls for."""
+        """The classifier that predicts, fitted anew if `data` or an edited label calls for it."""
         classifier = self.updater.current(self.labelled(data))
         if classifier.warning:
             log.warning("%s", classifier.warning)

@@ -25,7 +25,7 @@ MAX_SIDE = 1024
 
 
 class Maps(NamedTuple):
-    """Those of the images that could be read."""
+    """Heat maps of the images that could be read."""
 
     images: ImageSet
     heat: np.ndarray
@@ -45,14 +45,14 @@ class Maps(NamedTuple):
         return cls(found.images, rows[:, 1:].reshape(-1, MAP_SIDE, MAP_SIDE), encoder, rows[:, 0])
 
     def picture(self, row: int, max_side: int = MAX_SIDE) -> Image.Image:
-        """Of a run that sees only the centre of an image, it shows that."""
+        """An image under its heat map. If the run sees only the centre, that part is shown."""
         picture = replace(self.images, draft_side=max_side).picture(row)
         if not (steps := self.encoder.preprocessing).is_whole:
             picture = steps.framed(picture)
         return with_heat(picture, self.heat[row], max_side)
 
     def save(self, files: dict[str, Path]) -> None:
-        """`files` are by the images' names."""
+        """Write each map to the file that `files` gives for its image's name."""
         for row, name in enumerate(with_progress(self.images.names(), "Maps", len(self.images))):
             with writing(files[name]), replacing(files[name]) as draft:
                 self.picture(row).save(draft, "PNG", compress_level=1)
@@ -70,7 +70,7 @@ def map_files(folder: Path, images: ImageSet, inputs: Sequence[Path]) -> dict[st
 
 
 def _relative(names: list[str]) -> Iterator[PurePath]:
-    """Without the folders that all share, and without any way up."""
+    """Safe relative paths for these names, without the folders that they all share."""
     paths = [PurePath(name) for name in names]
     shared = len(os.path.commonprefix([path.parts[:-1] for path in paths]))  # noqa: RUF071
     for path in paths:

@@ -70,7 +70,7 @@ class Model:
         self.backbones[:] = networks
 
     def _current(self) -> LoadedRun:
-        """A caller who has the networks may have changed them, and their features with them."""
+        """The run, with a new encoder if the caller may have changed the networks."""
         if self._are_handed_out:
             self._loaded.renew_encoder()
         return self._loaded

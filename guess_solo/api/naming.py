@@ -9,7 +9,7 @@ from pathlib import Path, PurePath
 from guess_solo.errors import InputError
 
 MAX_NAME = 50
-"""Characters. They may take four bytes each, and a name has 255."""
+"""In characters. Each may take four bytes, and a file's name may have 255."""
 FORBIDDEN = re.compile(r'[/\\:*?"<>|\x00-\x1f]|^\.|[. ]$|^$')
 DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 """Windows has no files of these names."""

@@ -25,7 +25,7 @@ class Embeddings:
     """The paths that could not be read."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """As an .npz of the three arrays or, under a name like `NAME.parquet`, as Parquet."""
+        """Write an .npz of the three arrays or, for a name like `NAME.parquet`, Parquet."""
         write_features(Path(path), [self.embeddings], self.paths, self.skipped)
 
 
@@ -49,9 +49,9 @@ class Predictions:
     labels: np.ndarray | None = None
     """What the classifier's own labels say of each image, or an empty text."""
     accepted: np.ndarray | None = None
-    """With `max_error`."""
+    """Whether each answer is accepted. Set only with `max_error`."""
     flagged: np.ndarray | None = None
-    """With `find`."""
+    """Whether each image is flagged. Set only with `find`."""
     maps: np.ndarray | None = None
     """The files of the heat maps, if they were asked for."""
     has_drifted: bool = False
@@ -60,11 +60,11 @@ class Predictions:
     missing_checks: int = 0
     """If they are too few for `max_error`, how many more it takes at best."""
     error_rate: Estimate | None = None
-    """In percent, if there are checks and they stand for these images."""
+    """The share of wrong answers in percent, if there are checks that stand for these images."""
     counts: dict[str, dict[str, int]] = field(default_factory=dict)
     """Each class's `answers` and, where there is an `error_rate`, `estimate`, `low` and `high`."""
     notes: list[str] = field(default_factory=list)
-    """The same in sentences, as the command prints them."""
+    """How far to trust the answers, in the sentences that the command prints."""
 
     @property
     def is_ranking(self) -> bool:
@@ -98,7 +98,7 @@ class Predictions:
     def ranked(
         cls, strangeness: np.ndarray, classes: list[str], paths: np.ndarray, skipped: np.ndarray
     ) -> Self:
-        """Good images alone do not say where good ends, so no image gets a class."""
+        """Predictions with strangeness alone, since good images do not say where good ends."""
         blank, unknown = np.full((len(paths), 1), ""), np.full((len(paths), 1), np.nan)
         return cls(
             *(paths, blank[:, 0], unknown[:, 0], unknown[:, 0], blank, np.array(classes), unknown),
@@ -106,7 +106,7 @@ class Predictions:
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """As a CSV, the least certain or the strangest image first."""
+        """Write a CSV, with the least certain or the strangest image first."""
         columns = {"path": self.paths, "vote": self.vote}
         if not self.is_ranking:
             columns |= {"agreement": _rounded(self.agreement), "entropy": _rounded(self.entropy)}
@@ -127,5 +127,5 @@ def read_and_skipped(images: ImageSet, rows: np.ndarray) -> tuple[np.ndarray, np
 
 
 def _rounded(values: np.ndarray, digits: int = 4) -> np.ndarray:
-    """Without the sign that rounding can give a zero."""
+    """The values rounded, and without the minus sign that a zero can get."""
     return abs(values.astype(float)).round(digits)

@@ -42,7 +42,7 @@ class Bounds:
                 )
 
     def columns(self, classes: Sequence[str]) -> list[int]:
-        """Those of the classes to `find`."""
+        """The indices of the classes that `find` names."""
         if self.find is None:
             return []
         names = [str(self.find)] if str(self.find) in classes else classes_of(str(self.find))
@@ -82,7 +82,7 @@ def predictions_of(
     bounds: Bounds,
     images: ImageSet,
 ) -> Predictions:
-    """For the `images`, whose features come in `parts`. `groups` are the encoder's."""
+    """Classify `images`, whose features come in `parts`. `groups` are the encoder's."""
     trust, digests, rows, found = classifier.trust, list[bytes](), [], []
     assert trust
     for part in parts:
@@ -112,6 +112,7 @@ def predictions_of(
 
 
 def _warning(result: Predictions, trust: Trust) -> Predictions:
+    """Add the notes on unfamiliar images and calibration, and warn of drift."""
     count, is_drifted = result.unfamiliar.sum(), has_drifted(result.unfamiliar, trust.familiar)
     notes = [f"{count:,} of the {len(result.paths):,} image(s) are unfamiliar."]
     if not trust.familiar:
@@ -130,7 +131,7 @@ def _warning(result: Predictions, trust: Trust) -> Predictions:
 
 
 def _counting(result: Predictions, checks: Checks, chosen: np.ndarray, known: Known) -> Predictions:
-    """`checks` are those that stand for these images."""
+    """Add the counts and the error rate, by the `checks` that stand for these images."""
     totals = zip(result.classes.tolist(), chosen.sum(axis=0).tolist(), strict=True)
     counts = {name: {"answers": total} for name, total in totals}
     labels = int(known.is_labelled.sum())
@@ -155,7 +156,7 @@ def _counting(result: Predictions, checks: Checks, chosen: np.ndarray, known: Kn
 def _accepting(
     result: Predictions, checks: Checks, max_error: float, chosen: np.ndarray, known: Known
 ) -> Predictions:
-    """The bound holds for the unlabelled images alone. A labelled one's answer is known."""
+    """Add `accepted`. The bound is for unlabelled images, as a labelled one's class is known."""
     cut = checks.cut_for_errors(max_error)
     is_right = (known.truth == chosen).all(axis=1) & (not cut.missing)
     accepted = np.where(known.is_labelled, is_right, result.confidence >= cut.least)
@@ -178,6 +179,7 @@ def _accepting(
 def _flagging(
     result: Predictions, checks: Checks, bounds: Bounds, must_be_seen: np.ndarray
 ) -> Predictions:
+    """Add `flagged`, which always includes the images that `must_be_seen`."""
     columns = bounds.columns(result.classes.tolist())
     cut = checks.cut_for_misses(columns, bounds.max_missed)
     flagged = must_be_seen | (score_for(result.probabilities, columns) >= cut.least)

@@ -29,7 +29,7 @@ class Ranking:
 
     @classmethod
     def of(cls, loaded: LoadedRun, data: Images = None) -> Self | None:
-        """None unless the labels of `data` are of one class, or else the run's are."""
+        """The ranking for the labels of `data`, or else the run's. None for several classes."""
         own, named = loaded.cfg.data, loaded.labelled(data)
         stored = loaded.updater.stored(is_needed=False)
         stored = stored if stored and stored.memory is not None else None
@@ -50,7 +50,7 @@ class Ranking:
 
     @cached_property
     def maps(self) -> Maps:
-        """Of the images that are not among the good ones that the run knows."""
+        """The strangeness and the map of each image that is not one of the known good ones."""
         images, memory = self.images, self.classifier.memory
         assert memory is not None
         if images.has_files:

@@ -27,7 +27,7 @@ COLOURS = "Red marks what spoke most for the answer."
 
 
 def report_page(loaded: LoadedRun, block: int, data: Images = None) -> str:
-    """The HTML. With `data`, it has scores on those labelled images."""
+    """The report's HTML. With `data`, it has scores on those labelled images."""
     cfg, encoder, summary, charts = loaded.cfg, loaded.encoder, None, None
     if ranking := Ranking.of(loaded, data):
         galleries = _strangest(ranking)
@@ -68,7 +68,7 @@ def _strangest(ranking: Ranking) -> Iterator[Gallery]:
 
 
 def _answers(scoring: Scoring) -> Iterator[Gallery]:
-    """Each image's map is that of the classifier that scored it, which has not seen its label."""
+    """Galleries of mistakes and right answers, mapped by heads that have not seen them."""
     folds, answers, train = scoring.folds, scoring.answers, scoring.train
     if not folds.scored.any():
         return
@@ -111,7 +111,7 @@ def _own_labels(loaded: LoadedRun) -> Iterator[Gallery]:
 def _with_maps(
     encoder: Encoder, head: Head, images: ImageSet, notes: list[str]
 ) -> Iterator[tuple[int, Shown]]:
-    """With each one's index. Those whose files are gone are left out."""
+    """Yield each image's index, and its picture under a heat map. Lost files are left out."""
     maps, indices = Maps.of_answers(encoder, head, images), images.rows.tolist()
     for row, name in enumerate(maps.images.names()):
         index = indices.index(maps.images.rows[row])

@@ -26,7 +26,7 @@ PAGE = "review.html"
 
 @dataclass(frozen=True)
 class Review:
-    """Each list holds a dict for each row of its CSV."""
+    """The four lists of a review, with a dict for each row, and how good the classifier is."""
 
     to_label: list[Row]
     suspect_labels: list[Row]
@@ -35,7 +35,7 @@ class Review:
     checks: int
     """The number of labels that were drawn at random."""
     error_rate: Estimate | None
-    """In percent, by those checks."""
+    """The share of wrong answers in percent, by those checks."""
     learning_curve: dict[str, Any] | None
     """The `scores` at some numbers of `labels`, and the likely `gain` from twice as many."""
     _collection: Collection = field(repr=False)
@@ -49,7 +49,7 @@ class Review:
         return notes
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """As the four CSV files and `review.html`."""
+        """Write the four CSV files and `review.html`."""
         from guess_solo.review.page import review_page
 
         files = files_in(Path(folder).expanduser())
@@ -78,7 +78,10 @@ def review(
 def _standing(
     loaded: LoadedRun, collection: Collection
 ) -> tuple[int, Estimate | None, dict[str, Any] | None]:
-    """A network that labels have trained would flatter itself, so `evaluate` must judge it."""
+    """The number of checks, the error rate and the learning curve.
+
+    A network that labels have trained would flatter itself, so it gets none of them.
+    """
     labels, is_check = collection.labels.numpy(), collection.is_check
     if loaded.has_seen_labels or len(set(labels) - {UNLABELLED}) < 2:
         return 0, None, None

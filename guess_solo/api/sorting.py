@@ -20,7 +20,7 @@ SURE = 0.8
 
 
 def check_sorting(folder: Path, images: ImageSet, inputs: Sequence[Path]) -> None:
-    """Refuse before any work. Among earlier links, an image could end up in two classes."""
+    """Refuse a folder before any work. It must be empty, or an image could be in two classes."""
     if not images.has_files:
         raise InputError("Only files can be sorted into folders, and these images are in memory.")
     check_outside(folder, inputs, "--sort-into")
@@ -30,7 +30,7 @@ def check_sorting(folder: Path, images: ImageSet, inputs: Sequence[Path]) -> Non
 
 
 def sort_files(result: Predictions, folder: Path) -> None:
-    """An image goes into the folder of each of its classes. Its label comes before its answer."""
+    """Link each image into the folder of each of its classes. A label overrules an answer."""
     names = Names()
     unsure, unfamiliar = names.new(UNSURE), names.new(UNFAMILIAR)
     folders = {name: names.new(safe_name(name)) for name in result.classes.tolist()}
@@ -47,7 +47,7 @@ def sort_files(result: Predictions, folder: Path) -> None:
 
 
 def _link(source: Path, target: Path) -> None:
-    """What lies in an archive is copied, and so is a file where there can be no links."""
+    """Link to a file, or copy it if it lies in an archive or the system has no links."""
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
         target.symlink_to(source.resolve(strict=True))

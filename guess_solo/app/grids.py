@@ -16,7 +16,7 @@ from guess_solo.review.choosing import choose, uncertainty
 
 TURNS = (*["proposal"] * 8, "teaching") * 2 + ("checks",)
 ONE_BY_ONE = 8
-"""Images in a grid that proposes nothing."""
+"""The number of images in a grid that proposes no class."""
 PROPOSED = 0.5
 """A proposal spans this share of a class's images, the surest."""
 CANDIDATES = 1000
@@ -29,7 +29,7 @@ class Section:
     images: list[int]
     title: str = ""
     notes: list[str] = field(default_factory=list)
-    """One for each image, if any."""
+    """A caption for each image, or none at all."""
 
 
 @dataclass
@@ -45,7 +45,7 @@ class Grids:
     fit: Fit
 
     def next(self, turn: int, size: int, refused: Container[tuple[int, str]]) -> Grid:
-        """`refused` are the proposals that the user has marked as wrong, as images and classes."""
+        """The grid for this turn. `refused` holds each image and class that was marked as wrong."""
         if not self.fit.answers:
             return self.groups(ONE_BY_ONE)
         count = min(size, ONE_BY_ONE)
@@ -85,7 +85,7 @@ class Grids:
         return Grid("similar", [Section(nearest(rows[image, None], rows, LISTED).rows[0].tolist())])
 
     def of_class(self, name: str) -> Grid:
-        """Its least sure unlabelled images, and then its labelled ones."""
+        """A class's least sure unlabelled images, and then its labelled ones."""
         fit = self.fit
         if name not in fit.classes.names:
             return Grid("class", [])
@@ -127,13 +127,13 @@ class Grids:
         return {name: {"labels": n, "likely": n + round(more)} for name, n, more in rows}
 
     def _are_offered(self) -> Tensor:
-        """For each image of the pool."""
+        """Whether each image of the pool may be offered now."""
         is_open = self.fit.is_open[self.fit.pool]
         is_free = is_open & ~self.learner.is_kept[self.fit.pool]
         return is_free if is_free.any() else is_open
 
     def _proposal(self, turn: int, size: int, refused: Container[tuple[int, str]]) -> Grid:
-        """The classes take turns. The images range from sure to unsure, so exceptions come last."""
+        """Images that seem to be of one class, from sure to unsure. The classes take turns."""
         fit, answers = self.fit, self.fit.answers
         assert answers
         is_proposed = answers.chosen & self._are_offered()[:, None]
@@ -170,7 +170,7 @@ class Grids:
 
 
 def _main_directions(features: Tensor) -> Tensor:
-    """N rows of length 1. Without the many weak directions, clusters follow the classes better."""
+    """Rows of length 1 in the main components, whose clusters follow the classes better."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         left, values, _ = torch.svd_lowrank(unit(features), min(DIRECTIONS, *features.shape))

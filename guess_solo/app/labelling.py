@@ -22,11 +22,11 @@ class Step(NamedTuple):
     before: dict[str, Entry]
     after: dict[str, Entry]
     classes: list[str]
-    """As they were."""
+    """The classes before the action."""
 
 
 class Labelling:
-    """`paths` are the images' real ones. `order` is a file that keeps the classes and their keys.
+    """Changes labels and classes. `paths` are the images', and `order` keeps the classes' keys.
 
     Attributes:
         classes: Those of the labels, and those that were created and have no image yet.
@@ -48,12 +48,12 @@ class Labelling:
             self._note_change()
 
     def entries(self) -> dict[int, Entry]:
-        """By the image's number, for those of which the file says anything."""
+        """What the file says of each image that it names, by the image's number."""
         pairs = self.sheet.entries.items()
         return {self._numbers[p]: e for p, e in pairs if p in self._numbers and e != Entry()}
 
     def change(self, seen: Mapping[int, Entry], new: Callable[[int, Entry], Entry]) -> None:
-        """`seen` is what the user was shown of each image that they have answered for."""
+        """Give each image of `seen` the entry that `new` makes of what the user was shown."""
         after = {self.paths[image]: new(image, entry) for image, entry in seen.items()}
         for entry in after.values():
             for name in set(classes_of(entry.label)) - set(self.classes):
@@ -66,7 +66,7 @@ class Labelling:
         return name
 
     def rename(self, old: str, text: str) -> None:
-        """Under the name of another class, the two are merged. With no name, it is removed."""
+        """Rename a class. Another class's name merges the two, and no name removes it."""
         if old not in self.classes:
             raise InputError(f"There is no longer a class {old}.")
         new = text.strip() and self._checked(text, [name for name in self.classes if name != old])
@@ -81,7 +81,7 @@ class Labelling:
         self._take(Step(before, after, self.classes), renamed(self.classes))
 
     def undo(self) -> None:
-        """A step whose labels have been changed since is dropped, and changes nothing."""
+        """Take back the last step. If its labels have changed since, drop it and change nothing."""
         if not self.steps:
             raise InputError("There is nothing to undo.")
         before, after, classes = self.steps[-1]
@@ -109,7 +109,7 @@ class Labelling:
         self.classes, self.version = list(dict.fromkeys([*self.classes, *named])), self.version + 1
 
     def _checked(self, text: str, others: list[str]) -> str:
-        """Refuse now what the other commands would refuse in the file."""
+        """A class's name as it would be read. What other commands would refuse is refused now."""
         name = class_name(text, literal=False)
         if not name.isprintable() or SEPARATOR in name or not 0 < len(name) <= MAX_NAME:
             raise InputError(

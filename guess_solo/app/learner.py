@@ -20,9 +20,9 @@ from guess_solo.review.choosing import draw_order, kept_for_checks
 from guess_solo.review.collection import Collection
 
 POOL = 20_000
-"""Of more images, so many are scored after each answer. Others take their place as they run out."""
+"""The most images that are scored after each answer. Others take their place as they run out."""
 MAX_FITTED = 600
-"""Of more labels, the proposals come from a sample. Predictions come from all."""
+"""The most labels that the proposals are fitted on. Predictions come from all."""
 MAX_ERROR = 0.05
 
 
@@ -39,7 +39,7 @@ class Fit:
     pool: Tensor
     head: Head | None = None
     answers: Answers | None = None
-    """For the `pool`, once there are two classes."""
+    """The head's answers for the `pool`, once there are two classes."""
 
     @cached_property
     def labelled(self) -> Tensor:
@@ -97,7 +97,7 @@ class Learner:
         return replace(self.head, is_multilabel=fit.classes.is_multilabel)
 
     def features(self, images: Tensor) -> Tensor:
-        """Blocks x len(`images`) x D."""
+        """The features of these images, as blocks x len(`images`) x D."""
         pool, vectors = self._pool, self._vectors
         places = torch.searchsorted(pool, images).clamp(max=len(pool) - 1)
         found, outside = vectors[:, places], torch.nonzero(pool[places] != images)[:, 0].tolist()

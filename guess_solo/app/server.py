@@ -18,7 +18,7 @@ from guess_solo.app.sitting import Sitting
 from guess_solo.errors import InputError
 
 HOSTS = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
-"""With any port, since a tunnel may have another."""
+"""The hosts that a request may name. Any port will do, since a tunnel may have another."""
 SCRIPTS = ("server.js", "grid.js", "map.js", "panel.js", "app.js")
 Size = Annotated[int, Query(ge=1, le=200)]
 Text = Annotated[str, Body(embed=True)]
@@ -54,7 +54,7 @@ def create_app(sitting: Sitting, token: str) -> FastAPI:
 
 
 def _guard(app: FastAPI, token: str, nonce: str) -> None:
-    """The token is in each address. A cookie would go to every other port of this machine too."""
+    """Require the token in each address. A cookie would go to this machine's other ports too."""
     own = f"'nonce-{nonce}'"
     headers = {
         "Content-Security-Policy": f"default-src 'none'; img-src 'self' data:; connect-src 'self'; "
@@ -145,7 +145,7 @@ class Answer(BaseModel):
 
 
 def _changes(app: FastAPI, sitting: Sitting) -> None:
-    """Each is on disk before its response, which is the new state."""
+    """Add the routes that change labels. Each answers with the new state, once it is on disk."""
 
     @app.post("/answer")
     def answer(given: Answer) -> Response:

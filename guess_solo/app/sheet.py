@@ -22,7 +22,7 @@ from guess_solo.runs.outputs import RECORDS
 from guess_solo.spreadsheet import guard
 
 NEW_FILE = codecs.BOM_UTF8 + b"path,label\r\n"
-"""Without the mark, Excel would misread any letter beyond ASCII."""
+"""An empty labels file. Without its byte order mark, Excel would misread letters beyond ASCII."""
 WAIT_SECONDS = 10
 
 
@@ -43,7 +43,7 @@ class Changed(InputError):
 
 
 class Sheet:
-    """`entries` are by the images' real paths. The file is read again whenever it has changed."""
+    """A labels file, which is read again whenever it changes. `entries` are by real path."""
 
     def __init__(self, path: Path, literal: bool = False) -> None:
         if path.suffix.lower() not in (".csv", ".tsv") or (is_table(path) and not path.is_file()):
@@ -57,7 +57,7 @@ class Sheet:
         self.refresh()
 
     def refresh(self) -> bool:
-        """Whether somebody else has changed the file."""
+        """Read the file again if somebody else has changed it, and return whether they have."""
         try:
             content = self.path.read_bytes()
         except OSError as error:
@@ -114,7 +114,7 @@ class Sheet:
         self._content = content
 
     def _split(self, text: str) -> None:
-        """A record stands at the number of its first line. Any further lines of it are blank."""
+        """Keep each record's text at the number of its first line, and blank its further lines."""
         lines = io.StringIO(text, newline="").readlines()
         self._records, reader, start = [""] * len(lines), self._reader(lines), 0
         for _ in reader:
@@ -157,7 +157,7 @@ class Sheet:
         self._change(len(self._records) - 1, self._listing.reading[0], self._cell_for(path))
 
     def _cell_for(self, path: str) -> str:
-        """In the manner of the table's own rows, where that names this file and no other."""
+        """An image's path in the style of the table's own rows, if that names it and no other."""
         listing = self._listing
         usual = listing.lines[0].cells[listing.reading[0]] if listing.lines else ""
         short = Path(path).name if is_image_name(usual) else Path(path).stem

@@ -34,7 +34,7 @@ RESULTS = {"predictions": "predictions.csv", "onnx": "classifier.onnx"}
 
 
 class Sitting:
-    """Any thread may call it. Images are named by their numbers."""
+    """Answers the page's requests, from any thread. Images are named by their numbers."""
 
     def __init__(self, loaded: LoadedRun, images: Images, sheet: Sheet) -> None:
         self.loaded = loaded
@@ -69,7 +69,7 @@ class Sitting:
         return Grids(self.learner, self.fit)
 
     def state(self, version: int | None = None) -> dict[str, Any]:
-        """Nothing, if the page has this `version`."""
+        """The labels and classes for the page, or nothing if it has this `version` already."""
         with self.current() as labelling:
             if version == labelling.version:
                 return {}
@@ -88,7 +88,7 @@ class Sitting:
         return self.grids.next(turn, size, list(self._refused))
 
     def answer(self, action: str, seen: Mapping[int, Entry], name: str, are_checks: bool) -> None:
-        """`action` is `label`, `toggle`, `clear` or `exclude`. `seen` is as the page had it."""
+        """Apply `label`, `toggle`, `clear` or `exclude` to images, as the page has `seen` them."""
         if self.collection.is_held_out[list(seen)].any():
             raise InputError(
                 "A held-out image cannot be changed here, as its label would be learnt."
@@ -108,11 +108,11 @@ class Sitting:
             labelling.change(seen, new)
 
     def refuse(self, images: list[int], name: str) -> None:
-        """These images are not of the class that was proposed, so they are asked about alone."""
+        """Note that these images are not of the proposed class, so as to ask about them singly."""
         self._refused |= dict.fromkeys((image, name) for image in images)
 
     def standing(self) -> dict[str, Any]:
-        """A network that labels have trained would flatter itself."""
+        """How good the classifier is. Nothing, if labels have trained the network itself."""
         return {} if self.loaded.has_seen_labels else self.learner.standing(self.fit)
 
     def details(self, image: int) -> dict[str, Any]:
@@ -126,7 +126,7 @@ class Sitting:
         return {"path": self.collection.paths[image], "beliefs": beliefs}
 
     def picture(self, image: int, side: int, with_heat: bool) -> bytes:
-        """As a JPEG, which any browser shows whatever the file is."""
+        """An image as a JPEG, which any browser shows whatever the file's own format is."""
         images = replace(self.collection.images.select(np.array([image])), draft_side=side)
         if with_heat and (head := self.fit.head):
             with self._networks:
@@ -147,7 +147,7 @@ class Sitting:
         return [(k, x, y) for k, (x, y) in zip(sample.tolist(), points.tolist(), strict=True)]
 
     def region(self, low: tuple[float, float], high: tuple[float, float]) -> Grid:
-        """All images that lie there. One that is not on the map lies on the nearest that is."""
+        """All images in a box of the map. One that is not on it counts as its nearest that is."""
         (sample, points), rows = self._map, self.collection.rows
         is_inside = torch.from_numpy(((low <= points) & (points <= high)).all(axis=1))
         images = torch.nonzero(is_inside[nearest(rows, rows[sample], 1).rows[:, 0]])[:, 0]

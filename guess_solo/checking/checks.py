@@ -53,7 +53,7 @@ class Checks:
     runs: dict[str, Run] = field(default_factory=dict)
 
     def all(self) -> dict[str, Callable[[], str]]:
-        """By name. Each says what it found."""
+        """The checks by name. Each returns what it found."""
         methods = {name.removesuffix("_cpu"): partial(self.method, name) for name in RECIPES}
         return {**methods, "resuming": self.resuming, "using": self.using, "devices": self.devices}
 

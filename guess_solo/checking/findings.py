@@ -33,7 +33,7 @@ class Finding(NamedTuple):
     found: str
     seconds: float
     details: str = ""
-    """Of a failure: all that was logged, and the traceback."""
+    """For a failure, all that was logged and the traceback."""
 
 
 def attempt(name: str, check: Callable[[], str]) -> Finding:

@@ -55,7 +55,7 @@ def evaluate(args: Namespace) -> None:
 
 
 def show(report: dict[str, Any]) -> None:
-    """The classifier that predicts, then the verdict on the training, then the protocols."""
+    """Print the classifier's score, the verdict on the training, and the papers' protocols."""
     console = Console(markup=False, emoji=False, highlight=False)
     if scores := report.get("strangeness"):
         print(describe_ranking(scores))

@@ -13,14 +13,14 @@ from guess_solo.errors import exit_status
 from guess_solo.messages import print_messages
 
 IN_USE = ("embed", "predict", "export", "report")
-"""Every other command has a module of its own name."""
+"""The commands in `cli/use.py`. Every other has a module of its own name."""
 CONTINUING = ("adapt", "pretrain", "reproduce", "transfer")
 GOING_ON = "The same command continues from the last checkpoint."
 
 
 @contextlib.contextmanager
 def loading() -> Iterator[None]:
-    """torch's import makes a million objects that stay, which the collector need not look at."""
+    """Keep the garbage collector away from the million objects that importing torch makes."""
     is_first = "torch" not in sys.modules and gc.isenabled()
     if is_first:
         gc.disable()

@@ -226,14 +226,14 @@ def _path(text: str) -> Path:
 
 
 def paths(text: str) -> Path | list[Path]:
-    """Several, if commas separate things that exist."""
+    """One path, or a list if commas separate things that exist."""
     parts = list(map(_path, text.split(",")))
     is_list = not os.path.lexists(_path(text)) and len(parts) > 1 and os.path.lexists(parts[0])
     return parts if is_list else _path(text)
 
 
 def _data_sets(text: str) -> list[str]:
-    """A folder may have a comma in its name."""
+    """The names between commas, unless the whole text names a folder."""
     # Path.is_dir raises on a list that is longer than a file name may be.
     is_folder = "," in text and os.path.isdir(_path(text))  # noqa: PTH112
     return [text] if is_folder else _names(text)

@@ -20,7 +20,7 @@ from guess_solo.runs.using import config_for_use
 
 
 def shared_model(run: Run, args: Namespace) -> Model | None:
-    """For the first rank, once all have put their share of `args.images` in the store."""
+    """Embed `args.images` on all ranks, and return the model on the first and else None."""
     is_first = share(run, args.images, args.overrides)
     return Model(LoadedRun(run, args.overrides)) if is_first else None
 

@@ -17,19 +17,19 @@ Numbers = Literal["bytes", "integers", "floats"]
 
 
 class Bands(Options):
-    """Whatever is left out is measured on the training images, and stored with the run."""
+    """How to read an image's bands. What is left out is measured, and stored with the run."""
 
     count: PositiveInt | None = None
-    """That every image has."""
+    """The number of bands that every image has."""
     pick: Annotated[list[NonNegativeInt], Field(min_length=1)] | None = None
-    """Those that the network sees, in its order and counted from 0."""
+    """The bands that the network sees, in its order and counted from 0."""
     ranges: Annotated[list[tuple[float, float]], Field(min_length=1)] | None = None
     """The values that become 0 and 1, for each picked band or once for all."""
     rgb: bool | None = None
     """Whether the picked bands are red, green and blue, so that their colour can be changed."""
     mean: tuple[float, ...] | None = None
     std: tuple[PositiveFloat, ...] | None = None
-    """Of the scaled bands. A view's own `mean` and `std` come first."""
+    """The mean and deviation of the scaled bands. A view's own `mean` and `std` come first."""
     numbers: Free[Numbers | None] = None
     """What most training files hold. A file that holds others may be on another scale."""
     frames: Free[Literal["first"] | None] = None

@@ -31,13 +31,13 @@ Recipe = str | os.PathLike[str] | Mapping[str, Any]
 
 _PACKAGE = Path(__file__).parents[1]
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
-"""Inside the package in a wheel, and beside it in a checkout."""
+"""The recipes' folder: inside the package in a wheel, and beside it in a checkout."""
 
 
 def compose(
     recipe: Recipe, overrides: Sequence[str] = (), base: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
-    """Plain values, with no default filled in. `base` comes between recipe and overrides."""
+    """A recipe's values under `base` and then the overrides, with no default filled in."""
     folder = _path_of(recipe).parent
     for_hydra = [item for item in listed(overrides) if _needs_hydra(item, folder)]
     others = [item for item in overrides if item not in for_hydra]
@@ -45,14 +45,14 @@ def compose(
 
 
 def read_recipe(recipe: Recipe, for_hydra: Sequence[str]) -> dict[str, Any]:
-    """As it is written, with Hydra's own overrides. References such as `${seed}` are left open."""
+    """A recipe's values under Hydra's own overrides. References such as `${seed}` stay open."""
     if (path := _path_of(recipe)).parent == SHIPPED and path.is_file():
         return copy.deepcopy(_read_shipped(path, tuple(for_hydra)))
     return _read(path, for_hydra, recipe if isinstance(recipe, Mapping) else None)
 
 
 def _path_of(recipe: Recipe) -> Path:
-    """A dict stands for a file in the working directory."""
+    """A recipe's file. A dict stands for a file in the working directory."""
     is_dict = isinstance(recipe, Mapping)
     return Path.cwd() / "<dict>" if is_dict else _find(Path(cast(str, recipe)).expanduser())
 
@@ -95,7 +95,7 @@ class CheckedFiles(FileConfigSource):
 
 @contextlib.contextmanager
 def _own_hydra(folder: Path) -> Iterator[None]:
-    """Our plugin adds SHIPPED to its search path, so any file can build on the recipes."""
+    """Set up a Hydra that finds `folder` and the shipped recipes, and restore the caller's."""
     state = GlobalHydra.instance()
     callers, state.hydra = state.hydra, None  # The caller may be a Hydra application itself.
     try:
@@ -109,7 +109,7 @@ def _own_hydra(folder: Path) -> Iterator[None]:
 
 
 def _describe(error: yaml.MarkedYAMLError) -> str:
-    """With the line's `repr`, in which tabs and no-break spaces show."""
+    """A syntax error with its line's `repr`, in which tabs and no-break spaces show."""
     mark: Any = error.context_mark if "expected ':'" in str(error) else error.problem_mark
     line = [*Path(mark.name).read_text(encoding="utf-8").splitlines(), ""][mark.line]
     return f"Cannot read {mark.name}, line {mark.line + 1}, {line!r}: {error.problem}."

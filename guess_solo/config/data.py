@@ -18,7 +18,7 @@ from guess_solo.config.section import Free, Options, Role
 
 
 def resolved(text: str) -> str:
-    """Absolute and without links, but for one that gives a file its kind, as in a Hub's cache."""
+    """An absolute path without links, but for one that gives a file its suffix, as the Hub's do."""
     real = (path := Path(text).expanduser()).resolve()
     is_renamed = real.suffix != path.suffix and real.is_file()
     return str(path.parent.resolve() / path.name if is_renamed else real)
@@ -111,7 +111,7 @@ class Data(Options):
         return self.model_copy(update=images).holding(other.given)
 
     def continuing(self, begun: "Data") -> Self:
-        """With what a run settled when it began, where these settings leave that open."""
+        """These settings, with what a run settled when it began wherever they leave that open."""
         kept: dict[str, Any] = {}
         if "literal" not in self.model_fields_set:
             kept["literal"] = begun.literal
@@ -123,7 +123,7 @@ class Data(Options):
 
     @property
     def is_published(self) -> bool:
-        """Such a data set is taken to be whole, unchanging, and split without overlap."""
+        """Whether it is a known data set, which is taken to be whole, fixed and split cleanly."""
         return self.dataset not in ("custom", "python")
 
     @property
@@ -141,7 +141,7 @@ class Data(Options):
 
     @property
     def file_channels(self) -> int:
-        """Of an image as it is given, before any bands are picked."""
+        """The channels of an image as it is given, before any bands are picked."""
         return (self.bands and self.bands.count) or self.channels
 
     def bytes_of(self, side: int) -> int:

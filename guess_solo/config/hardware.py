@@ -30,7 +30,7 @@ def choose_device(cfg: Machine) -> torch.device:
 
 
 def count_devices(cfg: Machine) -> int:
-    """Processes on this node. `auto` means every GPU, or one process on a CPU."""
+    """The number of processes on this node. `auto` means every GPU, or one on a CPU."""
     if isinstance(cfg.devices, list):
         return len(cfg.devices)
     if cfg.devices in ("auto", -1):
@@ -44,7 +44,7 @@ def whole_batch(cfg: Config) -> int:
 
 
 def effective_rate(cfg: Config) -> float:
-    """What the optimiser is given. `optimizer.lr` is per 256 images."""
+    """The rate that the optimiser is given. `optimizer.lr` is per 256 images."""
     return cfg.optimizer.lr * whole_batch(cfg) * cfg.accumulate_grad_batches / 256
 
 
@@ -58,7 +58,7 @@ def count_workers(cfg: Config) -> int:
 
 
 def choose_precision(cfg: Machine, device: torch.device) -> str:
-    """bf16 where the hardware has it. Emulated, it is an order of magnitude slower than fp32."""
+    """The precision asked for, or else bf16 where the hardware has it: emulation is slow."""
     short = {"32": "32-true", "16": "16-mixed", "bf16": "bf16-mixed"}
     asked = short.get(str(cfg.precision), cfg.precision)
     # Lightning would turn fp16 on a CPU into bf16, emulated or not.
@@ -96,17 +96,17 @@ def scoring(device: torch.device, precision: str) -> Iterator[None]:
 
 
 def memory_format(device: torch.device) -> torch.memory_format:
-    """Channels last is faster. But on MPS, it gives BatchNorm and pooling wrong gradients."""
+    """Channels last, which is faster, except on MPS, where it gives wrong gradients."""
     return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
 
 def allow_determinism() -> None:
-    """Lightning sets this too, but torch may read it only once, at its first product on a GPU."""
+    """Set cuBLAS up for determinism early, as torch may read the setting only once."""
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
 
 
 def keep_freed_memory(cfg: Machine) -> None:
-    """For a whole process that trains on the CPU: have glibc reuse large blocks.
+    """Have glibc reuse large blocks, in a process that trains on the CPU.
 
     It would return each activation to the kernel, and fault its pages in again at the next step.
     """
@@ -144,7 +144,7 @@ def trainer_hardware(cfg: Machine) -> dict[str, Any]:
 
 
 def evaluation_precision(cfg: Config) -> str:
-    """By default fp32, so that a score does not depend on the precision that a machine has."""
+    """The precision of features. It is fp32 by default, so scores agree between machines."""
     if cfg.evaluation.precision == FAST:
         return FAST
     asked = cfg.model_copy(update={"precision": cfg.evaluation.precision})

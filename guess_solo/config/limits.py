@@ -14,7 +14,7 @@ from guess_solo.errors import InputError
 MAX_BYTES = 2**20
 MAX_DEPTH = 32
 MAX_VALUES = 20_000
-"""Once every alias or reference is written out."""
+"""The most values of a config, once every alias or reference is written out."""
 
 
 def check_yaml_file(path: Path) -> None:
@@ -25,7 +25,7 @@ def check_yaml_file(path: Path) -> None:
 
 @functools.lru_cache(maxsize=64)
 def check_yaml(text: str | bytes, place: str) -> None:
-    """From the parser's events, so nothing is built. Its syntax is left to whoever reads it."""
+    """Refuse YAML that is too deep or too large, from the parser's events alone."""
     values, opened, sizes = 0, list[tuple[str | None, int]](), dict[str | None, int]()
     with contextlib.suppress(yaml.YAMLError):
         for event in yaml.parse(text):
@@ -44,7 +44,7 @@ def check_yaml(text: str | bytes, place: str) -> None:
 
 
 def check_references(config: Any) -> None:
-    """`${key}` can multiply values as an alias does."""
+    """Refuse `${key}` references that multiply the values beyond the limit, as aliases can."""
     values = dict(flatten(config))
 
     @functools.cache

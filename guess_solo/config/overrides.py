@@ -61,7 +61,7 @@ def _value(key: str, text: str) -> Any:
 
 
 def merged(values: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Section by section. Unlike OmegaConf's merge, it takes no `${` in a path for a reference."""
+    """`values` under `changes`, by section. Unlike OmegaConf, it takes no `${` for a reference."""
     result = dict(values)
     for key, new in changes.items():
         is_section = isinstance(new, Mapping) and isinstance(values.get(key), dict)

@@ -22,7 +22,7 @@ from guess_solo.errors import InputError
 from guess_solo.models.backbones import Stem
 
 FORMAT_VERSION = 3
-"""Of checkpoints and run folders. A change to either needs a new number and a migration."""
+"""The format of checkpoints and run folders. A change needs a new number and a migration."""
 
 CHECKPOINT_KEY = "guess_solo"
 
@@ -43,7 +43,7 @@ HeadKind = Literal["auto", "ridge", "logistic", "probe"]
 FROZEN = "frozen"
 """The `method` of a run that holds a pretrained network as it is."""
 DESCRIBED = "descriptors"
-"""That of a run that adds descriptors of the network's patches."""
+"""The `method` of a run that adds descriptors of the network's patches."""
 
 
 class Backbone(Options):
@@ -71,7 +71,7 @@ class Optimizer(Options):
 
     name: Literal["adam", "adamw", "muon", "sgd", "lars"] = "adam"
     batch_size: Free[PositiveInt]
-    """On each device. The fingerprint holds the whole batch."""
+    """The images on each device. The fingerprint holds the whole batch."""
     lr: PositiveFloat
     classifier_lr: NonNegativeFloat = 1e-3
     weight_decay: NonNegativeFloat = 1e-6
@@ -175,7 +175,7 @@ class Config(Machine, TrainerFlags):
     method: str
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 5
     method_kwargs: dict[str, Any] = Field(default_factory=dict)
-    """Checked by the method, since a stored run must open where its method is missing."""
+    """The method's options. It checks them itself, since a run must open where it is missing."""
     backbone: Feed[Backbone]
     data: Feed[Data]
     augmentations: Feed[Annotated[list[View], Field(min_length=1)]]

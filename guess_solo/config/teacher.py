@@ -14,7 +14,7 @@ from guess_solo.errors import InputError
 
 
 def timm_name(text: str) -> str:
-    """Without the owner by which the Hugging Face Hub knows it."""
+    """A model's name without the owner by which the Hugging Face Hub knows it."""
     name = re.sub(r"^(hf[-_]hub:|https://huggingface\.co/)?timm/", "", text)
     if name.startswith(("hf-hub:", "hf_hub:")):
         raise InputError(
@@ -39,7 +39,7 @@ class Named(NamedTuple):
 
 
 def is_run(network: str) -> bool:
-    """Of an entry that has been checked, in which a run's folder is absolute."""
+    """Whether a checked entry of `teacher.networks` is a run's folder, which is absolute."""
     return Path(network).is_absolute()
 
 
@@ -54,12 +54,12 @@ class Teacher(Options):
     networks: list[Annotated[str, AfterValidator(_absolute)]] = Field(default_factory=list)
     """timm's models, and folders of finished runs."""
     size: Side | None = None
-    """Of the images that they are shown. By default, the first view's."""
+    """The side of the images that the teachers are shown. By default, the first view's."""
     view: Literal["whole", "same"] = "whole"
     joined: Annotated[bool, Role.FREE, Role.USE] = False
     """Whether the run's features are the teachers' beside the student's."""
     student_share: Annotated[float, Field(gt=0, lt=1), Role.FREE, Role.USE] = 0.4
-    """Of the squared length of joined features."""
+    """The student's share of the squared length of joined features."""
 
     @model_validator(mode="after")
     def _can_be_joined(self) -> Self:

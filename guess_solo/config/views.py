@@ -56,7 +56,7 @@ class View(Options):
     """One entry of `augmentations`: `num_crops` views drawn alike."""
 
     crop_size: Side | tuple[Side, Side]
-    """Of a square, or a height and a width."""
+    """The side of a square, or a height and a width."""
     num_crops: PositiveInt
     rrc: RandomResizedCrop = RandomResizedCrop()
     rand_augment: RandAugment = RandAugment()
@@ -68,7 +68,7 @@ class View(Options):
     horizontal_flip: Flip = Flip()
     mean: tuple[float, ...] = ()
     std: tuple[PositiveFloat, ...] = ()
-    """One for each channel, or one for all. Composition fills both in."""
+    """The mean and deviation of each channel, or one for all. Composition fills both in."""
 
     @field_validator("crop_size")
     @classmethod

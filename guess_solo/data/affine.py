@@ -19,7 +19,7 @@ def with_orbits(images: ImageSet, data: Data) -> ImageSet:
 
 
 def affine_orbits(images: ImageSet, affine: Affine) -> ImageSet:
-    """Each image as the canonical member of its own orbit, whose others are always the same."""
+    """An orbit for each image: the image as its canonical member, and seeded transforms of it."""
     rows = np.arange(len(images)).repeat(affine.size)
     is_original = np.arange(len(rows)) % affine.size == 0
     warps = random_warps(affine, len(rows), seed=0)
@@ -45,7 +45,7 @@ def random_warps(affine: Affine, count: int, seed: int) -> np.ndarray:
 
 
 def _warped(images: ImageSet, rows: np.ndarray, warps: np.ndarray) -> ImageSet:
-    """Decoded once if they fit in memory, and otherwise warped as they are read."""
+    """These rows under their `warps`: decoded now if they fit in memory, and else as read."""
     members, pixels = replace(images.select(rows), warps=warps), images.pixels
     if pixels is None or len(rows) * pixels[0].nbytes > MAX_DECODED_BYTES:
         return members

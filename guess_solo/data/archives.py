@@ -30,7 +30,7 @@ class Archive(ABC):
     def read(self, name: str) -> bytes: ...
 
     def images(self) -> dict[str, str | None]:
-        """Each one's name, and the label in its `.cls` file, as WebDataset's shards have it."""
+        """Each image's name, with the label in its `.cls` file if it has one, as in WebDataset."""
         return {name: self._label(name) for name in self._images}
 
     @functools.cached_property
@@ -146,7 +146,7 @@ class Stamp(NamedTuple):
 
 
 def stamp(path: Path) -> Stamp | None:
-    """Changes when the file, or its archive, is written. None if there is no such file."""
+    """A value that changes when the file or its archive is written. None if there is no file."""
     with contextlib.suppress(OSError, ValueError):
         if not path.is_file():
             if not (found := locate(path)) or found[1] not in open_archive(found[0]).members:
@@ -158,7 +158,7 @@ def stamp(path: Path) -> Stamp | None:
 
 
 def _zip_name(entry: zipfile.ZipInfo) -> str:
-    """macOS writes UTF-8 without the flag that says so, and PowerShell writes backslashes."""
+    """An entry's name. macOS writes UTF-8 without saying so, and PowerShell uses backslashes."""
     name = entry.filename
     if not entry.flag_bits & 0x800:
         with contextlib.suppress(UnicodeError):

@@ -13,7 +13,7 @@ from guess_solo.data.randoms import ViewRandoms, crop_boxes
 from guess_solo.models.sizes import sides
 
 CACHED_VALUES = 2**21
-"""A CPU takes so many at a time, as it is far faster while they stay in its cache."""
+"""The most values that a CPU works on at a time. It is far faster while they stay in its cache."""
 
 
 def augment(
@@ -72,7 +72,7 @@ def _fill(
 
 
 def send(arrays: Sequence[np.ndarray], dtype: torch.dtype, device: torch.device) -> list[Tensor]:
-    """In one copy. Only CUDA may take it later: MPS would read the memory after it is freed."""
+    """Move arrays to a device in one copy. Only CUDA may do so later: MPS would read too late."""
     joined, is_cuda = torch.as_tensor(np.concatenate(arrays), dtype=dtype), device.type == "cuda"
     joined = (joined.pin_memory() if is_cuda else joined).to(device, non_blocking=is_cuda)
     return list(joined.split([len(array) for array in arrays]))

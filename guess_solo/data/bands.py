@@ -14,7 +14,7 @@ from guess_solo.errors import InputError
 
 WHITE = 255
 LARGEST = 1e30
-"""Beyond it, a value stands for a missing one, as GIS programs' -3.4e38 does."""
+"""A larger value stands for a missing one, as GIS programs' -3.4e38 does."""
 PNG, JPEG_2000 = b"\x89PNG", b"\0\0\0\x0cjP  "
 
 
@@ -39,7 +39,7 @@ def is_picture(path: Path) -> bool:
 
 
 def read_raw(path: Path, bands: Bands | None = None) -> Raw:
-    """Where the file can be read in two ways, the `count` of `bands` decides."""
+    """A file's values. Where it can be read in two ways, the `count` of `bands` decides."""
     count = bands.count if bands else None
     with reading(path) as file, tiff.opened(file) as series:
         if series:
@@ -53,7 +53,7 @@ def read_raw(path: Path, bands: Bands | None = None) -> Raw:
 
 
 def _has_infrared(path: Path) -> bool:
-    """In the place of a PNG's or a JPEG 2000's alpha."""
+    """Whether a PNG or a JPEG 2000 holds a fourth band in the place of its alpha."""
     with reading(path) as file:
         return (image := open_image(file)).mode == "RGBA" and _is_translucent(image)
 
@@ -80,7 +80,7 @@ def from_pillow(image: Image.Image) -> Raw:
 
 
 def picked(values: np.ndarray, bands: Bands) -> np.ndarray:
-    """As floats, with NaN for every missing value."""
+    """The picked bands as floats, with NaN for every missing value."""
     if values.shape[2] != bands.count:
         raise InputError(f"It has {values.shape[2]} band(s), and {bands.count} are expected.")
     values = values[..., bands.pick].astype(np.result_type(values, np.float32))

@@ -20,21 +20,23 @@ from guess_solo.data.workers import worker_options
 from guess_solo.models.sizes import sides
 
 Batch = tuple[Tensor, list[Tensor], Tensor]
-"""As solo-learn's methods take it: indices, views, labels. With orbits, the indices are theirs."""
+"""Indices, views and labels, as solo-learn's methods take them. With orbits, the orbits'
+indices."""
 
 MAX_RESIDENT_SIDE = 256
-"""Cropping on the device takes a table that grows with the square of the images' side."""
+"""The largest side to keep on the device. Cropping there takes a table that grows with its
+square."""
 
 
 class Drawn(NamedTuple):
-    """What a loader hands over. For each of `ViewSources.groups`, crops if it has cut them."""
+    """What a loader hands over: the draws, and any crops for each of `ViewSources.groups`."""
 
     draws: Tensor
     crops: list[Tensor]
 
 
 class BatchedViews(Dataset[Drawn]):
-    """Small decoded images stay on `device`. Others are read and cropped by a loader's workers."""
+    """Makes views a batch at a time. Small images stay on `device`, and workers crop others."""
 
     def __init__(
         self,
@@ -103,7 +105,7 @@ class BatchedViews(Dataset[Drawn]):
 
 
 def _resized(image: Tensor, view: View) -> Tensor:
-    """H x W x C. On bytes, torch gives what Pillow would, several times as fast."""
+    """An H x W x C image at a view's size. On bytes, torch gives Pillow's result, and faster."""
     planes = image[None].permute(0, 3, 1, 2)
     planes = F.interpolate(planes, sides(view.crop_size), mode="bicubic", antialias=True)
     return (planes.clamp_(0, WHITE) if planes.is_floating_point() else planes)[0].permute(1, 2, 0)

@@ -11,7 +11,7 @@ from guess_solo.errors import InputError
 
 PLAIN_SUFFIXES = (".jpg", ".jpeg")
 LOW_CONTRAST = 64
-"""Levels of 255. Fourteen bits that are taken for sixteen span one fewer."""
+"""In levels of 255. Fourteen bits that are taken for sixteen span one fewer."""
 CLIPPED_SHARE = 0.1
 OTHER_RUN = (
     "and this run takes ordinary pictures. Convert it, or give such files a run of their own"
@@ -19,7 +19,7 @@ OTHER_RUN = (
 
 
 def check_picture(source: Source, row: int, picture: Image.Image, checks: FileChecks) -> None:
-    """For a run on ordinary pictures. `depth` checks the values alone, and `all` the bands too."""
+    """Refuse what is no ordinary picture. `depth` checks the values, and `all` the bands too."""
     path = source._file(row)
     suffix = path.suffix.lower() if path else ""
     if checks == "none" or suffix in PLAIN_SUFFIXES:
@@ -45,7 +45,7 @@ def _has_contrast(picture: Image.Image) -> bool:
 
 
 def _check_values(values: np.ndarray) -> None:
-    """A viewer takes whole numbers to span 16 bits, and fractions 0 to 1."""
+    """Refuse values that a viewer would clip or show as dark. It expects 16 bits, or 0 to 1."""
     white = 1 if values.dtype.kind == "f" else 65535
     known = values[np.isfinite(values)]
     if not known.any():

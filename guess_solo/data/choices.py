@@ -23,10 +23,11 @@ class Turn(NamedTuple):
 
 
 class Choices:
-    """Images are sorted by hue's place among their four adjustments, with the unjittered last.
+    """The colour changes of a batch.
 
-    Each image keeps its own order, and yet seven calls on stretches of the batch make them all.
-    Saturation, hue and grey are left out unless the channels are red, green and blue.
+    Images are sorted by hue's place among their four adjustments, with the unjittered last. Each
+    keeps its own order, and yet seven calls on stretches of the batch make them all. Saturation,
+    hue and grey are left out unless the channels are red, green and blue.
     """
 
     def __init__(self, randoms: ViewRandoms, view: View) -> None:
@@ -47,7 +48,7 @@ class Choices:
         }
         chosen = {name: getattr(randoms, name)[self.order] < p for name, p in chances.items()}
         self.steps = {name: np.flatnonzero(mask) for name, mask in chosen.items() if mask.any()}
-        """Of the sorted images, those that each later step applies to."""
+        """For each later step, the sorted images that it applies to."""
         self.sigmas = between(*BLUR_SIGMAS, randoms.sigma[self.order][chosen["blur"]])
 
 

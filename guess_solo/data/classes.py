@@ -39,7 +39,7 @@ class Classes:
 
     @classmethod
     def of(cls, labels: Sequence[str], literal: bool = False, first: Sequence[str] = ()) -> Self:
-        """A `literal` label is one class. The names start with those of `first`."""
+        """The classes of `labels`, after those of `first`. A `literal` label is one class."""
         parts = [[label] if literal else classes_of(label) or [label] for label in labels]
         found = [name for part in parts for name in part]
         names = list(
@@ -56,7 +56,7 @@ class Classes:
         return bool((self.members.sum(dim=1) > 1).any())
 
     def targets(self, labels: np.ndarray | Tensor) -> Tensor:
-        """N x classes, for N labels' numbers."""
+        """N x classes truth values, for the numbers of N labels."""
         return self.members[torch.as_tensor(labels)]
 
     def counts(self, labels: np.ndarray) -> dict[str, int]:
@@ -64,7 +64,7 @@ class Classes:
         return self.totals(np.bincount(labels[labels >= 0], minlength=len(self.members)))
 
     def totals(self, counts: Iterable[int]) -> dict[str, int]:
-        """The same, from each label's number of images."""
+        """Each class's number of images, from each label's."""
         totals = np.fromiter(counts, int) @ self.members.numpy()
         return dict(zip(self.names, totals.tolist(), strict=True))
 

@@ -77,7 +77,7 @@ def reading(path: Path) -> Iterator[BinaryIO]:
 
 
 def as_shown(image: Image.Image) -> Image.Image:
-    """In 8-bit sRGB, upright and with any transparency on white."""
+    """An image as a viewer shows it: in 8-bit sRGB, upright, and with transparency on white."""
     profile, image = image.info.get("icc_profile"), ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):  # Grey of more than 8 bits, which `convert` would clip.
         levels = np.nan_to_num(np.asarray(image)) * (255 if image.mode == "F" else 1 / 257)
@@ -94,7 +94,7 @@ def as_shown(image: Image.Image) -> Image.Image:
 
 @functools.lru_cache(maxsize=16)
 def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """Like a viewer, ignore a profile that is damaged or meant for another mode."""
+    """The transform for a colour profile. Like a viewer, it ignores one that does not fit."""
     with contextlib.suppress(ImageCms.PyCMSError):
         source, target = io.BytesIO(profile), ImageCms.createProfile("sRGB")
         flags = ImageCms.Flags.NOCACHE  # Threads share the transform.

@@ -24,7 +24,7 @@ ANNOTATION = re.compile(
 
 
 def find_files(root: Path, suffixes: tuple[str, ...]) -> list[str]:
-    """Those at any depth below `root`, relative to it and sorted. Hidden ones are left out."""
+    """The sorted relative paths of files at any depth below `root`, without hidden ones."""
     if not root.is_dir():
         raise InputError(f"There is no folder {root}.")
     found = []
@@ -37,7 +37,7 @@ def find_files(root: Path, suffixes: tuple[str, ...]) -> list[str]:
 
 
 def real_paths(paths: Iterable[str]) -> list[str]:
-    """Without links. Each folder is looked at once, and a path that has none stays one string."""
+    """The paths with their links resolved. Each folder is looked at only once."""
     real_folder = functools.cache(os.path.realpath)
 
     def real(path: str) -> str:
@@ -53,7 +53,7 @@ def is_image_name(name: str) -> bool:
 
 
 def without_annotations(names: Iterable[str], place: Path, is_shard: bool = False) -> list[str]:
-    """Of a sample's images, those that are not its masks or depth maps.
+    """The names without those of a sample's masks and depth maps.
 
     As in WebDataset, a sample's files agree up to their first dot. In a shard, whatever is named
     by a further word beside a plain `KEY.jpg` is taken for such a file.

@@ -118,7 +118,7 @@ class ImageSet:
         return self.source.pixels if is_ready else None  # type: ignore[attr-defined]
 
     def decoded(self, pixels: np.ndarray) -> Self:
-        """With these, one for each image, in place of its source."""
+        """A copy that reads from `pixels`, with a row for each image, in place of its source."""
         source = Pixels(pixels, self.names())
         return replace(self, source=source, rows=np.arange(len(self)), warps=None, bands=None)
 
@@ -136,7 +136,7 @@ class ImageSet:
         return len(np.bincount(self.orbit_numbers()))
 
     def canonical_rows(self) -> np.ndarray:
-        """Each image's canonical one. In an orbit that has none, the first stands in."""
+        """The row of each image's canonical one. In an orbit that has none, the first stands in."""
         orbits = self.orbit_numbers()
         rows = np.unique(orbits, return_index=True)[1]
         if self.is_canonical is not None:
@@ -154,16 +154,19 @@ class ImageSet:
         return replace(self, labels=np.full(len(self), UNLABELLED), classes=[])
 
     def sample(self, fraction: float) -> Self:
-        """The same random share of every class's orbits, on every call."""
+        """A random share of each class's orbits, which is the same on every call."""
         return self.select(self.share_of_each_class(fraction, spare=0))
 
     def some_orbits(self, count: int) -> Self:
-        """The same random ones on every call. A larger count includes a smaller one's."""
+        """`count` random orbits, the same on every call.
+
+        A larger count includes a smaller one's.
+        """
         chosen = np.random.default_rng(0).permutation(self.count_orbits())[:count]
         return self.select(np.isin(self.orbit_numbers(), chosen))
 
     def split(self, fraction: float) -> tuple[Self, Self]:
-        """The rest, which keeps an orbit of every class, and a `sample` of the labelled images."""
+        """The images to keep and a `sample` of the labelled ones. Each class keeps an orbit."""
         is_cut = self.share_of_each_class(fraction, spare=1) & (self.labels != UNLABELLED)
         return self.select(~is_cut), self.select(is_cut)
 

@@ -30,7 +30,7 @@ def resized_crop(images: Tensor, boxes: list[Tensor], size: tuple[int, int]) -> 
 
 @functools.lru_cache(maxsize=8)
 def _resizers(inputs: int, outputs: int, device: torch.device) -> Tensor:
-    """By a stretch's length and the pixels that lie after it, the matrix that resizes it."""
+    """The matrices that resize a stretch of pixels, by its length and the pixels after it."""
     lengths = torch.arange(inputs + 1).clamp(min=1)
     weights = bicubic_weights(inputs - lengths, lengths, inputs, outputs)
     return F.pad(weights, (0, inputs)).to(device).unfold(2, inputs, 1).transpose(1, 2)

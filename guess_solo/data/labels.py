@@ -17,7 +17,7 @@ IN_MEMORY = "<python>/"
 class Label(NamedTuple):
     name: str
     place: str
-    """The one of `data.train_path` that gave it. Nothing, if it came from Python."""
+    """The table or folder that gave it. It is empty for a label from Python."""
     is_held_out: bool = False
     """Whether `data.val_fraction` keeps it from being learnt."""
     is_check: bool = False

@@ -26,7 +26,7 @@ TAIL = 0.001
 
 
 def with_bands(data: Data) -> Data:
-    """With `bands` complete, if any key of it is set or most training images are scientific."""
+    """`data` with complete `bands`, if any key of those is set or most images are scientific."""
     bands = data.bands
     if data.is_published and bands:
         raise InputError("data.bands needs data.dataset=custom.")
@@ -98,7 +98,7 @@ def _samples(source: Source, rows: list[int], asked: Bands) -> Iterator[Raw]:
 
 
 def _range(values: np.ndarray) -> tuple[float, float]:
-    """From the lowest to the highest, unless a few hot pixels lie far beyond all others."""
+    """A band's lowest and highest value, without any few hot pixels far beyond all others."""
     values = values[~np.isnan(values)].astype(float)
     if not len(values):
         return 0.0, 1.0

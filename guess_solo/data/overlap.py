@@ -10,7 +10,7 @@ from guess_solo.errors import InputError
 
 
 def shared_orbits(first: ImageSet, second: ImageSet) -> str | None:
-    """A phrase that names them, if there are any. Orbits are told apart by their names."""
+    """A phrase that names the orbits that both splits have, or None. They go by their names."""
     if first.orbits is None or second.orbits is None:
         return None
     shared = np.intersect1d(first.orbits, second.orbits)
@@ -18,7 +18,7 @@ def shared_orbits(first: ImageSet, second: ImageSet) -> str | None:
 
 
 def shared_images(first: ImageSet, second: ImageSet) -> str | None:
-    """Likewise for images, of which a copy counts under any name."""
+    """A phrase that names the images that both splits have, or None. Copies count too."""
     return describe_copies(copies_of(first, second), second)
 
 

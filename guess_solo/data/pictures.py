@@ -48,7 +48,10 @@ def as_raw(image: Any, channels: int, bands: Bands | None = None) -> Raw:
 
 
 def channels_last(image: Any, channels: int = RGB) -> np.ndarray:
-    """A tensor's channels come first and an array's last, unless only the other end can be them."""
+    """An image as H x W x C. A tensor's channels are taken to be first and an array's last.
+
+    If only the other end can be the channels, that one is taken.
+    """
     if not isinstance(image, np.ndarray | Tensor) or image.ndim not in (2, 3) or 0 in image.shape:
         kind = f"{type(image).__name__} {tuple(getattr(image, 'shape', ())) or ''}".strip()
         raise InputError(f"Expected a PIL image, or an array or tensor of one, but got {kind}.")
@@ -75,15 +78,15 @@ def _levels(values: np.ndarray) -> np.ndarray:
 
 
 def size_of(picture: Picture) -> tuple[int, int]:
-    """Its width and height."""
+    """A picture's width and height."""
     return (picture.shape[1], picture.shape[0]) if isinstance(picture, np.ndarray) else picture.size
 
 
 def shown_bands(count: int) -> list[int]:
-    """Those that a page shows as red, green and blue: the first, the middle one and the last."""
+    """The bands that a page shows as red, green and blue: the first, the middle and the last."""
     return [0, (count - 1) // 2, count - 1]
 
 
 def as_tensor(pixels: np.ndarray) -> Tensor:
-    """From N x H x W x C to N x C x H x W floats."""
+    """N x C x H x W floats, from N x H x W x C pixels."""
     return torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous().float()

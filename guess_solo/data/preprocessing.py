@@ -39,7 +39,7 @@ class Preprocessing:
 
     @classmethod
     def of(cls, view: View, centre: float | None, bands: Bands | None = None) -> Self:
-        """`centre` is the share of the shorter side to keep. With None, all is squeezed to fit."""
+        """The steps that keep the share `centre` of the shorter side. None squeezes all to fit."""
         if centre is None:
             return cls(sides(view.crop_size), view.crop_size, view.mean, view.std, bands, True)
         height, width = (round(side / centre) for side in sides(view.crop_size))
@@ -63,7 +63,7 @@ class Preprocessing:
         return pixels.shape[1:3] == sides(self.crop) == sides(self.resize)
 
     def framed(self, picture: Picture) -> np.ndarray:
-        """H x W x C values from 0 to 255."""
+        """A picture at the network's size, as H x W x C values from 0 to 255."""
         from torchvision.transforms import functional as tv  # It takes as long to load as torch.
 
         image = as_tensor(picture[None].copy())[0] if isinstance(picture, np.ndarray) else picture
@@ -86,7 +86,7 @@ class Preprocessing:
         return (as_tensor(framed) / WHITE).sub_(mean).div_(std)
 
     def restore(self, batch: Tensor) -> np.ndarray:
-        """From inputs to N x H x W x 3 pictures from 0 to 1."""
+        """N x H x W x 3 pictures from 0 to 1, from a batch of the network's inputs."""
         pictures = (batch.permute(0, 2, 3, 1).numpy() * self.std + self.mean).clip(0, 1)
         return pictures[..., shown_bands(len(self.mean))]
 

@@ -15,7 +15,7 @@ ASPECT_RATIOS = (3 / 4, 4 / 3)
 CROP_ATTEMPTS = 10
 
 WIDTHS = (CROP_ATTEMPTS, CROP_ATTEMPTS, 2, 4, 1, 4, 1, 1, 1, 1, 1, 1)
-"""Of the fields of `ViewRandoms`."""
+"""How many numbers each field of `ViewRandoms` takes."""
 PER_VIEW = sum(WIDTHS)
 
 
@@ -30,13 +30,13 @@ def seeded_uniform(seeds: np.ndarray, count: int) -> np.ndarray:
 
 
 class ViewRandoms(NamedTuple):
-    """Each has a row for each view to be made. Stored runs depend on their order."""
+    """The random numbers of views, with a row for each. Stored runs depend on their order."""
 
     areas: np.ndarray
     ratios: np.ndarray
     corner: np.ndarray
     amounts: np.ndarray
-    """Of brightness, contrast, saturation and hue."""
+    """The changes of brightness, contrast, saturation and hue."""
     jitter: np.ndarray
     order: np.ndarray
     grey: np.ndarray

@@ -28,7 +28,7 @@ FILES_A_TASK = 32
 NAMED_FAULTS = 10
 WATCHED_IMAGES = 64
 FLAT = 17
-"""Levels of 255. Twelve bits that are taken for sixteen span one fewer."""
+"""In levels of 255. Twelve bits that are taken for sixteen span one fewer."""
 
 
 def read_each(

@@ -35,7 +35,7 @@ def with_validation(splits: Splits, data: Data) -> Splits:
 
 
 def named_splits(data: Data) -> Splits:
-    """As the sources give them, before `data.val_fraction` is cut."""
+    """The two splits as the sources give them, before `data.val_fraction` is cut."""
     try:
         first, second = _sources(data)
     except InputError as error:
@@ -110,7 +110,7 @@ def has_only_folders(images: ImageSet, data: Data) -> bool:
 
 
 def class_counts(images: ImageSet, data: Data) -> dict[str, int]:
-    """An image with several classes counts for each."""
+    """Each class's number of images. An image with several classes counts for each."""
     return Classes.of(images.classes, data.literal).counts(images.labels)
 
 
@@ -121,7 +121,7 @@ def has_one_class(images: ImageSet, data: Data) -> bool:
 
 
 def labelled_only(images: ImageSet, data: Data, least: int = 2) -> ImageSet:
-    """They must be of at `least` so many classes."""
+    """The labelled images. They are refused unless they show at `least` this many classes."""
     hint = "Name labelled images with --data FOLDER_OR_CSV."
     if (count := sum(map(bool, class_counts(images, data).values()))) < least:
         raise NoLabels(

@@ -16,7 +16,7 @@ SUFFIXES = (".tif", ".tiff")
 STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 MAX_VALUES = 2 * MAX_PIXELS
 FEW_BANDS = 16
-"""An axis that is no longer is not a picture's side."""
+"""An axis of at most this length is not a picture's side."""
 
 # Values of TIFF's tags.
 WHITE_IS_ZERO, BLACK_IS_ZERO, COLOUR = 0, 1, 2
@@ -67,7 +67,7 @@ def is_picture(series: list[Any]) -> bool:
 
 
 def read(series: list[Any], bands: Bands | None = None) -> Raw:
-    """Where the file can be read in two ways, the `count` of `bands` decides."""
+    """A TIFF's values. Where it can be read in two ways, the `count` of `bands` decides."""
     bands, first, page = bands or Bands(), series[0], series[0].keyframe
     series = series[:1] if bands.frames == "first" else series
     if len(series) * math.prod(first.shape) > MAX_VALUES:
@@ -98,9 +98,10 @@ def _alphas(page: Any) -> list[int]:
 
 
 def _bands_last(values: np.ndarray, axes: str, bands: Bands) -> np.ndarray:
-    """Without channels or samples, all other axes hold bands. Beside them, they hold frames.
+    """The values as H x W x bands.
 
-    Frames, such as depths, are projected: each pixel takes its highest value.
+    Without an axis of channels or samples, all other axes hold bands. With one, they hold frames
+    such as depths, of which each pixel takes its highest value.
     """
     is_unnamed = len(axes) > 2 and set(axes[:-2]) <= set("QI")
     if is_unnamed and _ends_in_bands(values.shape, bands.count):

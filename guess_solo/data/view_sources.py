@@ -10,8 +10,9 @@ from guess_solo.data.image_set import ImageSet
 
 
 class ViewSources:
-    """Without orbits, all `views` show the drawn image. With them, only the first one does.
+    """Picks the image for each view of a draw.
 
+    Without orbits, all `views` show the drawn image. With them, only the first one does.
     `with_canonical` adds a last view: the orbit's canonical image, as evaluation would show it.
     """
 
@@ -41,7 +42,7 @@ class ViewSources:
         return np.array([self.rows(index, seed) for index, seed in draws.tolist()])
 
     def rows(self, index: int, seed: int) -> list[int]:
-        """One for each view. No other member is taken twice before all have been."""
+        """The image for each view. No other member of the orbit is taken twice before all were."""
         orbit = self.orbits[index]
         partners = [index] * self.partners
         if self.sizes[orbit] > 1:

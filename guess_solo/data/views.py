@@ -21,7 +21,8 @@ from guess_solo.models.sizes import sides
 from guess_solo.solo.transforms import view_transform
 
 Sample = tuple[int, list[Tensor], int]
-"""As solo-learn's methods take it: index, views, label. With orbits, the index is the orbit's."""
+"""An index, views and a label, as solo-learn's methods take them. With orbits, the orbit's
+index."""
 
 
 class AugmentedViews(Dataset[Sample]):
@@ -57,7 +58,7 @@ class AugmentedViews(Dataset[Sample]):
         return int(self.sources.orbits[index]), views, int(self.images.labels[index])
 
     def _picture(self, row: int) -> Any:
-        """solo-learn's crops are nearly square, and would miss the ends of a long picture."""
+        """A picture, squeezed to a square if it is seen whole, as solo-learn's crops miss ends."""
         picture: Any = self.images.picture(row)
         side = math.isqrt(picture.width * picture.height)
         return picture.resize((side, side)) if self.images.centre is None else picture

@@ -58,7 +58,7 @@ class _Mask(_Record):
 
 
 def read_coco(file: Path, with_masks: bool) -> list[Scene]:
-    """Classes go by name, so neither gaps in the ids nor other ids in another file matter."""
+    """The scenes of a COCO file. Classes go by name, so their ids do not matter."""
     content = _parse(file)
     names = {category.id: category.name for category in content.categories}
     scenes = {}
@@ -108,7 +108,7 @@ def _parse(file: Path) -> _File:
 
 
 def _image_paths(file: Path, images: list[_Image]) -> list[Path]:
-    """Tools differ in where they put the images, so take the first place that holds them all."""
+    """The images' files, in the first of the usual places that holds them all."""
     names = [image.file_name.replace("\\", "/") for image in images]
     split = file.stem.removeprefix("instances_")
     roots = [file.parent, *([file.parents[1]] if file.parent.name.lower() == "annotations" else [])]

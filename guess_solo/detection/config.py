@@ -15,7 +15,7 @@ Format = Literal["voc", "coco"]
 Side = Annotated[int, Field(ge=32, le=4096)]
 
 SHAPES = "shapes"
-"""In place of a path: generated scenes."""
+"""Stands in place of a path, for generated scenes."""
 
 DEFAULT_FOLDERS = {"detection": "VOCdevkit", "segmentation": "coco"}
 METRIC_NAMES = {
@@ -64,7 +64,7 @@ class Transfer(Machine):
     proposals: PositiveInt = 1000
 
     batch_size: PositiveInt = 16
-    """Of one step, over all devices and accumulated batches."""
+    """The images of one step, over all devices and accumulated batches."""
     accumulate_grad_batches: Free[PositiveInt] = 1
     lr: PositiveFloat = 0.02
     weight_decay: NonNegativeFloat = 1e-4

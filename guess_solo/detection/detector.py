@@ -47,7 +47,7 @@ class Pyramid(nn.Module):
 def create_detector(
     backbone: nn.Module, steps: Preprocessing, classes: int, cfg: Transfer
 ) -> GeneralizedRCNN:
-    """It takes over the backbone's modules, and normalises images as its pretraining did."""
+    """A detector that takes over the backbone's modules, with its pretraining's normalisation."""
     stages = split_backbone(backbone)
     body, proposer, heads = (_c4 if cfg.architecture == "c4" else _fpn)(stages, classes + 1, cfg)
     nn.init.normal_(heads.box_predictor.cls_score.weight, std=0.01)
@@ -105,7 +105,7 @@ def _predictors(features: int, channels: int, labels: int, cfg: Transfer) -> dic
 
 
 class _Transform(GeneralizedRCNNTransform):
-    """torchvision would test at the last of the training sizes."""
+    """Tests at a size of its own, where torchvision would take the last training size."""
 
     def __init__(self, sizes: list[int], *others: Any, test: int) -> None:
         super().__init__(tuple(sizes), *others)

@@ -28,7 +28,7 @@ class Found(NamedTuple):
 
 
 Predictions = Sequence[Sequence[Found]]
-"""For each scene."""
+"""What was found in each scene."""
 
 
 def summarise(boxes: Precisions, masks: Precisions | None = None) -> dict[str, Any]:
@@ -106,7 +106,7 @@ def _match(found: list[Found], truth: list[Thing]) -> list[list[bool | None]]:
 def coco_precisions(
     scenes: Sequence[Scene], predictions: Predictions, kind: Literal["bbox", "segm"]
 ) -> Precisions:
-    """By pycocotools, at 101 recall points, for objects of any area."""
+    """The APs by pycocotools, at 101 recall points and for objects of any area."""
     names = sorted({thing.name for scene in scenes for thing in scene.things})
     truth = [[Found(thing, 1) for thing in scene.things] for scene in scenes]
     with contextlib.redirect_stdout(io.StringIO()):
@@ -121,7 +121,7 @@ def coco_precisions(
 
 
 def _index(scenes: Sequence[Scene], things: Predictions, names: list[str], kind: str) -> COCO:
-    """With ids of our own, from 1: pycocotools takes a match with annotation 0 for none."""
+    """A pycocotools index with our own ids from 1, as it takes a match with id 0 for none."""
     categories, annotations = {name: k for k, name in enumerate(names)}, list[dict[str, Any]]()
     for image, (scene, in_scene) in enumerate(zip(scenes, things, strict=True)):
         for thing, score in (found for found in in_scene if found.thing.name in categories):

@@ -24,7 +24,7 @@ class Splits(NamedTuple):
     train: list[Scene]
     held_out: list[Scene]
     classes: list[str]
-    """Those that are trained on. Class k has the label k + 1, and the background 0."""
+    """The classes that are trained on. Class k has the label k + 1, and the background 0."""
 
     def digest(self) -> str:
         """Of the training annotations, wherever their files lie."""

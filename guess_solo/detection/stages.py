@@ -16,7 +16,7 @@ class Stage(NamedTuple):
     layers: nn.Module
     channels: int
     stride: int
-    """Of its output, against the image."""
+    """The pixels of the image for each position of its output."""
 
 
 def split_backbone(backbone: nn.Module) -> list[Stage]:

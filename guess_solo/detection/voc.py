@@ -13,7 +13,7 @@ FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True,
 
 
 def read_voc(listing: Path) -> Iterator[Scene]:
-    """From a list in `ImageSets/Main`, or from all of a folder."""
+    """Yield the scenes of a list in `ImageSets/Main`, or those of a whole folder."""
     root = listing if listing.is_dir() else listing.parents[2]
     is_tidy = (root / "Annotations").is_dir()
     files, images = (root / "Annotations", root / "JPEGImages") if is_tidy else (root, root)

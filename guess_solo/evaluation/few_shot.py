@@ -72,7 +72,7 @@ def _check_apart(first: ImageSet, second: ImageSet, data: Data, both: str) -> No
 
 
 def draw_episodes(known: ImageSet, queries: ImageSet | None, shots: int) -> Iterator[Episode]:
-    """The same ones on every call, and for every run."""
+    """Yield `RESAMPLES` draws of labels, which are the same on every call and for every run."""
     for seed in range(RESAMPLES):
         if queries is None:
             is_offered = known.share_of_each_class(0.5, spare=1, seed=seed)
@@ -92,14 +92,14 @@ def draw_episodes(known: ImageSet, queries: ImageSet | None, shots: int) -> Iter
 
 
 SVM_COST = 10
-"""For features of unit length. It is not tuned: so few labels leave none to tune on."""
+"""The SVM's C, for features of length 1. It is not tuned: so few labels leave none to tune on."""
 
 Logits = dict[str, list[Tensor]]
-"""For a metric such as `svm_5`, one block's in each resample."""
+"""One block's logits in each resample, by a metric such as `svm_5`."""
 
 
 def svm_logits(shots: Tensor, queries: Tensor) -> Tensor:
-    """One class against the rest, given classes x labels x D features."""
+    """The queries' scores from one-against-the-rest SVMs on classes x labels x D `shots`."""
     labels = np.arange(len(shots)).repeat(shots.shape[1])
     svm = LinearSVC(C=SVM_COST, max_iter=100_000, random_state=0).fit(shots.flatten(0, 1), labels)
     scores = queries @ torch.from_numpy(svm.coef_).float().T + torch.tensor(svm.intercept_).float()
@@ -134,7 +134,7 @@ class FewShot:
         self.labels = [places[episode.queries] for episode in self.episodes]
 
     def classify(self, encoder: Encoder) -> list[Logits]:
-        """For each of the encoder's blocks."""
+        """The few-shot logits of each of the encoder's blocks."""
         known, queries = (encoder.embed(s, self.saved).vectors for s in (self.known, self.queries))
         return list(map(self._classify, known, queries))
 

@@ -98,7 +98,7 @@ def _highest(similarities: Tensor) -> Tensor:
 def protocol_logits(
     features: Tensor, labels: Tensor, queries: Tensor, num_classes: int, epochs: int, k: int
 ) -> dict[str, Tensor]:
-    """Blocks x N x classes, on the CPU, from the `linear` probe and from `knn`."""
+    """The `linear` probe's and `knn`'s logits, each as blocks x N x classes on the CPU."""
     pairs = zip(features, queries, strict=True)
     return {
         "linear": fit_probes(features, labels, num_classes, epochs)(queries).cpu(),

@@ -26,7 +26,7 @@ from guess_solo.features.encoder import Encoder, SavedFeatures
 log = logging.getLogger(__name__)
 
 KNOWN_SEED, QUERY_SEED = 1, 2
-"""Of the transforms of `evaluation.affine`. Training's have 0."""
+"""The seeds of the transforms of `evaluation.affine`. Training's is 0."""
 
 
 def labelled_splits(data: Data) -> tuple[ImageSet, ImageSet]:
@@ -36,7 +36,7 @@ def labelled_splits(data: Data) -> tuple[ImageSet, ImageSet]:
 
 
 def listed_splits(data: Data) -> tuple[ImageSet, ImageSet]:
-    """The same, with any images that they share."""
+    """As `labelled_splits`, but with any images that the two splits share."""
     train, test = load_splits(data)
     train = labelled_only(train, data)
     if test is None:
@@ -53,7 +53,7 @@ def listed_splits(data: Data) -> tuple[ImageSet, ImageSet]:
 
 
 def _without(test: ImageSet, copies: dict[int, str]) -> ImageSet:
-    """Held-out images that were also learnt from would flatter any score."""
+    """The held-out images without `copies` of training images, which would flatter a score."""
     if not copies:
         return test
     shared = f"The training and held-out images share {describe_copies(copies, test)}."
@@ -87,7 +87,10 @@ class SplitReader(NamedTuple):
         return transformed(images, self.data.affine, seed) if self.is_affine else images
 
     def splits(self, seen: Collection[int] = ()) -> tuple[ImageSet, ImageSet]:
-        """`seen` are the checksums of images whose labels have trained the network itself."""
+        """The readable images of both splits.
+
+        Images whose checksums are in `seen` have trained the network, and are not scored.
+        """
         data, (listed, held_out) = self.data, labelled_splits(self.data)
         if seen:
             sums = map(held_out.source.checksum, held_out.rows.tolist())

@@ -56,5 +56,5 @@ def rank(scores: Tensor) -> Tensor:
 
 
 def entropy(probabilities: Tensor) -> Tensor:
-    """In nats."""
+    """Each row's entropy, in nats."""
     return -(probabilities * probabilities.clamp(min=1e-30).log()).sum(dim=1)

@@ -21,7 +21,7 @@ TIMED_PIXELS = {"cpu": 2**16, "mps": 2**17, "cuda": 2**19}
 
 
 class _SkippingUncounted(torch.overrides.TorchFunctionMode):
-    """These keep their input's shape, and without weights they take nearly all the time."""
+    """Skips operations that keep their input's shape. Without weights, they take most time."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in (nn.init.kaiming_normal_, nn.init.kaiming_uniform_, nn.init.constant_):
@@ -31,7 +31,7 @@ class _SkippingUncounted(torch.overrides.TorchFunctionMode):
 
 
 def training_flops(cfg: Config, images: int) -> float:
-    """Of the networks' convolutions and matrix products for one block, pretraining included.
+    """The operations in one block's convolutions and matrix products, pretraining included.
 
     The method is built without weights, which also finds the faults in its config.
     """
@@ -50,7 +50,7 @@ def training_flops(cfg: Config, images: int) -> float:
 
 
 def seconds_here(cfg: Config, flops: float, threads: int) -> float:
-    """At the pace of a few steps of the backbone alone, on one of this machine's devices."""
+    """The time for these operations on one device, at the pace of the backbone alone."""
     device, network = (
         choose_device(cfg),
         replace(Architecture.of(cfg), method="", small_sizes=()),

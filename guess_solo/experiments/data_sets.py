@@ -22,7 +22,7 @@ class Known:
 
     images: int
     sizes: tuple[int, int] = (32, 18)
-    """Of an ordinary view, and of SwAV's small ones."""
+    """The side of an ordinary view, and that of SwAV's small ones."""
     folder: str = ""
     is_large: bool = False
     """Whether the full protocol trains ResNet-50 on it."""
@@ -56,7 +56,7 @@ class DataSet:
         return replace(self, known=replace(self.known, sizes=sizes))
 
     def validating(self, share: float) -> "DataSet":
-        """Scored on a share of its training images, and never on those that it held out."""
+        """A copy that is scored on a share of its training images, and never on held-out ones."""
         data = self.data
         aside = [*data.set_aside, *filter(None, [data.val_fraction])]
         changes = {"set_aside": aside, "val_fraction": share}

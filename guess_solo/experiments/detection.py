@@ -20,7 +20,7 @@ METRICS = {"detection": ("ap", "ap50"), "segmentation": ("mask_ap50",)}
 
 
 class Benchmark(BaseModel):
-    """In a plan, it stands where a data set to score on would. Its methods need the extra."""
+    """Stands in a plan where a data set to score on would. Its methods need the extra."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -48,7 +48,7 @@ class Benchmark(BaseModel):
         return METRICS[self.task]
 
     def check_possible(self, cfg: Config) -> None:
-        """Quickly, without reading the annotations."""
+        """Refuse data or a backbone that cannot be used, without reading the annotations."""
         require_extra("detection", "pycocotools")
         from guess_solo.detection.splits import protocol_of
 

@@ -17,7 +17,7 @@ def as_overrides(cell: Cell) -> list[str]:
 
 
 def describe(cell: Cell) -> str:
-    """As `rate=0.001 beta=0.1`. A key keeps its section only where that tells it from another."""
+    """A cell as `rate=0.001 beta=0.1`. A key keeps its section only where that is needed."""
     endings = [key.rpartition(".")[2] for key in cell]
     is_short = [ending != "name" and endings.count(ending) == 1 for ending in endings]
     return " ".join(

@@ -90,7 +90,7 @@ class Job(BaseModel):
         return [sys.executable, "-m", "guess_solo.experiments.job", str(self.file)]
 
     def scores_path(self, target: ScoredOn) -> Path:
-        """Named after all that the scores depend on, beside the block."""
+        """The file of a target's scores, beside the block and named after all they depend on."""
         source = target.model_dump_json(exclude_defaults=True)
         settings = self.cfg.evaluation.model_dump_json(exclude_defaults=True)
         digest = hashlib.sha256((source + settings).encode()).hexdigest()[:10]
@@ -107,7 +107,7 @@ class Job(BaseModel):
         return self.block is not None and not Run.of(self.cfg).is_finished(self.block)
 
     def flops_left(self) -> float:
-        """In proportion to the epochs that are left, counting the last one saved among them."""
+        """The share of `flops` for the epochs that are left, counting the last saved one."""
         if not self.needs_training():
             return 0
         last = self.checkpoint_path

@@ -25,7 +25,7 @@ from guess_solo.runs.folder import Run
 from guess_solo.training.configuring import stored_fingerprint
 
 LONGEST_NAME = 120
-"""In bytes, of what a run's name says before its epochs and seed."""
+"""The most bytes of a run's name before its epochs and its seed."""
 
 
 class Setting(NamedTuple):
@@ -34,7 +34,7 @@ class Setting(NamedTuple):
     pretrain: DataSet
     target: DataSet | Benchmark
     epochs: int
-    """The paper's, before a scale shortens them."""
+    """The paper's epochs, before a scale shortens them."""
 
     def metrics(self, part: Part) -> tuple[Metric, ...]:
         return self.target.metrics if isinstance(self.target, Benchmark) else part.metrics
@@ -86,7 +86,7 @@ class Entry:
 
 @dataclass
 class Plan:
-    """`entries` cover all rows, so that a report also shows those that were run before."""
+    """An experiment's jobs. `entries` cover all rows, so a report shows earlier ones too."""
 
     request: Request
     winners: Winners = field(default_factory=dict)
@@ -94,7 +94,7 @@ class Plan:
     """Whether a grid's first cell stands in until it has a winner. Else its row is left out."""
     entries: list[Entry] = field(default_factory=list)
     jobs: dict[str, Job] = field(default_factory=dict)
-    """Those of the chosen rows, by name."""
+    """The jobs of the chosen rows, by name."""
     omissions: dict[str, None] = field(default_factory=dict)
     """Why some detection columns cannot be filled."""
     outdated: dict[str, None] = field(default_factory=dict)
@@ -139,7 +139,7 @@ class Plan:
         self.entries.sort(key=lambda e: (e.place.part, order[e.place.part].index(e.label)))
 
     def _add_part(self, number: int, part: Part) -> None:
-        """A run that rows share is named after the one that trains the fewest of its blocks."""
+        """Add a part's rows. A shared run is named after the row with the fewest blocks."""
         rows = sorted(part.rows.items(), key=lambda pair: (not pair[1].is_trained, pair[1].blocks))
         for label, row in rows:
             for setting in self.settings(part):
@@ -247,14 +247,14 @@ class Plan:
             self.entries.append(Entry(part, place, setting, seed, jobs, data, cell))
 
     def _flops(self, cfg: Config, source: DataSet) -> float:
-        """Counting builds the model, so rows and columns that share a block do it once."""
+        """A block's operations, counted once for all rows and columns that share it."""
         key = str(fingerprint(cfg))
         if key not in self._counted:
             self._counted[key] = training_flops(cfg, source.known.images)
         return self._counted[key]
 
     def _is_possible(self, data: Data | Benchmark, cfg: Config) -> bool:
-        """A table's other columns do not wait for what detection needs."""
+        """Whether a column can be filled. If not, the reason is noted and the others go on."""
         try:
             if isinstance(data, Benchmark):
                 data.check_possible(cfg)

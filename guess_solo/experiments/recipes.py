@@ -50,7 +50,7 @@ def row_config(
     scale: Scale,
     request: Request,
 ) -> Config:
-    """From weakest to strongest: recipe, data set, scale, row, and the user's overrides.
+    """A row's config. From weakest to strongest: recipe, data set, scale, row and overrides.
 
     Another batch size leaves the rate as it is.
     """
@@ -118,7 +118,7 @@ def _recipe_of(row: Row, scale: Scale) -> dict[str, Any]:
 
 
 def _usual_rate(recipe: dict[str, Any], scale: Scale) -> float:
-    """The scale's for this method, unless the recipe sets a rate of its own."""
+    """The scale's rate for this method, unless the recipe sets one of its own."""
     method, optimizer = recipe["method"], recipe["optimizer"]
     inherited = read_recipe("guess", [f"scale={scale.group}"])["optimizer"]["lr"]
     of_scale = scale.rates.get(method) or scale.rates.get("default")
@@ -135,7 +135,7 @@ def _sets_the_rate(override: str) -> bool:
 
 
 def _spread_over_ranks(cfg: Config, request: Request) -> None:
-    """The protocol fixes the whole batch, however many devices share it."""
+    """Divide the batch among the devices, since the protocol fixes the whole batch."""
     ranks = request.devices * request.nodes
     if cfg.optimizer.batch_size % ranks:
         raise InputError(f"{ranks} devices cannot share a batch of {cfg.optimizer.batch_size}.")

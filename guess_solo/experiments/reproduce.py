@@ -123,7 +123,7 @@ def _record_origins(plan: Plan) -> None:
 
 
 def _drop_outdated_scores(plan: Plan) -> None:
-    """A block is scored again if the images that it was scored on have changed."""
+    """Delete a block's scores if the images that it was scored on have changed."""
     digests: dict[str, str] = {}
     for job in plan.jobs.values():
         for data in job.targets:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Request:
-    """Empty sequences leave the choice to the experiment and the scale."""
+    """The options of `reproduce`. Empty sequences leave the choice to experiment and scale."""
 
     experiment: str
     scale: str
@@ -22,7 +22,7 @@ class Request:
     image_size: int | None = None
     overrides: Sequence[str] = ()
     devices: int = 1
-    """Of one job, on each of its nodes."""
+    """The devices of one job, on each of its nodes."""
     nodes: int = 1
     parallel: int | None = None
     slurm: Sequence[str] | None = None

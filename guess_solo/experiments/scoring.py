@@ -31,7 +31,7 @@ PATCH_PIXELS, MIN_PATCH_IMAGES = 10_000 * 32 * 32, 1024
 
 
 def patch_features(cfg: Config, width: int) -> nn.Module:
-    """Made of some of the images that a block would train on."""
+    """The untrained patch filters, made of some of the images that a block would train on."""
     images, _ = training_splits(cfg, is_trained=False)
     _, rows, columns = Architecture.of(cfg).shape
     count = max(MIN_PATCH_IMAGES, PATCH_PIXELS // (rows * columns))
@@ -51,13 +51,13 @@ def probe_scores(cfg: Config, backbone: nn.Module) -> dict[str, Any]:
 
 
 def _reader(cfg: Config, backbone: nn.Module) -> SplitReader:
-    """A job scores each image once, so it needs no store."""
+    """A reader without a store, since a job scores each image once."""
     encoder = encoder_for(cfg, [backbone], cfg.data.centre)
     return SplitReader(cfg.data, encoder, cfg.evaluation.affine)
 
 
 def few_shot_scores(cfg: Config, backbone: nn.Module, checkpoint: Path | None) -> dict[str, Any]:
-    """Logits and labels are lists, by resample. `sample` is of some held-out orbits."""
+    """Few-shot logits and labels, as lists by resample, and a `sample` of held-out orbits."""
     known, queries = few_shot_splits(cfg.data, from_held_out=bool(cfg.data.orbits))
     reader, images = _reader(cfg, backbone), _some_orbits(queries or known, cfg)
     few_shot = FewShot(known, queries, cfg.evaluation.shots, reader)

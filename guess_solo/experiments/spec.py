@@ -20,7 +20,7 @@ HERE = Path(__file__).parent
 PAPER_EPOCHS = 1000
 MAX_CELLS = 500
 SWEEP_SHARE = 0.1
-"""Of the training images, on which a grid's cells are compared."""
+"""The share of the training images on which a grid's cells are compared."""
 
 Metric = str
 """`linear`, `knn`, or a few-shot one such as `svm_5`."""
@@ -31,7 +31,7 @@ Figure = Literal["labels", "one_shot", "map", "distances", "tsne", "rectified"]
 class Row(Options):
     recipe: str | None = None
     method: str | None = None
-    """In place of the recipe's. Alone, it takes its own shipped recipe or else the protocol."""
+    """Takes the place of the recipe's. Alone, it has its own shipped recipe or the protocol."""
     grid: Grid = Field(default_factory=dict)
     """The values to try for `rate` and for keys of the config."""
     blocks: PositiveInt = 1
@@ -57,7 +57,7 @@ class Row(Options):
         return not (self.untrained or self.pixels or self.patches)
 
     def cells(self, label: str) -> dict[str, Cell]:
-        """By their labels in the sweep. A row without a grid has none."""
+        """The grid's cells, by their labels in the sweep. A row without a grid has none."""
         return {f"{label} {describe(cell)}": cell for cell in cells_of(self.grid) if cell}
 
     def at(self, cell: Cell) -> Self:
@@ -93,7 +93,7 @@ class Part(Options):
     transfer: list[str] = Field(default_factory=list)
     epochs: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (PAPER_EPOCHS,)
     autoencoder_share: PositiveFloat | None = None
-    """Of each length of training, in place of a recipe's own `ae_pretrain_epochs`."""
+    """The autoencoder's epochs as a share of the row's, in place of `ae_pretrain_epochs`."""
     metrics: Annotated[tuple[Metric, ...], Field(min_length=1)] = ("linear", "knn")
     figures: list[Figure] = Field(default_factory=list)
     """Few-shot figures, which take the place of the usual charts."""
@@ -106,7 +106,7 @@ class Part(Options):
     """A key of the config with a number, against which a chart draws the rows that have it."""
 
     def of_cells(self) -> Self:
-        """With a row for each cell of each grid, and no other."""
+        """A copy with a row for each cell of each grid, and no other."""
         rows = {
             name: row.at(cell)
             for label, row in self.rows.items()

@@ -9,12 +9,12 @@ from guess_solo.experiments.request import Request
 
 
 def plan_sweep(request: Request) -> Plan:
-    """A row for each cell. Its seed is fixed, so that other `--seeds` get the same winners."""
+    """A plan with a row for each cell. Its seed is fixed, so any `--seeds` get the same winners."""
     return Plan(replace(request, out=request.out / "sweep", seeds=Request.seeds, is_sweep=True))
 
 
 def find_winners(sweep: Plan) -> Winners:
-    """By each part's first metric. A grid has none until every cell is scored or has diverged."""
+    """Each grid's best cell by its part's first metric, once all are scored or have diverged."""
     scores = {
         result.entry.place: statistics.mean(result.values[result.entry.part.metrics[0]])
         for result in collect(sweep)

@@ -45,7 +45,7 @@ def model_card(
 
 
 def _library(name: str, kind: str) -> str | None:
-    """The one that builds the network: torchvision, timm, torch, or None for solo-learn's own."""
+    """The library that builds the network: torchvision, timm, torch, or None for solo-learn."""
     able = {"torchvision": name in RESNETS, "torch": name in OURS}
     if kind == "timm" or not able.get(kind, any(able.values())):
         import timm

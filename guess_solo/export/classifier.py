@@ -29,7 +29,7 @@ from guess_solo.models.sizes import cubic, sides
 
 OURS = "guess_solo"
 FIXED_POINT = 2**22
-"""Pillow's weights are whole multiples of one over this. In 8 bits, one grey level shows."""
+"""Pillow's resizing weights are whole multiples of one over this, and ours must round alike."""
 
 
 class FromPixels(nn.Module):
@@ -47,7 +47,7 @@ class FromPixels(nn.Module):
         return [answer, *(detail[0] for detail in details)]
 
     def inputs(self, pixels: Tensor) -> Tensor:
-        """Sizes are whole numbers throughout, since runtimes round a quotient differently."""
+        """Resize, crop and normalise. Sizes stay whole numbers, as runtimes round differently."""
         places = [torch.arange(pixels.shape[axis]) for axis in (0, 1)]
         whole = kept = torch.stack([along.max() + 1 for along in places])
         if not self.steps.is_whole:
@@ -75,7 +75,7 @@ class FromPixels(nn.Module):
 
 
 def _quotient(dividend: Tensor, divisor: Tensor) -> Tensor:
-    """Rounded down. The nearest whole number is safe from rounding errors, and can be checked."""
+    """A quotient rounded down, by way of the nearest whole number, which any runtime gets right."""
     nearest = (dividend / divisor).round().long()
     return nearest - (nearest * divisor > dividend).long()
 
@@ -112,7 +112,7 @@ def classifier_model(
 
 
 def _placeholder(network: nn.Module) -> Engine:
-    """One node, in whose place the graph goes that `predict` runs."""
+    """An engine that leaves one node in the trace, for `_fill_in` to replace."""
     kinds, shapes = [torch.float32] * 2, [quantised.token_shape(network)] * 2
 
     def tokens(image: Tensor) -> tuple[Tensor, Tensor]:
@@ -125,6 +125,7 @@ def _placeholder(network: nn.Module) -> Engine:
 
 
 def _fill_in(model: Any, inner: Any) -> None:
+    """Put the 8-bit graph `inner`, which `predict` runs too, in the place of the placeholders."""
     from onnx import helper
 
     nodes, places = (

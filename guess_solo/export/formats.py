@@ -46,7 +46,7 @@ def export(
     block: int | None,
     classifier: Callable[[], Classifier],
 ) -> list[Path]:
-    """Without a `block`, ONNX takes the whole ensemble, and the other formats block 0."""
+    """Write a format's files. Without a `block`, ONNX takes all blocks and the others block 0."""
     if kind not in FORMATS:
         raise InputError(f"The formats are {', '.join(FORMATS)}.{suggest(kind, FORMATS)}")
     if block is not None and block not in range(len(networks.backbones)):

@@ -24,7 +24,7 @@ ANSWER_OUTPUTS = ("probabilities", "confidence", "unfamiliar")
 OUTPUTS: tuple[str, ...] = ("features", "vote", "agreement", "entropy", *ANSWER_OUTPUTS)
 STRANGENESS_OUTPUTS = ("strangeness", "map")
 OPSET = 20
-"""The first in which strings can be joined."""
+"""The first opset in which strings can be joined."""
 
 
 class VotingGraph(nn.Module):
@@ -90,7 +90,7 @@ def traced(
     outputs: Sequence[str],
     opset: int = OPSET,
 ) -> "ModelProto":
-    """With one input of this `name`, whose `free` dimensions may have any length."""
+    """Trace `graph` to ONNX, with one input whose `free` dimensions may have any length."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         program = torch.onnx.export(

@@ -34,18 +34,18 @@ from guess_solo.models.teachers import combine, parts_of
 PIXELS_A_BATCH, MIN_BATCH, MAX_BATCH = 2**18, 16, 256
 LOOKED_UP_AT_ONCE = 4096
 IMAGES_A_PART = 8192
-"""With the default's features, so many take 290 MB."""
+"""The default's features of this many images take 290 MB."""
 DRAFT_FACTOR = 1.5
 """In `FAST` precision, a large JPEG is decoded at no less than this times the network's size."""
 VERSION = 1
-"""Of the way from a file to a network's input. A change to it needs a new number."""
+"""Part of each key in the store. Raise it if the way from a file to a network's input changes."""
 
 
 class SavedFeatures(NamedTuple):
     """Features that can stand in for images whose files are gone."""
 
     rows: Mapping[str, int] = {}
-    """By an image's name."""
+    """The row of each image's name."""
     digests: Sequence[bytes] = ()
     parts: Mapping[str, Tensor] = {}
     """N x D for each of `Encoder.parts`, with NaN in the rows that it lacks."""
@@ -59,7 +59,7 @@ class Features:
     vectors: Tensor
     """Blocks x N x D, on the CPU."""
     digests: list[bytes]
-    """Of each image's content. They are empty where there is no store."""
+    """The digest of each image's content. They are empty where there is no store."""
     parts: dict[str, Tensor]
     new: int
     """The number of images that had to go through a network."""
@@ -70,7 +70,7 @@ class Features:
 
     @property
     def side_by_side(self) -> Tensor:
-        """N x (blocks * D)."""
+        """The blocks' features in one row for each image: N x (blocks * D)."""
         return self.vectors.transpose(0, 1).flatten(1)
 
 
@@ -97,7 +97,7 @@ class Identity(NamedTuple):
 
 
 def undescribed(features: Tensor, groups: Sequence[int]) -> Tensor:
-    """Without any descriptors. What is left changes least when an image is cropped or mirrored."""
+    """The network's own features, without descriptors. Crops and mirrors change them least."""
     return features[..., : groups[0]] if groups else features
 
 
@@ -120,14 +120,14 @@ class Encoder:
     keeps_features: bool = True
     """Whether the store holds the features, or only the files' digests."""
     known: Identity | None = None
-    """With it, the `networks` are touched only if an image is new."""
+    """If it is given, the `networks` are touched only for a new image."""
 
     def of(self, networks: Sequence[nn.Module]) -> Self:
         """An encoder like this one, with other networks."""
         return replace(self, networks=networks, known=None)
 
     def strict(self) -> Self:
-        """For images that it has read before. One that has changed since is no longer skipped."""
+        """A copy that refuses an unreadable image, for images that it has read before."""
         runtime = self.runtime._replace(unreadable="error")
         return replace(self, runtime=runtime, known=self.identity)
 
@@ -164,7 +164,7 @@ class Encoder:
 
     @cached_property
     def modules(self) -> dict[str, nn.Module]:
-        """Those networks, by those digests."""
+        """The distinct networks that see pixels, by their digests."""
         blocks = zip(self.identity.parts, map(parts_of, self.networks), strict=True)
         return {key: part for block in blocks for key, part in zip(*block, strict=True)}
 
@@ -174,12 +174,12 @@ class Encoder:
         return engines_for(self.modules.values()) if is_quantised else {}
 
     def way_of(self, images: ImageSet) -> str:
-        """All but the networks and their input that these images' features depend on."""
+        """A text for all that these images' features depend on, besides networks and pixels."""
         device, precision, *_ = self.runtime
         return f"{VERSION} {device.type} {precision} {images.file_checks} {images.bands!r}"
 
     def kind_of(self, part: str, images: ImageSet) -> str:
-        """What the store files a part's features of these images under."""
+        """The store's `kind` for one part's features of these images."""
         return f"features {part} {self.way_of(images)}"
 
     def keep(self, known: Features, vectors: Tensor) -> None:
@@ -222,7 +222,7 @@ class Encoder:
         return Features(read, vectors, digests, parts, len(work.new))
 
     def embed_in_parts(self, images: ImageSet) -> Iterator[Features]:
-        """The same in bounded memory, for one stretch of the images after the other."""
+        """Yield what `embed` gives for one stretch of the images at a time, in bounded memory."""
         if len(images) <= IMAGES_A_PART:
             yield self.embed(images)
             return
@@ -305,7 +305,7 @@ class _Pass:
                     self._fill(part, row, vector)
 
     def _recall(self, rows: list[int]) -> None:
-        """Take the saved features of these images' names."""
+        """Fill in these rows from the saved features, by their images' names."""
         for row in rows:
             place = self.saved.rows.get(self.names[row])
             vectors = {part: self._saved(part, place) for part in self.is_done}
@@ -315,7 +315,7 @@ class _Pass:
                     self._fill(part, row, np.asarray(vector))
 
     def _framed(self, rows: list[int]) -> Iterator[tuple[int, np.ndarray]]:
-        """The readable ones of these images, at the networks' size."""
+        """Yield the row and the pixels of each readable image, at the networks' size."""
         images, steps = self.images.select(np.array(rows, int)), self.encoder.preprocessing
         needs_digest, runtime = self.store and not images.has_files, self.encoder.runtime
 
@@ -358,7 +358,7 @@ class _Pass:
                 self.store.put(self.encoder.kind_of(part, self.images), kept)
 
     def _key(self, row: int) -> bytes | None:
-        """None for a file that has changed since its digest, or for a lone image in memory.
+        """The digest to store a row under. None for a changed file, or a lone image in memory.
 
         A program that classifies frame after frame would otherwise fill the disk.
         """

@@ -13,7 +13,7 @@ from guess_solo.models.grids import Engine
 
 
 def quantised_engine(network: nn.Module) -> Engine:
-    """Each core takes whole images, which scales better than sharing one."""
+    """An 8-bit engine for a transformer. Each core takes whole images, which scales best."""
     import onnxruntime
 
     from guess_solo.models.quantised import quantised_graph
@@ -38,7 +38,7 @@ def quantised_engine(network: nn.Module) -> Engine:
 def engines_for(
     networks: Iterable[nn.Module], build: Callable[[Any], Engine] = quantised_engine
 ) -> dict[nn.Module, Engine]:
-    """For each transformer inside these networks that can be quantised."""
+    """An engine for each transformer inside these networks that can be quantised."""
     from guess_solo.models.quantised import can_be_quantised
 
     parts = {part for network in networks for part in network.modules()}
@@ -47,7 +47,7 @@ def engines_for(
 
 @contextlib.contextmanager
 def driven_by(engines: dict[nn.Module, Engine]) -> Iterator[None]:
-    """Meanwhile, `with_grids` takes their tokens. Otherwise they stay the user's torch modules."""
+    """Make `with_grids` use these engines for a while, and leave the modules as they were."""
     try:
         for network, engine in engines.items():
             vars(network)["engine"] = engine

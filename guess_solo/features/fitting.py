@@ -15,7 +15,8 @@ from guess_solo.models.teachers import grids_of
 
 MIN_IMAGES, MAX_IMAGES = 16, 256
 MAX_VALUES = 2**25
-"""Of the sample's patches, which are all in memory. For DINOv2-S at 224 px that is 170 images."""
+"""The most numbers in the sample's patches, which are all in memory. For DINOv2-S at 224 px that is
+170 images."""
 JUDGED_IMAGES = 12
 
 
@@ -67,7 +68,7 @@ def likeness_in_8_bits(encoder: Encoder, images: ImageSet) -> float:
 
 @torch.no_grad()
 def fit_descriptors(encoder: Encoder, images: ImageSet) -> Described:
-    """For the encoder's network. The sample's features go to its store, to spare a second pass."""
+    """Fit descriptors for the encoder's network, and store the sample's features for later."""
     sample, grids = sampled_grids(encoder, images)
     described = Described.fitted(encoder.networks[0].cpu(), grids)
     encoder.of([described]).keep(sample, described.describe(grids))

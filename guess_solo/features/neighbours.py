@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 MAX_EXACT = 30_000
-"""Images. Beyond that, an index of shortened features is quicker."""
+"""The most images for an exact search. Beyond that, an index of shortened features is quicker."""
 INDEXED_WIDTH, CANDIDATES_A_NEIGHBOUR = 128, 4
 SIMILARITIES_AT_ONCE = 2**24
 
@@ -21,18 +21,19 @@ class Neighbours(NamedTuple):
 
 
 def unit(features: Tensor) -> Tensor:
-    """Centred and of length 1, so that a product of two is their cosine."""
+    """The rows centred and of length 1, so that a product of two is their cosine."""
     return F.normalize(features - features.mean(dim=0))
 
 
 def nearest(queries: Tensor, rows: Tensor, count: int) -> Neighbours:
+    """The `count` nearest `rows` for each of the `queries`. All have length 1."""
     chunks = queries.split(max(1, SIMILARITIES_AT_ONCE // len(rows)))
     found = ((chunk @ rows.T).topk(min(count, len(rows))) for chunk in chunks)
     return Neighbours(*map(torch.cat, zip(*found, strict=True)))
 
 
 def neighbours(rows: Tensor, count: int) -> Neighbours:
-    """Among the `rows` themselves. No image is its own."""
+    """The `count` nearest other rows for each of the `rows`."""
     search = nearest(rows, rows, count + 1) if len(rows) <= MAX_EXACT else _indexed(rows, count + 1)
     is_own = search.rows == torch.arange(len(rows))[:, None]
     others = is_own.byte().argsort(dim=1, stable=True)[:, :-1]
@@ -44,7 +45,7 @@ def sample_of(rows: Tensor, count: int, seed: int = 0) -> Tensor:
 
 
 def _indexed(rows: Tensor, count: int) -> Neighbours:
-    """usearch finds candidates by the main components, and the whole features rank them."""
+    """Find candidates in an index of the main components, and rank them by all features."""
     from usearch.index import Index
 
     sample, threads = sample_of(rows, 10_000), torch.get_num_threads()

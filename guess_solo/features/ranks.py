@@ -45,7 +45,7 @@ class Ranks(NamedTuple):
         dist.init_process_group("gloo", rank=self.rank, world_size=self.size, timeout=ARRIVAL)
 
     def wait(self) -> None:
-        """For all others. If one is lost, the first goes on and does what that one has not."""
+        """Wait for all other ranks. If one is lost, the first goes on and does its share."""
         if self.size == 1:
             return
         try:

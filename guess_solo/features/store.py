@@ -66,7 +66,7 @@ class Store:
                     self._spare = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
 
     def is_writable(self) -> bool:
-        """For a note that is not worth a warning."""
+        """Whether a `put` is likely to succeed, and so to give no warning."""
         return all(os.access(p, os.W_OK) for p in (self.path.parent, self.path) if p.exists())
 
     def remember(self, kind: str, key: bytes, compute: Callable[[], Any]) -> Any:
@@ -81,7 +81,7 @@ class Store:
 
 @contextlib.contextmanager
 def _connection(path: Path) -> Iterator[sqlite3.Connection]:
-    """One transaction. Between two the file is closed, so a user may delete it at any time."""
+    """Open the file for one transaction only, so that a user may delete it at any time."""
     try:
         with contextlib.closing(sqlite3.connect(path, WAIT_SECONDS)) as database, database:
             yield database

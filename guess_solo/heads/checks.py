@@ -40,7 +40,7 @@ class Count(NamedTuple):
 
 @dataclass(frozen=True)
 class Checks:
-    """Each was answered by a head that had not seen its label. Matrices are checks x classes."""
+    """Checks, each answered by a head that had not seen it. Matrices are checks x classes."""
 
     truth: np.ndarray
     chosen: np.ndarray
@@ -62,9 +62,10 @@ class Checks:
         return (self.chosen != self.truth).any(axis=1)
 
     def error_rate(self, chosen: int = 0, unlabelled: int = 0) -> Estimate | None:
-        """For new images, and for a folder's `unlabelled` ones.
+        """The share of wrong answers on new images, or on a folder's `unlabelled` ones.
 
-        The folder's labels that were `chosen` and not drawn may have taken its mistakes away.
+        `chosen` is the number of the folder's labels that were not drawn at random. They may have
+        taken its mistakes away, which lowers the interval's lower end.
         """
         if not len(self):
             return None
@@ -100,7 +101,7 @@ class Checks:
         return Cut(float(scores[missed[further == 0][-1]]))
 
     def counts(self, chosen: np.ndarray) -> list[Count]:
-        """Of each class, among unlabelled images with these answers.
+        """Estimate each class's number of unlabelled images, from their `chosen` answers.
 
         The checks give the answers' bias, as in prediction-powered inference (Angelopoulos and
         others, 2023). The less the answers tell of a class, the more it rests on the checks alone.
@@ -144,7 +145,7 @@ def score_for(probabilities: np.ndarray, columns: Sequence[int]) -> np.ndarray:
 def _further(
     rate: float, wrong: np.ndarray | int, right: np.ndarray | int, needed: np.ndarray | float
 ) -> np.ndarray:
-    """How many more right ones would give the `needed` evidence that mistakes are below `rate`."""
+    """How many more right answers give the `needed` evidence that errors are below `rate`."""
     low, high = np.zeros_like(wrong), np.full_like(wrong, MAX_NEEDED)
     while (low < high).any():
         middle = (low + high) // 2

@@ -45,18 +45,18 @@ class Classifier:
     classes: list[str]
     linear: Linear
     setting: str | None
-    """Of the head that was fitted. With None, it is used under any."""
+    """The `Head.setting` that it was fitted under. With None, it is used under any."""
     blocks: list[str]
     """The encoder's fingerprints."""
     labels: Labels
     images: int
     warning: str = ""
-    """To be given at each use, until it is fitted again."""
+    """A warning to give at each use, until it is fitted again."""
     is_multilabel: bool = False
     memory: Tensor | None = None
     """With labels of one class, the patches of its images. Other images are ranked by them."""
     trust: Trust | None = None
-    """For any other, once it has been through `ClassifierUpdater.current`."""
+    """With several classes, how far to trust it. `ClassifierUpdater.current` fills it in."""
 
     @classmethod
     def of(cls, run: Run) -> Self | None:
@@ -129,7 +129,10 @@ class ClassifierUpdater:
         return new.first(len(self.encoder.networks))
 
     def stored(self, is_needed: bool = True) -> Classifier | None:
-        """With its labels' new places. Unless it `is_needed`, a damaged one counts as none."""
+        """The stored classifier, with its labels' present places.
+
+        A damaged one counts as none, unless it `is_needed`.
+        """
         written = self._written(is_needed)
         return written and self._located(written)
 
@@ -218,7 +221,7 @@ class ClassifierUpdater:
         )
 
     def _trust(self, features: Features, classes: Classes, is_learnt: np.ndarray) -> Trust:
-        """Where labels have trained the networks, only the others can tell, held out or not."""
+        """Fit the `Trust`. If labels have trained the networks, only other images are scored."""
         images = features.images
         examples = Examples(features.vectors, images.labels, classes, images.are_checks())
         if not self.seen:

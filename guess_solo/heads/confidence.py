@@ -8,9 +8,10 @@ from torch import Tensor
 from guess_solo.heads.head import Answers
 
 USUAL = (1.0, 0.2)
-"""Slope and shift. A fold's head lacks some labels, so its answers understate the whole one's."""
+"""The prior's slope and shift. A fold's head lacks some labels, so it understates the whole
+head."""
 FIRMNESS = (10.0, 4.0)
-"""The precision of a normal prior around those."""
+"""The precisions of the normal prior around `USUAL`."""
 MIN_SLOPE = 0.1
 STEPS = 500
 TINY = 1e-6
@@ -24,7 +25,7 @@ class Calibration(NamedTuple):
 
     @classmethod
     def fit(cls, answers: Answers, is_right: Tensor) -> Self:
-        """From the answers of heads that have not seen these images' labels."""
+        """Fit it to the answers of heads that have not seen these images' labels."""
         if not len(is_right):
             return cls()
         odds = _log_odds(answers).double()
@@ -39,7 +40,7 @@ class Calibration(NamedTuple):
         return cls(max(MIN_SLOPE, float(weights[0])), float(weights[1]))
 
     def __call__(self, answers: Answers) -> Tensor:
-        """N chances. With several labels, that all of an image's are right."""
+        """The chance that each of N answers is right, with all of its labels."""
         return (self.slope * _log_odds(answers) + self.shift).sigmoid()
 
 

@@ -45,6 +45,7 @@ class Evidence(nn.Module):
 
 
 def _trace(part: nn.Module, image: Tensor) -> tuple[Tensor, Terms]:
+    """A network's features of one image, and a function from a score to its patches' terms."""
     if isinstance(part, Described):
         with torch.no_grad():
             grids = with_grids(part.network, image)
@@ -65,7 +66,7 @@ def _trace(part: nn.Module, image: Tensor) -> tuple[Tensor, Terms]:
 
 
 def _texture_terms(part: nn.Module, image: Tensor, slopes: Tensor) -> Sequence[Tensor]:
-    """Of the features that pass by the last grid, if there are any. `slopes` are of all."""
+    """What each patch adds through a `TexturedNet`'s texture. `slopes` are of all features."""
     network = part
     if isinstance(part, Refitted | Resized):
         network, image = part.network, part.inputs(image)

@@ -26,7 +26,10 @@ class Familiar(NamedTuple):
 
     @classmethod
     def fit(cls, features: Tensor) -> Self:
-        """A new image has no series among the known ones, so theirs do not count for the limit."""
+        """Set the limit by the known images' distances to each other.
+
+        Neighbours of an image's own series do not count, since a new image would have none.
+        """
         known = features.unique(dim=0)
         count = min(len(known), SURROUNDINGS, max(NEIGHBOURS + 1, len(known) // 10))
         if count < 2:
@@ -50,7 +53,7 @@ def has_drifted(is_unfamiliar: np.ndarray, familiar: Familiar | None) -> bool:
 
 
 def _distances(first: Tensor, second: Tensor) -> Tensor:
-    """Euclidean, in operations that ONNX has."""
+    """The Euclidean distances between two sets of rows, in operations that ONNX has."""
     first, second = (rows - second.mean(dim=0) for rows in (first, second))
     squares = first.square().sum(dim=1, keepdim=True) + second.square().sum(dim=1)
     return (squares - 2 * first @ second.T).relu().sqrt()

@@ -14,7 +14,7 @@ from guess_solo.evaluation.protocols import Linear, fit_probes
 from guess_solo.heads.ridge import fit_ridge
 
 MAX_LOGISTIC = 20_000
-"""Labels. Beyond that, `auto` fits in batches and on the device, as the papers' probe does."""
+"""With more labels than this, `auto` fits in batches on the device, as the papers' probe does."""
 ABSENT = -100.0
 """The logit of a class without a labelled image."""
 
@@ -25,11 +25,11 @@ class Answers(NamedTuple):
     chosen: Tensor
     """N x classes truth values, of which each image has at least one."""
     by_block: Tensor
-    """The same for each block."""
+    """Blocks x N x classes: what each block would choose by itself."""
     probabilities: Tensor
     entropy: Tensor
     belief: Tensor
-    """The probability that they give the whole of the chosen answer."""
+    """The probability that the blocks give the whole of each chosen answer."""
 
     @classmethod
     def of(
@@ -38,7 +38,7 @@ class Answers(NamedTuple):
         is_multilabel: bool,
         elect: Callable[[Tensor], Tensor] = vote.majority_vote,
     ) -> Self:
-        """From blocks x N x classes. With several labels, each likely class is taken."""
+        """Decide from blocks x N x classes logits. With several labels, take each likely class."""
         if not is_multilabel:
             classes, probabilities = torch.arange(logits.shape[2]), vote.mean_probabilities(logits)
             own = logits.argmax(dim=2)
@@ -54,7 +54,7 @@ class Answers(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        """For the images of all `parts` in turn."""
+        """The answers of all `parts` in turn."""
         columns = zip(cls._fields, zip(*parts, strict=True), strict=True)
         return cls(*(torch.cat(values, int(name == "by_block")) for name, values in columns))
 
@@ -89,11 +89,11 @@ class Head:
 
     @property
     def setting(self) -> str:
-        """Heads with the same setting give the same fit."""
+        """A name that two heads share if they give the same fit."""
         return f"probe {self.probe_epochs}" if self.kind == "probe" else self.kind
 
     def kind_for(self, labels: int) -> HeadKind:
-        """How it is fitted on so many labelled images."""
+        """The kind of fit that this many labelled images get."""
         if self.is_multilabel or (self.kind == "auto" and self.groups):
             return "ridge"
         if self.kind == "auto":
@@ -123,7 +123,7 @@ class Head:
         return replace(self, fitted=Linear(*map(torch.stack, blocks)))
 
     def logits(self, features: Tensor) -> Tensor:
-        """Blocks x N x classes."""
+        """Blocks x N x classes scores, from blocks x N x D features."""
         assert self.fitted, "Call fit first."
         return self.fitted(features)
 
@@ -140,7 +140,7 @@ class Head:
 
 
 def _logistic(features: Tensor, labels: Tensor, cost: float) -> Linear:
-    """For the classes that occur. It keeps the features' relative sizes, which suits few labels."""
+    """Fit the classes that occur. Features keep their relative sizes, which suits few labels."""
     from sklearn.linear_model import LogisticRegression  # Predicting need not wait for it.
 
     mean, count = features.mean(dim=0, keepdim=True), len(labels.unique())

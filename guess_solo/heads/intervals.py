@@ -10,11 +10,11 @@ FOLD_DEPENDENCE = 1.5
 """Folds share their training images, which raises the variance by up to this factor."""
 
 Weights = np.ndarray | float
-"""Of the images, with a mean of 1."""
+"""A weight for each image, with a mean of 1."""
 
 
 class Estimate(NamedTuple):
-    """In percent."""
+    """A value and its 95% interval, in percent."""
 
     value: float
     low: float
@@ -33,7 +33,7 @@ def accuracy(
 
 
 def with_all_labels(estimate: Estimate, left_out: float) -> Estimate:
-    """A fold's classifier lacks a share of the labels, so one with them all may do better."""
+    """Raise the upper end, since each fold's classifier lacks the share `left_out` of labels."""
     gain = left_out * estimate.value * (1 - estimate.value / 100)
     return estimate._replace(high=min(100, estimate.high + float(gain)))
 

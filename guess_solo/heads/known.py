@@ -17,13 +17,13 @@ from guess_solo.features.neighbours import sample_of
 from guess_solo.heads.familiarity import Familiar
 
 KNOWN = 1000
-"""At most so many of either kind."""
+"""The most images to take of the run's own, and again of the labelled ones."""
 
 
 def find_familiar(
     encoder: Encoder, data: Data, labelled: SavedFeatures, earlier: Familiar | None
 ) -> Familiar | None:
-    """By the first block. If the images of `data` are gone, what was known `earlier` stands in."""
+    """Fit a `Familiar` on the first block. If the run's images are gone, use `earlier` ones."""
     first = encoder.of(encoder.networks[:1])
     parts = _of_the_run(first, data) or ([sample_of(earlier.known, KNOWN)] if earlier else [])
     names = list({row: name for name, row in labelled.rows.items()}.values())

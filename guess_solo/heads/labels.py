@@ -32,18 +32,18 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Labels:
-    """Labelled images by path, with their features. Of a published data set, only its `data`."""
+    """Labelled images by path, with their features. A published data set has only `data`."""
 
     data: Data
-    """Where they came from."""
+    """The tables and folders that the labels came from."""
     home: Path
-    """Where the run was when they were last found there."""
+    """Where the run lay when the labels were last read."""
     entries: dict[str, Label] = field(default_factory=dict)
     tables: dict[str, str] = field(default_factory=dict)
     """The checksum of each place that is a table."""
     features: SavedFeatures = field(default_factory=SavedFeatures)
     is_followed: bool = True
-    """Whether a change to `data` changes them."""
+    """Whether an edit of those tables or folders changes these labels."""
     is_from_copy: bool = False
     """Whether some were no longer to be found in `data` when it was last read."""
 
@@ -96,7 +96,7 @@ class Labels:
         return np.array([path not in held_out for path in paths_of(images)])
 
     def with_features(self, features: Features) -> Self:
-        """With these in place of its own. Those of other networks stay, where the images do."""
+        """A copy with these features. Other networks' are kept for the images that remain."""
         if self.data.is_published:
             return self
         before = {digest: row for row, digest in enumerate(self.features.digests)}
@@ -179,7 +179,7 @@ class Labels:
         return str(table) in self.tables and _checksums([table]).items() <= self.tables.items()
 
     def can_be_read(self, place: Path) -> bool:
-        """False if it, or its images, are gone. An edited table is read, to show its faults."""
+        """Whether a place and its images are still there. An edited table always counts."""
         if is_there(place) and (is_tree(place) or self._is_unchanged(place)):
             with contextlib.suppress(InputError):
                 return bool(files_in(place, self.data))
@@ -239,7 +239,7 @@ class Labels:
     def _joined(
         self, entries: dict[str, Label], kept: dict[str, Label], images: ImageSet, store: Store
     ) -> tuple[Self, ImageSet]:
-        """With the `entries` of `images`, and those of `kept` whose image is not among them."""
+        """A copy with `entries` and any `kept` labels that they lack, and all those images."""
         rows, digests, _ = self.features
         if kept and entries:
             paths = images.names() if images.source._has_folder_labels else list(entries)
@@ -284,7 +284,7 @@ class Labels:
         }
 
     def without_known_gaps(self, images: ImageSet, earlier: Self) -> ImageSet:
-        """Without the files that were already missing for `earlier`, and were named then."""
+        """The images without those that `earlier` already found missing, and warned of."""
         gaps = earlier.entries.keys() - self.features.rows.keys()
         is_gap = [path in gaps and not stamp(Path(path)) for path in images.names()]
         return images.select(~np.array(is_gap, bool))

@@ -18,7 +18,7 @@ MIN_SCORED, MIN_CHECKS = 10, 50
 USUAL_POWER, MAX_POWER = 0.25, 0.7
 """The error falls with about this power of the number of labels."""
 TELLING_MISTAKES = 15
-"""With so many, the curve's own power counts as much as the usual one."""
+"""With this many mistakes, the curve's own power counts as much as the usual one."""
 
 
 def learning_curve(
@@ -68,7 +68,7 @@ def learning_curve(
 
 
 def _share(folds: Folds, fold: int, share: float) -> Tensor:
-    """Some of the rows outside a fold, with one of each class at least. A larger share has them."""
+    """A share of each class's rows outside a fold, at least one. Larger shares include them."""
     rng = np.random.default_rng(fold)
     others = rng.permutation(np.flatnonzero(folds.folds != fold))
     members = (others[folds.labels[others] == label] for label in np.unique(folds.labels[others]))
@@ -76,7 +76,7 @@ def _share(folds: Folds, fold: int, share: float) -> Tensor:
 
 
 def _gain(errors: dict[int, float], total: int, scored: int) -> float:
-    """From `total` labels to twice as many, by a power law through the last three points."""
+    """The fall in error from `total` labels to twice as many, by a power law on three points."""
     counts, shares = np.array(list(errors.items())[-3:]).T
     own = -np.polyfit(np.log(counts), np.log(shares + 0.5 / scored), 1)[0]
     say = (mistakes := shares[-1] * scored) / (mistakes + TELLING_MISTAKES)

@@ -21,7 +21,7 @@ def balanced_accuracy(answers: Answers, truth: Tensor) -> float:
 
 
 def mean_average_precision(answers: Answers, truth: Tensor) -> float:
-    """Over the classes that occur: how well their probabilities rank the images."""
+    """How well each class's probability ranks the images, averaged over the classes present."""
     from sklearn.metrics import average_precision_score
 
     pairs = zip(truth.T, answers.probabilities.T, strict=True)

@@ -9,7 +9,7 @@ from torch import Tensor
 from guess_solo.evaluation.protocols import Linear
 
 DAMPING = 0.1
-"""For features whose RMS length is 1."""
+"""The ridge penalty, for features whose RMS length is 1."""
 BIAS = 10
 """The value of a constant feature. It is large, so that the intercept is hardly damped."""
 EVENING = 0.4
@@ -25,7 +25,7 @@ USUAL_SHARPNESS = 10.0
 MARGIN = 0.65
 """With several labels, a class is taken from this far up between its usual two scores."""
 USUAL_SCORE = 0.8
-"""That of a class for an image that shows it, until a class has a few labels of its own."""
+"""The score assumed for an image's own class, until that class has a few labels."""
 
 
 def fit_ridge(features: Tensor, targets: Tensor, groups: Sequence[int], several: bool) -> Linear:
@@ -57,7 +57,7 @@ def fit_ridge(features: Tensor, targets: Tensor, groups: Sequence[int], several:
 
 
 def image_weights(targets: Tensor) -> Tensor:
-    """Under these N weights, whose mean is 1, all classes count alike."""
+    """N weights, whose mean is 1, under which all classes count alike."""
     truth = targets.float()
     weights = truth @ truth.sum(dim=0).clamp(min=1).reciprocal() / truth.sum(dim=1)
     return weights / weights.mean()
@@ -117,7 +117,7 @@ def _solve(features: Tensor, truth: Tensor, weights: Tensor) -> tuple[Tensor, Te
 
 
 def _thresholds(scores: Tensor, truth: Tensor) -> Tensor:
-    """Between each class's mean score on the images that show it and that on the others."""
+    """A threshold for each class, between its mean scores on its own and on other images."""
     shown = ((scores * truth).sum(dim=0) + 2 * USUAL_SCORE) / (truth.sum(dim=0) + 2)
     others = (scores * (1 - truth)).sum(dim=0) / ((1 - truth).sum(dim=0) + 2)
     return others + MARGIN * (shown - others)

@@ -11,7 +11,7 @@ RISK = 0.05
 STAKES = np.array([0.05, 0.15, 0.4, 0.7, 0.9])
 """The share of its wealth that each gambler can lose on one observation."""
 WEALTH = np.array([0.05, 0.1, 0.15, 0.3, 0.4])
-"""What each starts with. Bold ones win soonest where mistakes are rare, so they get the most."""
+"""Each gambler's wealth at the start. Bold ones get most: they win soonest if errors are rare."""
 HALVINGS = 40
 
 
@@ -25,7 +25,7 @@ def evidence_below(mean: float, values: np.ndarray, counts: np.ndarray) -> np.nd
 
 
 def evidence_for_rate(rate: float, wrong: np.ndarray | int, right: np.ndarray) -> np.ndarray:
-    """The same for the claim that mistakes are rarer than `rate`."""
+    """The log of the wealth from betting that mistakes are rarer than `rate`."""
     counts = np.stack(np.broadcast_arrays(wrong, right), axis=-1)
     return evidence_below(rate, np.array([1.0, 0.0]), counts)
 
@@ -33,7 +33,7 @@ def evidence_for_rate(rate: float, wrong: np.ndarray | int, right: np.ndarray) -
 def mean_interval(
     observations: np.ndarray, floor: float = 0, risk: float = RISK
 ) -> tuple[float, float]:
-    """For the mean of independent values, which can lie from `floor` to 1."""
+    """An interval for the mean of independent values, which can lie from `floor` to 1."""
     shares = (np.asarray(observations, float) - floor) / (1 - floor)
     values, counts = np.unique(shares, return_counts=True)
     low, high = 1 - _upper(1 - values, counts, risk / 2), _upper(values, counts, risk / 2)

@@ -11,11 +11,11 @@ from guess_solo.features.neighbours import unit
 
 FOLDS = 5
 MAX_DISTANCE = 0.2
-"""One less the cosine of two images of a series."""
+"""The largest distance, as one less the cosine, that links two images into a series."""
 MAX_DESCRIBED = 0.35
-"""The same where descriptors have a say. They set all images further apart."""
+"""The same limit for features with descriptors, which set all images further apart."""
 MAX_SHARE = 0.85
-"""Of the distance to the nearest image of another class."""
+"""A link is also at most this share of the distance to the nearest image of another class."""
 LINKS = 8
 LONG_CHAIN, PIECE = 50, 5
 SIMILARITIES_AT_ONCE = 2**24
@@ -48,7 +48,7 @@ def find_series(
 
 
 def without_plain_classes(series: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """A long chain over much of a class, such as tiles of water, is many scenes. It is cut up."""
+    """Cut up any long series that covers much of a class: tiles of water are many scenes."""
     series, sizes = series.copy(), np.bincount(series)
     for number in np.flatnonzero(sizes > LONG_CHAIN):
         members = np.flatnonzero(series == number)

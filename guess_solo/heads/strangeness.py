@@ -16,7 +16,7 @@ MAX_PATCHES = 16_384
 WORST = 0.01
 """The share of an image's patches that gives its strangeness."""
 EXCUSED = 0.8
-"""Of an image's median distance. Other light moves all patches, and is mostly no fault."""
+"""The share of an image's median distance that is taken off, as other lighting is no fault."""
 MAP_SIDE = 32
 
 
@@ -42,12 +42,13 @@ def distances(grid: Tensor, memory: Tensor) -> Tensor:
 
 
 def strangeness(distances: Tensor) -> Tensor:
+    """N scores, from the N x H x W `distances` of the images' patches."""
     ranked = distances.flatten(1).topk(count := math.prod(distances.shape[1:])).values
     return ranked[:, : math.ceil(WORST * count)].mean(dim=1) - EXCUSED * ranked[:, count // 2]
 
 
 def as_map(values: Tensor) -> Tensor:
-    """From N x H x W to N x `MAP_SIDE` x `MAP_SIDE`."""
+    """Resize N x H x W values to N x `MAP_SIDE` x `MAP_SIDE`."""
     return F.interpolate(values[:, None], (MAP_SIDE, MAP_SIDE), mode="bilinear")[:, 0]
 
 

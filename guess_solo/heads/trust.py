@@ -18,11 +18,11 @@ from guess_solo.heads.verdict import Folds
 
 CHECK_FOLDS, CHECK_FOLDS_OF_MANY, MANY_LABELS = 10, 2, 2000
 CALIBRATING_CHECKS = 100
-"""So many calibrate the confidence by themselves, since they alone are typical of the folder."""
+"""This many checks calibrate the confidence alone, since only they are typical of the folder."""
 UNKNOWN = 1.5
 """From a strangeness of 1 to this one, the confidence falls to zero."""
 MAX_SERIES = 20_000
-"""Labels. Among more, looking for series would take longer than the fit."""
+"""Among more labels than this, looking for series would take longer than the fit."""
 
 
 class LeftOut(NamedTuple):
@@ -53,14 +53,18 @@ class Examples:
         )
 
     def checked(self, head: Head) -> LeftOut:
-        """A check's series stays in the fit, as it does for the images that it stands for."""
+        """Answer each check by a head that has not seen it.
+
+        The rest of its series stays in the fit, as it does for the images that the check stands
+        for.
+        """
         count = CHECK_FOLDS if len(self.labels) <= MANY_LABELS else CHECK_FOLDS_OF_MANY
         is_scored = self.is_check & self.is_unseen & (len(self.labels) > 1)
         folds = np.where(is_scored, is_scored.cumsum() % count, -1)
         return self.left_out(head, Folds(self.labels, self.classes, folds, folds, True))
 
     def folds(self, head: Head) -> Folds:
-        """Of all labels, with each series in one."""
+        """Folds for cross-validating all labels, with each series in a single fold."""
         series = np.arange(len(self.labels))
         if len(series) <= MAX_SERIES:
             series = find_series([self.features[0]], self.labels, bool(head.groups))
@@ -81,7 +85,7 @@ class Trust:
 
     @classmethod
     def fit(cls, head: Head, examples: Examples) -> Self:
-        """For the `head` once it is fitted on all `examples`."""
+        """Calibrate the `head` that is to be fitted on all `examples`."""
         checked = calibrating = examples.checked(head)
         if len(checked.truth) < CALIBRATING_CHECKS:
             calibrating = examples.left_out(head, examples.folds(head))
@@ -89,7 +93,7 @@ class Trust:
 
     @classmethod
     def of_checks(cls, head: Head, examples: Examples) -> Self:
-        """Calibrated on the checks alone, which takes fewer fits and gives the same bounds."""
+        """Calibrate on the checks alone, which takes fewer fits and gives the same bounds."""
         checked = examples.checked(head)
         return cls(checked, checked, examples.classes.is_multilabel)
 

@@ -40,7 +40,7 @@ class Folds:
     classes: Classes
     series: np.ndarray
     folds: np.ndarray
-    """With -1 for the images that are never scored."""
+    """Each image's fold, or -1 if it is never scored."""
     is_cross_validated: bool
 
     @classmethod
@@ -53,7 +53,7 @@ class Folds:
 
     @classmethod
     def held_out(cls, labels: np.ndarray, classes: Classes, series: np.ndarray) -> Self:
-        """The `series` are those of the last images, which are held out."""
+        """One fold, which holds the last images. `series` has a number for each of those."""
         known = np.full(len(labels) - len(series), -1)
         return cls(labels, classes, np.r_[known, series], np.r_[known, 0 * series], False)
 
@@ -89,7 +89,7 @@ class Folds:
 
     @cached_property
     def truth(self) -> Tensor:
-        """Scored images x classes."""
+        """The scored images' classes, as images x classes truth values."""
         return self.classes.targets(self.labels[self.scored])
 
     def fit(self, head: Head, features: Tensor) -> dict[int, Head]:
@@ -121,7 +121,7 @@ class Folds:
         return intervals.with_all_labels(estimate, a_fold)
 
     def verdict(self, answers: Answers, start: Answers | None) -> dict[str, Any]:
-        """`evaluation.json`'s, from the answers of the run and of its starting weights."""
+        """The `verdict` of `evaluation.json`, from the run's answers and its starting weights'."""
         scores = judged = self._compared(answers, start, 1)
         if self.classes.is_multilabel:
             pairs = {"run": answers, "start": start}.items() if len(self.truth) else ()
@@ -166,7 +166,7 @@ class Folds:
         return self.series[self.scored], intervals.FOLD_DEPENDENCE if self.is_cross_validated else 1
 
     def _of_class(self, column: int, chosen: Tensor) -> dict[str, Any]:
-        """Its `confusion` counts the right answers, and the wrong classes given in its place."""
+        """A class's scores. `confusion` counts its right answers, and the wrong ones by class."""
         shows, claimed = self.truth[:, column], chosen[:, column]
         right = int((shows & claimed).sum())
         given = (chosen & ~self.truth)[shows & ~claimed].sum(dim=0)

@@ -8,7 +8,7 @@ from guess_solo.heads.verdict import BALANCED, LEVEL, NOT_TRAINED, PRECISION, TO
 CLASS_HEADER = ["class", "images", "recall", "precision", "most often taken for"]
 FAULT_HEADER = ["class", "images", "AUROC"]
 MEASURES = {TOP1: TOP1, BALANCED: BALANCED, PRECISION: "all labels right"}
-"""By the score that leads, the one that has an interval."""
+"""For each score that can lead, the name of the one that has an interval."""
 SENTENCES = {
     "better": "The run is better than its starting weights.",
     "worse": "The run is worse than its starting weights.",
@@ -66,7 +66,7 @@ def score_header(verdict: dict[str, Any]) -> list[str]:
 
 
 def score_rows(verdict: dict[str, Any]) -> list[list[str]]:
-    """A name, a score and its interval, for those that there are."""
+    """A row for each score that the verdict has: its name, its value and its interval."""
     names = {"start": "starting weights", "run": "this run", "difference": "difference"}
     scores, rows = verdict["balanced"] if verdict["leads"] == BALANCED else verdict, []
     for key, name in names.items():
@@ -91,7 +91,7 @@ def class_rows(verdict: dict[str, Any]) -> list[list[str]]:
 
 
 def describe_ranking(scores: dict[str, Any]) -> str:
-    """From the `strangeness` of an evaluation's report."""
+    """A sentence on the `strangeness` of an evaluation's report."""
     return (
         f"AUROC of strangeness: {scores['auroc']:.1f}%, on {scores['images']} faulty images and "
         f"{scores['good_images']} of the class {scores['good']}. That is the chance that a faulty "
@@ -117,13 +117,13 @@ def describe_error(error: Estimate | None, checks: int) -> str:
 
 
 def describe_checks(report: dict[str, Any]) -> str:
-    """From an evaluation's report."""
+    """A sentence on the `checks` of an evaluation's report."""
     checks = report.get("checks")
     return describe_error(checks and Estimate(**checks["error"]), checks["images"] if checks else 0)
 
 
 def describe_learning(curve: dict[str, Any]) -> str:
-    """From `learning_curve`."""
+    """Two sentences on what `learning_curve` gave."""
     pairs, total = zip(curve["scores"], curve["labels"], strict=True), curve["all_labels"]
     points = ", ".join(f"{score:.0f}% with {count:,}" for score, count in pairs)
     scored = f"{curve['scored']:,} {'checks' if curve['on_checks'] else 'labelled images'}"

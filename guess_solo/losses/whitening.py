@@ -103,7 +103,7 @@ def _standardise_all(*inputs: Tensor) -> list[Tensor]:
 
 @outside_autocast
 def correlation_of(*latents: Tensor) -> Correlation:
-    """Between two N x D matrices, or of one with itself."""
+    """The correlation between two N x D matrices, or of one with itself."""
     columns = _standardise_all(*latents)
     return Correlation(columns[0], columns[-1])
 

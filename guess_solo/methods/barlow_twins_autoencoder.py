@@ -15,7 +15,7 @@ from guess_solo.solo.module import Cost
 
 
 class BarlowTwinsAutoencoder(FixedMatrixMethod):
-    """Its `target` is the latents' correlation over one pass of the data."""
+    """Barlow Twins, drawn to the correlation of an autoencoder's latents over one pass."""
 
     class Options(AutoencoderOptions, FixedMatrixMethod.Options):
         autoencoder: Literal["plain", "variational"] = "plain"

@@ -28,7 +28,7 @@ class FixedMatrixMethod(Method):
 
 
 class BarlowTwinsGaussian(FixedMatrixMethod):
-    """Its `target` is a symmetric matrix of N(0, 1) entries."""
+    """Barlow Twins, drawn to a symmetric matrix of N(0, 1) entries."""
 
     def __init__(self, cfg: Mapping[str, Any]) -> None:
         super().__init__(cfg)

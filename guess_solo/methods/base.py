@@ -26,11 +26,11 @@ class Step(NamedTuple):
     views: list[Tensor]
     features: list[Tensor]
     projections: list[Tensor]
-    """Without a projector, the features again."""
+    """The projector's outputs or, without a projector, the features again."""
     indices: Tensor
-    """Of the images, or with orbits of those."""
+    """The images' indices or, with orbits, the orbits'."""
     labels: Tensor
-    """With -1 for none. A method whose loss reads them sets `uses_labels`."""
+    """Each image's class, or -1 for none. A method whose loss reads them sets `uses_labels`."""
 
 
 class Method(BlockModule):
@@ -159,7 +159,7 @@ class Method(BlockModule):
         return [self.backbone, *(net for target in self.targets() for net in target.backbones())]
 
     def cost_with(self, head: nn.Module) -> Cost:
-        """Of `forward`, and of a further module that is trained on each view's features."""
+        """The cost of `forward`, and of a further module trained on each view's features."""
         more = TRAINED * self.num_crops * forward_flops(head, (self.features_dim,), self.device)
         return Cost(BlockModule.cost(self).each_epoch + more)
 
@@ -192,7 +192,7 @@ class Method(BlockModule):
 
 
 def create_projector(features: int, hidden: int, outputs: int, depth: int = 3) -> nn.Sequential:
-    """As in Barlow Twins, all layers but the last are followed by BatchNorm and ReLU."""
+    """A projector in which all layers but the last have BatchNorm and ReLU, as in Barlow Twins."""
     layers: list[nn.Module] = []
     for _ in range(depth - 1):
         layers += [nn.Linear(features, hidden), nn.BatchNorm1d(hidden), nn.ReLU(inplace=True)]
@@ -201,7 +201,7 @@ def create_projector(features: int, hidden: int, outputs: int, depth: int = 3) -
 
 
 def score_probe(logits: list[Tensor], labels: Tensor) -> dict[str, Tensor]:
-    """The means over the views, with accuracies in percent. A label of -1 is none."""
+    """The online probe's loss and accuracies in percent, over the views. A label of -1 is none."""
     losses = [F.cross_entropy(view, labels, ignore_index=-1) for view in logits]
     # Without a label in the batch, the mean is 0 / 0.
     loss = torch.where((labels >= 0).any(), torch.stack(losses).sum() / len(losses), 0)

@@ -25,7 +25,7 @@ ASSIGNMENTS = (ast.Assign, ast.AnnAssign)
 
 
 def code_digest(cfg: Config) -> str:
-    """Empty if the config names no class of the user's, or if it has no file, as in a notebook."""
+    """A digest of the user's classes in a config. Empty if there are none, or they have no file."""
     classes = [import_class(reference) for reference in sorted(references(cfg))]
     packages = {kind.__module__.partition(".")[0] for kind in classes}
     waiting: list[Definition] = [(c.__module__, c.__qualname__.partition(".")[0]) for c in classes]
@@ -51,7 +51,7 @@ def code_digest(cfg: Config) -> str:
 
 
 def _statements(module: str, packages: set[str]) -> list[ast.stmt]:
-    """Of a module that is the user's: beside the named classes, or not installed."""
+    """A module's statements, if it is the user's: beside the named classes, or not installed."""
     file, package = _file_of(module), module.partition(".")[0]
     if not file or file.suffix != ".py" or package in ("guess_solo", "solo"):
         return []
@@ -61,7 +61,7 @@ def _statements(module: str, packages: set[str]) -> list[ast.stmt]:
 
 @functools.lru_cache(256)
 def _parsed(source: bytes) -> list[ast.stmt]:
-    """Without docstrings."""
+    """A module's statements, without docstrings."""
     tree = ast.parse(source)
     for node in ast.walk(tree):
         if isinstance(body := getattr(node, "body", None), list):

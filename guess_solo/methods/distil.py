@@ -16,7 +16,7 @@ from guess_solo.solo.module import Cost, plain
 
 
 class Student(Method):
-    """Its checkpoint holds what joining it to its teachers takes: see `runs.networks`."""
+    """A method whose checkpoint holds all that `runs.networks` needs to join its teachers."""
 
     min_views, max_views = 1, None
     trains_on_all_features = True

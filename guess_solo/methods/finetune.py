@@ -16,7 +16,7 @@ from guess_solo.solo.module import plain
 
 
 class Finetune(Student):
-    """Any teachers stay frozen, and are only kept to be joined to the backbone."""
+    """Trains the backbone on labels. Any teachers stay frozen, to be joined to it afterwards."""
 
     class Options(section.Options):
         label_smoothing: Probability = 0.1

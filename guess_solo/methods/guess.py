@@ -90,5 +90,5 @@ class Guess(TargetMethod):
 
 
 def _summed_error(output: Tensor, view: Tensor, penalty: Tensor | float) -> Tensor:
-    """Algorithm 1 sums over the whole batch's values, so the penalty, a mean, is scaled up."""
+    """Algorithm 1's L_r. It sums over the batch's values, so the penalty is scaled up too."""
     return algorithm_1_reconstruction_error(output, view) + view.numel() * world_size() * penalty

@@ -19,7 +19,7 @@ WITHOUT_A_TERM = {"margin": 0, "triplet_weight": 0, "reconstruction_weight": 0, 
 
 class TripletOptions(section.Options):
     margin: NonNegativeFloat = 0.25
-    """For each of the backbone's features."""
+    """The triplet's margin, for each of the backbone's features."""
     triplet_weight: PositiveFloat = 1.0
 
 

@@ -15,14 +15,14 @@ def is_reference(name: object) -> bool:
 
 
 def references(cfg: Config) -> set[str]:
-    """The outside classes that it names. Those of a stored run are never to be imported."""
+    """The outside classes that a config names. Those of a stored run must never be imported."""
     return {
         name for name in (cfg.method, cfg.method_kwargs.get("target", "")) if is_reference(name)
     }
 
 
 def import_class(reference: str) -> Any:
-    """The module may lie in the working directory, as it could for `python -m`."""
+    """Import a class. Its module may lie in the working directory, as for `python -m`."""
     module_name, _, name = reference.partition(":")
     if not all(part.isidentifier() for part in [*module_name.split("."), *name.split(".")]):
         raise InputError(f"{reference} should have the form package.module:Class.")

@@ -34,7 +34,7 @@ def target_class(name: str) -> type[Target]:
 
 
 class TargetMethod(Method):
-    """Its `loss` can ask `self.target` for each view's features, or for their `correlation`."""
+    """A method whose `loss` can ask `self.target` for features, or for their `correlation`."""
 
     class Options(AutoencoderOptions, Method.Options):
         target: str = "autoencoder"
@@ -70,7 +70,7 @@ class TargetMethod(Method):
         return targets[0]
 
     def autoencoder_settings(self) -> dict[str, Any]:
-        """By default, there is one autoencoder, and it is frozen once it is pretrained."""
+        """More arguments for `Autoencoders`. By default there is one, frozen once pretrained."""
         return {}
 
     def cost(self) -> Cost:

@@ -20,7 +20,7 @@ FOCUS = {"centre": 3.0, "arrangement": 0.85, "objects": 1.0}
 ODDNESS = 1.5
 """A patch that is one standard deviation further from the usual counts exp(1.5) times as much."""
 REACH = 1 / 8
-"""Of the image's side: the distance between the patches of a pair."""
+"""The distance between the two patches of a pair, as a share of the image's side."""
 ROOT_STEPS = 8
 TINY = 1e-12
 
@@ -75,7 +75,7 @@ class Described(nn.Module):
     @classmethod
     @torch.no_grad()
     def fitted(cls, network: nn.Module, sample: Grids) -> Self:
-        """For images like those of the `sample`."""
+        """Descriptors of `network`, fitted to images like those of the `sample`."""
         described = cls(network, (sample.middle.shape[1], sample.last.shape[1]))
         described.to(sample.middle.device)
         described.middle.fit(sample.middle)
@@ -93,9 +93,10 @@ class Described(nn.Module):
         return self.describe(with_grids(self.network, images))
 
     def describe(self, grids: Grids, presence: Sequence[Tensor | float] = (1, 1)) -> Tensor:
-        """`presence` scales the say of each patch, as N x H x W for the middle and the last grid.
+        """The features of these grids.
 
-        It is there for its gradient, which tells what a patch adds to a feature.
+        `presence` scales the say of each patch, as N x H x W for the middle and the last grid. It
+        is there for its gradient, which tells what a patch adds to a feature.
         """
         with torch.autocast(grids.features.device.type, enabled=False):
             return (torch.cat(self._groups(grids, presence), dim=1) - self.centre) * self.scale
@@ -163,7 +164,7 @@ def _moment(patches: Tensor, shares: Tensor) -> Tensor:
 
 
 def _root(matrices: Tensor, identity: Tensor) -> Tensor:
-    """By Newton-Schulz steps, which are matrix products alone and so export to ONNX."""
+    """Matrix square roots by Newton-Schulz steps, which are products alone and so suit ONNX."""
     trace = (matrices * identity).sum(dim=(1, 2), keepdim=True) + TINY
     root, inverse = matrices / trace, identity
     for _ in range(ROOT_STEPS):

@@ -10,7 +10,8 @@ from guess_solo.errors import InputError
 from guess_solo.models.small import NarrowNet, ShallowNet, TexturedNet
 
 DEPTH = 0.75
-"""Of the middle grid. Later layers know what an image shows, but have lost its detail."""
+"""How deep the middle grid lies. Later layers know what an image shows, but have lost its
+detail."""
 
 Engine = Callable[[Tensor], tuple[Tensor, Tensor]]
 """Stands in for a vision transformer: from images to the normed tokens of its two grids."""
@@ -25,7 +26,7 @@ class Grids(NamedTuple):
 
 
 def with_grids(network: Any, images: Tensor) -> Grids:
-    """One pass through a timm model, a torchvision ResNet or one of ours."""
+    """The features and grids from one pass through a timm model, a ResNet or one of ours."""
     if engine := getattr(network, "engine", None):
         middle, last = engine(images)
         sides = network.patch_embed.grid_size
@@ -47,7 +48,7 @@ def with_grids(network: Any, images: Tensor) -> Grids:
 
 
 def grid_stages(network: Any) -> list[int]:
-    """Those of a timm model that give the middle and the last grid."""
+    """The stages of a timm model that give the middle and the last grid."""
     stages = len(network.feature_info)
     return [min(math.ceil(DEPTH * stages), stages - 1) - 1, stages - 1]
 

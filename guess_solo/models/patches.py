@@ -16,7 +16,7 @@ SAMPLED_PATCHES, AT_ONCE = 100_000, 8
 
 
 class PatchFeatures(nn.Module):
-    """Whitened patches of `images` as filters. Below `WIDTH`, their first principal components."""
+    """The responses to whitened patches of `images`, or their first `width` components."""
 
     mean: Tensor
     components: Tensor | None

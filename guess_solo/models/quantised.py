@@ -15,7 +15,7 @@ from guess_solo.models.grids import grid_stages
 
 OPSET = 23
 LEVELS = 63
-"""Of the weights, either way. With more, a pair of products overflows on a CPU without VNNI."""
+"""The weights' levels on either side of zero. With more, a CPU without VNNI overflows."""
 MIN_WIDTH = 192
 """A narrower network spends too little of its time in matrix products."""
 
@@ -38,7 +38,7 @@ def can_be_quantised(network: Any) -> bool:
 
 @torch.no_grad()
 def quantised_graph(network: Any) -> ModelProto:
-    """From one `image` of 1 x C x H x W to the normed tokens of the `middle` and `last` grids."""
+    """A graph from one 1 x C x H x W `image` to the tokens of the `middle` and `last` grids."""
     graph, stages = _Graph(), dict(zip(grid_stages(network), ("middle", "last"), strict=True))
     tokens = graph.norm(graph.embedding(network), network.norm_pre)
     for stage, block in enumerate(network.blocks):
@@ -112,7 +112,7 @@ class _Graph:
         return names
 
     def _product(self, quantised: list[str], weight: Tensor, bias: Tensor) -> str:
-        """ONNX Runtime makes one kernel of these nodes."""
+        """A linear layer on quantised values, in nodes that ONNX Runtime makes one kernel of."""
         (values, scale, zero), steps = quantised, weight.abs().amax(dim=1).clamp(min=1e-12) / LEVELS
         whole = (weight.T / steps).round().to(torch.int8)
         sums = self.add("MatMulInteger", values, whole, zero, torch.zeros_like(whole[0]))
@@ -126,7 +126,7 @@ class _Graph:
 
 
 def _weights(layer: nn.Linear, scaling: nn.Module | None = None) -> tuple[Tensor, Tensor]:
-    """With any `LayerScale` that follows folded in."""
+    """A linear layer's weight and bias, with any `LayerScale` that follows it folded in."""
     ones = layer.weight.new_ones(layer.out_features)
     factors, bias = getattr(scaling, "gamma", ones), 0 * ones if layer.bias is None else layer.bias
     return layer.weight * factors[:, None], bias * factors

@@ -34,7 +34,7 @@ def cubic(pixels: Tensor, centres: Tensor, step: Tensor, length: Tensor) -> Tens
 
 
 def resized(images: Tensor, size: Size) -> Tensor:
-    """N x C x H x W values, without clipping."""
+    """N x C x H x W images at another size, without clipping."""
     if images.shape[2:] == sides(size):
         return images
     start = torch.zeros(1, device=images.device)

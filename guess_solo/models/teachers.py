@@ -38,7 +38,7 @@ class Refitted(nn.Module):
 
 
 class Teachers(nn.Module):
-    """Each network's features are centred and scaled to one length, so that all count alike."""
+    """Frozen networks side by side, with features centred and scaled so that all count alike."""
 
     centre: Tensor
 
@@ -99,7 +99,7 @@ def parts_of(network: nn.Module) -> list[nn.Module]:
 
 
 def grids_of(network: nn.Module, images: Tensor) -> Grids:
-    """The patches of its first part."""
+    """The features and the patches of a network's first part."""
     if isinstance(part := parts_of(network)[0], Refitted | Resized):
         return with_grids(part.network, part.inputs(images))
     return with_grids(part.network if isinstance(part, Described) else part, images)

@@ -45,7 +45,7 @@ class Muon(torch.optim.AdamW):
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
-    """With its singular values brought near one, by Newton-Schulz rounds."""
+    """The matrix with its singular values brought near one, by Newton-Schulz rounds."""
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalised(matrix.T).T
     matrix, (a, b, c) = _of_norm_one(matrix), QUINTIC

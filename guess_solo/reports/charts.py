@@ -51,7 +51,7 @@ def curves(blocks: Sequence[Path]) -> list[Chart]:
 
 
 def gallery(rows: dict[str, np.ndarray]) -> Figure:
-    """Rows of N x H x W x 3 pictures."""
+    """A figure with a titled row for each array of N x H x W x 3 pictures."""
     figure = _figure(0.76 * len(rows))
     for axes, (name, pictures) in zip(figure.subplots(len(rows)), rows.items(), strict=True):
         gaps = [(0, 0), (0, 0), (0, 1 + pictures.shape[2] // 32), (0, 0)]

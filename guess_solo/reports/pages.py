@@ -32,7 +32,7 @@ class Chart:
 
 @contextlib.contextmanager
 def chart_style() -> Iterator[None]:
-    """Text stays text, so a browser draws the scripts that matplotlib's font lacks."""
+    """Draw charts with their text as text, so a browser shows scripts that matplotlib lacks."""
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
         yield

@@ -10,7 +10,7 @@ from guess_solo.data.pictures import Picture, shown_bands
 MIN_SIDE = 224
 """A smaller picture is enlarged, so that its map can be read."""
 OPACITY = 0.7
-"""Of the map, at its peak."""
+"""The opacity of a heat map at its peak."""
 
 
 class Shown(NamedTuple):
@@ -32,7 +32,7 @@ def as_rgb(picture: Picture) -> Image.Image:
 
 
 def with_heat(picture: Picture, heat: np.ndarray, max_side: int) -> Image.Image:
-    """Clear up to the map's median, and from there through blue and yellow to red at its peak."""
+    """A picture under a heat map, which is clear up to its median and red at its peak."""
     from matplotlib import colormaps
 
     image = as_rgb(picture)

@@ -76,7 +76,7 @@ def run_report(
 
 
 def _method(cfg: Config, block: int, checkpoint: dict[str, Any]) -> BlockModule | None:
-    """Without the method's class, or a run that taught it, the page shows the backbone alone."""
+    """The block's method, or None if it is a user's class or a teacher's run is gone."""
     teachers = filter(is_run, cfg.teacher.networks)
     if cfg.method not in METHODS or references(cfg) or not all(map(os.path.exists, teachers)):
         return None
@@ -84,7 +84,7 @@ def _method(cfg: Config, block: int, checkpoint: dict[str, Any]) -> BlockModule 
 
 
 def _sample(cfg: Config, encoder: Encoder, is_labelled: bool) -> Features | None:
-    """Whole orbits, so that views can be drawn from them. None if the images are gone."""
+    """The features of some whole orbits, to draw views from. None if the images are gone."""
     data = cfg.data.model_copy(update={"val_path": None})
     if not data.is_published and not (data.train_path and all(map(is_there, data.train_places))):
         return None

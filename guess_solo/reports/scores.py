@@ -18,7 +18,7 @@ class Summary(NamedTuple):
     answer: str
     method: str
     tables: list[tuple[list[str], list[list[str]]]]
-    """Each one's header and rows."""
+    """The header and the rows of each table."""
 
 
 @dataclass(frozen=True)

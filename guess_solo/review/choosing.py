@@ -19,20 +19,21 @@ from guess_solo.features.neighbours import nearest, sample_of, unit
 from guess_solo.heads.head import Head
 
 CONSIDERED = 6000
-"""Of more unlabelled images, a `shortlist` is."""
+"""If more images than this have no label, only a `shortlist` of them is considered."""
 SOUGHT = 500
-"""Of those, so many are the most doubtful of all, and as many the least like the others."""
+"""A shortlist has this many of the most doubtful images, and as many of the most unusual."""
 AT_ONCE = CONSIDERED + 2 * SOUGHT
 SHARPNESS = 3
 RECOUNTED_AT_ONCE = 32
 UNUSUAL, MAX_UNUSUAL = 4, 2
 """An image counts by this power of its distance from the mean, up to so many usual distances."""
 KEPT_FOR_CHECKS, MAX_KEPT = 1 / 3, 500
-"""These first images of the draw are never chosen, or the checks would miss the hard ones."""
+"""The share and the most of the images that only a draw may offer. Otherwise the checks would miss
+the hard ones."""
 FEW_CHECKS, MOST_CHECKS = 0.2, 0.9
 """The checks' share of a round, while the head is still learning and once it is worth checking."""
 SURE, ENOUGH_LABELS, ENOUGH_A_CLASS = 0.75, 50, 3
-"""It is worth checking with this mean belief in its answers, and so many labels."""
+"""The mean belief, the labels and the labels a class from which a head is worth checking."""
 
 
 class Offer(NamedTuple):
@@ -65,7 +66,7 @@ def offer(
     budget: int,
     checks: int | None = None,
 ) -> Offer:
-    """One round's images.
+    """Choose the images to label in one round, and draw its checks.
 
     Args:
         head: The kind of classifier.
@@ -115,10 +116,10 @@ def choose(rows: Tensor, labels: Tensor, doubts: Tensor, budget: int) -> tuple[T
 
 
 def doubts(head: Head, features: Tensor, labels: Tensor, classes: Classes) -> tuple[Tensor, float]:
-    """How unusual each image is, how unsure the head, and how few labels its likely classes have.
+    """Each image's weight in `choose`, and the head's mean belief in its answers.
 
-    Before there are labels, being unusual is the only sign of a rare class. The second value is
-    the head's mean belief in its answers.
+    An image weighs more if it is unusual, the head is unsure, or its likely classes have few
+    labels. Before there are labels, being unusual is the only sign of a rare class.
     """
     distances = (features - features.mean(dim=1, keepdim=True)).norm(dim=(0, 2)) + 1e-12
     unusual = (distances / distances.median()).clamp(max=MAX_UNUSUAL) ** UNUSUAL
@@ -132,7 +133,7 @@ def doubts(head: Head, features: Tensor, labels: Tensor, classes: Classes) -> tu
 
 
 def uncertainty(beliefs: Tensor, targets: Tensor, is_multilabel: bool) -> Tensor:
-    """How close each of N x classes `beliefs` is, and how rare its classes are among `targets`."""
+    """N weights, which are large for close `beliefs` and for classes rare among `targets`."""
     if is_multilabel:
         margins = (2 * beliefs - 1).abs().amin(dim=1)
     else:
@@ -154,6 +155,7 @@ def shortlist(rows: Tensor, unlabelled: Tensor, unsure: Tensor | None, count: in
 
 
 def _cover(rows: Tensor, known: Tensor, weights: Tensor, count: int) -> tuple[list[int], Tensor]:
+    """Greedily pick the `count` rows that best cover the weighted rest, with their gains."""
     likeness, covered = _likeness(rows @ rows.T), torch.zeros(len(rows))
     if len(known):
         covered = _likeness(nearest(rows, known, 1).cosines[:, 0])

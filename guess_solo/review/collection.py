@@ -19,16 +19,16 @@ from guess_solo.review.rows import FeatureRows
 
 DRAFT_SIDE = 160
 VERSION = 1
-"""Of what a review leaves in the store. A change to how that is found needs a new number."""
+"""Part of each key that a review leaves in the store. Raise it if such a result changes."""
 
 
 @dataclass(frozen=True)
 class Collection:
     images: ImageSet
     features: FeatureRows
-    """The images', and then those of the labelled images that are not among them."""
+    """A row for each image, and then for each labelled image that is not among them."""
     labels: Tensor
-    """For each of those, the class that may be learnt from it, or `UNLABELLED`."""
+    """For each row of `features`, the class that may be learnt from it, or `UNLABELLED`."""
     digests: list[bytes]
     is_held_out: np.ndarray
     store: Store
@@ -49,7 +49,7 @@ class Collection:
 
     @cached_property
     def names(self) -> list[str]:
-        """Each image's class, or nothing."""
+        """Each image's label, or an empty text."""
         return np.array([*self.images.classes, ""])[self.images.labels].tolist()
 
     @property
@@ -66,7 +66,7 @@ class Collection:
         return np.flatnonzero(is_labelled | is_open)
 
     def remember(self, kind: str, compute: Callable[[], Any]) -> Any:
-        """What `compute` finds, which depends on these images and their features but no label."""
+        """Cache what `compute` finds. It may depend on the images and features, but no label."""
         key = hashlib.sha256(b"".join(self.digests[: len(self.images)])).digest()
         return self.store.remember(f"{kind} {VERSION} {self.encoder}", key, compute)
 

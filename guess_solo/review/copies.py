@@ -17,7 +17,7 @@ from guess_solo.features.neighbours import neighbours
 from guess_solo.review.matching import Matcher, Thumbnails
 
 CANDIDATES = 10
-"""For each image, by its features and again by its outline."""
+"""How many neighbours of each image are compared: by its features, and again by its outline."""
 OUTLINE = 8
 
 Group = dict[int, float]
@@ -49,7 +49,7 @@ def find_copies(rows: Tensor, thumbnails: Thumbnails, area: Callable[[int], int]
 
 
 def _twins(thumbnails: Thumbnails) -> list[list[int]]:
-    """The indices, with those of equal thumbnails together. Plain pictures can match only so."""
+    """The images' indices, grouped by equal thumbnails. Blank pictures match only in this way."""
     found = defaultdict(list)
     for index, pixels in enumerate(thumbnails.pixels.numpy()):
         found[hashlib.sha256(pixels.tobytes()).digest()].append(index)
@@ -57,7 +57,7 @@ def _twins(thumbnails: Thumbnails) -> list[list[int]]:
 
 
 def _candidates(rows: Tensor, thumbnails: Thumbnails) -> Tensor:
-    """N x 2 indices, each pair once."""
+    """The pairs that are worth comparing, as N x 2 indices with each pair once."""
     outlines = torch.cat([_outline(chunk) for chunk in thumbnails.pixels.split(1024)])
     others = torch.cat([neighbours(by, CANDIDATES).rows for by in (rows, outlines)], dim=1)
     indices = torch.arange(len(rows))[:, None].expand_as(others)
@@ -68,9 +68,9 @@ def _candidates(rows: Tensor, thumbnails: Thumbnails) -> Tensor:
 def _grouped(
     links: dict[frozenset[int], float], ranks: dict[int, tuple[int, int, int]], matcher: Matcher
 ) -> list[Group]:
-    """The closest pairs are joined first. The image of the lowest rank is a group's keeper.
+    """Join linked images into groups, the closest first. The lowest rank is a group's keeper.
 
-    Two groups are joined only if all their images match that one, so no chain grows.
+    Two groups are joined only if all their images match the keeper, so no chain grows.
     """
     known, group_of = dict(links), {k: {k: 1.0} for k in sorted(ranks)}
     for link in sorted(links, key=lambda link: -links[link]):
@@ -90,7 +90,7 @@ def _grouped(
 
 
 def _outline(pixels: Tensor) -> Tensor:
-    """The same for a picture and its mirror image."""
+    """A short vector for each picture, which is the same for its mirror image."""
     small = F.adaptive_avg_pool2d(pixels.float().mean(dim=1), OUTLINE)
     small = F.normalize((small - small.mean(dim=(1, 2), keepdim=True)).flatten(1)).view_as(small)
     left, right = small[..., : OUTLINE // 2], small.flip(2)[..., : OUTLINE // 2]

@@ -30,7 +30,7 @@ from guess_solo.review.suspects import suspects
 OUTLIERS, MIN_OUTLIERS = 0.05, 20
 """The share of the images that is listed, and the least number."""
 MAX_COMPARED = 20_000
-"""Of more images, only those with the nearest neighbours are searched for copies."""
+"""Among more images than this, only the closest pairs are searched for copies."""
 
 Row = dict[str, Any]
 
@@ -126,7 +126,7 @@ def suspect_rows(collection: Collection, head: Head) -> list[tuple[Any, ...]]:
 
 
 def _duplicates(collection: Collection) -> list[tuple[Any, ...]]:
-    """Groups that span splits or labels come first, and then the most alike."""
+    """The rows of `duplicates.csv`: first groups across splits or labels, then the most alike."""
 
     def marks(group: Group) -> list[bool]:
         kinds = (map(collection.split, group), (collection.names[index] for index in group))

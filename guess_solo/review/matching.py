@@ -19,31 +19,31 @@ from guess_solo.data.pictures import RGB, WHITE, Picture
 from guess_solo.messages import with_progress
 
 SIDE, ROUGH = 64, 20
-"""Of a thumbnail, and of the grid on which a crop is first looked for."""
+"""The side of a thumbnail, and that of the grid on which a crop is first looked for."""
 CROPS = {1: 1, 0.95: 3, 0.9: 5, 0.85: 1, 0.8: 1}
-"""A share of each side, and the places along it that are tried."""
+"""For each share of a side that a crop may keep, the number of places that are tried."""
 PROMISING = 0.7
 """The rough correlation from which a pair is looked at closely."""
 FITTING_STEPS = 5
 BLUR = 0.9
-"""In pixels of the thumbnail, or of the smaller picture if that has fewer."""
+"""The blur's width in pixels of the thumbnail, or of the smaller picture if that has fewer."""
 TINY, TINY_BLUR = 12, 2.7
 """Pictures with a shorter side would lose all that they differ by, so they get this blur."""
 FAINT = 0.3
 """Grey levels of detail that count half as much as strong detail."""
 SAME = 0.7
-"""The mean correlation of two copies' detail."""
+"""The least mean correlation of two copies' detail."""
 NOISE, NOISE_A_CONTRAST = 6, 0.5
 """What two copies may differ by at any place: grey levels, and a share of the contrast there."""
 COLOUR_WEIGHT = 1 / 3
 """JPEG keeps far less of colour than of brightness."""
 MAX_GAIN = 1.6
-"""A picture that is brighter still has lost too much to stand for the other."""
+"""The most by which a copy is brighter. Beyond that, too much of it is clipped."""
 REGIONS = 16
 SHARED_WEIGHT = 0.02
-"""Of detail that a different picture has too."""
+"""The weight of detail that a different picture has too."""
 CROWD = 8
-"""What so many pictures have in common is shared too, even if none clearly differs."""
+"""Detail that this many pictures have in common counts as shared, even if none clearly differs."""
 SEARCHED_AT_ONCE, COMPARED_AT_ONCE = 512, 32
 
 
@@ -65,12 +65,12 @@ def thumbnail(picture: Picture) -> np.ndarray:
 
 
 class Comparison(NamedTuple):
-    """Of N pairs. The maps are N x `REGIONS` x `REGIONS`, as the second picture lies."""
+    """How N pairs differ. The maps are N x `REGIONS` x `REGIONS`, over the second picture."""
 
     difference: Tensor
-    """The largest at any place, as a share of what copies may have."""
+    """The largest difference at any place, as a share of what copies may have."""
     detail: Tensor
-    """From 0 where both are plain to 1."""
+    """How much detail a region has, from 0 where both pictures are plain to 1."""
     correlation: Tensor
 
 
@@ -130,7 +130,7 @@ class Matcher:
             self.comparisons.index_add_(0, images, torch.ones(len(images)))
 
     def _shared(self, images: Tensor) -> Tensor:
-        """For each region of these images, from 0 if it is their own to 1."""
+        """For each region of these images, how far others share it, from 0 to 1."""
         counts = self.comparisons[images, None, None]
         usual = self.with_all[images] / counts * (counts >= CROWD)
         return ((usual.maximum(self.with_different[images]) - 0.5) / 0.3).clamp(0, 1)
@@ -145,7 +145,7 @@ def _chunks(rows: Tensor, size: int) -> tuple[Tensor, ...]:
 
 
 def _rough(pixels: Tensor, crops: int | None = None) -> Tensor:
-    """Of each crop, what is left without its broad shading, at length 1. The first is the whole."""
+    """Each crop without its broad shading, as a vector of length 1. The first is the whole."""
     images, parts = grey(pixels.float())[:, 0], []
     images = images - images.mean(dim=(1, 2), keepdim=True)
     for share, places in itertools.islice(CROPS.items(), crops):
@@ -195,7 +195,7 @@ class Blur:
         return self.weights[times - 1] @ images @ self.weights[times - 1].mT
 
     def detail(self, images: Tensor) -> Tensor:
-        """In grey, without the broad shading."""
+        """The images in grey, without their broad shading."""
         return self(shades := grey(images)) - self(shades, 3)
 
 
@@ -250,7 +250,7 @@ def _aligned(whole: Tensor, part: Tensor, boxes: Tensor, blur: Blur) -> Tensor:
 
 
 def _equally_bright(first: Tensor, second: Tensor, blur: Blur) -> tuple[Tensor, Tensor]:
-    """The darker one brightened so that, once it is clipped, it fits the other; and that other."""
+    """The darker picture of each pair, brightened to fit the other once clipped, and that other."""
     is_first = (first - second).mean(dim=(1, 2, 3), keepdim=True) < 0
     dark, bright = torch.where(is_first, first, second), torch.where(is_first, second, first)
     wanted, fitted = blur(bright), dark

@@ -42,13 +42,13 @@ def review_page(
 
 
 def _pictures(collection: Collection, rows: list[int]) -> list[str]:
-    """JPEGs as data URIs. They stay out of the store, which may be shared with the run."""
+    """The images as JPEG data URIs. They stay out of the store, which travels with the run."""
     shown = with_progress(rows, "Drawing the page", len(rows))
     return [picture_uri(_small(collection.drafts.picture(row))) for row in shown]
 
 
 def map_points(collection: Collection) -> tuple[np.ndarray, np.ndarray]:
-    """A sample that no label changes, and its 2 x N places."""
+    """The indices of a sample that no label changes, and its 2 x N places on a t-SNE map."""
     sample, rows = (
         np.random.default_rng(0).permutation(len(collection.images))[:MAPPED],
         collection.rows,
@@ -57,7 +57,7 @@ def map_points(collection: Collection) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _map(collection: Collection) -> Chart:
-    """A labelled image outside the sample lies on its nearest in it."""
+    """The map's chart. A labelled image outside the sample is drawn on its nearest in it."""
     labels, rows, (sample, points) = (
         collection.images.labels,
         collection.rows,

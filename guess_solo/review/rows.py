@@ -11,7 +11,8 @@ from guess_solo.data.image_set import ImageSet
 from guess_solo.features.encoder import Encoder, Features, undescribed
 
 MAX_VALUES, SHORT = 2**27, 384
-"""If the networks' own features have more values in all, they are projected to so few each."""
+"""If the networks' own features have more than `MAX_VALUES` in all, each is projected to
+`SHORT`."""
 
 
 class FeatureRows:
@@ -43,14 +44,14 @@ class FeatureRows:
         self._added.append(vectors)
 
     def own_of(self, count: int) -> Tensor:
-        """As `own`, for the first rows. They may go on into the added ones."""
+        """The first `count` rows in the form of `own`, which may include added ones."""
         if not (added := self._added[: count - len(self.own)]):
             return self.own
         short = _shortened(undescribed(torch.stack(added, 1), self._encoder.groups), self._count)
         return torch.cat([self.own, F.normalize(short - self._mean)])
 
     def __getitem__(self, rows: Tensor) -> Tensor:
-        """Blocks x len(`rows`) x D. They must be ascending."""
+        """The features of these ascending rows, as blocks x len(`rows`) x D."""
         listed = rows[rows < len(self.images)]
         added = [self._added[row - len(self.images)][:, None] for row in rows[len(listed) :]]
         if self._whole is not None:
@@ -59,7 +60,7 @@ class FeatureRows:
         return torch.cat([*parts, *added], dim=1)
 
     def parts(self) -> Iterator[Tensor]:
-        """Those of the `images`, one stretch after the other."""
+        """Yield the features of the `images`, one stretch at a time."""
         return self._stored(self.images) if self._whole is None else iter([self._whole])
 
     def _stored(self, images: ImageSet) -> Iterator[Tensor]:

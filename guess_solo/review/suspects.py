@@ -13,7 +13,7 @@ DISTRUSTED = 0.1
 """A contradicted label with less belief than this has no say in the second fit."""
 MAX_FITTED = 20_000
 MIN_JUDGED = 4
-"""Images of a class. From fewer, the head cannot know it well enough to doubt one."""
+"""From fewer images of a class, the head cannot know it well enough to doubt a label."""
 KNOWN = 0.5
 """If the head recognises less than this share of a class, its doubts there count for less."""
 

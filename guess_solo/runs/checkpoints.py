@@ -71,7 +71,7 @@ class _Inert:
 
 
 def read_foreign_checkpoint(path: Path) -> dict[str, Any]:
-    """solo-learn's may hold objects beside the weights, such as SimSiam's schedule.
+    """Read anybody's checkpoint, and leave out objects such as solo-learn's schedules.
 
     A safetensors file comes as its `state_dict` and its `metadata`.
     """
@@ -124,9 +124,9 @@ def backbone_in(checkpoint: dict[str, Any], path: Path) -> nn.Module:
 class TrainingState(NamedTuple):
     is_finished: bool
     epoch: int
-    """The last one that was saved, counted from 0."""
+    """The last epoch that was saved, counted from 0."""
     seconds: float
-    """Of training, over all the block's starts."""
+    """The time spent training, over all the block's starts."""
 
 
 def training_state(path: Path) -> TrainingState:

@@ -94,7 +94,7 @@ class Run:
         return self.evaluation_path.with_stem(name) if name else self.evaluation_path
 
     def write_evaluation(self, path: Path, report: dict[str, Any]) -> None:
-        """An earlier result from other images or settings stays, under a name of its own."""
+        """Write a report. An earlier one of other images or settings is kept under another name."""
 
         def origin(values: dict[str, Any]) -> str:
             places = {key: values["data"].get(key) for key in Data.keys_of(Role.SOURCE)}
@@ -117,7 +117,7 @@ class Run:
         return self.block_path(block) / "snapshots" / f"after-{epochs}.pt"
 
     def snapshots(self, block: int) -> dict[int, Path]:
-        """By the number of epochs done."""
+        """A block's snapshots, by the number of epochs done."""
         paths = self.snapshot_path(block, 0).parent.glob("after-*.pt")
         return dict(sorted((int(path.stem.removeprefix("after-")), path) for path in paths))
 
@@ -125,7 +125,7 @@ class Run:
         return self.read_config() if self.is_started() else None
 
     def split(self, data: Data) -> Data:
-        """With the splits inside its images, unless the run has begun on them as they are."""
+        """`data` with the splits found inside it, unless the run has begun on it as it is."""
         begun = self.begun_config()
         return data if begun and begun.data.train_path == data.train_path else with_splits(data)
 
@@ -164,7 +164,7 @@ class Run:
         return migrate_classifier(stored, self.config, self.move(self.config), self.path)
 
     def move(self, stored: Config | None = None) -> Move:
-        """From where the run was last trained to where it is."""
+        """The move from where the run was last trained to where it is now."""
         return Move.between(Run.of(stored or self._stored_config()).path, self.path.resolve())
 
     def _stored_config(self) -> Config:

@@ -20,9 +20,9 @@ from guess_solo.runs.pretrained import timm_weights
 from guess_solo.solo.backbones import Architecture
 
 USUAL_STRIDES = (1, 16, 32, 64)
-"""Of whole networks. A size is tried at the next multiple of each, and of the network's patch."""
+"""Strides of whole networks. A size is tried at the next multiple of each, and of the patch."""
 MIN_PATCHES = 7
-"""Along a side, as ViT-B/32 has at its own size."""
+"""The fewest patches along a side, which is what ViT-B/32 has at its own size."""
 
 
 class Step(NamedTuple):
@@ -79,7 +79,7 @@ def _check_patches(architecture: Architecture, key: str) -> None:
 @functools.cache
 @torch.no_grad()
 def _steps(architecture: Architecture) -> list[Step] | None:
-    """In the order of a forward pass. None if the network cannot be built or run at its size."""
+    """A network's strided layers in the order of a pass. None if it cannot take its size."""
     steps: list[Step] = []
 
     def note(layer: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
@@ -105,7 +105,7 @@ def _steps(architecture: Architecture) -> list[Step] | None:
 
 
 def _weights_fit(architecture: Architecture, file: str | None) -> bool:
-    """timm resizes the position tables of some networks, and not of others."""
+    """Whether timm's weights load at this size. It resizes only some position tables."""
     try:
         timm_weights(architecture, file)
     except InputError as error:

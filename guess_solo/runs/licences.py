@@ -17,7 +17,7 @@ NON_COMMERCIAL = ("-nc-", "noncommercial")
 
 
 def licences_of(cfg: Config) -> dict[str, str]:
-    """By timm's name, or by the name of a checkpoint whose origin cannot be told."""
+    """Each licence by timm's name, or by the name of a checkpoint of unknown origin."""
     names = [Named.parse(text).name for text in cfg.teacher.networks if not is_run(text)]
     found = {
         name: licence_of(name) for name in [cfg.backbone.name] * cfg.backbone.pretrained + names
@@ -33,7 +33,7 @@ def licence_of(name: str) -> str:
 
 @functools.cache
 def warn_of_licence(name: str) -> None:
-    """Once, unless the weights may be used for anything."""
+    """Warn once for each network whose weights may not be used for everything."""
     if (licence := licence_of(name)) in PERMISSIVE:
         return
     is_non_commercial = any(word in licence for word in NON_COMMERCIAL)

@@ -30,7 +30,7 @@ SPREAD = (
 
 
 def migrate_config(values: dict[str, Any]) -> dict[str, Any]:
-    """With the keys under which a run sees its images as it always has."""
+    """A config in today's format, with the keys under which it sees images as it always has."""
     version, data = values.get("format_version"), values.get("data")
     if version not in (1, 2) or not isinstance(data, dict):
         return values
@@ -70,7 +70,7 @@ def has_doubtful_classes(names: Iterable[str | None]) -> bool:
 def migrate_classifier(
     stored: dict[str, Any], cfg: Config, move: Move, run: Path
 ) -> dict[str, Any]:
-    """The content of `classifier.pt`. It gets its labels if they are as they were at the fit."""
+    """The content of `classifier.pt` in today's format, with its labels if they are unchanged."""
     if "probes" not in stored:
         return stored
     (kind, *blocks), settings = stored["key"], cfg.evaluation
@@ -97,7 +97,7 @@ def migrate_classifier(
 
 
 def _unchanged_labels(stored: dict[str, Any], data: Data, move: Move) -> dict[str, Label]:
-    """The label of each path. Nothing, if a label or an image is new."""
+    """The label of each path, or nothing if a label or an image is new since the fit."""
     with contextlib.suppress(InputError):
         listed = ImageSet.of(files_at(data.train_places, data.orbits == "files", data.literal))
         listed = listed.labelled()

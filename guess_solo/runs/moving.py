@@ -32,7 +32,7 @@ class Move(NamedTuple):
         return self.follow(values, lambda old, new: _is_moved(old, new) or _is_copied(old, new))
 
     def follow(self, values: Any, is_moved: Callable[[Path, Path], bool] | None = None) -> Any:
-        """With the new place of each path in `values` that is gone from its old one."""
+        """`values` with the new place of each path that is gone from its old one."""
         if isinstance(values, dict):
             return {key: self.follow(value, is_moved) for key, value in values.items()}
         if isinstance(values, list):

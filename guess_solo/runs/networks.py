@@ -83,7 +83,7 @@ def _teachers_in(checkpoint: dict[str, Any], path: Path, cfg: Config) -> Teacher
 
 
 def build_teachers(teacher: Teacher, view_size: Size, given: Statistics) -> Teachers:
-    """For images normalised as `given`. timm's lack their weights until `fetch_weights`."""
+    """Teachers of images normalised as `given`. timm's have no weights until `fetch_weights`."""
     if not teacher.networks:
         raise InputError("Name a timm model or a finished run in teacher.networks.")
     networks: list[Refitted] = []

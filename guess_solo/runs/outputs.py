@@ -80,7 +80,7 @@ def _record_of(path: Path) -> Path:
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:
-    """A file that is replaced gets another."""
+    """A file's inode and time, which change when it is replaced. None if there is no file."""
     return ((status := path.stat()).st_ino, status.st_mtime_ns) if path.is_file() else None
 
 

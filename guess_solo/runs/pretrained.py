@@ -19,7 +19,7 @@ from guess_solo.runs.licences import warn_of_licence
 from guess_solo.solo.backbones import Architecture
 
 HEADS = ("fc.", "head.", "head_dist.", "classifier.")
-"""Of the classifiers that torchvision's and timm's weights come with."""
+"""How the keys of the classifiers in torchvision's and timm's weights begin."""
 
 
 def start_from_pretrained(cfg: Config, *backbones: nn.Module, block: int = 0) -> None:
@@ -44,7 +44,10 @@ def is_run_folder(path: object) -> bool:
 
 
 def starting_file(checkpoint: str, block: int = 0) -> Path:
-    """Of a run, each block takes its namesake. Further ones take them again in turn."""
+    """The file that a block starts from. Of a run, that is its block of the same number.
+
+    If the run has fewer blocks, they are taken again in turn.
+    """
     if not is_run_folder(checkpoint):
         return Path(checkpoint)
     paths = map(Run(Path(checkpoint)).checkpoint_path, itertools.count())
@@ -64,7 +67,7 @@ def untrained_backbone(cfg: Config) -> nn.Module:
 
 
 def stem_of(path: Path) -> Stem:
-    """The weights fit a small stem of either padding, but only one gives the same features."""
+    """The stem that a file's weights were trained with. Another would load, and mislead."""
     weights, settings = _backbone_weights(path)
     if stem := settings.get("backbone", {}).get("stem"):
         return stem
@@ -80,7 +83,7 @@ def statistics_of(path: Path) -> tuple[tuple[float, ...], tuple[float, ...]]:
 
 
 def _backbone_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """With the config that they were trained or exported under, where we wrote the file."""
+    """A file's backbone weights and, if we wrote it, the config that they belong to."""
     content = read_foreign_checkpoint(path)
     for prefix in ("backbone.", "encoder."):  # solo-learn's main branch, and its release.
         if weights := weights_under(prefix, content):
@@ -99,7 +102,7 @@ def _backbone_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 
 def timm_weights(architecture: Architecture, file: str | None) -> dict[str, Tensor]:
-    """From the Hugging Face Hub, or from a `file` as the Hub has it."""
+    """A network's pretrained weights, from the Hugging Face Hub or from a `file` of the Hub's."""
     name = architecture.name
     warn_of_licence(name)  # Refuses a name that has no weights.
     if file and not Path(file).is_file():

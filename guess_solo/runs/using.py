@@ -14,7 +14,7 @@ from guess_solo.runs.folder import Run
 
 
 def config_for_use(run: Run, overrides: Sequence[str], data: Data | None = None) -> Config:
-    """With the labelled images of `data` in place of the run's own."""
+    """A run's config under `overrides`, with any labelled `data` in place of its own images."""
     keys, settable = list(map(key_of, listed(overrides))), sorted(Config.keys_of(Role.USE))
     for key in keys:
         if key not in settable:
@@ -37,7 +37,7 @@ def config_for_use(run: Run, overrides: Sequence[str], data: Data | None = None)
 
 
 def _reads_orbits(cfg: Config, trained: Data) -> bool:
-    """Folders within a class need not be orbits, so only a run on such folders takes them so."""
+    """Whether to read folders within a class as orbits, which they need not be."""
     if cfg.data.given:
         return cfg.data.given.train.orbit(0) is not None
     places = cfg.data.train_places

@@ -38,7 +38,7 @@ class Architecture:
     channels: int = 3
     kwargs: dict[str, Any] = field(default_factory=dict, hash=False)
     method: str = ""
-    """solo-learn has ViTs of their own for MAE and MoCo v3."""
+    """The method's name, since solo-learn has ViTs of their own for MAE and MoCo v3."""
     small_sizes: tuple[Size, ...] = ()
 
     @classmethod

@@ -21,7 +21,7 @@ from guess_solo.solo.discovery import IS_MAIN, solo
 from guess_solo.solo.lightning import is_logging_step
 
 TRAINED = 3
-"""A backward pass costs two forward ones."""
+"""A training step's cost in forward passes, since a backward pass costs two."""
 
 _COUNTED: dict[tuple[type, str, tuple[int, ...]], int] = {}
 
@@ -89,7 +89,7 @@ def plain(cfg: SoloConfig, key: str = "") -> dict[str, Any]:
 
 
 def forward_flops(network: Callable[[Tensor], Any], shape: tuple[int, ...], device: Any) -> int:
-    """Of its convolutions and matrix products, for one image.
+    """The operations in a network's convolutions and matrix products, for one image.
 
     A plan asks this of many networks without weights, most of which are built alike.
     """
@@ -111,27 +111,27 @@ class BlockModule(solo.methods.BaseMethod):
 
     min_views: ClassVar[int] = 1
     max_views: ClassVar[int | None] = None
-    """Of the first size in `augmentations`."""
+    """The fewest and the most views that it takes of the first size in `augmentations`."""
     takes_small_views: ClassVar[bool] = True
     needs_orbits: ClassVar[bool] = False
-    """If the data has none, they are generated."""
+    """Whether it trains on orbits. If the data has none, they are generated."""
     has_protocol_projector: ClassVar[bool] = False
     """Whether experiments set its projector's widths for the data set, as the paper does."""
     uses_labels: ClassVar[bool] = False
-    """Whether they reach the backbone, which can then be scored on held-out images only."""
+    """Whether labels reach the backbone, which can then be scored on held-out images only."""
     trains_on_all_features: ClassVar[bool] = False
-    """Else it trains a backbone's `learnt_part`, to which using the run may add features."""
+    """If false, it trains a backbone's `learnt_part`, to which using the run may add features."""
     needs_canonical = False
     """Whether a batch's last view must be the canonical image of its orbit."""
 
     last_features: Tensor | None = None
     last_projections: Tensor | None = None
     last_target: Matrix = None
-    """Of the latest step, for the monitors."""
+    """The latest step's features, projections and target, for the monitors."""
 
     @classmethod
     def option_keys(cls) -> Collection[str] | None:
-        """Of `method_kwargs`. None, if the method may read any."""
+        """The keys that it takes in `method_kwargs`, or None if it may read any."""
         raise NotImplementedError
 
     @classmethod
@@ -169,7 +169,7 @@ class BlockModule(solo.methods.BaseMethod):
         return [self.backbone]
 
     def cost(self) -> Cost:
-        """By default, of `forward` and its backward pass on each view."""
+        """One image's cost: by default, `forward` and its backward pass on each view."""
         each = {shape: forward_flops(self, shape, self.device) for shape in set(self.view_shapes)}
         return Cost(TRAINED * sum(each[shape] for shape in self.view_shapes))
 
@@ -186,7 +186,7 @@ class BlockModule(solo.methods.BaseMethod):
         self.log_dict(metrics, on_epoch=True, sync_dist=True)
 
     def log(self, name: str, value: Any, *args: Any, **kwargs: Any) -> None:
-        """Lightning would make all ranks meet for each value of each step, also the unwritten."""
+        """Log a value without making all ranks meet for it on steps that are not written."""
         is_shared = kwargs.get("sync_dist") and not args and world_size() > 1
         if not is_shared or self._current_fx_name != "training_step":
             return super().log(name, value, *args, **kwargs)

@@ -12,7 +12,7 @@ from guess_solo.solo.module import SoloConfig, plain
 
 RENAMED = {"encoder": "backbone", "momentum_encoder": "momentum_backbone"}
 MAINS_DEFAULTS = {"warmup_teacher_temperature_epochs": 0}
-"""Where the two differ, since recipes are written for main."""
+"""Main's defaults where the release's differ, since recipes are written for main."""
 
 if not IS_MAIN:  # The two helpers with which a method in main's style declares its defaults.
     solo.methods.BaseMethod.add_and_assert_specific_cfg = staticmethod(lambda cfg: cfg)

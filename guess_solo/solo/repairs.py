@@ -213,6 +213,6 @@ def _whiten(groups: Tensor, shrinkage: float) -> Tensor:
 REPAIRS: dict[str, type] = {
     kind.__name__: kind for kind in (BarlowTwins, DeepClusterV2, SwAV, WMSE)
 }
-"""By the name of solo-learn's class."""
+"""The repairs, by the name of solo-learn's class."""
 if not IS_MAIN:
     REPAIRS |= {"DINO": ReleaseDINO, "SimCLR": ReleaseSimCLR, "SwAV": ReleaseSwAV}

@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 def train_block(
     cfg: Config, block: int, images: Splits, autoencoder_store: Path | None = None
 ) -> None:
-    """With a store, an autoencoder that another run has pretrained alike is taken from there."""
+    """Train a block. An autoencoder that another run has left in the store is taken from it."""
     run = Run.of(cfg)
     seed, checkpoint = block_seed(cfg.seed, block), run.checkpoint_path(block)
     start = checkpoint if checkpoint.exists() else cfg.resume_from_checkpoint
@@ -81,14 +81,14 @@ def prepare_block(
 
 
 def block_config(cfg: Config, block: int, num_classes: int, num_orbits: int = 1) -> SoloConfig:
-    """As solo-learn's `parse_cfg` would hand it to a method's constructor."""
+    """A block's config, as solo-learn's `parse_cfg` would hand it to a method's constructor."""
     values = block_values(cfg, block)
     values["data"] |= {"num_classes": max(1, num_classes), "num_orbits": num_orbits}
     return solo_config(values)
 
 
 def block_values(cfg: Config, block: int) -> dict[str, Any]:
-    """With the block's own seed, and the rates for the whole batch."""
+    """The config's values with the block's own seed, and the rates for the whole batch."""
     values = cfg.model_dump(mode="json")
     values["seed"] = block_seed(cfg.seed, block)
     for rate in ("lr", "classifier_lr"):

@@ -32,7 +32,7 @@ Statistics = tuple[tuple[float, ...], tuple[float, ...]]
 
 
 def load_config(recipe: Recipe, overrides: Sequence[str] = (), data: Data | None = None) -> Config:
-    """With `data`, its images take the place of the recipe's."""
+    """The complete config of a recipe. The images of `data` take the place of the recipe's."""
     base, given = dict[str, Any](), data.given if data else None
     if data:
         base["data"] = data.model_dump(include={"dataset", "train_path", "val_path", "channels"})
@@ -48,7 +48,7 @@ def load_config(recipe: Recipe, overrides: Sequence[str] = (), data: Data | None
 
 
 def looked_at(data: Data, run: Run) -> Data:
-    """With the splits and the bands that its images show. A run that has begun keeps its own."""
+    """`data` with the splits and the bands that its images show. A begun run keeps its own."""
     begun = run.begun_config()
     data = run.split(data.continuing(begun.data) if begun else data)
     classes = (entry[0] for entry in run.read_inventory().values())
@@ -64,7 +64,7 @@ def looked_at(data: Data, run: Run) -> Data:
 
 
 def _starting_once(values: dict[str, Any]) -> dict[str, Any]:
-    """A run to go on from takes the place of the weights that it began with."""
+    """The values without pretrained weights, if they name a run to go on from."""
     backbone = values.get("backbone")
     if isinstance(backbone, dict) and is_run_folder(backbone.get("checkpoint")):
         backbone |= {"pretrained": False, "weights": None}
@@ -134,7 +134,7 @@ def _measure(data: Data) -> Statistics:
 
 
 def stored_fingerprint(stored: Config, like: Config) -> Fingerprint:
-    """A stored run's, with the defaults of any options that `like`'s method has since gained."""
+    """A stored run's fingerprint, with the defaults of options that its method has gained."""
     if stored.method == like.method and references(stored) <= references(like):
         with contextlib.suppress(InputError):  # It has lost an option, which is a difference too.
             options = method_class(like.method).read_options(like.method, stored.method_kwargs)

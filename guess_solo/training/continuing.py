@@ -57,7 +57,7 @@ def check_continuable(run: Run, cfg: Config) -> None:
 
 
 def _check_unclaimed(run: Run) -> None:
-    """A file that a new run would replace must be that of an earlier start."""
+    """Refuse a folder in which a new run would replace a file that is not a run's."""
     if present := [path for path in (run.config_path, run.inventory_path) if path.exists()]:
         try:
             run.read_config()

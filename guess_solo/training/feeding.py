@@ -19,7 +19,7 @@ from guess_solo.solo.lightning import pl
 
 
 class StreamedData(pl.LightningDataModule):
-    """On a resume, Lightning starts the workers before it tells the sampler the epoch."""
+    """Keeps the epoch, as on a resume Lightning starts the workers before it sets that."""
 
     trainer: pl.Trainer
     first_epoch = 0
@@ -74,7 +74,7 @@ class PretrainingData(StreamedData):
 
 
 def block_seed(seed: int, block: int) -> int:
-    """Block 0 takes the run's seed. The rest are hashed, so that two seeds share no block."""
+    """The run's seed for block 0, and a hash for the rest, so that two seeds share no block."""
     return int(np.random.SeedSequence([seed, block]).generate_state(1)[0]) if block else seed
 
 

@@ -19,7 +19,7 @@ from guess_solo.models.sizes import sides
 
 
 def load_images(cfg: Config, named: Splits | None = None) -> Splits:
-    """Read, and ready to train on. `named` spares a second listing of the config's sources."""
+    """Both splits, read and ready to train on. `named` spares a second listing of them."""
     listed, held_out = training_splits(cfg, named)
     train = _read(listed, cfg)
     if method_class(cfg.method).uses_labels:
@@ -44,7 +44,7 @@ def _read(images: ImageSet, cfg: Config) -> ImageSet:
 
 
 def training_splits(cfg: Config, named: Splits | None = None, is_trained: bool = True) -> Splits:
-    """Listed, and not yet read. If anything `is_trained` on them, they must fill a batch."""
+    """Both splits, listed but not read. If anything `is_trained`, they must fill a batch."""
     train, held_out = with_validation(named or named_splits(cfg.data), cfg.data)
     if cfg.data.no_labels:
         train, held_out = train.unlabelled(), None

@@ -16,7 +16,7 @@ PATIENCE = timedelta(hours=4)
 
 
 class SyncedNorms(pl.plugins.TorchSyncBatchNorm):
-    """torch's conversion drops the activation in timm's norm layers, and so does its undoing."""
+    """Converts BatchNorm as timm does, since torch drops the activation in timm's layers."""
 
     def apply(self, model: nn.Module) -> nn.Module:
         from timm.layers import convert_sync_batchnorm
@@ -29,7 +29,7 @@ class SyncedNorms(pl.plugins.TorchSyncBatchNorm):
 
 
 class FewerMeetings(pl.Callback):
-    """Lightning tells all ranks before each step whether to stop, and waits for the device to."""
+    """Checks for SIGTERM across ranks on logging steps only, as each check waits for them."""
 
     def on_fit_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         loop: Any = trainer.fit_loop.epoch_loop

@@ -15,7 +15,7 @@ from guess_solo.solo.module import BlockModule
 
 
 def check_memory(create: Callable[[], BlockModule], cfg: Config) -> None:
-    """`create` gives a block's method, which is thrown away."""
+    """Refuse a batch that does not fit, by a trial step of the method that `create` gives."""
     if not cfg.method_kwargs.get("ae_pretrain_epochs") or world_size() > 1:
         return  # Once ranks have met, none can take a step alone.
     size = asked = cfg.optimizer.batch_size

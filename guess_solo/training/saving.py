@@ -14,7 +14,7 @@ from guess_solo.solo.lightning import pl
 
 
 class AtomicWrites(pl.plugins.TorchCheckpointIO):
-    """Lightning's own writer goes through the system's temporary folder, so it is not atomic."""
+    """Writes checkpoints atomically, which Lightning's own writer does not."""
 
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None

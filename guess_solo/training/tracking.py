@@ -17,7 +17,7 @@ class Logs(NamedTuple):
     folder: Path
     run: str
     part: str
-    """With the run's name, what W&B calls this training."""
+    """The end of the name that W&B gives this training, after the run's."""
     config: dict[str, Any]
 
 

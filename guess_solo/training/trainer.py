@@ -82,7 +82,7 @@ class ResumeAtNextEpoch(pl.Callback):
 def create_trainer(
     cfg: Config, run: Run, block: int, extra: Sequence[pl.Callback] = ()
 ) -> contextlib.AbstractContextManager[pl.Trainer]:
-    """For the pretraining of one block."""
+    """The trainer for the pretraining of one block, as a context manager."""
     callbacks = [DataWait(), Geometry(), *extra]
     if cfg.checkpoint.enabled:
         frequency, keep_previous = cfg.checkpoint.frequency, cfg.checkpoint.keep_prev

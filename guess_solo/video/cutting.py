@@ -34,7 +34,7 @@ class Cutting(NamedTuple):
 
 
 def cut_videos(sources: Sequence[Path], out: Path, how: Cutting) -> tuple[list[Orbit], list[Path]]:
-    """The orbits that were written, and the videos that could not be read."""
+    """Cut videos into orbits in `out`. Return those, and the videos that could not be read."""
     videos, out = _name_videos(sources), out.resolve()
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} exists and is not an empty folder. Name another --out.")
@@ -68,7 +68,7 @@ def cut_videos(sources: Sequence[Path], out: Path, how: Cutting) -> tuple[list[O
 
 
 def _name_videos(sources: Sequence[Path]) -> dict[str, Path]:
-    """A video in a folder keeps its path below it, so that class folders stay class folders."""
+    """The videos by name. One in a folder keeps its path, so class folders stay class folders."""
     videos: dict[str, Path] = {}
     for source in sources:
         if not source.exists():
@@ -83,7 +83,7 @@ def _name_videos(sources: Sequence[Path]) -> dict[str, Path]:
 
 
 def _cut(video: Path, name: str, root: Path, scratch: Path, how: Cutting) -> list[Orbit]:
-    """Pictures wait on disk, and reach `root` only once the whole video has been read."""
+    """Cut one video. Its pictures wait on disk, and reach `root` once all of it has been read."""
     shutil.rmtree(scratch, ignore_errors=True)
     follow = follow_faces if how.by == "face" else follow_shots
     tracks = defaultdict[int, list[Picture]](list)

@@ -52,7 +52,7 @@ def sample_frames(path: Path, fps: float) -> Iterator[Frame]:
 
 
 def _with_shots(frames: Iterator[_Decoded]) -> Iterator[tuple[int, _Decoded]]:
-    """The detector names a cut some frames after it, so those wait."""
+    """Yield each frame with its shot. The detector names a cut late, so some frames wait."""
     detector, shot = AdaptiveDetector(min_scene_len=SHORTEST_SHOT_FRAMES), 0
     waiting = deque[_Decoded]()
     for number, decoded in enumerate(frames):
@@ -84,7 +84,7 @@ def _decode(path: Path) -> Iterator[_Decoded]:
 
 @contextmanager
 def _logged_errors() -> Iterator[list[tuple[int, str, str]]]:
-    """Some containers' readers skip what is damaged, and say so only in FFmpeg's log."""
+    """Collect FFmpeg's errors. Some readers skip what is damaged, and say so only there."""
     level, skips = av.logging.get_level(), av.logging.get_skip_repeated()
     av.logging.set_level(av.logging.ERROR)
     av.logging.set_skip_repeated(False)

@@ -22,7 +22,7 @@ class Picture(NamedTuple):
 
 class Orbit(NamedTuple):
     name: str
-    """Its folder."""
+    """The name of its folder."""
     video: Path
     pictures: list[Picture]
     canonical: Picture

@@ -14,11 +14,11 @@ from skimage.feature import Cascade
 from guess_solo.video.frames import Frame
 
 SEARCHED_SIDE, SMALLEST_FACE = 288, 24
-"""In pixels. A frame's shorter side is first shrunk to the former."""
+"""In pixels: the shorter side that a frame is shrunk to, and the smallest face in it."""
 MARGIN = 1.3
 LOST_SECONDS = 1.0
 FARTHEST_MOVE = 1.0
-"""Between two sightings of a face, in its widths. A change of size counts too."""
+"""How far a face may move between two sightings, in its widths. A change of size counts too."""
 
 
 class Sighting(NamedTuple):
@@ -50,7 +50,7 @@ def follow_shots(frames: Iterable[Frame]) -> Iterator[Sighting]:
 
 
 def follow_faces(frames: Iterable[Frame]) -> Iterator[Sighting]:
-    """A face continues the nearest track. None outlives a cut, or a second without its face."""
+    """Yield each face on its nearest track. A cut, or a second without it, ends a track."""
     cascade, numbers = Cascade(lbp_frontal_face_cascade_filename()), itertools.count()
     for _, shot in itertools.groupby(frames, lambda frame: frame.shot):
         tracks: dict[int, tuple[float, Box]] = {}

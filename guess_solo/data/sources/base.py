@@ -50,7 +50,7 @@ class Source(ABC):
         return str(index)
 
     def checksum(self, index: int) -> int | None:
-        """Changes if the image does. By default it reads the image, and is None if it cannot."""
+        """A number that changes if the image does, or None if the image cannot be read."""
         for read in (self._read, lambda index: self._raw(index).values):
             with contextlib.suppress(InputError):
                 return zlib.crc32(np.ascontiguousarray(read(index)).data)
@@ -72,7 +72,7 @@ class Source(ABC):
         return None
 
     def _read(self, index: int, draft_side: int | None = None) -> Picture:
-        """With a `draft_side`, it may come smaller than it is, down to that side."""
+        """An image as a picture. With a `draft_side`, it may be shrunk as far as that side."""
         with self._naming(index):
             return as_picture(self.image(index), self.channels)
 

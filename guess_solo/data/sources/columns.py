@@ -31,7 +31,7 @@ class Columns:
     lines: list[Line]
 
     def titled(self, known: Sequence[str]) -> list[int]:
-        """Those whose title is the first of `known`, or else any of them."""
+        """The columns whose title is the first of `known`, or else any other of them."""
         wanted = known[:1] if known[0] in self._titles else known
         return [column for column, title in enumerate(self._titles) if title in wanted]
 
@@ -48,7 +48,7 @@ class Columns:
         )
 
     def path_reading(self, locator: Locator) -> Reading:
-        """The one that fits the files. If none does, the title decides, and files are missing."""
+        """The columns that lead to the files. If none do, the titles decide."""
         titled = self.titled(PATH_TITLES)
         sample = self.lines[:: max(1, len(self.lines) // SAMPLED_LINES)]
         for find in (locator.at, locator.near):
@@ -70,7 +70,7 @@ class Columns:
         return (named[0],)
 
     def _readings(self, titled: list[int]) -> Iterator[list[Reading]]:
-        """Single columns, and then a folder's before a name's. A titled one must take part."""
+        """Yield single columns, and then pairs of a folder and a name. A titled one takes part."""
         everyone = range(len(self._titles))
         yield [(column,) for column in titled or everyone]
         pairs = itertools.permutations(everyone[:MAX_PAIRED], 2)
@@ -83,7 +83,7 @@ class Columns:
         return list(filter(names_images, range(len(self._titles))))
 
     def label_columns(self, path: Reading, is_asked: bool = True) -> list[int]:
-        """One with the labels, one of flags for each class, or none.
+        """The column with the labels, or a column of flags for each class, or none.
 
         Unless labels were `asked` for, a column of captions or of sizes is no fault.
         """
@@ -115,14 +115,14 @@ class Columns:
         return []
 
     def _may_hold_classes(self, column: int) -> bool:
-        """Names that recur, unlike ids, captions and measurements."""
+        """Whether a column has names that recur, unlike ids, captions and measurements."""
         cells = [line.cells[column] for line in self.lines if line.cells[column]]
         is_recurring = 1 < len(set(cells)) <= 2 * len(cells) / 3
         return is_recurring and not any(map(MEASUREMENT.fullmatch, set(cells)))
 
     @cached_property
     def split_column(self) -> int | None:
-        """The one whose cells name splits, or whose title does, as `is_valid`."""
+        """The column whose cells name splits, or whose title does, as `is_valid`."""
         labels = self.titled(LABEL_TITLES)
         for column, title in enumerate(self._titles):
             values = self._values(column) - {""}
@@ -132,7 +132,7 @@ class Columns:
         return None
 
     def splits(self) -> list[str]:
-        """Each line's. Unless the table has both kinds, all are for training."""
+        """Each line's split. Unless the table has both kinds, all are for training."""
         if (column := self.split_column) is not None:
             cells = [line.cells[column].casefold() for line in self.lines]
             marked = split_named(self._titles[column].removeprefix("is"))

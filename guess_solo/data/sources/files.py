@@ -198,7 +198,7 @@ def _tables_in(trees: list[Path], paths: Iterable[str]) -> list[Path]:
 
 
 def _by_their_tables(part: Part, trees: list[Path], is_held_out: bool) -> Part:
-    """With the labels and splits of any tables among the images, in place of the folders'."""
+    """The part with the labels and splits of any tables among its images, not its folders'."""
     labels, places, checks, left_out = Labels(), dict[str, str](), set[str](), set[str]()
     excluded = set[str]()
     is_one_split = any(split_named(tree.name) for tree in trees)

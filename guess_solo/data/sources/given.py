@@ -37,7 +37,7 @@ def data_of(images: Images, channels: int | None = None, overrides: Sequence[str
 
 
 def named_data(images: Images, channels: int | None = None, overrides: Sequence[str] = ()) -> Data:
-    """The same, before a folder is searched for splits. Of `overrides`, it takes `data.literal`."""
+    """As `data_of`, without looking for splits. Of `overrides`, it takes `data.literal`."""
     asked = [item for item in overrides if key_of(item) == "data.literal"]
     options = overridden({}, asked)["data"] if asked else {}
     if not isinstance(images, str | os.PathLike) and not _holds_collections(images):
@@ -66,7 +66,7 @@ def _splits(named: Mapping[str, Any]) -> tuple[Any, Any]:
 
 
 def source_of(images: Images, channels: int | None = None) -> Source:
-    """Without `channels`, the images say how many they have."""
+    """A source of any `images`. Without `channels`, the images say how many they have."""
     if isinstance(images, Source):
         if not len(images):
             raise InputError("There are no images to read.")
@@ -88,7 +88,7 @@ def source_of(images: Images, channels: int | None = None) -> Source:
 
 
 def _is_one_image(values: Any, channels: int | None) -> bool:
-    """Three dimensions are one image if an end can be its channels, and else several grey ones."""
+    """Whether an array is one image: it has two axes, or three with channels at one end."""
     if not isinstance(values, np.ndarray | Tensor) or values.ndim != 3:
         return getattr(values, "ndim", None) == 2
     possible = PILLOWS_CHANNELS if channels in (None, RGB) else (channels,)

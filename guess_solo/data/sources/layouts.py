@@ -27,7 +27,7 @@ Parts = dict[str, list[Path]]
 
 
 def with_splits(data: Data) -> Data:
-    """As `found_splits`, and says what it has found."""
+    """As `found_splits`, and log what was found."""
     if (found := found_splits(data)) is not data:
         held_out = describe_places(found.val_path) or "none"
         if found.val_fraction:
@@ -37,7 +37,7 @@ def with_splits(data: Data) -> Data:
 
 
 def found_splits(data: Data) -> Data:
-    """With `train_path` and, unless it is set, `val_path` at the splits inside `train_path`."""
+    """`data` with `train_path`, and any unset `val_path`, at the splits inside `train_path`."""
     if data.dataset != "custom":
         return data
     found = {place: _parts(place, data.literal) for place in data.train_places}
@@ -55,7 +55,7 @@ def held_out_in(places: Iterable[Path]) -> list[Path]:
 
 
 def _parts(place: Path, literal: bool) -> Parts:
-    """If names are `literal`, folders count as splits only if they cannot be classes."""
+    """The splits inside a place. With `literal` names, folders that may be classes are none."""
     layouts = _layouts(place)
     if literal:
         parts = next(iter(layouts.values())) if len(layouts) == 1 else {}
@@ -72,9 +72,10 @@ def _parts(place: Path, literal: bool) -> Parts:
 
 
 def _layouts(place: Path) -> dict[Path, Parts]:
-    """By the folder that holds them. Images beside such a folder count as one without splits.
+    """The splits in a place, by the folder that holds them.
 
-    If a table's column gives the splits, the same place stands for both.
+    Images beside such a folder count as a data set without splits. If a table's column gives the
+    splits, the same place stands for both.
     """
     layouts = _by_names(place)
     if not layouts and held_out_by_table(place):
@@ -96,7 +97,7 @@ def _by_names(place: Path) -> dict[Path, Parts]:
 
 
 def _by_folder(place: Path) -> Parts:
-    """A train is also a vehicle, so a folder of that name among others like it is a class."""
+    """The splits among a place's own folders. A `train` beside other classes is a class."""
     parts, others = defaultdict[str, list[Path]](list), []
     for folder in folders_in(place):
         if split := split_named(folder.name):
@@ -135,7 +136,7 @@ def _by_inner_folder(names: dict[str, str]) -> dict[Path, Parts]:
 
 
 def _by_shard(place: Path, shards: list[Path]) -> dict[Path, Parts]:
-    """A shard's own name gives its split, or else a folder's, as in `default/train/0.parquet`."""
+    """The splits of shards, by their own names or else a folder's, as in `train/0.parquet`."""
     layouts: dict[Path, Parts] = defaultdict(lambda: defaultdict(list))
     for shard in shards:
         below = shard.relative_to(place)

@@ -25,7 +25,7 @@ from guess_solo.messages import log
 
 
 class Listing:
-    """If it is `literal`, every label is a class, and no column gives a split."""
+    """A table of images. If it is `literal`, every label is a class and none gives a split."""
 
     def __init__(self, file: Path, literal: bool = False, may_be_empty: bool = False) -> None:
         self.file, self.literal, self.found = file, literal, dict[str, str]()
@@ -38,7 +38,7 @@ class Listing:
         self.found = self.locator.find_all({self._cell(line, self.reading) for line in self.lines})
 
     def path(self, line: Line, column: int | None = None) -> str:
-        """Paths are relative to the table, with either kind of slash."""
+        """The image that a line names. A cell is relative to the table, with either slash."""
         cell = self._cell(line, self.reading if column is None else (column,))
         return self.found.get(cell) or self.locator.absolute(cell)
 
@@ -109,7 +109,7 @@ class Listing:
         return cell
 
     def _check_totals(self, rows: list[tuple[Line, str, str]]) -> None:
-        """A row that names no image, such as a total, must not bring a class of its own."""
+        """Refuse a row that names no image, such as a total, and would bring a class of its own."""
         firsts: dict[str, Line] = {}
         for line, path, name in rows:
             if name and name not in firsts and (is_image_name(path) or not is_missing(path)):
@@ -124,7 +124,7 @@ class Listing:
         self.label_places = {name: line.place for name, line in firsts.items()}
 
     def _check_delimiters(self) -> None:
-        """Rows that another program has appended come as one cell."""
+        """Refuse rows with another delimiter than the header's, which would come as one cell."""
         for line in self.lines if len(self.header.cells) > 1 else ():
             cell = line.cells[0]
             other = not any(line.cells[1:]) and re.search(f"[{DELIMITERS}]", cell)

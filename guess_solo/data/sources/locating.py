@@ -25,7 +25,7 @@ Parts = tuple[str, ...]
 
 
 class Locator:
-    """For the cells of one table."""
+    """Finds the files that the cells of one table name."""
 
     def __init__(self, table: Path) -> None:
         self.table, self._indexes = table, dict[Path, dict[str, list[Parts]]]()
@@ -45,7 +45,10 @@ class Locator:
         return matches[0] if len(matches) == 1 else None
 
     def find_all(self, cells: Collection[str]) -> dict[str, str]:
-        """For cells that name no file. A few among many are gone, and no namesake stands in."""
+        """The files of the cells that name none exactly.
+
+        If only a few cells lead nowhere, their files are gone, and no namesake stands in.
+        """
         missing = {cell: self.absolute(cell) for cell in cells if not self.at(cell)}
         spelt = find_by_spelling(missing.values())
         found = {cell: spelt[path] for cell, path in missing.items() if path in spelt}
@@ -107,7 +110,7 @@ class Locator:
         return self._indexes[root].get(name, [])
 
     def _in_the_likeliest_folder(self, matches: dict[str, list[str]]) -> dict[str, list[str]]:
-        """`train` and `test` may both count from 1, and masks have their images' names."""
+        """The matches within one folder, as `train` and `test`, or masks, may share their names."""
         folders: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
         for cell, files in matches.items():
             for file in files:

@@ -80,7 +80,7 @@ class Items(Source):
         return item, None
 
     def _count_channels(self) -> int:
-        """Grey pictures count as RGB, as they do in a folder."""
+        """The first image's channels. Grey pictures count as RGB, as they do in a folder."""
         image = self.image(0)
         count = channels_last(image).shape[2] if isinstance(image, np.ndarray | Tensor) else RGB
         return RGB if count == 1 else count
@@ -96,7 +96,7 @@ class Items(Source):
         return [label_of(str(name) for name in names if name) or None for names in found]
 
     def _values_of(self, index: int) -> list[Any]:
-        """Its label as a list of numbers and names. A mask or a box, say, gives none."""
+        """An item's label as a list of numbers and names. A mask or a box, say, gives none."""
         try:
             label = self._item(index)[1]
         except OSError:  # The image is named and skipped when it is read.
@@ -107,7 +107,7 @@ class Items(Source):
         return values if all(isinstance(value, numbers.Real | str) for value in values) else []
 
     def _class_of(self, value: Any) -> str | float | None:
-        """torchvision's data sets number their classes, and keep the names in `classes`."""
+        """A label's class. torchvision's data sets number theirs, with the names in `classes`."""
         if isinstance(value, str):
             return label_of(classes_of(value)) if SEPARATOR in value else value
         if not float(value).is_integer():

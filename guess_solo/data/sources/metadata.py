@@ -9,11 +9,11 @@ from guess_solo.data.sources.split_names import split_named
 from guess_solo.data.sources.trees import TABLE_SUFFIXES, is_table
 
 NAMES = ("metadata.csv", "metadata.jsonl", "_classes.csv")
-"""Hugging Face's two, and Roboflow's."""
+"""The tables that Hugging Face and Roboflow write."""
 
 
 def tables_among(place: Path, folders: Iterable[Path]) -> list[Path]:
-    """Those in `place`, or on the way from it to the `folders` of its images.
+    """The tables in `place`, or on the way from it to the `folders` of its images.
 
     A split's may lie one folder up. An archive's only table counts under any name.
     """

@@ -16,7 +16,7 @@ UNLABELLED_NAMES = ("unlabelled", "unlabeled")
 UNSURE, UNFAMILIAR = "_unsure", "_unfamiliar"
 """The folders of `predict --sort-into` that are no classes."""
 NO_LABEL = re.compile(r"(un|not|non)label+ed(data|images)?|(no|without)labels?")
-"""Of a name without its case, spaces and punctuation."""
+"""Matches a name without its case, spaces and punctuation."""
 PLACEHOLDER = re.compile(
     r"n[/.]?a\.?|<na>|nan|null|none|undefined|[-\u2013\u2014?._]+|err:\d+"
     r"|#(n/a|name\?|(ref|value|div/0|num|null|spill|calc|error)!)"
@@ -28,10 +28,10 @@ MEASUREMENT = re.compile(
     r"[$€£]?[-+]?(?:[\d,]*[.,]\d*[1-9]\d*(?:e[-+]?\d+)?|\d+e[-+]\d+) ?(?P<unit>(?![\d._-])\S{1,8})?"
 )
 INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
-"""Without the two joiners, which belong to the spelling of Persian and of emoji."""
+"""Invisible characters, but for the two joiners that Persian and emoji are spelt with."""
 ITEM = r"'[^']*'|\"[^\"]*\""
 LIST = re.compile(rf"\[\s*(?:(?:{ITEM})[\s,]*)*\]")
-"""As Python, NumPy and JSON write a list of names."""
+"""A list of names, as Python, NumPy and JSON write it."""
 WAY_OUT = "If it is meant as it stands, set data.literal=true."
 
 MANY_NUMBERS = 10
@@ -61,7 +61,7 @@ def is_unlabelled(name: str) -> bool:
 
 
 def non_labels(names: Iterable[str]) -> set[str]:
-    """Those that mean "no label".
+    """The names that mean "no label".
 
     -1 does, as in scikit-learn, unless it could be a class of its own: beside other negative
     numbers, or beside nothing but 0 and 1.
@@ -162,7 +162,7 @@ def _slips(counts: Mapping[str, int]) -> Doubts:
 
 
 def _shortened(name: str) -> Iterator[str]:
-    """Without a last s and, if it is long enough to stay itself, with one letter lost or moved."""
+    """Yield a name without its last s and, if it is long, with one letter lost or moved."""
     if len(name) > 3 and name.endswith("s"):
         yield name[:-1]
     for k in range(1, len(name) - 1) if len(name) > 5 else ():
@@ -176,7 +176,7 @@ def _number(name: str) -> int | None:
 
 
 def _plain(name: str) -> str:
-    """Without case, accents, spaces and idle punctuation. A+, C# and 1-2 stay as they are."""
+    """A name without case, accents, spaces and idle punctuation. A+, C# and 1-2 are kept."""
     name = name.casefold()
     if len(name) > 2:  # The classes may be letters.
         name = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name))

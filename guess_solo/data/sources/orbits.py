@@ -19,7 +19,7 @@ class Member(NamedTuple):
 
 
 def members_in_folders(root: Path, names: Mapping[str, str]) -> dict[str, Member]:
-    """By path, from each name below `root`. A folder is an orbit, and a name may say canonical."""
+    """Each path's orbit, which is its folder below `root`. A file's name may say canonical."""
     members = {}
     for path, name in names.items():
         if not (file := PurePosixPath(name)).parent.name:
@@ -30,7 +30,7 @@ def members_in_folders(root: Path, names: Mapping[str, str]) -> dict[str, Member
 
 
 def members_in_listing(listing: Listing) -> dict[str, Member]:
-    """The column `canonical` either ticks an orbit's canonical image, or holds its path."""
+    """Each path's orbit in a table. `canonical` ticks an image, or holds its path."""
     orbits = listing.columns.one(ORBIT_TITLES)
     marks = (
         listing.columns.one(CANONICAL_TITLES) if listing.columns.titled(CANONICAL_TITLES) else None
@@ -70,7 +70,7 @@ def _checked(members: dict[str, Member], source: Path) -> dict[str, Member]:
 def classes_by_orbit(
     members: dict[str, Member], names: dict[str, str | None], source: Path
 ) -> dict[str, str | None]:
-    """An orbit shows one thing, so a label on one member labels them all."""
+    """Each path's class. An orbit shows one thing, so a label on one member labels them all."""
     found: dict[str, set[str]] = defaultdict(set)
     for path, name in names.items():
         if name:

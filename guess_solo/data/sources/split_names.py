@@ -4,7 +4,7 @@ import re
 
 TRAIN = "train"
 HELD_OUT_NAMES = ("val", "valid", "validation", "dev", "eval", "test", "holdout", "heldout")
-"""The first that has labels is taken."""
+"""The names of held-out splits. The first that has labels is scored on."""
 SPLIT_NAME = re.compile(
     rf"(?:seg|partial)?(train|{'|'.join(HELD_OUT_NAMES)})(?:ing|uation)?(?:set|data|images)?\d*"
 )
@@ -17,6 +17,6 @@ def split_named(name: str) -> str:
 
 
 def split_within(name: str) -> str:
-    """The one that a word of a longer name gives, as in `train-00001.parquet`."""
+    """The split that a word of a longer name gives, as in `train-00001.parquet`."""
     splits = filter(None, map(split_named, re.findall("[A-Za-z]+", name)))
     return min(splits, key=lambda split: split in ("dev", "eval"), default="")

@@ -56,7 +56,7 @@ class Line(NamedTuple):
 
 
 def read_table(file: Path, may_be_empty: bool = False) -> tuple[Line, list[Line]]:
-    """Its header and its rows. Titles may stand above the header, and there may be none."""
+    """A table's header and rows. Titles may stand above the header, and there may be none."""
     if (suffix := file.suffix.lower()) in OTHER_WORKBOOK_SUFFIXES:
         raise InputError(f"{file} is not a CSV or an .xlsx file. Save it as one of these.")
     with open_file(file) as stream:
@@ -124,7 +124,7 @@ def _csv_lines(file: Path, text: str, delimiter: str) -> Iterator[Line]:
 
 
 def _read_workbook(file: Path, stream: BinaryIO) -> tuple[Line, list[Line]]:
-    """The one sheet that has such a header."""
+    """The header and the rows of the one sheet that lists images."""
     import openpyxl
 
     try:
@@ -188,7 +188,7 @@ def _names_a_file(line: Line) -> bool:
 
 
 HEADERS = (partial(_titled, PATH_TITLES), partial(_titled, ID_TITLES), _widest)
-"""The ways to find one, the surest first."""
+"""The ways to find a header, the surest first."""
 
 
 def _no_header(file: Path) -> InputError:

@@ -22,7 +22,7 @@ from guess_solo.errors import InputError, NoImages
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx", ".xlsm")
 MAX_SHARDS = 100_000
 STRAY_IMAGES = 10
-"""So many beside a data set are taken for the pictures of its description."""
+"""Up to this many images beside a data set are taken for the pictures of its description."""
 SHARD_NAME = re.compile(
     r"\.(parquet|arrow)$|\d\.tar$|(\b|_)(train|val|test)\w*\b.*\.(tar|zip)$", re.I
 )
@@ -30,9 +30,9 @@ SHARD_NAME = re.compile(
 
 class Entry(NamedTuple):
     name: str
-    """Below the place that was named. Its folders give the class and the orbit."""
+    """The path below the place that was named. Its folders give the class and the orbit."""
     label: str | None = None
-    """If an archive holds one beside the image."""
+    """Set if an archive holds a label beside the image."""
 
 
 def is_tree(place: Path) -> bool:
@@ -52,12 +52,12 @@ def is_there(place: Path) -> bool:
 
 
 def path_in(place: Path, name: str) -> str:
-    """As this system spells it, so that a table's path and a folder's are the same text."""
+    """A path as this system spells it, so that a table's and a folder's are the same text."""
     return f"{place}{os.sep}{name.replace('/', os.sep)}"
 
 
 def images_below(folder: Path) -> list[str]:
-    """Relative to it, be it in an archive. A folder that cannot be listed has none."""
+    """The relative paths of the images in a folder, which may lie in an archive."""
     with contextlib.suppress(InputError):
         if folder.is_dir():
             return find_files(folder, SUFFIXES)
@@ -67,7 +67,7 @@ def images_below(folder: Path) -> list[str]:
 
 
 def expanded(places: Sequence[Path]) -> list[Path]:
-    """With `*.tar` and `{000..009}.tar` written out, unless a file has that very name."""
+    """The places with `*.tar` and `{000..009}.tar` written out, unless a file has that name."""
     found: list[Path] = []
     for place in places:
         is_pattern = not os.path.lexists(place) and place.suffix.lower() in archives.SUFFIXES
@@ -81,7 +81,7 @@ def expanded(places: Sequence[Path]) -> list[Path]:
 
 
 def entries_in(places: Sequence[Path]) -> dict[str, Entry]:
-    """By path. The archives count as one, so a folder that wraps all their images is no class."""
+    """The images in folders and archives, by path. A folder that wraps them all is no class."""
     loose, packed = dict[str, Entry](), dict[str, Entry]()
     for place in places:
         files, shards = contents(place) if place.is_dir() else ([], [place])
@@ -97,7 +97,7 @@ def entries_in(places: Sequence[Path]) -> dict[str, Entry]:
 
 
 def contents(folder: Path) -> tuple[list[str], list[Path]]:
-    """Its images, or else its archives: if it has no images, or only strays beside its shards."""
+    """A folder's images, or else its archives if it has no images or only strays."""
     files = find_files(folder, (*SUFFIXES, *archives.SUFFIXES, *archives.PACKED_SUFFIXES))
     images = without_annotations(filter(is_image_name, files), folder)
     # Hugging Face's library leaves such files beside a data set.
@@ -130,7 +130,7 @@ def _hold_far_more(shards: list[Path], count: int) -> bool:
 
 
 def folders_in(place: Path) -> list[Path]:
-    """In an archive, those within any folder that wraps it all."""
+    """A place's folders. In an archive, those within any folder that wraps it all."""
     if place.is_dir():
         return sorted(p for p in place.iterdir() if p.is_dir() and not is_clutter(p.name))
     names = [entry.name for entry in _in_archive(place).values()] if is_tree(place) else []

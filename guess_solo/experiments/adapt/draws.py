@@ -38,7 +38,7 @@ class Budget:
         return 1 if self.count is None else 20 if self.count <= 5 else 10
 
     def draw(self, targets: Tensor, seed: int) -> np.ndarray:
-        """The rows that get a label. All networks get the same."""
+        """The rows that get a label, which are the same for all networks."""
         order = np.random.default_rng(seed).permutation(len(targets))
         if self.count and self.is_random:
             return order[: self.count * targets.shape[1]]
@@ -88,7 +88,7 @@ def scores(
 
 
 def on_folds(regression: Regression, train: Labelled, folds: np.ndarray, budget: Budget) -> float:
-    """The first of `scores`, within the training images. Many labels need only two draws."""
+    """The first of `scores`, cross-validated within the training images."""
     numbers = np.unique(folds[folds >= 0]).tolist()
     chosen = 2 * numbers if budget.count and budget.count <= 5 else numbers[:2]
     splits = ((train.select(folds != fold), train.select(folds == fold)) for fold in chosen)

@@ -50,7 +50,8 @@ from guess_solo.runs.folder import Run
 from guess_solo.runs.pretrained import untrained_backbone
 
 SIZE_IMAGES, SIZE_IMAGES_A_CLASS = 300, 10
-"""Of the training split, on which a frozen network's size is chosen. The larger number counts."""
+"""The training images on which a frozen network's size is chosen, in all or a class if that is
+more."""
 GOOD_IMAGES, GOOD_DRAWS = 32, 5
 
 
@@ -59,7 +60,7 @@ class Settings(Options):
 
     backbone: Network = DINOV2
     sizes: list[Side] = Field(default_factory=lambda: [112, 224, 336], min_length=1)
-    """That a frozen network is tried at."""
+    """The sides that a frozen network is tried at."""
     students: list[Network] = Field(
         default_factory=lambda: ["resnet18", "mobilenetv3_small_100.lamb_in1k"]
     )
@@ -67,12 +68,12 @@ class Settings(Options):
     good: dict[str, str] = Field(default_factory=lambda: {"tiles": "free"})
     """By data set, the class of the images without a fault."""
     precision: Literal["32-true", "auto", "fast"] = "32-true"
-    """Of the features that are scored."""
+    """The precision of the features that are scored."""
 
 
 @dataclass
 class Bench:
-    """`place` starts the names of the folders of its runs, whose stores let it continue."""
+    """Measures rows on one data set. Its runs' names begin with `place`, and let it continue."""
 
     data: Data
     settings: Settings
@@ -94,7 +95,7 @@ class Bench:
         return self._score(loaded.encoder, lambda *_: by_head(head))
 
     def frozen(self, network: str) -> dict[str, Any]:
-        """At its best size, and with the best regression for each number of labels."""
+        """The scores of a frozen network, at its best size and with its best regression."""
         regression = Regression(self.classes.is_multilabel)
 
         def best(train: Labelled, budget: Budget) -> Classify:
@@ -138,7 +139,7 @@ class Bench:
         )
 
     def best_frozen(self, network: str) -> Encoder:
-        """Sizes beyond `adapt`'s own are tried only on images that are as large as that."""
+        """A frozen network at its best size. Only large images are tried beyond `adapt`'s own."""
         train, side = self.splits[0], ImageStats.of(self.splits[0], self.data).side
         sizes = [s for s in self.settings.sizes if s <= DESCRIBED_SIZE or side >= DESCRIBED_SIZE]
         encoders = [self._frozen(network, size) for size in sizes or self.settings.sizes[:1]]

@@ -35,7 +35,7 @@ USUAL_ROWS = ("frozen", "adapt", ONLY_GOOD)
 
 
 def reproduce_adapt(request: Request, may_run: bool) -> list[Table]:
-    """Each row's figures are kept as they come, so the same command continues."""
+    """Measure the rows and write the tables. Figures are kept, so the command continues."""
     values = overridden({}, request.overrides)
     settings = Settings.parse(values)
     names = [*USUAL_ROWS]
@@ -65,7 +65,7 @@ def _students(settings: Settings) -> dict[str, str]:
 
 
 def _data_set(text: str, request: Request) -> DataSet:
-    """A name may be that of a folder in `--data-root`, or of a .tar.xz there, which is unpacked."""
+    """A known data set, a path, or a folder or .tar.xz in `--data-root`, which is unpacked."""
     if text.partition("=")[0] in KNOWN or Path(text).expanduser().exists():
         return find_data_set(text, request.data_root)
     folder, packed = request.data_root / text, request.data_root / f"{text}.tar.xz"

@@ -15,7 +15,7 @@ MEASURES = {
     False: ("balanced top-1", "top-1"),
     True: ("mean average precision", "all labels right"),
 }
-"""By whether an image may have several labels."""
+"""The names of a draw's two scores, by whether an image may have several labels."""
 
 
 class Result(NamedTuple):
@@ -37,7 +37,7 @@ class Table:
 
 
 def lines_of(results: list[Result]) -> Iterator[list[object]]:
-    """Those of `results.csv`. With several labels, `balanced` is the mean average precision."""
+    """The rows of `results.csv`. With several labels, `balanced` is mean average precision."""
     yield ["dataset", "row", "seed", "labels", "draw", "top1", "balanced", "auroc"]
     for name, row, seed, values in results:
         for labels, draws in values.get("scores", {}).items():

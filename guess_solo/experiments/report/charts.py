@@ -82,7 +82,7 @@ def _blocks(point: Point) -> int:
 
 
 def _row_axes(x_label: str, labels: list[str]) -> tuple[Figure, Axes]:
-    """With the rows from top to bottom, at 0, 1, 2 and so on."""
+    """A figure whose rows run from top to bottom, at 0, 1, 2 and so on."""
     figure, axes = new_axes(x_label, "", height=max(2, 0.9 + 0.2 * len(labels)))
     axes.set_yticks(range(len(labels)), labels)
     axes.set_ylim(len(labels) - 0.5, -0.5)
@@ -113,7 +113,7 @@ def _differences(table: Table, column: Column) -> Iterator[Chart]:
 
 
 def _sensitivity(table: Table, column: Column) -> Iterator[Chart]:
-    """Against the part's key, with a line for each method. A row without that key is a level."""
+    """The chart against the part's key, with a line a method. A row without it is a level."""
     points = [point for label in column.cells if (point := _point(table, column, label))]
     if not points or not (key := points[0].result.entry.part.against):
         return

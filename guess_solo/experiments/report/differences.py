@@ -22,7 +22,7 @@ class Difference(NamedTuple):
 
 
 def paired_difference(ours: Mapping[int, float], theirs: Mapping[int, float]) -> Difference | None:
-    """Of scores by seed, with Student's t interval over the seeds that both have."""
+    """The mean difference of two rows' scores by seed, with Student's t interval."""
     gaps = [score - theirs[seed] for seed, score in ours.items() if seed in theirs]
     if len(gaps) < 2:
         return Difference(gaps[0], None) if gaps else None

@@ -26,7 +26,7 @@ class Result:
     """The vote's top-1, or an AP, in percent: one figure, or one for each resample."""
     tflop: float
     minutes: float
-    """Like `tflop`, for all of the row's blocks and their autoencoders."""
+    """Like `tflop`, it covers all of the row's blocks and their autoencoders."""
     hardware: set[str]
     sample: dict[str, torch.Tensor]
     """What the first block makes of some held-out orbits or scenes."""
@@ -66,7 +66,7 @@ def _result(entry: Entry, metrics: list[Metric]) -> Result:
 
 
 def to_csv(results: list[Result], scale: str) -> str:
-    """One measured figure a row. A figure that two tables share stands once."""
+    """The text of `results.csv`, with one figure a row. One that two tables share stands once."""
     rows: dict[tuple[object, ...], None] = {}
     for result in results:
         entry, job = result.entry, result.entry.jobs[0]

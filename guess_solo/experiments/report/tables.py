@@ -46,7 +46,7 @@ def with_spread(values: Sequence[float], digits: int = 2) -> str:
 @dataclass(frozen=True)
 class Cell:
     results: list[Result]
-    """One for each seed that has finished."""
+    """A result for each seed that has finished."""
     values: list[float]
     published: float | None
     blank: str
@@ -71,13 +71,13 @@ class Cell:
 class Column:
     setting: Setting
     name: str
-    """Of the setting."""
+    """What the header calls the setting."""
     metric: Metric
     cells: dict[str, Cell]
     versus: str | None = None
 
     def difference(self, label: str) -> Difference | None:
-        """The row less `versus`."""
+        """A row's score less that of the row `versus`."""
         if self.versus in (None, label):
             return None
         return paired_difference(self._by_seed(label), self._by_seed(str(self.versus)))

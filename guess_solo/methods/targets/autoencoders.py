@@ -22,7 +22,7 @@ Error = Callable[[Tensor, Tensor, Tensor | float], Tensor]
 
 
 class AutoencoderOptions(Options):
-    """They stand directly in `method_kwargs`."""
+    """The autoencoder's options, which stand directly in `method_kwargs`."""
 
     autoencoder: Literal["plain", "variational", "whitened", "none"] = "plain"
     ae_pretrain_epochs: NonNegativeInt = 250

@@ -22,7 +22,7 @@ class Setup(NamedTuple):
     width: int
     options: Any
     config: Mapping[str, Any] = {}
-    """All of the block's."""
+    """The block's whole config."""
 
 
 class Target(nn.Module):
@@ -54,7 +54,7 @@ class Target(nn.Module):
     def features(
         self, views: Sequence[Tensor], indices: Tensor | None = None
     ) -> tuple[Sequence[Tensor], Tensor]:
-        """Of each view, and the target's own loss. With `indices`, they may have any width."""
+        """Each view's features, and the target's own loss. With `indices`, any width will do."""
         with torch.set_grad_enabled(self.learns and torch.is_grad_enabled()):
             features, losses = zip(*map(self.encode, views, range(len(views))), strict=True)
         return features, torch.stack(losses).sum()
@@ -79,7 +79,7 @@ class Target(nn.Module):
         return super().train(mode and self.learns)
 
     def cost(self, views: int) -> Cost:
-        """For so many views of one image."""
+        """The cost of describing this many views of one image."""
         device = next(self.parameters(), torch.empty(0)).device
         once = forward_flops(self.encode, self.shape, device)
         return Cost(views * once * (TRAINED if self.learns else 1))

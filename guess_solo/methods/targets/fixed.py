@@ -33,6 +33,6 @@ class Gaussian(Target):
 
 
 def gaussian_matrix(width: int) -> Tensor:
-    """Symmetric, with N(0, 1) entries."""
+    """A symmetric matrix with N(0, 1) entries."""
     noise = torch.randn(width, width)
     return noise.triu() + noise.triu(1).T
