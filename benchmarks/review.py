@@ -68,19 +68,15 @@ def _classes(count: int) -> Classes:
 
 def labelling(train: Features, test: Features, plain: Head, seed: int) -> Scores:
     """In rounds of 2.5 images a class, from a random nine tenths of the training images."""
-    classes, part = (
-        int(train.labels.max()) + 1,
-        sample_of(torch.arange(len(train.labels)), 9 * len(train.labels) // 10, seed),
-    )
+    classes = int(train.labels.max()) + 1
+    part = sample_of(torch.arange(len(train.labels)), 9 * len(train.labels) // 10, seed)
     features, truth = train.vectors[part], train.labels[part]
     named = _classes(classes)
     for name in ("review", "random", "least certain"):
         labels, head = torch.full_like(truth, -1), plain
         for turn in range(1, ROUNDS + 1):
-            budget, free = (
-                round(2.5 * turn * classes) - int((labels >= 0).sum()),
-                torch.nonzero(labels < 0)[:, 0],
-            )
+            budget = round(2.5 * turn * classes) - int((labels >= 0).sum())
+            free = torch.nonzero(labels < 0)[:, 0]
             if name == "review":
                 found = offer(
                     plain, features[None], labels, named, torch.arange(len(labels)), budget
@@ -114,10 +110,8 @@ def swapped_labels(test: Features, head: Head, seed: int) -> Scores:
     )
     rows = rows @ torch.linalg.qr(rows.T).Q  # Fewer columns with the same dot products, for speed.
     for cost in (1, 10, 100):
-        model, folds = (
-            LogisticRegression(C=cost, max_iter=1000),
-            StratifiedKFold(shuffle=True, random_state=0),
-        )
+        model = LogisticRegression(C=cost, max_iter=1000)
+        folds = StratifiedKFold(shuffle=True, random_state=0)
         beliefs = cross_val_predict(model, rows, labels.numpy(), cv=folds, method="predict_proba")
         for method in ("self_confidence", "normalized_margin"):
             quality = get_label_quality_scores(labels.numpy(), beliefs, method=method)
@@ -141,10 +135,8 @@ def planted_copies(model: Model, paths: list[str], features: Tensor, seed: int) 
     import imagehash
 
     rng, pictures = np.random.default_rng(seed), [read_image(Path(path)) for path in paths]
-    originals, kinds = (
-        rng.permutation(len(paths))[:PLANTED],
-        list(CHANGES) * (PLANTED // len(CHANGES)),
-    )
+    originals = rng.permutation(len(paths))[:PLANTED]
+    kinds = list(CHANGES) * (PLANTED // len(CHANGES))
     copies = [CHANGES[kind](pictures[k], rng) for k, kind in zip(originals, kinds, strict=True)]
     rows = unit(_own(model, features, torch.from_numpy(model.embed(copies).embeddings)))
     bits = torch.tensor(
@@ -155,10 +147,8 @@ def planted_copies(model: Model, paths: list[str], features: Tensor, seed: int) 
     for limit in (6, 10, 14):
         found[f"perceptual hash, {limit} bits"] = connected_components(distances <= limit)[1]
     for name, groups in found.items():
-        is_found, sizes = (
-            torch.from_numpy(groups[originals] == groups[len(paths) :]),
-            np.bincount(groups),
-        )
+        is_found = torch.from_numpy(groups[originals] == groups[len(paths) :])
+        sizes = np.bincount(groups)
         yield f"Copies found: {name}", _share(is_found)
         yield (
             f"Listed pairs that were planted: {name}",

@@ -53,11 +53,9 @@ def make(root: Path, count: int, minutes: float | None = 0, labels: int = 200) -
 
 def process(root: Path, *words: str) -> tuple[float, float]:
     """The seconds and the peak gigabytes of `python WORDS`."""
-    start, child = (
-        time.perf_counter(),
-        subprocess.Popen(
-            [sys.executable, *words], cwd=root, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        ),
+    start = time.perf_counter()
+    child = subprocess.Popen(
+        [sys.executable, *words], cwd=root, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     )
     _, status, usage = os.wait4(child.pid, 0)
     if status:

@@ -48,10 +48,8 @@ def _race(title: str, cfg: Config, images: ImageSet, target: float | None) -> Ra
 
 
 def our_loader(cfg: Config, images: ImageSet) -> DataLoader:
-    size, drafts = (
-        cfg.optimizer.batch_size,
-        replace(images, draft_side=needed_side(cfg.augmentations)),
-    )
+    size = cfg.optimizer.batch_size
+    drafts = replace(images, draft_side=needed_side(cfg.augmentations))
     views = BatchedViews(drafts, cfg.augmentations, device())
     return Loader.of(views, size, Streams(len(images), [cfg.seed], size), workers=0, pin=False)
 

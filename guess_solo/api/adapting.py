@@ -277,10 +277,8 @@ def _teacher(run: Run, student: Config, options: AdaptOptions) -> Run:
 
 def _described(cfg: Config, store: Store | None, backbone: nn.Module) -> nn.Module:
     """Fit the backbone's descriptors. If 8 bits would blur the images, set `cfg` to fp32."""
-    images, encoder = (
-        load_splits(cfg.data)[0],
-        partial(encoder_for, cfg, [backbone], cfg.data.centre),
-    )
+    images = load_splits(cfg.data)[0]
+    encoder = partial(encoder_for, cfg, [backbone], cfg.data.centre)
     is_fast = cfg.evaluation.precision == FAST
     if is_fast and not likeness_in_8_bits(encoder(store), images) >= MIN_LIKENESS:
         log.info("8 bits would blur what tells these images apart, so the run keeps to fp32.")

@@ -73,10 +73,8 @@ def collect(
         labelled = Labelled() if data is None else labelled
         splits = list(labelled.held_out_places)
     found = FeatureRows(loaded.encoder, named, loaded.embed_in_parts(named))
-    rows, classes = (
-        _images(found.images, found.digests),
-        labelled.train.classes if labelled.train else [],
-    )
+    rows = _images(found.images, found.digests)
+    classes = labelled.train.classes if labelled.train else []
     for split in filter(None, [labelled.train, labelled.held_out]):
         features = loaded.encoder.embed(split, labelled.saved)
         _label(rows, features, named.has_files, is_held_out=split is labelled.held_out)

@@ -69,10 +69,8 @@ class Scoring:
         if cfg.data.is_published and cfg.data.centre != loaded.run.config.data.centre:
             encoder = encoder_for(cfg, loaded.networks, cfg.data.centre, loaded.store)
         self.saved = self.stored.labels.features if self.stored else None
-        self.encoder, self.reader = (
-            encoder,
-            SplitReader(cfg.data, encoder, cfg.evaluation.affine, self.saved),
-        )
+        self.encoder = encoder
+        self.reader = SplitReader(cfg.data, encoder, cfg.evaluation.affine, self.saved)
         self.few_shot = self._few_shot(data is not None) if cfg.evaluation.shots else None
         self.train, self.test = self.reader.splits(loaded.seen)
         self.classes = Classes.of(self.train.classes, cfg.data.literal)
@@ -272,10 +270,8 @@ class Scoring:
             [(d, s.images.classes[k]) for d, k in zip(s.digests, s.images.labels, strict=True)]
             for s in splits
         )
-        content, is_published = (
-            set(classifier.labels.content()),
-            classifier.labels.data.is_published,
-        )
+        content = set(classifier.labels.content())
+        is_published = classifier.labels.data.is_published
         entries: dict[str, Any] = {"same_labels": set(train) <= content <= {*train, *test}}
         is_known = bool(content) or is_published  # Else any image may be one that it has seen.
         is_related = not {*self.classes.names}.isdisjoint(classifier.classes)
@@ -287,10 +283,8 @@ class Scoring:
         ):
             return entries
 
-        seen, first = (
-            {d for d, _ in content},
-            len(train) if self._has_held_out or loaded.has_seen_labels else 0,
-        )
+        seen = {d for d, _ in content}
+        first = len(train) if self._has_held_out or loaded.has_seen_labels else 0
         pairs = train + test
         rows = [row for row in range(first, len(pairs)) if pairs[row][0] not in seen]
         if not rows:

@@ -54,10 +54,8 @@ class LoadedRun:
         self.cfg = cfg = config_for_use(run, overrides, given)
         self.store = Store(run.store_path)
         self._blocks = Blocks(run, cfg, self.store, takes_unfinished)
-        self.unfinished, self.has_seen_labels = (
-            self._blocks.unfinished,
-            self._blocks.have_seen_labels,
-        )
+        self.unfinished = self._blocks.unfinished
+        self.has_seen_labels = self._blocks.have_seen_labels
         self.renew_encoder()
 
     @property

@@ -43,10 +43,8 @@ class Sitting:
             raise InputError("All these images are held out, so none can be labelled.")
         paths = real_paths(self.collection.paths)
         self.labelling = Labelling(sheet, paths, loaded.run.path / "classes.json")
-        self.learner, self._refused = (
-            Learner(self.collection, loaded.head),
-            dict[tuple[int, str], None](),
-        )
+        self.learner = Learner(self.collection, loaded.head)
+        self._refused = dict[tuple[int, str], None]()
         self._lock, self._networks = threading.RLock(), threading.Lock()
         self._fit = self.labelling.version, self.learner.fit(self.labelling.entries())
 

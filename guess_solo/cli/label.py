@@ -23,10 +23,8 @@ def label(args: Namespace) -> None:
             f"Cannot listen on port {args.port} ({error}). Name another --port."
         ) from None
     with listener:
-        sitting, token = (
-            open_sitting(args.run, args.images, args.data, args.overrides),
-            secrets.token_urlsafe(),
-        )
+        sitting = open_sitting(args.run, args.images, args.data, args.overrides)
+        token = secrets.token_urlsafe()
         labels = sitting.labelling.sheet.path
         address = f"http://127.0.0.1:{listener.getsockname()[1]}/?token={token}"
         log.info("Every answer is saved in %s. Press Ctrl-C to stop.", labels)

@@ -71,8 +71,6 @@ def _turns(amounts: np.ndarray, steps: np.ndarray, starts: list[int]) -> list[Tu
 
 def _amounts(randoms: ViewRandoms, jitter: ColorJitter, is_rgb: bool) -> np.ndarray:
     strengths = np.array([jitter.brightness, jitter.contrast, jitter.saturation * is_rgb])
-    low, high = (
-        np.append((1 - strengths).clip(0), -jitter.hue),
-        np.append(1 + strengths, jitter.hue),
-    )
+    low = np.append((1 - strengths).clip(0), -jitter.hue)
+    high = np.append(1 + strengths, jitter.hue)
     return between(low, high, randoms.amounts)

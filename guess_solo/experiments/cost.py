@@ -51,10 +51,8 @@ def training_flops(cfg: Config, images: int) -> float:
 
 def seconds_here(cfg: Config, flops: float, threads: int) -> float:
     """The time for these operations on one device, at the pace of the backbone alone."""
-    device, network = (
-        choose_device(cfg),
-        replace(Architecture.of(cfg), method="", small_sizes=()),
-    )
+    device = choose_device(cfg)
+    network = replace(Architecture.of(cfg), method="", small_sizes=())
     return flops / _pace(network, device, choose_precision(cfg, device), threads)
 
 

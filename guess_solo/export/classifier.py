@@ -128,10 +128,8 @@ def _fill_in(model: Any, inner: Any) -> None:
     """Put the 8-bit graph `inner`, which `predict` runs too, in the place of the placeholders."""
     from onnx import helper
 
-    nodes, places = (
-        list(model.graph.node),
-        [k for k, n in enumerate(model.graph.node) if n.domain == OURS],
-    )
+    nodes = list(model.graph.node)
+    places = [k for k, n in enumerate(model.graph.node) if n.domain == OURS]
     links = [helper.make_node("Identity", nodes[places[0]].input, ["image"]), *inner.node]
     for place in places:
         pairs = zip(("middle", "last"), nodes[place].output, strict=True)

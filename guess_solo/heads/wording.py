@@ -45,10 +45,8 @@ def headline(report: dict[str, Any]) -> str:
         how = f"on {scores['images']} held-out images"
     else:
         how = f"by cross-validation on {scores['images']} images"
-    form, text = (
-        "{value:.1f}% ({low:.1f} to {high:.1f})",
-        f"{scores['leads'].capitalize()} of {which}",
-    )
+    form = "{value:.1f}% ({low:.1f} to {high:.1f})"
+    text = f"{scores['leads'].capitalize()} of {which}"
     plain = form.format(**scores["run"])
     if scores["leads"] == PRECISION:
         precision = scores["mean_average_precision"]["run"]

@@ -48,9 +48,7 @@ def pooled(images: Tensor, cells: int) -> Tensor:
 
 
 def _means(side: int, cells: int, like: Tensor) -> Tensor:
-    places, cell = (
-        torch.arange(side, device=like.device),
-        torch.arange(cells, device=like.device)[:, None],
-    )
+    places = torch.arange(side, device=like.device)
+    cell = torch.arange(cells, device=like.device)[:, None]
     is_inside = ((places + 1) * cells > cell * side) & (places * cells < (cell + 1) * side)
     return is_inside.to(like.dtype) / is_inside.sum(dim=1, keepdim=True)

@@ -183,10 +183,8 @@ class Method(BlockModule):
         self.optimizer, self.batch_size = settings.name, settings.batch_size
         self.lr, self.classifier_lr = settings.lr * steps, settings.classifier_lr * steps
         self.weight_decay, self.max_epochs = settings.weight_decay, cfg.get("max_epochs")
-        self.num_large_crops, self.num_small_crops = (
-            cfg.data.num_large_crops,
-            cfg.data.num_small_crops,
-        )
+        self.num_large_crops = cfg.data.num_large_crops
+        self.num_small_crops = cfg.data.num_small_crops
         self.num_crops, self.num_classes = len(self.view_shapes), cfg.data.num_classes
         self.no_channel_last = cfg.performance.disable_channel_last
 

@@ -49,20 +49,16 @@ def _pictures(collection: Collection, rows: list[int]) -> list[str]:
 
 def map_points(collection: Collection) -> tuple[np.ndarray, np.ndarray]:
     """The indices of a sample that no label changes, and its 2 x N places on a t-SNE map."""
-    sample, rows = (
-        np.random.default_rng(0).permutation(len(collection.images))[:MAPPED],
-        collection.rows,
-    )
+    sample = np.random.default_rng(0).permutation(len(collection.images))[:MAPPED]
+    rows = collection.rows
     return sample, np.array(collection.remember("map", lambda: tsne(rows[sample].numpy()).tolist()))
 
 
 def _map(collection: Collection) -> Chart:
     """The map's chart. A labelled image outside the sample is drawn on its nearest in it."""
-    labels, rows, (sample, points) = (
-        collection.images.labels,
-        collection.rows,
-        map_points(collection),
-    )
+    labels = collection.images.labels
+    rows = collection.rows
+    (sample, points) = map_points(collection)
     if len(more := np.setdiff1d(np.flatnonzero(labels >= 0), sample)[: MAPPED // 3]):
         points = np.hstack(
             [points, points[:, nearest(rows[more], rows[sample], 1).rows[:, 0].numpy()]]
