@@ -65,7 +65,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f" Did you mean {nearest[0]}?" if nearest else ""
 
 
-def exit_status(command: Callable[[], int | None], way_on: str = "") -> int:
+def exit_status(command: Callable[[], int | None], how_to_continue: str = "") -> int:
     """Run a command, and turn a refusal or an ending that is no fault of ours into a line."""
     try:
         return command() or 0
@@ -73,12 +73,12 @@ def exit_status(command: Callable[[], int | None], way_on: str = "") -> int:
         # A data loader puts its worker's traceback in front of the message.
         status, message = 2, str(error).rpartition(f"{InputError.__name__}: ")[2].strip()
     except KeyboardInterrupt:
-        status, message = 130, f"Interrupted. {way_on}"
+        status, message = 130, f"Interrupted. {how_to_continue}"
     except (MemoryError, RuntimeError) as error:
         text = f"{type(error).__name__}: {error}"
         if not (cause := next((c for sign, c in ENDINGS.items() if re.search(sign, text)), None)):
             raise
-        status, message = 1, f"{cause} {way_on}"
+        status, message = 1, f"{cause} {how_to_continue}"
     print(f"guess-solo: {message}".rstrip(), file=sys.stderr)
     return status
 

@@ -22,7 +22,7 @@ from guess_solo.data.workers import worker_options
 from guess_solo.errors import InputError
 from guess_solo.runs import licences
 from guess_solo.runs.folder import Run
-from guess_solo.training.launching import FewerMeetings
+from guess_solo.training.launching import RareSigtermChecks
 from tests.helpers import python
 from tests.processes import on_two_ranks
 
@@ -125,5 +125,7 @@ def test_two_ranks_that_differ_in_speed_train_one_student(images, networks, tmp_
 
 def test_a_lightning_without_the_patched_method_is_left_alone():
     loop = SimpleNamespace()
-    FewerMeetings().on_fit_start(SimpleNamespace(fit_loop=SimpleNamespace(epoch_loop=loop)), None)
+    RareSigtermChecks().on_fit_start(
+        SimpleNamespace(fit_loop=SimpleNamespace(epoch_loop=loop)), None
+    )
     assert not vars(loop)

@@ -132,7 +132,7 @@ def adapt_with(
         loaded.fill_store(new)
     if data is not None:
         loaded.classifier(data)
-        _judge(loaded, data)
+        _give_verdict(loaded, data)
     log.info("%s is ready, after %s.", run.path, _duration(time.perf_counter() - start))
     return Model(loaded)
 
@@ -250,7 +250,7 @@ def _student(
             "taken as it is, at %d px. Give more of either to train it.",
             *(steps, schedule.MIN_STEPS, name, size),
         )
-        keys = _without_lessons(options.overrides)
+        keys = _untrained_overrides(options.overrides)
         return frozen_config(run, data, FROZEN, str(options.student), sides(size)[0], keys), 0
     log.info(
         "%s at %d px will learn from %s at %d px: %d steps on %d of the %d images, no labels.\n"
@@ -261,7 +261,7 @@ def _student(
     return cfg, seconds
 
 
-def _without_lessons(overrides: Sequence[str]) -> list[str]:
+def _untrained_overrides(overrides: Sequence[str]) -> list[str]:
     """The overrides that apply to a student that is left untrained."""
     return [item for item in overrides if not key_of(item).startswith(("teacher", "ensemble"))]
 
@@ -302,7 +302,7 @@ def _stored(run: Run, data: Data, options: AdaptOptions) -> Config:
     if data.train_path == begun.data.train_path:
         images["val_path"] = data.val_path or begun.data.val_path
     is_untaught = options.minutes and not begun.is_trained
-    keys = _without_lessons(options.overrides) if is_untaught else options.overrides
+    keys = _untrained_overrides(options.overrides) if is_untaught else options.overrides
     values = overridden(merged(begun.model_dump(mode="json"), {"data": images}), keys)
     cfg = Config.parse(placed_at(run, values))
     cfg.data = _as_begun(run, cfg.data.continuing(begun.data).holding(data.given))
@@ -337,7 +337,7 @@ def _not_trained_on(run: Run, images: ImageSet) -> ImageSet:
     return images.select(np.array(is_new))
 
 
-def _judge(loaded: LoadedRun, data: Images) -> None:
+def _give_verdict(loaded: LoadedRun, data: Images) -> None:
     """Score the run on `data`, store the result and print the verdict."""
     from guess_solo.api.evaluating import evaluate
 

@@ -103,7 +103,7 @@ def collect(
         [row.digest for row in rows],
         np.array([row.is_held_out for row in present]),
         loaded.store,
-        f"{[*loaded.encoder.parts]} {loaded.encoder.fingerprints} {loaded.encoder.way_of(named)}",
+        f"{[*loaded.encoder.parts]} {loaded.encoder.fingerprints} {loaded.encoder.settings_key(named)}",
         Classes.of(classes, labelled.is_literal),
         np.array([row.is_check for row in rows]),
     )

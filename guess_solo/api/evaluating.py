@@ -31,7 +31,7 @@ from guess_solo.heads.checks import Checks
 from guess_solo.heads.classifier import Classifier
 from guess_solo.heads.head import ABSENT, Answers, Head
 from guess_solo.heads.learning import learning_curve
-from guess_solo.heads.series import find_series, without_plain_classes
+from guess_solo.heads.series import find_series, split_long_series
 from guess_solo.heads.trust import Examples, Trust
 from guess_solo.heads.verdict import NOT_TRAINED, Curve, Folds
 from guess_solo.messages import log
@@ -296,7 +296,7 @@ class Scoring:
         if not self.cfg.data.is_published:
             groups = loaded.encoder.groups
             views = [features[0], undescribed(features[0], groups)] if groups else [features[0]]
-            series = without_plain_classes(find_series(views, truth, bool(groups)), truth)
+            series = split_long_series(find_series(views, truth, bool(groups)), truth)
         unknown = len(classes.names) - len(classifier.classes)
         logits = F.pad(classifier.head.logits(features), (0, unknown), value=ABSENT)
         answers = Answers.of(logits, classifier.is_multilabel)

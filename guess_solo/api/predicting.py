@@ -96,22 +96,22 @@ def predictions_of(
     named = classifier.classes, *read_and_skipped(images, np.concatenate(rows))
     result = Predictions.of(answers, torch.cat(confidence), torch.cat(strangeness), *named)
     labels = labels_for(torch.from_numpy(known.truth), classifier.classes)
-    result = _warning(replace(result, labels=labels), trust)
+    result = _with_warnings(replace(result, labels=labels), trust)
 
     chosen, checks = answers.chosen.numpy(), trust.checks
     is_new = ~known.is_labelled & ~result.unfamiliar
     if result.has_drifted or not checks.resemble(chosen[is_new], result.confidence[is_new]):
         checks = checks.select(slice(0))
-    result = _counting(result, checks, chosen, known)
+    result = _with_counts(result, checks, chosen, known)
     if bounds.max_error is not None:
-        result = _accepting(result, checks, bounds.max_error, chosen, known)
+        result = _with_accepted(result, checks, bounds.max_error, chosen, known)
     if columns := bounds.columns(classifier.classes):
         is_of_them = known.truth[:, columns].any(axis=1)
-        result = _flagging(result, checks, bounds, result.unfamiliar | is_of_them)
+        result = _with_flagged(result, checks, bounds, result.unfamiliar | is_of_them)
     return result
 
 
-def _warning(result: Predictions, trust: Trust) -> Predictions:
+def _with_warnings(result: Predictions, trust: Trust) -> Predictions:
     """Add the notes on unfamiliar images and calibration, and warn of drift."""
     count, is_drifted = result.unfamiliar.sum(), has_drifted(result.unfamiliar, trust.familiar)
     notes = [f"{count:,} of the {len(result.paths):,} image(s) are unfamiliar."]
@@ -130,7 +130,9 @@ def _warning(result: Predictions, trust: Trust) -> Predictions:
     return replace(result, has_drifted=is_drifted, checks=len(trust.checks), notes=notes)
 
 
-def _counting(result: Predictions, checks: Checks, chosen: np.ndarray, known: Known) -> Predictions:
+def _with_counts(
+    result: Predictions, checks: Checks, chosen: np.ndarray, known: Known
+) -> Predictions:
     """Add the counts and the error rate, by the `checks` that stand for these images."""
     totals = zip(result.classes.tolist(), chosen.sum(axis=0).tolist(), strict=True)
     counts = {name: {"answers": total} for name, total in totals}
@@ -153,7 +155,7 @@ def _counting(result: Predictions, checks: Checks, chosen: np.ndarray, known: Kn
     return replace(result, counts=counts, error_rate=error, notes=[*result.notes, note])
 
 
-def _accepting(
+def _with_accepted(
     result: Predictions, checks: Checks, max_error: float, chosen: np.ndarray, known: Known
 ) -> Predictions:
     """Add `accepted`. The bound is for unlabelled images, as a labelled one's class is known."""
@@ -176,7 +178,7 @@ def _accepting(
     return replace(result, accepted=accepted, missing_checks=cut.missing, notes=notes)
 
 
-def _flagging(
+def _with_flagged(
     result: Predictions, checks: Checks, bounds: Bounds, must_be_seen: np.ndarray
 ) -> Predictions:
     """Add `flagged`, which always includes the images that `must_be_seen`."""

@@ -15,7 +15,7 @@ from guess_solo.messages import print_messages
 IN_USE = ("embed", "predict", "export", "report")
 """The commands in `cli/use.py`. Every other has a module of its own name."""
 CONTINUING = ("adapt", "pretrain", "reproduce", "transfer")
-GOING_ON = "The same command continues from the last checkpoint."
+CONTINUATION = "The same command continues from the last checkpoint."
 
 
 @contextlib.contextmanager
@@ -50,5 +50,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     name = "use" if args.command in IN_USE else args.command
     with loading():
         module = importlib.import_module(f"guess_solo.cli.{name}")
-    way_on = GOING_ON if args.command in CONTINUING else ""
-    return exit_status(lambda: getattr(module, args.command)(args), way_on)
+    how_to_continue = CONTINUATION if args.command in CONTINUING else ""
+    return exit_status(lambda: getattr(module, args.command)(args), how_to_continue)

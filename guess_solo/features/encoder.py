@@ -173,14 +173,14 @@ class Encoder:
         is_quantised = self.runtime.precision == FAST and self.runtime.device.type == "cpu"
         return engines_for(self.modules.values()) if is_quantised else {}
 
-    def way_of(self, images: ImageSet) -> str:
+    def settings_key(self, images: ImageSet) -> str:
         """A text for all that these images' features depend on, besides networks and pixels."""
         device, precision, *_ = self.runtime
         return f"{VERSION} {device.type} {precision} {images.file_checks} {images.bands!r}"
 
     def kind_of(self, part: str, images: ImageSet) -> str:
         """The store's `kind` for one part's features of these images."""
-        return f"features {part} {self.way_of(images)}"
+        return f"features {part} {self.settings_key(images)}"
 
     def keep(self, known: Features, vectors: Tensor) -> None:
         """Store the N x D `vectors` as the only network's features of `known`'s images."""

@@ -20,7 +20,7 @@ MAX_VALUES = 2**25
 JUDGED_IMAGES = 12
 
 
-class _InOneRow(nn.Module):
+class _FlatGrids(nn.Module):
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
         self.network = network
@@ -38,7 +38,7 @@ def sampled_grids(
     blank = grids_of(network, torch.zeros(1, *encoder.preprocessing.shape, device=device))
     widths = [part.numel() for part in blank]
     count = min(MAX_IMAGES, max(MIN_IMAGES, MAX_VALUES // sum(widths)))
-    reader = replace(encoder.of([_InOneRow(network)]), keeps_features=False)
+    reader = replace(encoder.of([_FlatGrids(network)]), keeps_features=False)
     found = reader.embed(images if is_whole else images.some_orbits(count))
     pairs = zip(found.vectors[0].split(widths, dim=1), blank, strict=True)
     return found, Grids(*(rows.unflatten(1, like.shape[1:]) for rows, like in pairs))

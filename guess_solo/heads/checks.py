@@ -76,12 +76,12 @@ class Checks:
     def cut_for_errors(self, max_error: float) -> Cut:
         """The least confidence above which at most this share of the answers are wrong."""
         if not len(self):
-            return Cut(math.inf, int(_further(max_error, 0, 0, SEARCH_EVIDENCE)))
+            return Cut(math.inf, int(_checks_needed(max_error, 0, 0, SEARCH_EVIDENCE)))
         order = np.argsort(-self.confidence, kind="stable")
         ends = np.flatnonzero(np.diff(self.confidence[order], append=-1))  # Equals stay together.
         wrong, kept = self.is_wrong[order].cumsum()[ends], ends + 1
         needed = SEARCH_EVIDENCE * (len(self) / kept) ** SEARCH_POWER
-        further = _further(max_error, wrong, kept - wrong, needed)
+        further = _checks_needed(max_error, wrong, kept - wrong, needed)
         if further.all():
             return Cut(math.inf, math.ceil((further * len(self) / kept).min()))
         return Cut(float(self.confidence[order][ends[further == 0][-1]]))
@@ -95,7 +95,7 @@ class Checks:
         of_classes = self.probabilities[self.truth[:, columns].any(axis=1)]
         scores = np.sort(score_for(of_classes, columns))
         missed = np.arange(max(1, len(scores)))
-        further = _further(max_missed, missed, len(scores) - missed, 1 / RISK)
+        further = _checks_needed(max_missed, missed, len(scores) - missed, 1 / RISK)
         if further.all():
             return Cut(-math.inf, int(further[0]))
         return Cut(float(scores[missed[further == 0][-1]]))
@@ -142,7 +142,7 @@ def score_for(probabilities: np.ndarray, columns: Sequence[int]) -> np.ndarray:
     return probabilities[:, columns].sum(axis=1, dtype=float)
 
 
-def _further(
+def _checks_needed(
     rate: float, wrong: np.ndarray | int, right: np.ndarray | int, needed: np.ndarray | float
 ) -> np.ndarray:
     """How many more right answers give the `needed` evidence that errors are below `rate`."""

@@ -40,7 +40,7 @@ def fit_ridge(features: Tensor, targets: Tensor, groups: Sequence[int], several:
     scale = torch.ones(features.shape[1]) / length
     if len(groups) > 1:
         kept = CAUTION * min(1, targets.shape[1] / len(targets)) ** 2
-        trust = (1 - kept) * trust_in(centred, targets, groups)
+        trust = (1 - kept) * group_shares(centred, targets, groups)
         trust[0] += kept
         scale *= (len(groups) * trust).sqrt().repeat_interleave(torch.tensor(groups))
     solution, rows, left_out = _solve(centred.mul_(scale), truth, weights)
@@ -63,7 +63,7 @@ def image_weights(targets: Tensor) -> Tensor:
     return weights / weights.mean()
 
 
-def trust_in(features: Tensor, targets: Tensor, groups: Sequence[int]) -> Tensor:
+def group_shares(features: Tensor, targets: Tensor, groups: Sequence[int]) -> Tensor:
     """The groups' shares, which add up to 1, under which a Gaussian process best fits the labels.
 
     The steps are MacKay's (1992), with a prior of equal shares that counts as one observation.

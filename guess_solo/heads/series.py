@@ -47,7 +47,7 @@ def find_series(
     return connected_components(links, directed=False)[1]
 
 
-def without_plain_classes(series: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def split_long_series(series: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Cut up any long series that covers much of a class: tiles of water are many scenes."""
     series, sizes = series.copy(), np.bincount(series)
     for number in np.flatnonzero(sizes > LONG_CHAIN):

@@ -14,7 +14,7 @@ from guess_solo.data.image_set import ImageSet
 from guess_solo.heads import intervals, measures
 from guess_solo.heads.head import Answers, Head
 from guess_solo.heads.ridge import image_weights
-from guess_solo.heads.series import FOLDS, assign_folds, find_series, without_plain_classes
+from guess_solo.heads.series import FOLDS, assign_folds, find_series, split_long_series
 
 ENOUGH_SCORED = 2000
 """No further fold is scored once so many images have been."""
@@ -80,7 +80,7 @@ class Folds:
         else:
             series = find_series([rows[first:] for rows in features], labels[first:], is_described)
             # Between folds a true series would give away its class, so there it stays whole.
-            series = series if is_crossed else without_plain_classes(series, labels[first:])
+            series = series if is_crossed else split_long_series(series, labels[first:])
         return (cls.cross_validated if is_crossed else cls.held_out)(labels, classes, series)
 
     @property

@@ -198,7 +198,10 @@ class Run:
             raise InputError(f"{self.inventory_path} is damaged.") from error
 
     def check_images(
-        self, inventory: Inventory, way_on: str = "Or start another run.", has_labels: bool = True
+        self,
+        inventory: Inventory,
+        how_to_continue: str = "Or start another run.",
+        has_labels: bool = True,
     ) -> None:
         if not (old := self.read_inventory()):
             return
@@ -210,7 +213,7 @@ class Run:
         if differences(moved, inventory) and (changes := differences(old, inventory)):
             raise InputError(
                 f"{self.path} was trained on other images ({'; '.join(changes)}). "
-                f"Undo the change. {way_on}"
+                f"Undo the change. {how_to_continue}"
             )
 
     def is_of_other_code(self, digest: str) -> bool:

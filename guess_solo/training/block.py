@@ -44,7 +44,7 @@ def train_block(
     if cfg.deterministic:
         allow_determinism()
     if not run.is_started() and is_rank_zero():
-        check_memory(lambda: _on_trial(cfg, images[0]), cfg)
+        check_memory(lambda: _trial_method(cfg, images[0]), cfg)
     model, data = prepare_block(cfg, block, images, is_new=not start)
     sharing = share_autoencoder(model, cfg, block, autoencoder_store) if autoencoder_store else []
     with create_trainer(cfg, run, block, sharing) as trainer:
@@ -122,7 +122,7 @@ def restore_method(cfg: Config, block: int, checkpoint: dict[str, Any]) -> Block
     return model.eval()
 
 
-def _on_trial(cfg: Config, images: ImageSet) -> BlockModule:
+def _trial_method(cfg: Config, images: ImageSet) -> BlockModule:
     cfg = cfg.model_copy(update={"performance": cfg.performance.model_copy()})
     cfg.performance.compile = False
     return create_method(cfg, 0, len(images.classes), images.count_orbits())

@@ -43,11 +43,13 @@ def load_config(recipe: Recipe, overrides: Sequence[str] = (), data: Data | None
     is_settled, values = migrations.has_only_pictures(values), migrations.migrate_config(values)
     draft = Config.parse(_starting_once(values))
     if not is_settled:
-        values["data"] = looked_at(draft.data.holding(given), Run.of(draft)).model_dump(mode="json")
+        values["data"] = with_splits_and_bands(draft.data.holding(given), Run.of(draft)).model_dump(
+            mode="json"
+        )
     return resolve(values, given, Run.of(draft).begun_config())
 
 
-def looked_at(data: Data, run: Run) -> Data:
+def with_splits_and_bands(data: Data, run: Run) -> Data:
     """`data` with the splits and the bands that its images show. A begun run keeps its own."""
     begun = run.begun_config()
     data = run.split(data.continuing(begun.data) if begun else data)

@@ -65,7 +65,7 @@ def _check_unclaimed(run: Run) -> None:
             raise InputError(f"A run would replace {present[0]}. Choose another name.") from None
 
 
-def way_on(run: Run, cfg: Config) -> str:
+def how_to_continue(run: Run, cfg: Config) -> str:
     if cfg.data.given:
         return f"Or go on from its weights under another name, with backbone.checkpoint={run.path}"
     names = (f"{cfg.name}-{number}" for number in itertools.count(2))

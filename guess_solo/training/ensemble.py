@@ -13,7 +13,7 @@ from guess_solo.runs.folder import Run
 from guess_solo.runs.input_sizes import check_sizes
 from guess_solo.solo.lightning import is_rank_zero
 from guess_solo.training.block import train_block
-from guess_solo.training.continuing import check_continuable, check_starting_point, way_on
+from guess_solo.training.continuing import check_continuable, check_starting_point, how_to_continue
 from guess_solo.training.images import load_images
 from guess_solo.training.launching import check_launcher
 
@@ -33,7 +33,7 @@ def pretrain(cfg: Config) -> Run:
         inventory = {} if cfg.data.is_published else take_inventory(named[0])
         if cfg.resume_from_checkpoint and not run.is_started():
             check_starting_point(cfg, Path(cfg.resume_from_checkpoint), inventory)
-        run.check_images(inventory, way_on(run, cfg), not cfg.data.no_labels)
+        run.check_images(inventory, how_to_continue(run, cfg), not cfg.data.no_labels)
     train, held_out = load_images(cfg, named)
 
     with run.locked(blocks if is_rank_zero() else []):

@@ -28,7 +28,7 @@ class SyncedNorms(pl.plugins.TorchSyncBatchNorm):
         return model  # Outside training, a synced layer is an ordinary one.
 
 
-class FewerMeetings(pl.Callback):
+class RareSigtermChecks(pl.Callback):
     """Checks for SIGTERM across ranks on logging steps only, as each check waits for them."""
 
     def on_fit_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:

@@ -12,7 +12,7 @@ from guess_solo.config.schema import Config, Machine, TrainerFlags
 from guess_solo.messages import Progress
 from guess_solo.runs.folder import Run
 from guess_solo.solo.lightning import pl, seed_epoch
-from guess_solo.training.launching import FewerMeetings, trainer_arguments
+from guess_solo.training.launching import RareSigtermChecks, trainer_arguments
 from guess_solo.training.monitors import DataWait, FiniteLoss, Geometry
 from guess_solo.training.saving import AtomicWrites, BlockCheckpointer, Snapshots
 from guess_solo.training.tracking import Logs, wandb_logger
@@ -108,7 +108,7 @@ def open_trainer(
     usual = [
         ResumeAtNextEpoch(),
         EpochSeeds(),
-        FewerMeetings(),
+        RareSigtermChecks(),
         FiniteLoss(),
         pl.callbacks.Timer(),  # Checkpoints carry its total from one start to the next.
         pl.callbacks.LearningRateMonitor("step"),

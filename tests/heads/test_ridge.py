@@ -36,7 +36,7 @@ def test_the_labels_say_which_group_to_trust():
         return torch.cat([noise[:, :12] / 2, useful, noise[:, 12:] / 2], dim=1)[None], targets
 
     (known, targets), (asked, truth) = with_noise(0, 6), with_noise(1, 100)
-    assert ridge.trust_in(known[0], targets, (12, 8, 12))[1] > 0.8
+    assert ridge.group_shares(known[0], targets, (12, 8, 12))[1] > 0.8
     heads = Head(groups=(12, 8, 12)), Head("ridge")
     ours, equal = (measures.is_right(h.fit(known, targets).answers(asked), truth) for h in heads)
     assert ours.mean() > max(0.9, equal.mean() + 0.08)

@@ -10,7 +10,7 @@ from guess_solo.cli import main
 from guess_solo.data.classes import Classes
 from guess_solo.heads import intervals
 from guess_solo.heads.head import Answers, Head
-from guess_solo.heads.series import assign_folds, find_series, without_plain_classes
+from guess_solo.heads.series import assign_folds, find_series, split_long_series
 from guess_solo.heads.verdict import Folds
 from guess_solo.heads.wording import headline
 from tests.helpers import evaluate, stopped_after_a_save, train
@@ -129,7 +129,7 @@ def test_descriptors_find_series_that_the_plain_features_miss():
 
 def test_a_chain_over_a_plain_class_counts_as_many_scenes():
     series = np.r_[[0] * 60, [1] * 60, np.arange(2, 142), [142] * 20]
-    sizes = np.bincount(without_plain_classes(series, np.repeat([0, 1, 2], [60, 200, 20])))
+    sizes = np.bincount(split_long_series(series, np.repeat([0, 1, 2], [60, 200, 20])))
     assert sorted(sizes[sizes > 1]) == [5] * 12 + [20, 60]
 
 
