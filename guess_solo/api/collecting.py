@@ -72,11 +72,12 @@ def collect(
         # It may be labelled, but those labels must not be saved among the run's own.
         labelled = Labelled() if data is None else labelled
         splits = list(labelled.held_out_places)
-    found = FeatureRows(loaded.encoder, named, loaded.embed_in_parts(named))
+    encoder = loaded.encoder
+    found = FeatureRows(encoder, named, loaded.embed_in_parts(named))
     rows = _images(found.images, found.digests)
     classes = labelled.train.classes if labelled.train else []
     for split in filter(None, [labelled.train, labelled.held_out]):
-        features = loaded.encoder.embed(split, labelled.saved)
+        features = encoder.embed(split, labelled.saved)
         _label(rows, features, named.has_files, is_held_out=split is labelled.held_out)
         if split is labelled.train:
             counts = Classes.of(classes, labelled.is_literal).counts(features.images.labels)
@@ -103,7 +104,7 @@ def collect(
         [row.digest for row in rows],
         np.array([row.is_held_out for row in present]),
         loaded.store,
-        f"{[*loaded.encoder.parts]} {loaded.encoder.fingerprints} {loaded.encoder.settings_key(named)}",
+        f"{encoder.parts} {encoder.fingerprints} {encoder.settings_key(named)}",
         Classes.of(classes, labelled.is_literal),
         np.array([row.is_check for row in rows]),
     )

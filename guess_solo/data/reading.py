@@ -1,5 +1,6 @@
 """A pass over a source's images, which names those that cannot be read."""
 
+import contextlib
 import logging
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -129,6 +130,13 @@ def readable(images: ImageSet, data: Data, threads: int = 1, may_trust: bool = F
         rows.append(row)
     found = images.select(np.array(rows))
     return found if pixels is None else found.decoded(pixels[: len(rows)])
+
+
+def begins_large(images: ImageSet) -> bool:
+    """Whether the first image is too large for `readable` to keep any in memory."""
+    with contextlib.suppress(InputError):
+        return not _if_small(replace(images, draft_side=MAX_DECODED_SIDE + 1).picture(0)).size
+    return False
 
 
 def read_squares(images: ImageSet, side: int, data: Data, threads: int = 1) -> ImageSet:

@@ -4,7 +4,7 @@ from guess_solo.config.hardware import count_workers, whole_batch
 from guess_solo.config.schema import Config
 from guess_solo.data.affine import with_orbits
 from guess_solo.data.image_set import UNLABELLED, ImageSet
-from guess_solo.data.reading import MAX_DECODED_BYTES, read_squares, readable
+from guess_solo.data.reading import MAX_DECODED_BYTES, begins_large, read_squares, readable
 from guess_solo.data.splits import (
     Splits,
     check_class_spellings,
@@ -35,12 +35,12 @@ def _read(images: ImageSet, cfg: Config) -> ImageSet:
     data, threads = cfg.data, count_workers(cfg)
     if isinstance(data.square, int):
         return read_squares(images, data.square, data, threads)
-    images = readable(images, data, threads, may_trust=True)
     side = 2 * max(max(sides(view.crop_size)) for view in cfg.augmentations)
+    squares_fit = data.square and len(images) * data.bytes_of(side) <= MAX_DECODED_BYTES
+    if not (squares_fit and begins_large(images)):  # Large images would be decoded twice.
+        images = readable(images, data, threads, may_trust=True)
     is_small = images.pixels is not None and max(images.pixels.shape[1:3]) <= side
-    if data.square and not is_small and len(images) * data.bytes_of(side) <= MAX_DECODED_BYTES:
-        return read_squares(images, side, data, threads)
-    return images
+    return read_squares(images, side, data, threads) if squares_fit and not is_small else images
 
 
 def training_splits(cfg: Config, named: Splits | None = None, is_trained: bool = True) -> Splits:

@@ -1,5 +1,7 @@
 """`quick_cpu.yaml`, its backbone and optimiser, and the patch features that it must beat."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import guess_solo
+from guess_solo.data.sources import files
 from guess_solo.experiments.cost import training_flops
 from guess_solo.models.patches import WIDTH, PatchFeatures
 from guess_solo.models.small import ShallowNet, TexturedNet
@@ -51,10 +54,20 @@ def test_it_takes_as_many_steps_on_any_number_of_images():
 
 
 @pytest.mark.parametrize(("size", "kept"), [((16, 20), (16, 20)), ((150, 200), (24, 24))])
-def test_large_images_are_decoded_once_at_a_size_that_suits_the_views(tiny, tmp_path, size, kept):
+def test_large_images_are_kept_at_a_size_that_suits_the_views(tiny, tmp_path, size, kept):
     write_images(tmp_path / "own", 2, size=size)
     cfg = load_config("quick_cpu", [*tiny, f"data.train_path={tmp_path / 'own'}"])
     assert load_images(cfg)[0].pixels.shape == (6, *kept, 3)
+
+
+def test_large_images_are_decoded_once(tiny, tmp_path, monkeypatch):
+    write_images(tmp_path / "own", 4, size=(150, 200))
+    cfg = load_config(
+        "quick_cpu", [*tiny, f"data.train_path={tmp_path / 'own'}", "data.val_path=null"]
+    )
+    monkeypatch.setattr(files, "read_image", reader := Mock(wraps=files.read_image))
+    images = load_images(cfg)[0]
+    assert images.pixels is not None and reader.call_count == len(images) + 1
 
 
 def test_squares_that_would_not_fit_stay_on_disk(tiny, tmp_path, monkeypatch):
