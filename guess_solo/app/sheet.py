@@ -99,6 +99,8 @@ class Sheet:
         labels = columns.label_columns(listing.reading)
         if len(labels) > 1 or len(listing.reading) > 1 or not header.number:
             raise NotEditable(f"{self.path} has no single column for the paths and for the labels")
+        if columns.has_random_numbers:
+            raise NotEditable(f"{self.path}'s column random holds numbers, and cannot mark checks")
         given, checks, excluded = listing.labels(True), listing.checks(), listing.excluded()
         paths = list(map(listing.path, listing.lines))
 

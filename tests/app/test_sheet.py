@@ -78,6 +78,12 @@ def test_a_column_for_each_class_is_not_edited(tmp_path):
         Sheet(tmp_path / "labels.csv")
 
 
+def test_a_column_of_random_numbers_is_not_overwritten_by_checks(tmp_path):
+    (tmp_path / "labels.csv").write_text("path,label,random\na.png,cat,0.41\nb.png,,0.97\n")
+    with pytest.raises(NotEditable, match="column random holds numbers"):
+        Sheet(tmp_path / "labels.csv")
+
+
 NAMES = ["a.png", "=b, c.png", 'é "d".png', "e\nf.png"]
 ENTRIES = st.builds(
     Entry, st.sampled_from(["", "cat", "-x", "a, b", "犬;猫"]), st.booleans(), st.booleans()

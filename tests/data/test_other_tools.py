@@ -183,6 +183,29 @@ def test_a_column_gives_the_split(tmp_path, name, title, cells):
     assert names == [["0", "1"], ["2", "3"]] and held_out.labels.tolist() == [0, 1]
 
 
+@pytest.mark.parametrize(
+    ("title", "cells"),
+    [
+        ("part", ["train", "train", "test", "tset"]),
+        ("Usage", ["Training", "Training", "Training", "PublicTest"]),
+        ("is_valid", ["false", "", "true", "WAHR"]),
+        ("split", ["train", "train", "test", "0"]),
+    ],
+)
+def test_an_unknown_split_does_not_get_the_held_out_rows_learnt(tmp_path, title, cells):
+    rows = [f"{k}.jpg,{LABELS[k]},{cell}" for k, cell in enumerate(cells)]
+    table = write(tmp_path, "{k}.jpg", "\n".join([f"path,label,{title}", *rows]))
+    with pytest.raises(InputError, match=f"line 5: the column {title} .* not '{cells[3]}'"):
+        load_splits(data_of(table))
+    assert labels_at(table, literal=True) == LABELS
+
+
+def test_unlabelled_rows_beside_splits_are_for_training(tmp_path):
+    text = "path,label,split\n0.jpg,cat,train\n1.jpg,dog,train\n2.jpg,cat,test\n3.jpg,,unlabeled"
+    train, held_out = load_splits(data_of(write(tmp_path, "{k}.jpg", text)))
+    assert train.labels.tolist() == [0, 1, -1] and held_out.labels.tolist() == [0]
+
+
 def test_a_tables_held_out_rows_are_scored_and_never_learnt_or_offered(run, images, tmp_path):
     root = shutil.copytree(images, tmp_path / "set")
     rows = [
@@ -213,3 +236,15 @@ def test_a_folders_own_table_excludes_images_too(tmp_path, header, row):
     text = lines(f"file_name,{header}", "{c}/{k}.jpg," + row)
     write(tmp_path, "{c}/{k}.jpg", text, "metadata.csv")
     assert labels_at(tmp_path) == ["cat", None, "cat", None]
+
+
+@pytest.mark.parametrize("place", ["table", "folder", "archive"])
+@pytest.mark.parametrize("mark", ["WAHR", "blurry", "2"])
+def test_an_unknown_mark_of_exclusion_is_not_taken_for_false(tmp_path, place, mark):
+    text = lines("file_name,label,excluded", "{c}/{k}.jpg,{c},") + mark
+    name = "metadata.csv" if place == "folder" else "labels.csv"
+    table = write(root := tmp_path / "set", "{c}/{k}.jpg", text, name)
+    archive = shutil.make_archive(root, "zip", root)
+    data = data_of({"table": table, "folder": root, "archive": archive}[place])
+    with pytest.raises(InputError, match=f"line 5: the column excluded.*true or false.*'{mark}'"):
+        labelled_only(load_splits(data)[0], data)

@@ -2,27 +2,33 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from guess_solo.data.finding import is_image_name
 from guess_solo.data.sources.locating import Locator
-from guess_solo.data.sources.names import MEASUREMENT
+from guess_solo.data.sources.names import MEASUREMENT, is_unlabelled
 from guess_solo.data.sources.split_names import TRAIN, split_named
 from guess_solo.data.sources.tables import ID_TITLES, PATH_TITLES, Line
 from guess_solo.errors import InputError
 
 LABEL_TITLES = ("label", "labels", "class", "classes", "classname", "category", "choice")
 RANDOM_TITLE, EXCLUDED_TITLE = "random", "excluded"
+SPLIT_TITLES = ("split", "subset", "set", "partition", "usage")
 ORBIT_TITLES = ("orbit", "orbitid", "orbitname")
 CANONICAL_TITLES = ("canonical", "iscanonical", "canonicalimage", "canonicalpath")
 YES = frozenset({"1", "1.0", "true", "yes", "y", "x"})
 NO = frozenset({"", "0", "0.0", "false", "no", "n"})
+NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 SAMPLED_LINES, MAX_PAIRED = 32, 16
 
 Reading = tuple[int, ...]
 """The columns whose cells make a path, with slashes between them."""
+
+
+class UnknownMark(InputError):
+    """A cell that should say whether an image is held out, excluded or a check, and does not."""
 
 
 @dataclass(frozen=True)
@@ -122,41 +128,76 @@ class Columns:
 
     @cached_property
     def split_column(self) -> int | None:
-        """The column whose cells name splits, or whose title does, as `is_valid`."""
+        """The column whose cells name splits, or whose title does, as `is_valid`.
+
+        A few cells that name none do not hide it, or its held-out images would be learnt.
+        """
         labels = self.titled(LABEL_TITLES)
         for column, title in enumerate(self._titles):
             values = self._values(column) - {""}
-            is_flag = title.startswith("is") and split_named(title[2:]) and values <= YES | NO
-            if values and column not in labels and (is_flag or all(map(split_named, values))):
+            named = list(filter(None, map(split_named, values)))
+            has_both = TRAIN in named and len(set(named)) > 1 and 2 * len(named) > len(values)
+            are_splits = named and (title in SPLIT_TITLES or has_both or len(named) == len(values))
+            if values and column not in labels and (are_splits or self._flagged_split(column)):
                 return column
         return None
 
     def splits(self) -> list[str]:
         """Each line's split. Unless the table has both kinds, all are for training."""
         if (column := self.split_column) is not None:
-            cells = [line.cells[column].casefold() for line in self.lines]
-            marked = split_named(self._titles[column].removeprefix("is"))
-            others = "val" if marked == TRAIN else TRAIN
-            splits = [
-                split_named(c) or (marked if c in YES else others if c else TRAIN) for c in cells
-            ]
+            flagged = self._flagged_split(column)
+            splits = [self._split_of(line, column, flagged) for line in self.lines]
             if TRAIN in splits:
                 return splits
         return [TRAIN] * len(self.lines)
 
+    def _flagged_split(self, column: int) -> str:
+        """The split that a title such as `is_valid` names, or nothing."""
+        title = self._titles[column]
+        return split_named(title[2:]) if title.startswith("is") else ""
+
+    def _split_of(self, line: Line, column: int, flagged: str) -> str:
+        cell = line.cells[column].casefold()
+        if not cell or is_unlabelled(cell):
+            return TRAIN
+        if flagged and cell in YES | NO:
+            return flagged if cell in YES else "val" if flagged == TRAIN else TRAIN
+        if split := split_named(cell):
+            return split
+        raise UnknownMark(
+            f"{line.place}: the column {self.header.cells[column]} says which images are held out, "
+            f"so it must be {'true or false' if flagged else 'train, val or test'}, and not "
+            f"{line.cells[column]!r}. To ignore the column, set data.literal=true."
+        )
+
     def checks(self) -> list[Line]:
-        """Those whose `random` is true. A column of random numbers by that name marks none."""
-        if not self.titled([RANDOM_TITLE]):
+        """The lines whose `random` is true. A column of random numbers by that name marks none."""
+        lines = self._ticked(RANDOM_TITLE, "was drawn at random", NUMBER.fullmatch)
+        return [] if self.has_random_numbers else lines
+
+    @property
+    def has_random_numbers(self) -> bool:
+        values = (value for k in self.titled([RANDOM_TITLE]) for value in self._values(k))
+        return any(value not in YES | NO and NUMBER.fullmatch(value) for value in values)
+
+    def excluded(self) -> list[Line]:
+        """The lines whose `excluded` is true."""
+        return self._ticked(EXCLUDED_TITLE, "is left out")
+
+    def _ticked(
+        self, title: str, meaning: str, is_ignored: Callable[[str], object] = lambda _: False
+    ) -> list[Line]:
+        """The lines that are true in this column. An unknown mark is not taken for false."""
+        if not self.titled([title]):
             return []
-        column = self.one([RANDOM_TITLE])
-        odd = [line for line in self.lines if line.cells[column].casefold() not in YES | NO]
-        for line in odd:
-            if not re.fullmatch(r"[-+]?[\d.,]+([eE][-+]?\d+)?", line.cells[column]):
-                raise InputError(
-                    f"{line.place}: the column random says whether an image was drawn at random, "
-                    f"so it must be true or false, and not {line.cells[column]!r}."
+        column = self.one([title])
+        for line in self.lines:
+            if (cell := line.cells[column]).casefold() not in YES | NO and not is_ignored(cell):
+                raise UnknownMark(
+                    f"{line.place}: the column {title} says whether an image {meaning}, "
+                    f"so it must be true or false, and not {cell!r}."
                 )
-        return [] if odd else [x for x in self.lines if x.cells[column].casefold() in YES]
+        return [line for line in self.lines if line.cells[column].casefold() in YES]
 
     @cached_property
     def _titles(self) -> list[str]:

@@ -16,7 +16,7 @@ from guess_solo.data.finding import is_image_name
 from guess_solo.data.pictures import Picture
 from guess_solo.data.raw import Raw
 from guess_solo.data.sources.base import Source
-from guess_solo.data.sources.columns import LABEL_TITLES, ORBIT_TITLES
+from guess_solo.data.sources.columns import LABEL_TITLES, ORBIT_TITLES, UnknownMark
 from guess_solo.data.sources.listing import Listing
 from guess_solo.data.sources.metadata import NAMES, tables_among
 from guess_solo.data.sources.names import UNLABELLED_NAMES, class_name, non_labels
@@ -212,7 +212,7 @@ def _by_their_tables(part: Part, trees: list[Path], is_held_out: bool) -> Part:
             places, checks = listing.label_places | places, checks | listing.checks()
             excluded |= listing.excluded()
         except InputError as error:  # Training and embedding need no labels.
-            if table.name in NAMES:
+            if table.name in NAMES or isinstance(error, UnknownMark):
                 fault = f"{error} To take the folders for classes, set data.literal=true."
                 kept = (path for path in part.labels if path not in left_out)
                 return Part(dict.fromkeys(kept), {}, {}, fault=fault)

@@ -9,7 +9,6 @@ from pathlib import Path
 from guess_solo.data.classes import label_of
 from guess_solo.data.finding import is_image_name
 from guess_solo.data.sources.columns import (
-    EXCLUDED_TITLE,
     LABEL_TITLES,
     YES,
     Columns,
@@ -47,8 +46,8 @@ class Listing:
 
     def splits(self) -> dict[str, str]:
         """The split of each held-out path, where a column gives one."""
-        pairs = zip(self.lines, self.columns.splits(), strict=True)
-        return {self.path(line): s for line, s in pairs if s != TRAIN and not self.literal}
+        pairs = () if self.literal else zip(self.lines, self.columns.splits(), strict=True)
+        return {self.path(line): split for line, split in pairs if split != TRAIN}
 
     def split(self, is_held_out: bool) -> set[str]:
         """The paths to learn from, or else those to score on. Without splits, all are either."""
@@ -87,8 +86,7 @@ class Listing:
 
     def excluded(self) -> set[str]:
         """The paths that are marked not to be learnt from, whatever their labels."""
-        columns = self.columns.titled([EXCLUDED_TITLE])
-        return {self.path(x) for k in columns for x in self.lines if x.cells[k].casefold() in YES}
+        return set(map(self.path, self.columns.excluded()))
 
     def checks(self) -> set[str]:
         return set(map(self.path, self.columns.checks()))
