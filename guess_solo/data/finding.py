@@ -69,12 +69,12 @@ def without_annotations(names: Iterable[str], place: Path, is_shard: bool = Fals
         extra = re.compile(r"[^\W\d]\w*") if is_plain else ANNOTATION
         kept += [name for name, field in fields.items() if not extra.fullmatch(field)] or fields
     if left_out := sorted({name for fields in samples.values() for name in fields} - {*kept}):
-        _note_annotations(len(left_out), f"{place}/{left_out[0]}")
+        note_annotations(len(left_out), f"{place}/{left_out[0]}")
     return sorted(kept)
 
 
 @functools.cache  # A place is listed several times.
-def _note_annotations(count: int, example: str) -> None:
+def note_annotations(count: int, example: str) -> None:
     log.info("Leaving out %d file(s) that describe another image, such as %s", count, example)
 
 

@@ -17,6 +17,7 @@ from guess_solo.data.overlap import shared_orbits
 from guess_solo.data.sources import published
 from guess_solo.data.sources.base import Source
 from guess_solo.data.sources.files import files_at
+from guess_solo.data.sources.folder_names import GOOD
 from guess_solo.data.sources.names import check_labels, check_spellings
 from guess_solo.errors import InputError, NoLabels
 
@@ -87,6 +88,7 @@ def check_classes(images: ImageSet, data: Data) -> None:
     """Refuse labels that may not be classes. It is called only where they are used."""
     if data.is_published or data.literal or images.source.classes is not None:
         return
+    _check_lone_folder(images, data)
     counts, places = class_counts(images, data), images.source._label_places.items()
     lines: dict[str, str] = {}
     for label, place in places:
@@ -99,6 +101,19 @@ def check_classes(images: ImageSet, data: Data) -> None:
         {name: lines.get(name, data.place) for name in names},
         {name: counts[name] for name in names},
     )
+
+
+def _check_lone_folder(images: ImageSet, data: Data) -> None:
+    """Refuse a single class whose own folders may be the classes that are meant."""
+    if len(images.classes) != 1 or not images.source._has_folder_labels or data.orbits == "files":
+        return
+    [name], folders = images.classes, {Path(path).parent for path in images.labelled().names()}
+    if len(folders) > max(1, len(data.train_places)) and not GOOD.fullmatch(name):
+        raise InputError(
+            f"{data.place} has one class folder, {name}, with further folders in it. If those are "
+            f"the classes, name {name} itself. If all its images are good ones, call it good or "
+            "set data.literal=true."
+        )
 
 
 def has_only_folders(images: ImageSet, data: Data) -> bool:

@@ -196,7 +196,7 @@ class Labels:
         kept = {
             path: label
             for path, label in self._of_lost_classes(images).items()
-            if Path(label.place) in data.train_places and Path(label.place, label.name).is_dir()
+            if Path(label.place) in data.train_places and _has_its_folder(path, label)
         }
         new = replace(self, data=data, home=run.resolve(), is_followed=data.dataset == "custom")
         return replace(new, tables={})._joined(entries, kept, images, store)
@@ -288,6 +288,11 @@ class Labels:
         gaps = earlier.entries.keys() - self.features.rows.keys()
         is_gap = [path in gaps and not stamp(Path(path)) for path in images.names()]
         return images.select(~np.array(is_gap, bool))
+
+
+def _has_its_folder(path: str, label: Label) -> bool:
+    inside = (folder for folder in Path(path).parents if folder.parent.is_relative_to(label.place))
+    return any(folder.name == label.name and folder.is_dir() for folder in inside)
 
 
 def _checksums(places: list[Path]) -> dict[str, str]:

@@ -18,6 +18,7 @@ from guess_solo.data.archives import stamp
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.labels import Label, read_labels
 from guess_solo.data.sources.files import files_at
+from guess_solo.data.sources.folder_names import is_wrapper
 from guess_solo.data.sources.names import check_spellings, non_labels
 from guess_solo.data.sources.trees import is_there
 from guess_solo.errors import InputError
@@ -64,7 +65,7 @@ def has_doubtful_classes(names: Iterable[str | None]) -> bool:
         check_spellings(classes, "class")
     except InputError:
         return True
-    return bool(non_labels(classes))
+    return bool(non_labels(classes)) or (len(classes) == 1 and is_wrapper(*classes))
 
 
 def migrate_classifier(

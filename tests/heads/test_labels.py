@@ -73,13 +73,19 @@ def test_a_class_outlives_its_files_and_a_new_name_for_the_project(project, tmp_
     assert votes(project, None, "evaluation.classifier=probe") == ["Blue", "green", "red"]
 
 
-def test_naming_a_folder_again_keeps_an_emptied_class_and_drops_a_removed_one(project, caplog):
-    votes(project, project / "photos")
-    for file in project.glob("photos/red/*"):
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_naming_a_folder_again_keeps_an_emptied_class_and_drops_a_removed_one(
+    project, caplog, is_wrapped
+):
+    named = classes = project / "photos"
+    if is_wrapped:
+        classes = shutil.copytree(classes, (named := project / "set") / "images")
+    votes(project, named)
+    for file in classes.glob("red/*"):
         file.unlink()
-    assert votes(project, project / "photos") == NAMES
-    (project / "photos/red").rmdir()
-    assert "red" not in votes(project, project / "photos")
+    assert votes(project, named) == NAMES
+    (classes / "red").rmdir()
+    assert "red" not in votes(project, named)
     assert "no longer have the class(es) red" in caplog.text
 
 

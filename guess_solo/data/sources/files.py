@@ -17,6 +17,7 @@ from guess_solo.data.pictures import Picture
 from guess_solo.data.raw import Raw
 from guess_solo.data.sources.base import Source
 from guess_solo.data.sources.columns import LABEL_TITLES, ORBIT_TITLES, UnknownMark
+from guess_solo.data.sources.folder_names import masks_among, without_wrappers
 from guess_solo.data.sources.listing import Listing
 from guess_solo.data.sources.metadata import NAMES, tables_among
 from guess_solo.data.sources.names import UNLABELLED_NAMES, class_name, non_labels
@@ -137,7 +138,8 @@ def files_at(
 def list_images(place: Path) -> list[str]:
     """The absolute paths in a folder, an archive or a table, or that of one picture."""
     if all(map(is_tree, places := expanded([place.absolute()]))) and not _is_packed_picture(place):
-        return list(entries_in(places))
+        masks = masks_among(paths := entries_in(places))
+        return [path for path in paths if path not in masks]
     return [str(place.absolute())] if _is_picture(place) else Listing(place).paths()
 
 
@@ -176,9 +178,12 @@ def _joined(first: Labels, second: Labels) -> Labels:
 
 def _in_trees(places: list[Path], has_orbits: bool, literal: bool) -> Part:
     entries = entries_in(places)
+    for mask in () if literal else masks_among(entries):
+        del entries[mask]
     names = {path: entry.name for path, entry in entries.items()}
     # An image's own folder is its orbit, so only one above that is a class.
     below = [name.rpartition("/")[0] if has_orbits else name for name in names.values()]
+    below = below if literal or has_orbits else without_wrappers(below)
     pairs = zip(entries.values(), _classes(places[0], below), strict=True)
     found = [class_name(entry.label or folder, literal) for entry, folder in pairs]
     blank = (

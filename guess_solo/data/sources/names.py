@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from guess_solo.data.classes import SEPARATOR, classes_of, label_of
+from guess_solo.data.sources.split_names import split_within
 from guess_solo.errors import InputError
 
 UNLABELLED_NAMES = ("unlabelled", "unlabeled")
@@ -89,7 +90,11 @@ def check_labels(places: Mapping[str, object], counts: Mapping[str, int]) -> Non
     """Refuse what may not be a class. `counts` has each label's number of images."""
     check_spellings(places, "class")
     for name, doubt in itertools.chain(
-        _placeholders(places), _measurements(counts), _combinations(places), _slips(counts)
+        _placeholders(places),
+        _measurements(counts),
+        _combinations(places),
+        _slips(counts),
+        _splits(places),
     ):
         raise InputError(f"{places[name]}: {doubt} {WAY_OUT}")
 
@@ -103,6 +108,14 @@ def _placeholders(names: Collection[str]) -> Doubts:
     for name in names:
         if PLACEHOLDER.fullmatch(name) or negative == [name]:
             yield name, f"is {name} a class? Rename it, or call it unlabelled."
+
+
+def _splits(names: Collection[str]) -> Doubts:
+    """Names such as `pets_train` and `pets_test`, if most are of that kind."""
+    found = [name for name in names if split_within(name)]
+    if len(set(map(split_within, found))) > 1 and 2 * len(found) > len(names):
+        way = "If they are splits, call their folders train and test, or name one of them."
+        yield found[0], f"are {found[0]} and {found[1]} classes? {way}"
 
 
 def _measurements(counts: Mapping[str, int]) -> Doubts:

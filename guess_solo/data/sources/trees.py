@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import itertools
 import os
 import posixpath
 import re
@@ -17,6 +18,7 @@ from guess_solo.data.finding import (
     is_image_name,
     without_annotations,
 )
+from guess_solo.data.sources.folder_names import GOOD
 from guess_solo.errors import InputError, NoImages
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx", ".xlsm")
@@ -150,6 +152,8 @@ def _in_archive(place: Path) -> dict[str, Entry]:
 
 
 def _wrapper(names: list[str]) -> str:
+    """The folders that all these paths start with, up to any that is the class of good images."""
     folders = {name.rpartition("/")[0] for name in names}
     common = posixpath.commonpath(list(folders)) if folders else ""
-    return f"{common}/" if common else ""
+    parts = itertools.takewhile(lambda part: part and not GOOD.fullmatch(part), common.split("/"))
+    return "".join(f"{part}/" for part in parts)

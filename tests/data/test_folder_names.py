@@ -1,0 +1,106 @@
+"""Folders that only wrap the classes, hold masks, or are splits under names of their own."""
+
+import shutil
+
+import pytest
+
+from guess_solo.data.sources.files import files_at, list_images
+from guess_solo.data.sources.given import data_of
+from guess_solo.data.splits import labelled_only, load_splits
+from guess_solo.errors import InputError
+from guess_solo.training.configuring import load_config
+from tests.data.test_listing import touch
+from tests.helpers import stopped_after_a_save, train, write_images
+
+PETS = {"cat": 2, "dog": 2}
+
+
+@pytest.fixture(params=["folder", "zip"])
+def lay_out(request, tmp_path):
+    def write(*folders, names=("0.png", "1.png")):
+        touch(tmp_path / "set", *(f"{folder}/{name}" for folder in folders for name in names))
+        root = tmp_path / "set"
+        return root if request.param == "folder" else shutil.make_archive(root, "zip", root)
+
+    return write
+
+
+def pets_in(*folders):
+    return [f"{folder}/{name}" for folder in folders for name in PETS]
+
+
+def counts(place, *overrides):
+    train, held_out = load_splits(data := data_of(place, overrides=overrides))
+    return labelled_only(train, data, least=1).class_counts(), held_out and held_out.class_counts()
+
+
+@pytest.mark.parametrize(
+    ("folders", "held_out"),
+    [
+        (["images"], None),
+        (["archive/Data"], None),
+        (["seg_train/seg_train", "seg_test/seg_test"], PETS),
+        (["train/images", "test/images"], PETS),
+    ],
+)
+def test_a_lone_folder_around_the_classes_is_none(lay_out, folders, held_out):
+    assert counts(lay_out(*pets_in(*folders))) == (PETS, held_out)
+
+
+def test_a_lone_folder_of_images_is_not_a_class_of_good_ones(lay_out):
+    train, held_out = load_splits(data_of(lay_out("train/images", "valid/images")))
+    assert (len(train), train.classes, held_out) == (2, [], None)
+
+
+def test_good_images_keep_their_class(lay_out):
+    place = lay_out("train/good/monday", "train/good/tuesday", "test/good", "test/crack")
+    assert counts(place) == ({"good": 4, "crack": 0}, {"good": 2, "crack": 2})
+
+
+def test_any_other_lone_folder_with_folders_in_it_is_unclear(tmp_path):
+    touch(tmp_path, "Pets/cat/0.png", "Pets/dog/0.png")
+    with pytest.raises(InputError, match="one class folder, Pets, with further folders"):
+        counts(tmp_path)
+    assert counts(tmp_path, "data.literal=true") == ({"Pets": 2}, None)
+    shutil.rmtree(tmp_path / "Pets/dog")
+    assert counts(tmp_path) == ({"Pets": 1}, None)
+
+
+@pytest.mark.parametrize(
+    "names", [("pets_train", "pets_test"), ("train", "test_public"), ("val", "test")]
+)
+def test_splits_under_other_names_are_not_learnt_as_classes(lay_out, names):
+    with pytest.raises(InputError, match="classes\\? If they are splits"):
+        counts(place := lay_out(*pets_in(*names)))
+    assert counts(place, "data.literal=true") == (dict.fromkeys(names, 4), None)
+
+
+def test_classes_may_have_a_splits_word_in_their_names(lay_out):
+    names = ("freight train", "toy train", "test tube", "car", "bus", "van")
+    assert counts(lay_out(*names)) == (dict.fromkeys(names, 2), None)
+
+
+@pytest.mark.parametrize("masks", [("0.png", "1.png"), ("0_mask.png", "1-seg.png")])
+def test_masks_beside_their_images_are_left_out(lay_out, masks):
+    lay_out("cat/images", "dog/images", names=("0.jpg", "1.jpg"))
+    place = lay_out("cat/masks", "dog/masks", names=masks)
+    assert counts(place) == (PETS, None)
+    [place] = data_of(place).train_places
+    assert list_images(place) == files_at([place]).paths
+    assert len(files_at([place], literal=True)) == 8 and len(list_images(place / "cat/masks")) == 2
+
+
+def test_masks_may_be_a_class(lay_out):
+    assert counts(lay_out("mask", "no_mask")) == ({"mask": 2, "no_mask": 2}, None)
+    place = lay_out("photos", names=("7.png", "8.png"))
+    assert counts(place) == ({"mask": 2, "no_mask": 2, "photos": 2}, None)
+
+
+def test_a_run_that_took_a_lone_folder_for_its_class_continues(tiny, tmp_path):
+    write_images(tmp_path / "own/images", 8)
+    keys = [*tiny, f"data.train_path={tmp_path / 'own'}", "data.val_path=null"]
+    with stopped_after_a_save(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr("guess_solo.data.sources.files.without_wrappers", list)
+        train("barlow_twins_cpu", *keys)
+    assert load_splits(load_config("barlow_twins_cpu", keys).data)[0].classes == ["images"]
+    assert train("barlow_twins_cpu", *keys).is_finished(0)
