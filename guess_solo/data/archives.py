@@ -13,7 +13,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from guess_solo.data.finding import is_clutter, is_image_name, without_annotations
+from guess_solo.data.finding import images_among, is_clutter
 from guess_solo.errors import InputError, require_extra
 
 SUFFIXES = (".zip", ".tar", ".parquet", ".arrow")
@@ -38,7 +38,7 @@ class Archive(ABC):
         names = (n for n in self.members if not any(map(is_clutter, n.split("/"))))
         is_shard = any(name.endswith(".cls") for name in self.members)
         is_shard |= bool(re.search(r"[-_]0\d+\.tar$|^\d+\.tar$", self.path.name))
-        return without_annotations(filter(is_image_name, names), self.path, is_shard)
+        return images_among(names, self.path, is_shard)
 
     def _label(self, name: str) -> str | None:
         folder, file = posixpath.split(name)

@@ -15,7 +15,16 @@ SUFFIXES = (
     ".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif",
     ".tiff", ".webp", *HEIF_SUFFIXES,
 )  # fmt: skip
-SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"})
+OTHER_SUFFIXES = (
+    ".arw", ".cr2", ".cr3", ".czi", ".dcm", ".dicom", ".dng", ".exr", ".fits", ".j2k", ".jpe",
+    ".jxl", ".nd2", ".nef", ".nii", ".nii.gz", ".orf", ".pbm", ".pnm", ".psd", ".raf", ".rw2",
+    ".svs", ".tga",
+)  # fmt: skip
+"""Formats of images that are not read."""
+SYSTEM_FOLDERS = frozenset({
+    "__MACOSX", "$RECYCLE.BIN", "System Volume Information", "lost+found", "#recycle", "#snapshot",
+    "@eaDir", "@Recently-Snapshot", "@Recycle",
+})  # fmt: skip
 ANNOTATION = re.compile(
     r"(sem(antic)?_?|inst(ance)?_?)?(seg(mentation)?|masks?)(_?map)?|depth(_?map)?|disparity|gt",
     re.IGNORECASE,
@@ -52,7 +61,30 @@ def is_image_name(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
 
 
-def without_annotations(names: Iterable[str], place: Path, is_shard: bool = False) -> list[str]:
+def images_among(names: Iterable[str], place: Path, is_shard: bool = False) -> list[str]:
+    """The names of the images to read. It warns of those that exist only in another format."""
+    images, others = list[str](), list[str]()
+    for name in names:
+        if is_image_name(name):
+            images.append(name)
+        elif name.lower().endswith(OTHER_SUFFIXES):
+            others.append(name)
+    stems = {name.rpartition(".")[0] for name in images} if others else set()
+    if others := [name for name in others if name.rpartition(".")[0] not in stems]:
+        _note_other_formats(len(others), f"{place}/{min(others)}")
+    return _without_annotations(images, place, is_shard)
+
+
+@functools.cache
+def _note_other_formats(count: int, example: str) -> None:
+    log.warning(
+        "Leaving out %d image(s) in a format that cannot be read, such as %s. "
+        "Convert them to PNG, JPEG or TIFF.",
+        *(count, example),
+    )
+
+
+def _without_annotations(names: Iterable[str], place: Path, is_shard: bool) -> list[str]:
     """The names without those of a sample's masks and depth maps.
 
     As in WebDataset, a sample's files agree up to their first dot. In a shard, whatever is named

@@ -104,3 +104,16 @@ def test_a_run_that_took_a_lone_folder_for_its_class_continues(tiny, tmp_path):
         train("barlow_twins_cpu", *keys)
     assert load_splits(load_config("barlow_twins_cpu", keys).data)[0].classes == ["images"]
     assert train("barlow_twins_cpu", *keys).is_finished(0)
+
+
+def test_images_in_other_formats_are_not_dropped_in_silence(lay_out, caplog):
+    place = lay_out("cat", names=("0.jpg", "0.CR2", "notes.txt"))
+    assert len(files_at(data_of(place).train_places)) == 1 and not caplog.text
+    place = lay_out("dog", names=("0.dcm", "1.NEF"))
+    assert len(files_at(data_of(place).train_places)) == 1
+    [record] = caplog.records
+    assert "2 image(s) in a format" in record.message and "dog/0.dcm" in record.message
+
+
+def test_a_file_servers_deleted_images_are_no_class(lay_out):
+    assert counts(lay_out("cat", "dog", "#recycle/cat", "@Recycle")) == (PETS, None)

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 from guess_solo.data import archives
 from guess_solo.data.finding import (
+    OTHER_SUFFIXES,
     SUFFIXES,
     find_files,
+    images_among,
     is_clutter,
-    is_image_name,
-    without_annotations,
 )
 from guess_solo.data.sources.folder_names import GOOD
 from guess_solo.errors import InputError, NoImages
@@ -100,11 +100,12 @@ def entries_in(places: Sequence[Path]) -> dict[str, Entry]:
 
 def contents(folder: Path) -> tuple[list[str], list[Path]]:
     """A folder's images, or else its archives if it has no images or only strays."""
-    files = find_files(folder, (*SUFFIXES, *archives.SUFFIXES, *archives.PACKED_SUFFIXES))
-    images = without_annotations(filter(is_image_name, files), folder)
+    of_archives = (*archives.SUFFIXES, *archives.PACKED_SUFFIXES)
+    files = find_files(folder, (*SUFFIXES, *OTHER_SUFFIXES, *of_archives))
+    images = images_among(files, folder)
     # Hugging Face's library leaves such files beside a data set.
     packed = [f for f in files if not Path(f).name.startswith(("cache-", "metadata."))]
-    packed = [file for file in packed if not is_image_name(file)]
+    packed = [file for file in packed if file.lower().endswith(of_archives)]
     if images:
         shards = [folder / file for file in packed if SHARD_NAME.search(file)]
         if len(images) > STRAY_IMAGES:  # A tar or a zip may be what they were unpacked from.
