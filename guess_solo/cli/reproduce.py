@@ -91,10 +91,13 @@ def _adapt(args: Namespace) -> int:
     ):
         raise InputError("reproduce adapt runs on one device, and has no scales.")
     args.out = args.out or RESULTS / "adapt"
-    check_folder(args.out)
-    for table in reproduce_adapt(create_request(args), not (args.dry_run or args.report_only)):
+    if may_write := not args.dry_run:
+        check_folder(args.out)
+    may_run = may_write and not args.report_only
+    for table in reproduce_adapt(create_request(args), may_run, may_write):
         _print(table.title, table.grid(), table.notes)
-    log.info("Wrote results.csv and table.md in %s", args.out)
+    if may_write:
+        log.info("Wrote results.csv and table.md in %s", args.out)
     return 0
 
 

@@ -160,6 +160,7 @@ def test_the_experiment_scores_each_row_once(networks, tmp_path, monkeypatch):
     words = ["reproduce", "adapt", f"--data-root={tmp_path}", f"--out={tmp_path / 'out'}"]
     assert main(words) == 2
     words += ["--datasets=first,second", f"backbone={networks['teacher']}", "sizes=[32,48]"]
+    assert main([*words, "--dry-run"]) == 0 and not (tmp_path / "out/table.md").exists()
     assert main([*words, "good.first=digit 3"]) == 0
 
     rows, table = results(tmp_path / "out"), (tmp_path / "out/table.md").read_text()

@@ -34,7 +34,7 @@ SUITE = (
 USUAL_ROWS = ("frozen", "adapt", ONLY_GOOD)
 
 
-def reproduce_adapt(request: Request, may_run: bool) -> list[Table]:
+def reproduce_adapt(request: Request, may_run: bool, may_write: bool) -> list[Table]:
     """Measure the rows and write the tables. Figures are kept, so the command continues."""
     values = overridden({}, request.overrides)
     settings = Settings.parse(values)
@@ -56,7 +56,8 @@ def reproduce_adapt(request: Request, may_run: bool) -> list[Table]:
         "results.csv": to_csv(lines_of(results)),
         "table.md": "\n".join(map(to_markdown, tables)),
     }
-    write_outputs({request.out / name: text for name, text in texts.items()})
+    if may_write:
+        write_outputs({request.out / name: text for name, text in texts.items()})
     return tables
 
 
