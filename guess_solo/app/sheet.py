@@ -15,6 +15,7 @@ from filelock import FileLock
 from guess_solo.data.finding import is_image_name, real_paths
 from guess_solo.data.sources.columns import EXCLUDED_TITLE, RANDOM_TITLE
 from guess_solo.data.sources.listing import Listing
+from guess_solo.data.sources.marks import random_numbers_in
 from guess_solo.data.sources.trees import is_table
 from guess_solo.errors import InputError
 from guess_solo.runs.files import replacing
@@ -99,7 +100,7 @@ class Sheet:
         labels = columns.label_columns(listing.reading)
         if len(labels) > 1 or len(listing.reading) > 1 or not header.number:
             raise NotEditable(f"{self.path} has no single column for the paths and for the labels")
-        if columns.has_random_numbers:
+        if random_numbers_in(columns):
             raise NotEditable(f"{self.path}'s column random holds numbers, and cannot mark checks")
         given, checks, excluded = listing.labels(True), listing.checks(), listing.excluded()
         paths = list(map(listing.path, listing.lines))

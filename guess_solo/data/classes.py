@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 SEPARATOR = ";"
+NO_CLASS = "has 0 for every class. Give images that show nothing a class too, such as healthy."
 
 
 def classes_of(label: str) -> list[str]:

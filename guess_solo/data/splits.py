@@ -18,7 +18,7 @@ from guess_solo.data.sources import published
 from guess_solo.data.sources.base import Source
 from guess_solo.data.sources.files import files_at
 from guess_solo.data.sources.folder_names import GOOD
-from guess_solo.data.sources.names import check_labels, check_spellings
+from guess_solo.data.sources.names import YES, check_labels, check_spellings
 from guess_solo.errors import InputError, NoLabels
 
 HELD_OUT_SHARE = 0.2
@@ -149,6 +149,11 @@ def labelled_only(images: ImageSet, data: Data, least: int = 2) -> ImageSet:
             f"were not given as classes. {hint}"
         )
     check_classes(images, data)
+    if len(names := images.classes) == 1 and names[0].casefold() in YES and not data.literal:
+        raise InputError(
+            f"{names[0]} is the only label of {data.place}. If an empty cell means no, write 0 in "
+            "it. If these are the good images, call them good."
+        )
     return images.labelled()
 
 

@@ -7,6 +7,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 import guess_solo
 from guess_solo.data.sources.files import files_at
@@ -59,6 +60,7 @@ def labels_at(place, **options):
         ("photos/{k}.jpg", "photo,species", "photos/{k}.jpg,{c}"),
         ("photos/a{k}.jpg", "Trip;;;\nid;Tier;Foto;kg", "{k};{c};a{k};{k},5"),
         ("photos/{k}.jpg", "", "photos/{k}.jpg,{c}"),
+        ("photos/a{k}.jpg", "", "a{k},{c}"),
         ("photos/{k}.jpg", "type,photo,species", "image,photos/{k}.jpg,{c}"),
     ],
 )
@@ -98,6 +100,30 @@ def test_two_readings_are_refused(tmp_path, header, row, message):
     write(tmp_path, "b/{k}.jpg", "")
     with pytest.raises(InputError, match=message):
         files_at([write(tmp_path, "a/{k}.jpg", lines(header, row))])
+
+
+@pytest.mark.parametrize(
+    ("header", "rows", "message"),
+    [
+        ("camera,species", ["a,cat", "a,", "b,", "b,"], "camera, species. Write label above"),
+        ("camera,species", ["a,", "a,", "b,", "b,"], "camera, species. Write label above"),
+        ("cat,dog,fox", ["1,0,0", "0,1,0", "0,0,1", "1,0,0.5"], "line 5: is fox a class.*'0.5'"),
+        ("cat,dog,fox", ["x,,", ",x,", ",,ja", ",,ja"], "line 4: is fox a class.*'ja'"),
+        ("crack,rust", ["1,0", "0,1", ",", "0,0"], "line 5 has 0 for every class"),
+        ("cracked", ["x", "", "x", ""], "x is the only label .* If an empty cell means no"),
+    ],
+)
+def test_no_guess_takes_the_wrong_column_or_drops_a_class(tmp_path, header, rows, message):
+    text = "\n".join([f"path,{header}", *(f"{k}.jpg,{row}" for k, row in enumerate(rows))])
+    with pytest.raises(InputError, match=message):
+        labelled_only(load_splits(data := data_of(write(tmp_path, "{k}.jpg", text)))[0], data, 1)
+
+
+def test_flags_from_python_that_mark_no_class_are_not_taken_for_no_label():
+    pairs = [(Image.new("RGB", (4, 4)), flags) for flags in ([1, 0], [0, 1], None, [0, 0])]
+    assert load_splits(data_of(pairs[:3]))[0].labels.tolist() == [0, 1, -1]
+    with pytest.raises(InputError, match="image 3 has 0 for every class"):
+        labelled_only(load_splits(data := data_of(pairs))[0], data)
 
 
 @pytest.mark.parametrize("cell", ["old/{k}.jpg", "{root}/old/{k}.jpg", "{k}.jpg"])
@@ -143,6 +169,15 @@ def test_metadata_that_holds_no_classes_leaves_the_folders(tmp_path):
     )
     with pytest.raises(InputError, match=r"file_name, age, site.*data\.literal"):
         labelled_only(load_splits(data := data_of(tmp_path))[0], data)
+
+
+@pytest.mark.parametrize("pack", [Path, zipped])
+def test_an_untitled_column_does_not_overrule_folders_of_classes(tmp_path, pack):
+    text = lines("file_name,camera", "{c}/{k}.jpg,c{k}").replace("c1", "c0").replace("c3", "c2")
+    write(root := tmp_path / "set", "{c}/{k}.jpg", text, "metadata.csv")
+    with pytest.raises(InputError, match=r"camera\. The folders could be the classes too"):
+        labelled_only(load_splits(data := data_of(pack(root)))[0], data)
+    assert labels_at(pack(root), literal=True) == LABELS
 
 
 def test_a_table_inside_an_archive(tmp_path, monkeypatch):

@@ -1,15 +1,15 @@
 """Works out what a table's columns are for, from their titles or else from their cells."""
 
 import itertools
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from guess_solo.data.classes import NO_CLASS
 from guess_solo.data.finding import is_image_name
 from guess_solo.data.sources.locating import Locator
-from guess_solo.data.sources.names import MEASUREMENT, is_unlabelled
-from guess_solo.data.sources.split_names import TRAIN, split_named
+from guess_solo.data.sources.names import MEASUREMENT, NO, YES
+from guess_solo.data.sources.split_names import TRAIN, split_flagged, split_named
 from guess_solo.data.sources.tables import ID_TITLES, PATH_TITLES, Line
 from guess_solo.errors import InputError
 
@@ -18,17 +18,14 @@ RANDOM_TITLE, EXCLUDED_TITLE = "random", "excluded"
 SPLIT_TITLES = ("split", "subset", "set", "partition", "usage")
 ORBIT_TITLES = ("orbit", "orbitid", "orbitname")
 CANONICAL_TITLES = ("canonical", "iscanonical", "canonicalimage", "canonicalpath")
-YES = frozenset({"1", "1.0", "true", "yes", "y", "x"})
-NO = frozenset({"", "0", "0.0", "false", "no", "n"})
-NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 SAMPLED_LINES, MAX_PAIRED = 32, 16
 
 Reading = tuple[int, ...]
 """The columns whose cells make a path, with slashes between them."""
 
 
-class UnknownMark(InputError):
-    """A cell that should say whether an image is held out, excluded or a check, and does not."""
+class Ambiguous(InputError):
+    """A table that plainly describes the images, but can be read in two ways."""
 
 
 @dataclass(frozen=True)
@@ -38,8 +35,8 @@ class Columns:
 
     def titled(self, known: Sequence[str]) -> list[int]:
         """The columns whose title is the first of `known`, or else any other of them."""
-        wanted = known[:1] if known[0] in self._titles else known
-        return [column for column, title in enumerate(self._titles) if title in wanted]
+        wanted = known[:1] if known[0] in self.titles else known
+        return [column for column, title in enumerate(self.titles) if title in wanted]
 
     def one(self, known: Sequence[str]) -> int:
         if len(columns := self.titled(known)) != 1:
@@ -77,7 +74,7 @@ class Columns:
 
     def _readings(self, titled: list[int]) -> Iterator[list[Reading]]:
         """Yield single columns, and then pairs of a folder and a name. A titled one takes part."""
-        everyone = range(len(self._titles))
+        everyone = range(len(self.titles))
         yield [(column,) for column in titled or everyone]
         pairs = itertools.permutations(everyone[:MAX_PAIRED], 2)
         yield [pair for pair in pairs if not titled or not set(pair).isdisjoint(titled)]
@@ -86,7 +83,7 @@ class Columns:
         def names_images(column: int) -> bool:
             return 2 * sum(is_image_name(line.cells[column]) for line in sample) > len(sample)
 
-        return list(filter(names_images, range(len(self._titles))))
+        return list(filter(names_images, range(len(self.titles))))
 
     def label_columns(self, path: Reading, is_asked: bool = True) -> list[int]:
         """The column with the labels, or a column of flags for each class, or none.
@@ -95,30 +92,41 @@ class Columns:
         """
         if self.titled(LABEL_TITLES):
             return [self.one(LABEL_TITLES)]
-        known = (
-            RANDOM_TITLE,
-            EXCLUDED_TITLE,
-            *ORBIT_TITLES,
-            *CANONICAL_TITLES,
-            *PATH_TITLES,
-            *ID_TITLES,
-            "",
-        )
+        known = {RANDOM_TITLE, EXCLUDED_TITLE, *ORBIT_TITLES, *CANONICAL_TITLES, ""}
+        known |= {*PATH_TITLES, *ID_TITLES}
         taken = {*path, self.split_column}
-        others = [
-            k for k, title in enumerate(self._titles) if k not in taken and title not in known
-        ]
+        others = [k for k, title in enumerate(self.titles) if k not in taken and title not in known]
         if is_asked and len(others) + len(path) <= 2:
             return others
-        flags = [column for column in others if self._values(column) <= YES | NO]
+        flags = [column for column in others if self.values(column) <= YES | NO]
         classes = [k for k in others if k not in flags and self._may_hold_classes(k)]
         if len(flags) > 1 and not classes:
+            self._check_flags(flags, [column for column in others if column not in flags])
             return flags
-        if len(found := classes + [k for k in flags if self._may_hold_classes(k)]) == 1:
+        found = classes + [k for k in flags if self._may_hold_classes(k)]
+        # The first few labels do not recur yet, but most of their column is empty.
+        if len(found) == 1 and not any(self._share(k, {""}) > 0.5 for k in {*others} - {*found}):
             return found
         if found or is_asked:
             raise self.unclear("label")
         return []
+
+    def _check_flags(self, flags: list[int], others: list[int]) -> None:
+        """Refuse a class that an odd mark would hide, and an image that is said to have none."""
+        for column in others:
+            odd = [line for line in self.lines if line.cells[column].casefold() not in YES | NO]
+            if self._share(column, YES | NO) >= 0.5 and len(self.values(column) - YES - NO) <= 2:
+                raise Ambiguous(
+                    f"{odd[0].place}: is {self.header.cells[column]} a class? Then write 1 or 0, "
+                    f"and not {odd[0].cells[column]!r}. Otherwise remove that column."
+                )
+        for line in self.lines:
+            if all(line.cells[column].casefold() in NO - {""} for column in flags):
+                raise Ambiguous(f"{line.place} {NO_CLASS} If it has no label yet, empty its cells.")
+
+    def _share(self, column: int, values: Collection[str]) -> float:
+        """The share of a column's cells that hold one of these values."""
+        return sum(x.cells[column].casefold() in values for x in self.lines) / len(self.lines)
 
     def _may_hold_classes(self, column: int) -> bool:
         """Whether a column has names that recur, unlike ids, captions and measurements."""
@@ -133,77 +141,21 @@ class Columns:
         A few cells that name none do not hide it, or its held-out images would be learnt.
         """
         labels = self.titled(LABEL_TITLES)
-        for column, title in enumerate(self._titles):
-            values = self._values(column) - {""}
+        for column, title in enumerate(self.titles):
+            values = self.values(column) - {""}
             named = list(filter(None, map(split_named, values)))
             has_both = TRAIN in named and len(set(named)) > 1 and 2 * len(named) > len(values)
             are_splits = named and (title in SPLIT_TITLES or has_both or len(named) == len(values))
-            if values and column not in labels and (are_splits or self._flagged_split(column)):
+            if values and column not in labels and (are_splits or split_flagged(title)):
                 return column
         return None
 
-    def splits(self) -> list[str]:
-        """Each line's split. Unless the table has both kinds, all are for training."""
-        if (column := self.split_column) is not None:
-            flagged = self._flagged_split(column)
-            splits = [self._split_of(line, column, flagged) for line in self.lines]
-            if TRAIN in splits:
-                return splits
-        return [TRAIN] * len(self.lines)
-
-    def _flagged_split(self, column: int) -> str:
-        """The split that a title such as `is_valid` names, or nothing."""
-        title = self._titles[column]
-        return split_named(title[2:]) if title.startswith("is") else ""
-
-    def _split_of(self, line: Line, column: int, flagged: str) -> str:
-        cell = line.cells[column].casefold()
-        if not cell or is_unlabelled(cell):
-            return TRAIN
-        if flagged and cell in YES | NO:
-            return flagged if cell in YES else "val" if flagged == TRAIN else TRAIN
-        if split := split_named(cell):
-            return split
-        raise UnknownMark(
-            f"{line.place}: the column {self.header.cells[column]} says which images are held out, "
-            f"so it must be {'true or false' if flagged else 'train, val or test'}, and not "
-            f"{line.cells[column]!r}. To ignore the column, set data.literal=true."
-        )
-
-    def checks(self) -> list[Line]:
-        """The lines whose `random` is true. A column of random numbers by that name marks none."""
-        lines = self._ticked(RANDOM_TITLE, "was drawn at random", NUMBER.fullmatch)
-        return [] if self.has_random_numbers else lines
-
-    @property
-    def has_random_numbers(self) -> bool:
-        values = (value for k in self.titled([RANDOM_TITLE]) for value in self._values(k))
-        return any(value not in YES | NO and NUMBER.fullmatch(value) for value in values)
-
-    def excluded(self) -> list[Line]:
-        """The lines whose `excluded` is true."""
-        return self._ticked(EXCLUDED_TITLE, "is left out")
-
-    def _ticked(
-        self, title: str, meaning: str, is_ignored: Callable[[str], object] = lambda _: False
-    ) -> list[Line]:
-        """The lines that are true in this column. An unknown mark is not taken for false."""
-        if not self.titled([title]):
-            return []
-        column = self.one([title])
-        for line in self.lines:
-            if (cell := line.cells[column]).casefold() not in YES | NO and not is_ignored(cell):
-                raise UnknownMark(
-                    f"{line.place}: the column {title} says whether an image {meaning}, "
-                    f"so it must be true or false, and not {cell!r}."
-                )
-        return [line for line in self.lines if line.cells[column].casefold() in YES]
-
     @cached_property
-    def _titles(self) -> list[str]:
+    def titles(self) -> list[str]:
         return self.header.titles
 
-    def _values(self, column: int) -> set[str]:
+    def values(self, column: int) -> set[str]:
+        """A column's distinct cells, without their case."""
         return {cell.casefold() for cell in {line.cells[column] for line in self.lines}}
 
 

@@ -16,7 +16,7 @@ from guess_solo.data.finding import is_image_name
 from guess_solo.data.pictures import Picture
 from guess_solo.data.raw import Raw
 from guess_solo.data.sources.base import Source
-from guess_solo.data.sources.columns import LABEL_TITLES, ORBIT_TITLES, UnknownMark
+from guess_solo.data.sources.columns import LABEL_TITLES, ORBIT_TITLES, Ambiguous
 from guess_solo.data.sources.folder_names import masks_among, without_wrappers
 from guess_solo.data.sources.listing import Listing
 from guess_solo.data.sources.metadata import NAMES, tables_among
@@ -213,11 +213,11 @@ def _by_their_tables(part: Part, trees: list[Path], is_held_out: bool) -> Part:
             if not is_one_split:
                 left_out.update(set(listing.paths()) - listing.split(is_held_out))
             if not listing.agrees_with(part.labels):
-                labels = _joined(labels, listing.labels(is_asked=False))
+                labels = _joined(labels, _labels_beside_folders(listing, part.labels))
             places, checks = listing.label_places | places, checks | listing.checks()
             excluded |= listing.excluded()
         except InputError as error:  # Training and embedding need no labels.
-            if table.name in NAMES or isinstance(error, UnknownMark):
+            if table.name in NAMES or isinstance(error, Ambiguous):
                 fault = f"{error} To take the folders for classes, set data.literal=true."
                 kept = (path for path in part.labels if path not in left_out)
                 return Part(dict.fromkeys(kept), {}, {}, fault=fault)
@@ -225,6 +225,15 @@ def _by_their_tables(part: Part, trees: list[Path], is_held_out: bool) -> Part:
     given = (labels if has_labels else part.labels) | dict.fromkeys(excluded)
     kept_labels = {path: given.get(path) for path in part.labels if path not in left_out}
     return Part(kept_labels, {}, places, part.has_folder_labels and not has_labels, checks)
+
+
+def _labels_beside_folders(listing: Listing, by_folder: Labels) -> Labels:
+    """A table's labels. Only a column's title, or flags, can overrule folders of classes."""
+    labels, columns = listing.labels(is_asked=False), listing.columns
+    is_guessed = len(columns.label_columns(listing.reading, False)) == 1
+    if is_guessed and not columns.titled(LABEL_TITLES) and len({*by_folder.values()} - {None}) > 1:
+        raise Ambiguous(str(columns.unclear("label", " The folders could be the classes too.")))
+    return labels
 
 
 def _in_listing(file: Path, has_orbits: bool, literal: bool, is_held_out: bool) -> Part:

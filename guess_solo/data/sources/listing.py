@@ -8,17 +8,19 @@ from pathlib import Path
 
 from guess_solo.data.classes import label_of
 from guess_solo.data.finding import is_image_name
-from guess_solo.data.sources.columns import (
-    LABEL_TITLES,
-    YES,
-    Columns,
-    Reading,
-    joined,
-)
+from guess_solo.data.sources.columns import LABEL_TITLES, Columns, Reading, joined
 from guess_solo.data.sources.locating import Locator, is_missing
-from guess_solo.data.sources.names import INVISIBLE, class_name, non_labels
+from guess_solo.data.sources.marks import checks_in, excluded_in, splits_in
+from guess_solo.data.sources.names import INVISIBLE, YES, class_name, non_labels
 from guess_solo.data.sources.split_names import HELD_OUT_NAMES, TRAIN
-from guess_solo.data.sources.tables import DELIMITERS, Line, read_table
+from guess_solo.data.sources.tables import (
+    DELIMITERS,
+    ID_TITLES,
+    PATH_TITLES,
+    Line,
+    numbered,
+    read_table,
+)
 from guess_solo.errors import InputError
 from guess_solo.messages import log
 
@@ -34,6 +36,9 @@ class Listing:
         self.columns, self.locator = Columns(self.header, self.lines), Locator(file)
         self.reading = self.columns.path_reading(self.locator)
         self._check_delimiters()
+        if not self.columns.titled([*PATH_TITLES, *ID_TITLES]) and self._header_names_an_image():
+            self.header, self.lines = numbered(self.header), [self.header, *self.lines]
+            self.columns = Columns(self.header, self.lines)
         self.found = self.locator.find_all({self._cell(line, self.reading) for line in self.lines})
 
     def path(self, line: Line, column: int | None = None) -> str:
@@ -46,7 +51,7 @@ class Listing:
 
     def splits(self) -> dict[str, str]:
         """The split of each held-out path, where a column gives one."""
-        pairs = () if self.literal else zip(self.lines, self.columns.splits(), strict=True)
+        pairs = () if self.literal else zip(self.lines, splits_in(self.columns), strict=True)
         return {self.path(line): split for line, split in pairs if split != TRAIN}
 
     def split(self, is_held_out: bool) -> set[str]:
@@ -86,10 +91,16 @@ class Listing:
 
     def excluded(self) -> set[str]:
         """The paths that are marked not to be learnt from, whatever their labels."""
-        return set(map(self.path, self.columns.excluded()))
+        return set(map(self.path, excluded_in(self.columns)))
 
     def checks(self) -> set[str]:
-        return set(map(self.path, self.columns.checks()))
+        return set(map(self.path, checks_in(self.columns)))
+
+    def _header_names_an_image(self) -> bool:
+        """Whether the first row of a table of ids, which has no header, was taken for one."""
+        has_ids = not all(is_image_name(joined(line, self.reading)) for line in self.lines[:1])
+        is_open = self.header.number and has_ids
+        return bool(is_open and self.locator.near(joined(self.header, self.reading)))
 
     def _label(self, line: Line, columns: list[int]) -> str:
         if len(columns) == 1:

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from guess_solo.data.classes import SEPARATOR, as_lists, classes_of, label_of
+from guess_solo.data.classes import NO_CLASS, SEPARATOR, as_lists, classes_of, label_of
 from guess_solo.data.pictures import RGB, Picture, channels_last
 from guess_solo.data.sources.base import Source
 from guess_solo.errors import InputError
@@ -92,6 +92,9 @@ class Items(Source):
         found = [list(map(self._class_of, lists.get(k, ()))) for k in range(len(self))]
         if values := [name for names in found for name in names if isinstance(name, float)]:
             self._label_fault = f"Labels such as {values[0]:g} are measurements, and no classes."
+            return [None] * len(self)
+        for index in (index for index, classes in lists.items() if not classes):
+            self._label_fault = f"The image {index} {NO_CLASS}"
             return [None] * len(self)
         return [label_of(str(name) for name in names if name) or None for names in found]
 

@@ -33,6 +33,8 @@ INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u206
 ITEM = r"'[^']*'|\"[^\"]*\""
 LIST = re.compile(rf"\[\s*(?:(?:{ITEM})[\s,]*)*\]")
 """A list of names, as Python, NumPy and JSON write it."""
+YES = frozenset({"1", "1.0", "true", "yes", "y", "x"})
+NO = frozenset({"", "0", "0.0", "false", "no", "n"})
 WAY_OUT = "If it is meant as it stands, set data.literal=true."
 
 MANY_NUMBERS = 10

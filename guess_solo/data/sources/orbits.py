@@ -7,9 +7,9 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from guess_solo.data.archives import stamp
-from guess_solo.data.sources.columns import CANONICAL_TITLES, NO, ORBIT_TITLES, YES
+from guess_solo.data.sources.columns import CANONICAL_TITLES, ORBIT_TITLES
 from guess_solo.data.sources.listing import Listing
-from guess_solo.data.sources.names import check_spellings, class_name
+from guess_solo.data.sources.names import NO, YES, check_spellings, class_name
 from guess_solo.errors import InputError
 
 

@@ -16,6 +16,11 @@ def split_named(name: str) -> str:
     return match[1] if match else ""
 
 
+def split_flagged(title: str) -> str:
+    """The split that a column's plain title, such as `isvalid`, says true or false of."""
+    return split_named(title[2:]) if title.startswith("is") else ""
+
+
 def split_within(name: str) -> str:
     """The split that a word of a longer name gives, as in `train-00001.parquet`."""
     splits = filter(None, map(split_named, re.findall("[A-Za-z]+", name)))

@@ -178,9 +178,12 @@ def _widest(lines: list[Line]) -> Line | None:
     width = statistics.mode(len(line.cells) for line in lines)
     wide = [line for line in lines if len(line.cells) >= width]
     first = next((line for line in wide if all(line.cells[1:2]) or _names_a_file(line)), wide[0])
-    if _names_a_file(first):
-        return Line(first.table, 0, [f"column {k + 1}" for k in range(len(first.cells))])
-    return first
+    return numbered(first) if _names_a_file(first) else first
+
+
+def numbered(row: Line) -> Line:
+    """A header for a table that has none, and begins with this `row`."""
+    return Line(row.table, 0, [f"column {k + 1}" for k in range(len(row.cells))])
 
 
 def _names_a_file(line: Line) -> bool:
