@@ -2,7 +2,9 @@
 
 import shutil
 
+import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import guess_solo
@@ -11,7 +13,7 @@ from guess_solo.data.sources.given import data_of
 from guess_solo.data.splits import labelled_only, load_splits
 from guess_solo.errors import InputError
 from guess_solo.spreadsheet import to_csv
-from tests.helpers import train, write_images
+from tests.helpers import COLOURS, train, write_images
 
 TREES = ["Forest"] * 4 + ["SeaLake"] * 4
 
@@ -186,3 +188,20 @@ def test_a_held_out_class_without_one_is_too(tiny, images, tmp_path):
         file.write_text("junk")
     with pytest.raises(InputError, match="No image of the class red can be read"):
         guess_solo.load(run.path, [f"data.val_path={val}"]).evaluate()
+
+
+@pytest.mark.parametrize("form", [list, np.array, torch.tensor])
+@pytest.mark.parametrize("count", [2, 5])
+def test_images_and_labels_may_come_as_two_lists(form, count):
+    images, labels = np.zeros((count, 6, 6, 3), np.uint8), [k > 0 for k in range(count)]
+    expected = {"0": 1, "1": count - 1}
+    assert counts((images, form(labels))) == expected
+    assert counts((list(map(Image.fromarray, images)), form(labels))) == expected
+    assert counts(list(zip(images, form(labels), strict=True))) == expected
+    with pytest.raises(InputError, match=f"{count} images and {count - 1} labels"):
+        counts((images, form(labels[1:])))
+
+
+def test_paths_and_their_names_may_come_as_two_lists(images):
+    paths = sorted(images.glob("val/*/0.png"))
+    assert counts((paths, [path.parent.name for path in paths])) == dict.fromkeys(COLOURS, 1)

@@ -1,5 +1,6 @@
 """Makes a source of whatever a caller names or hands over."""
 
+import numbers
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -75,6 +76,10 @@ def source_of(images: Images, channels: int | None = None) -> Source:
         return images
     if isinstance(images, str | os.PathLike | Image.Image) or _is_one_image(images, channels):
         images = [images]
+    if _is_images_and_labels(images):
+        if len(images[0]) != len(images[1]):
+            raise InputError(f"There are {len(images[0])} images and {len(images[1])} labels.")
+        images = list(zip(*images, strict=True))
     if isinstance(images, IterableDataset | Mapping) or not hasattr(images, "__len__"):
         raise InputError(
             f"Cannot take images from {type(images).__name__}. Give a folder, a CSV, pictures, "
@@ -93,6 +98,17 @@ def _is_one_image(values: Any, channels: int | None) -> bool:
         return getattr(values, "ndim", None) == 2
     possible = PILLOWS_CHANNELS if channels in (None, RGB) else (channels,)
     return values.shape[0] in possible or values.shape[2] in possible
+
+
+def _is_images_and_labels(images: Any) -> bool:
+    """Whether it is `(images, labels)`, as scikit-learn has them, and not two labelled images."""
+    if not isinstance(images, list | tuple) or len(images) != 2:
+        return False
+    if not all(isinstance(part, list | tuple) or getattr(part, "ndim", 0) for part in images):
+        return False
+    first = next(iter(images[1]), None)
+    is_name = isinstance(first, str) and not is_image_name(first)
+    return is_name or isinstance(first, numbers.Real) or getattr(first, "ndim", None) == 0
 
 
 def _holds_places(images: Any) -> bool:

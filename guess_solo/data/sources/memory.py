@@ -104,7 +104,8 @@ class Items(Source):
             label = self._item(index)[1]
         except OSError:  # The image is named and skipped when it is read.
             label = self.items.targets[index] if hasattr(self.items, "targets") else None
-        if isinstance(label, np.ndarray | Tensor) and (label.ndim < 2 or np.prod(label.shape) == 1):
+        is_array = isinstance(label, np.ndarray | np.bool_ | Tensor)
+        if is_array and (label.ndim < 2 or np.prod(label.shape) == 1):
             label = label.reshape(-1).tolist()
         values = list(label) if isinstance(label, list | tuple | set) else [label]
         return values if all(isinstance(value, numbers.Real | str) for value in values) else []
