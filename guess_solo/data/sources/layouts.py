@@ -1,5 +1,6 @@
 """Finds the training and the held-out images in a place that holds both."""
 
+import functools
 import logging
 import os
 from collections import defaultdict
@@ -32,8 +33,13 @@ def with_splits(data: Data) -> Data:
         held_out = describe_places(found.val_path) or "none"
         if found.val_fraction:
             held_out = f"{found.val_fraction:.0%} of them"
-        log.info("Training images: %s. Held out: %s.", found.place, held_out)
+        _note_splits(found.place, held_out)
     return found
+
+
+@functools.lru_cache(maxsize=1)  # A command names the same place several times.
+def _note_splits(train: str, held_out: str) -> None:
+    log.info("Training images: %s. Held out: %s.", train, held_out)
 
 
 def found_splits(data: Data) -> Data:
