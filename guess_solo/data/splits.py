@@ -61,6 +61,8 @@ def named_splits(data: Data) -> Splits:
     if second is None:
         return training_images(), None
     place, theirs = describe_places(data.val_path) or "the held-out split", classes_in(second)
+    if not theirs and not classes:
+        return training_images(), None
     if not theirs:
         raise InputError(f"The held-out images in {place} need labels, or one folder a class.")
     known, asked = (Classes.of(labels, data.literal).names for labels in (classes, theirs))

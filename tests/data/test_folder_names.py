@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from guess_solo.config.data import Data
 from guess_solo.data.sources.files import files_at, list_images
 from guess_solo.data.sources.given import data_of
 from guess_solo.data.splits import labelled_only, load_splits
@@ -50,6 +51,13 @@ def test_a_lone_folder_around_the_classes_is_none(lay_out, folders, held_out):
 def test_a_lone_folder_of_images_is_not_a_class_of_good_ones(lay_out):
     train, held_out = load_splits(data_of(lay_out("train/images", "valid/images")))
     assert (len(train), train.classes, held_out) == (2, [], None)
+
+
+def test_a_named_held_out_split_may_be_as_unlabelled_as_the_training_one(tmp_path):
+    touch(tmp_path, "train/images/0.png", "val/images/0.png")
+    paths = {"train_path": str(tmp_path / "train"), "val_path": str(tmp_path / "val")}
+    train, held_out = load_splits(Data.parse({"dataset": "custom", **paths}))
+    assert (len(train), held_out) == (1, None)
 
 
 def test_good_images_keep_their_class(lay_out):

@@ -18,7 +18,7 @@ RANDOM_TITLE, EXCLUDED_TITLE = "random", "excluded"
 SPLIT_TITLES = ("split", "subset", "set", "partition", "usage")
 ORBIT_TITLES = ("orbit", "orbitid", "orbitname")
 CANONICAL_TITLES = ("canonical", "iscanonical", "canonicalimage", "canonicalpath")
-SAMPLED_LINES, MAX_PAIRED = 32, 16
+SAMPLED_LINES, MAX_PAIRED, MAX_SPLITS = 32, 16, 32
 
 Reading = tuple[int, ...]
 """The columns whose cells make a path, with slashes between them."""
@@ -143,10 +143,7 @@ class Columns:
         labels = self.titled(LABEL_TITLES)
         for column, title in enumerate(self.titles):
             values = self.values(column) - {""}
-            named = list(filter(None, map(split_named, values)))
-            has_both = TRAIN in named and len(set(named)) > 1 and 2 * len(named) > len(values)
-            are_splits = named and (title in SPLIT_TITLES or has_both or len(named) == len(values))
-            if values and column not in labels and (are_splits or split_flagged(title)):
+            if values and column not in labels and _gives_splits(title, values):
                 return column
         return None
 
@@ -157,6 +154,14 @@ class Columns:
     def values(self, column: int) -> set[str]:
         """A column's distinct cells, without their case."""
         return {cell.casefold() for cell in {line.cells[column] for line in self.lines}}
+
+
+def _gives_splits(title: str, values: set[str]) -> bool:
+    if split_flagged(title) or all(map(split_named, values)):
+        return True
+    named = list(filter(None, map(split_named, values))) if len(values) <= MAX_SPLITS else []
+    has_both = TRAIN in named and len(set(named)) > 1 and 2 * len(named) > len(values)
+    return has_both or (bool(named) and title in SPLIT_TITLES)
 
 
 def joined(line: Line, reading: Reading) -> str:

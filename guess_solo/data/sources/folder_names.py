@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 
 from guess_solo.data.finding import ANNOTATION, note_annotations
@@ -30,18 +31,19 @@ def without_wrappers(names: list[str]) -> list[str]:
 
 def masks_among(paths: Iterable[str]) -> set[str]:
     """The files in folders such as `masks/`, if `images/` beside it has most of their names."""
-    folders: dict[str, list[str]] = {}
+    folders, containers = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
     for path in paths:
-        folders.setdefault(path.rpartition(os.sep)[0], []).append(path)
-    images, masks = dict[str, set[str]](), set[str]()
-    for folder, files in folders.items():
+        folders[path.rpartition(os.sep)[0]].append(path)
+    for folder in folders:
         parent, _, name = folder.rpartition(os.sep)
         if CONTAINER.fullmatch(name):
-            images.setdefault(parent, set()).update(map(_sample, files))
+            containers[parent].append(folder)
+    masks = set[str]()
     for folder, files in folders.items():
         parent, _, name = folder.rpartition(os.sep)
-        if ANNOTATION.fullmatch(name) and parent in images:
-            paired = sum(_sample(file) in images[parent] for file in files)
+        if ANNOTATION.fullmatch(name):
+            images = {_sample(file) for other in containers[parent] for file in folders[other]}
+            paired = sum(_sample(file) in images for file in files)
             masks.update(files if 2 * paired > len(files) else ())
     if masks:
         note_annotations(len(masks), min(masks))
