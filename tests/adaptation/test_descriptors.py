@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tarfile
 
 import numpy as np
 import onnxruntime
@@ -175,6 +176,14 @@ def test_the_experiment_scores_each_row_once(networks, tmp_path, monkeypatch):
     assert all(mean(row, "1 at random") + 5 < mean(row, "all") for row in ("frozen", "adapt"))
     monkeypatch.setattr("guess_solo.experiments.adapt.rows.Bench.run", None)
     assert main([*words, "good.first=digit 3"]) == 0 and results(tmp_path / "out") == rows
+
+
+def test_the_experiment_unpacks_nothing_outside_its_folder(tmp_path, capsys):
+    with tarfile.open(tmp_path / "set.tar.xz", "w:xz") as archive:
+        archive.addfile(tarfile.TarInfo("../../stray.png"))
+    words = ["reproduce", "adapt", f"--data-root={tmp_path}", f"--out={tmp_path / 'out'}"]
+    assert main([*words, "--datasets=set"]) == 2 and "lies outside" in capsys.readouterr().err
+    assert not list(tmp_path.rglob("stray.png"))
 
 
 @pytest.mark.slow

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import logging
-import shutil
+import tarfile
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -78,9 +78,20 @@ def _data_set(text: str, request: Request) -> DataSet:
     if not folder.exists() and not (folder := request.runs / "unpacked" / text).exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as spare:
-            shutil.unpack_archive(packed, draft := Path(spare, text), filter="data")
+            _unpack(packed, draft := Path(spare, text).resolve())
             (draft / text if (draft / text).is_dir() else draft).rename(folder)
     return find_data_set(str(folder), request.data_root)
+
+
+def _unpack(packed: Path, folder: Path) -> None:
+    """Write a tar's contents as plain files. tarfile's own safe way needs Python 3.11.4."""
+    with tarfile.open(packed) as archive:
+        for member in archive:
+            if not (path := (folder / member.name).resolve()).is_relative_to(folder):
+                raise InputError(f"{packed} holds {member.name}, which lies outside it.")
+            if file := archive.extractfile(member):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(file.read())
 
 
 def _results(
