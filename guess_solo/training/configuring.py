@@ -43,9 +43,8 @@ def load_config(recipe: Recipe, overrides: Sequence[str] = (), data: Data | None
     is_settled, values = migrations.has_only_pictures(values), migrations.migrate_config(values)
     draft = Config.parse(_starting_once(values))
     if not is_settled:
-        values["data"] = with_splits_and_bands(draft.data.holding(given), Run.of(draft)).model_dump(
-            mode="json"
-        )
+        found = with_splits_and_bands(draft.data.holding(given), Run.of(draft))
+        values["data"] = found.model_dump(mode="json")
     return resolve(values, given, Run.of(draft).begun_config())
 
 

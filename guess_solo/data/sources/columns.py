@@ -113,15 +113,16 @@ class Columns:
 
     def _check_flags(self, flags: list[int], others: list[int]) -> None:
         """Refuse a class that an odd mark would hide, and an image that is said to have none."""
+        marks, zeros = YES | NO, NO - {""}
         for column in others:
-            odd = [line for line in self.lines if line.cells[column].casefold() not in YES | NO]
-            if self._share(column, YES | NO) >= 0.5 and len(self.values(column) - YES - NO) <= 2:
+            if len(self.values(column) - marks) <= 2 and self._share(column, marks) >= 0.5:
+                odd = next(x for x in self.lines if x.cells[column].casefold() not in marks)
                 raise Ambiguous(
-                    f"{odd[0].place}: is {self.header.cells[column]} a class? Then write 1 or 0, "
-                    f"and not {odd[0].cells[column]!r}. Otherwise remove that column."
+                    f"{odd.place}: is {self.header.cells[column]} a class? Then write 1 or 0, "
+                    f"and not {odd.cells[column]!r}. Otherwise remove that column."
                 )
         for line in self.lines:
-            if all(line.cells[column].casefold() in NO - {""} for column in flags):
+            if all(line.cells[column].casefold() in zeros for column in flags):
                 raise Ambiguous(f"{line.place} {NO_CLASS} If it has no label yet, empty its cells.")
 
     def _share(self, column: int, values: Collection[str]) -> float:

@@ -93,8 +93,8 @@ class Items(Source):
         if values := [name for names in found for name in names if isinstance(name, float)]:
             self._label_fault = f"Labels such as {values[0]:g} are measurements, and no classes."
             return [None] * len(self)
-        for index in (index for index, classes in lists.items() if not classes):
-            self._label_fault = f"The image {index} {NO_CLASS}"
+        if classless := [index for index, classes in lists.items() if not classes]:
+            self._label_fault = f"The image {classless[0]} {NO_CLASS}"
             return [None] * len(self)
         return [label_of(str(name) for name in names if name) or None for names in found]
 
