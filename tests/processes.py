@@ -1,11 +1,13 @@
 """Python processes that start at once, because they are forked from one that has loaded torch."""
 
+import contextlib
 import multiprocessing
 import os
 import runpy
 import socket
 import sys
 import tempfile
+from multiprocessing import forkserver
 from pathlib import Path
 
 CONTEXT = multiprocessing.get_context("forkserver")
@@ -20,6 +22,8 @@ class Forked:
         self.log.touch()
         environment = os.environ | {key: str(value) for key, value in environment.items()}
         self.process = CONTEXT.Process(target=_run, args=(args, self.log, cwd, environment))
+        with contextlib.chdir(Path(__file__).parents[1]):  # solo-learn has a `tests` package too.
+            forkserver.ensure_running()
         self.process.start()
         self.pid, self.terminate = self.process.pid, self.process.terminate
 
