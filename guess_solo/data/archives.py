@@ -43,7 +43,8 @@ class Archive(ABC):
     def _label(self, name: str) -> str | None:
         folder, file = posixpath.split(name)
         beside = posixpath.join(folder, f"{file.partition('.')[0]}.cls")
-        return self.read(beside).decode(errors="replace") if beside in self.members else None
+        label = self.read(beside).decode(errors="replace") if beside in self.members else ""
+        return label or None
 
 
 class Zip(Archive):

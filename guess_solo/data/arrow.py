@@ -46,6 +46,7 @@ class Rows(Archive):
         return content
 
     def images(self) -> dict[str, str | None]:
+        """Each row's label. That of a row with 0 for every class is empty."""
         column = next((name for name in LABEL_COLUMNS if name in self.schema.names), None)
         if column is None:
             return dict.fromkeys(self.members)
@@ -59,12 +60,13 @@ class Rows(Archive):
         feature = info.get("features", {}).get(column, {})
         feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
         names, cells = dict(enumerate(feature.get("names", ()))), table[column].to_pylist()
-        lists = as_lists([cell if isinstance(cell, list) else [cell] for cell in cells])
-        labels = (
-            label_of(str(names.get(value, value)) for value in values if value not in (None, -1))
-            for values in lists
-        )
-        return {name: label or None for name, label in zip(self.members, labels, strict=True)}
+        rows = (cell if isinstance(cell, list) else [cell] for cell in cells)
+        pairs = zip(self.members, rows, strict=True)
+        given = {name: row for name, row in pairs if not set(row) <= {None, -1, ""}}
+        labels: dict[str, str | None] = dict.fromkeys(self.members)
+        for name, row in zip(given, as_lists(list(given.values())), strict=True):
+            labels[name] = label_of(str(names.get(x, x)) for x in row if x not in (None, -1))
+        return labels
 
 
 def _holds_images(kind: Any) -> bool:

@@ -69,7 +69,8 @@ def named_splits(data: Data) -> Splits:
     # Held-out orbits may show other people or things, and beside good images there are faults.
     is_open = (has_orbits and classes) or (len(known) == 1 and known[0] in asked)
     if not is_open and (unknown := sorted(set(asked) - set(known))):
-        raise InputError(f"{place} has classes that the training set lacks: {', '.join(unknown)}.")
+        lacking = f"{place} has classes that the training set lacks: {', '.join(unknown)}."
+        raise InputError(first._label_fault or lacking)
     classes = list(dict.fromkeys([*classes, *theirs]))
     train, held_out = training_images(), images_of(second)
     if shared := shared_orbits(train, held_out):
@@ -90,6 +91,8 @@ def check_classes(images: ImageSet, data: Data) -> None:
     """Refuse labels that may not be classes. It is called only where they are used."""
     if data.is_published or data.literal or images.source.classes is not None:
         return
+    if images.classes and images.source._label_fault:
+        raise InputError(images.source._label_fault)
     _check_lone_folder(images, data)
     counts, places = class_counts(images, data), images.source._label_places.items()
     lines: dict[str, str] = {}

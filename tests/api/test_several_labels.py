@@ -16,7 +16,9 @@ import guess_solo
 from guess_solo.cli import main
 from guess_solo.data.image_set import classes_in
 from guess_solo.data.sources.files import files_at
-from guess_solo.data.sources.given import source_of
+from guess_solo.data.sources.given import data_of, source_of
+from guess_solo.data.splits import labelled_only, load_splits
+from guess_solo.errors import InputError
 from tests.helpers import COLOURS, in_chromium
 
 SETS = [list(names) for size in (1, 2) for names in itertools.combinations(COLOURS, size)]
@@ -125,6 +127,20 @@ def test_lists_in_a_parquet_file(project, tmp_path):
         table.replace_schema_metadata({"huggingface": json.dumps(info)}), tmp_path / "a.parquet"
     )
     assert classes_in(files_at([tmp_path / "a.parquet"])) == ["ant;cat", "dog"]
+
+
+def test_flags_in_a_parquet_file(project, tmp_path):
+    def written(flags):
+        image = {"bytes": (project / "test-00.png").read_bytes()}
+        file = tmp_path / f"{len(flags)}.parquet"
+        parquet.write_table(pa.table({"image": [image] * len(flags), "labels": flags}), file)
+        return file
+
+    flags = [[1, 0, 1], [0, 1, 0], None, [], [0, 0, 0]]
+    assert files_at([written(flags[:4])]).labels == ["0;2", "1", None, None]
+    images = load_splits(data := data_of(written(flags)))[0]
+    with pytest.raises(InputError, match="0000004 has 0 for every class"):
+        labelled_only(images, data)
 
 
 def test_a_literal_label_is_one_class(project, networks, tmp_path):

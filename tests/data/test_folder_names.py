@@ -108,7 +108,7 @@ def test_a_run_that_took_a_lone_folder_for_its_class_continues(tiny, tmp_path):
     write_images(tmp_path / "own/images", 8)
     keys = [*tiny, f"data.train_path={tmp_path / 'own'}", "data.val_path=null"]
     with stopped_after_a_save(), pytest.MonkeyPatch.context() as patch:
-        patch.setattr("guess_solo.data.sources.files.without_wrappers", list)
+        patch.setattr("guess_solo.data.sources.parts.without_wrappers", list)
         train("barlow_twins_cpu", *keys)
     assert load_splits(load_config("barlow_twins_cpu", keys).data)[0].classes == ["images"]
     assert train("barlow_twins_cpu", *keys).is_finished(0)
@@ -121,6 +121,25 @@ def test_images_in_other_formats_are_not_dropped_in_silence(lay_out, caplog):
     assert len(files_at(data_of(place).train_places)) == 1
     [record] = caplog.records
     assert "2 image(s) in a format" in record.message and "dog/0.dcm" in record.message
+
+
+@pytest.mark.parametrize("above", ["", "images/", "train/"])
+def test_a_class_that_exists_only_in_other_formats_is_refused(lay_out, above):
+    lay_out(f"{above}cat", f"{above}dog")
+    others = ("masks", "unlabelled", ".cache", "cat/raw")
+    lay_out(*(f"{above}{name}" for name in others), names=("2.dcm",))
+    place = lay_out(".", names=("preview.png",))
+    assert counts(place) == (PETS, None)
+    lay_out(f"{above}fox/day 1", names=("0.NEF",))
+    with pytest.raises(InputError, match=r"class fox is in a format .*fox.day 1.0\.NEF"):
+        counts(place)
+    assert load_splits(data_of(place))[0].class_counts() == PETS
+
+
+def test_held_out_classes_do_not_hide_why_the_training_set_lacks_one(lay_out):
+    lay_out(*pets_in("train", "test"), "test/fox")
+    with pytest.raises(InputError, match="class fox is in a format"):
+        counts(lay_out("train/fox", names=("0.dcm",)))
 
 
 def test_a_file_servers_deleted_images_are_no_class(lay_out):

@@ -62,6 +62,7 @@ def labels_at(place, **options):
         ("photos/{k}.jpg", "", "photos/{k}.jpg,{c}"),
         ("photos/a{k}.jpg", "", "a{k},{c}"),
         ("photos/{k}.jpg", "type,photo,species", "image,photos/{k}.jpg,{c}"),
+        ("photos/{k}.jpg", "shot,photo,species", "shot-{k},photos/{k}.jpg,{c}"),
     ],
 )
 def test_one_reading_fits(tmp_path, files, header, row):
@@ -107,6 +108,8 @@ def test_two_readings_are_refused(tmp_path, header, row, message):
     [
         ("camera,species", ["a,cat", "a,", "b,", "b,"], "camera, species. Write label above"),
         ("camera,species", ["a,", "a,", "b,", "b,"], "camera, species. Write label above"),
+        ("site,species", ["a,cat", "a,red fox", "b,dog", "b,Bär"], "site, species. Write label"),
+        ("site,state", ["a,good", "a,good", "b,good", "b,good"], "site, state. Write label"),
         ("cat,dog,fox", ["1,0,0", "0,1,0", "0,0,1", "1,0,0.5"], "line 5: is fox a class.*'0.5'"),
         ("cat,dog,fox", ["x,,", ",x,", ",,ja", ",,ja"], "line 4: is fox a class.*'ja'"),
         ("crack,rust", ["1,0", "0,1", ",", "0,0"], "line 5 has 0 for every class"),

@@ -64,7 +64,7 @@ class Source(ABC):
     _label_places: Mapping[str, str] = MappingProxyType({})
     """For messages, the line of a table on which a label first stands."""
     _label_fault = ""
-    """Why its labels were not taken, if they were not."""
+    """Why its labels were not taken, or must not be used."""
     _has_folder_labels = False
     """Whether the names of folders were taken for labels."""
 

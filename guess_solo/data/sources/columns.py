@@ -1,12 +1,14 @@
 """Works out what a table's columns are for, from their titles or else from their cells."""
 
 import itertools
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from guess_solo.data.classes import NO_CLASS
 from guess_solo.data.finding import is_image_name
+from guess_solo.data.sources.folder_names import GOOD
 from guess_solo.data.sources.locating import Locator
 from guess_solo.data.sources.names import MEASUREMENT, NO, YES
 from guess_solo.data.sources.split_names import TRAIN, split_flagged, split_named
@@ -19,6 +21,8 @@ SPLIT_TITLES = ("split", "subset", "set", "partition", "usage")
 ORBIT_TITLES = ("orbit", "orbitid", "orbitname")
 CANONICAL_TITLES = ("canonical", "iscanonical", "canonicalimage", "canonicalpath")
 SAMPLED_LINES, MAX_PAIRED, MAX_SPLITS = 32, 16, 32
+SHORT_NAME = re.compile(r"[^\W\d_]+([ _'-][^\W\d_]+){0,2}")
+"""Up to three words without digits, unlike an id or a caption."""
 
 Reading = tuple[int, ...]
 """The columns whose cells make a path, with slashes between them."""
@@ -104,8 +108,7 @@ class Columns:
             self._check_flags(flags, [column for column in others if column not in flags])
             return flags
         found = classes + [k for k in flags if self._may_hold_classes(k)]
-        # The first few labels do not recur yet, but most of their column is empty.
-        if len(found) == 1 and not any(self._share(k, {""}) > 0.5 for k in {*others} - {*found}):
+        if len(found) == 1 and not any(map(self._may_hold_first_labels, {*others} - {*found})):
             return found
         if found or is_asked:
             raise self.unclear("label")
@@ -134,6 +137,13 @@ class Columns:
         cells = [line.cells[column] for line in self.lines if line.cells[column]]
         is_recurring = 1 < len(set(cells)) <= 2 * len(cells) / 3
         return is_recurring and not any(map(MEASUREMENT.fullmatch, set(cells)))
+
+    def _may_hold_first_labels(self, column: int) -> bool:
+        """Whether a column is mostly empty, or has short names, or calls all images good."""
+        if self._share(column, {""}) > 0.5:
+            return True
+        values = self.values(column) - {""}
+        return all(map((GOOD if len(values) == 1 else SHORT_NAME).fullmatch, values))
 
     @cached_property
     def split_column(self) -> int | None:

@@ -4,9 +4,9 @@ import contextlib
 import copy
 import os
 import zlib
-from collections.abc import Collection, Iterable, Sequence
-from pathlib import Path, PurePosixPath
-from typing import NamedTuple, Self
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Self
 
 from guess_solo.config.bands import Bands
 from guess_solo.data.archives import refuse_if_packed, stamp
@@ -16,34 +16,22 @@ from guess_solo.data.finding import is_image_name
 from guess_solo.data.pictures import Picture
 from guess_solo.data.raw import Raw
 from guess_solo.data.sources.base import Source
-from guess_solo.data.sources.columns import LABEL_TITLES, ORBIT_TITLES, Ambiguous
-from guess_solo.data.sources.folder_names import masks_among, without_wrappers
+from guess_solo.data.sources.columns import ORBIT_TITLES
+from guess_solo.data.sources.folder_names import masks_among
 from guess_solo.data.sources.listing import Listing
-from guess_solo.data.sources.metadata import NAMES, tables_among
-from guess_solo.data.sources.names import UNLABELLED_NAMES, class_name, non_labels
+from guess_solo.data.sources.metadata import tables_among
 from guess_solo.data.sources.orbits import (
     Member,
     classes_by_orbit,
-    members_in_folders,
-    members_in_listing,
 )
-from guess_solo.data.sources.split_names import split_named
+from guess_solo.data.sources.parts import (
+    joined_labels,
+    part_in_table,
+    part_in_trees,
+    with_their_tables,
+)
 from guess_solo.data.sources.trees import entries_in, expanded, is_table, is_tree
 from guess_solo.errors import InputError
-
-Labels = dict[str, str | None]
-
-
-class Part(NamedTuple):
-    """What a table gives, or all folders and archives together."""
-
-    labels: Labels
-    members: dict[str, Member]
-    label_places: dict[str, str]
-    has_folder_labels: bool = False
-    checks: Collection[str] = ()
-    fault: str = ""
-    """Why a table among the images gives no labels."""
 
 
 class Files(Source):
@@ -116,14 +104,16 @@ def files_at(
     """
     places = expanded(places)
     trees = list(filter(is_tree, places))
-    parts = [_in_trees(trees, has_orbits, literal)] if trees else []
+    parts = [part_in_trees(trees, has_orbits, literal)] if trees else []
     if trees and not literal and not has_orbits:
-        parts = [_by_their_tables(parts[0], trees, is_held_out)]
-    tables = (place for place in places if place not in trees)
-    parts += [_in_listing(table, has_orbits, literal, is_held_out) for table in tables]
+        parts = [with_their_tables(parts[0], trees, is_held_out)]
+    for table in (place for place in places if place not in trees):
+        if _is_picture(table):
+            raise InputError(f"{table} is one picture. Name a folder or a CSV.")
+        parts.append(part_in_table(table, has_orbits, literal, is_held_out))
     labels, members = parts[0].labels, parts[0].members
     for part in parts[1:]:
-        labels, members = _joined(labels, part.labels), members | part.members
+        labels, members = joined_labels(labels, part.labels), members | part.members
     if members:
         labels = classes_by_orbit(members, labels, places[0])
     checks = (path for part in parts for path in part.checks)
@@ -167,96 +157,3 @@ def _is_picture(file: Path) -> bool:
         raise InputError(f"There is no folder or file {file}.")
     refuse_if_packed(file)
     return is_image_name(file.name) or _is_packed_picture(file)
-
-
-def _joined(first: Labels, second: Labels) -> Labels:
-    for path in first.keys() & second.keys():
-        if first[path] and second[path] and first[path] != second[path]:
-            raise InputError(f"{path} is both {first[path]} and {second[path]}.")
-    return {path: first.get(path) or second.get(path) for path in first | second}
-
-
-def _in_trees(places: list[Path], has_orbits: bool, literal: bool) -> Part:
-    entries = entries_in(places)
-    for mask in () if literal else masks_among(entries):
-        del entries[mask]
-    names = {path: entry.name for path, entry in entries.items()}
-    # An image's own folder is its orbit, so only one above that is a class.
-    below = [name.rpartition("/")[0] if has_orbits else name for name in names.values()]
-    below = below if literal or has_orbits else without_wrappers(below)
-    pairs = zip(entries.values(), _classes(places[0], below), strict=True)
-    found = [class_name(entry.label or folder, literal) for entry, folder in pairs]
-    blank = (
-        {n for n in set(found) if n.lower() in UNLABELLED_NAMES} if literal else non_labels(found)
-    )
-    labels = {
-        path: name if name and name not in blank else None
-        for path, name in zip(names, found, strict=True)
-    }
-    members = members_in_folders(places[0], names) if has_orbits else {}
-    return Part(labels, members, {}, not any(entry.label for entry in entries.values()))
-
-
-def _tables_in(trees: list[Path], paths: Iterable[str]) -> list[Path]:
-    folders = list(map(Path, {path.rpartition(os.sep)[0] for path in paths}))
-    return [table for tree in trees for table in tables_among(tree, folders)]
-
-
-def _by_their_tables(part: Part, trees: list[Path], is_held_out: bool) -> Part:
-    """The part with the labels and splits of any tables among its images, not its folders'."""
-    labels, places, checks, left_out = Labels(), dict[str, str](), set[str](), set[str]()
-    excluded = set[str]()
-    is_one_split = any(split_named(tree.name) for tree in trees)
-    for table in _tables_in(trees, part.labels):
-        try:
-            listing = Listing(table)
-            if not is_one_split:
-                left_out.update(set(listing.paths()) - listing.split(is_held_out))
-            if not listing.agrees_with(part.labels):
-                labels = _joined(labels, _labels_beside_folders(listing, part.labels))
-            places, checks = listing.label_places | places, checks | listing.checks()
-            excluded |= listing.excluded()
-        except InputError as error:  # Training and embedding need no labels.
-            if table.name in NAMES or isinstance(error, Ambiguous):
-                fault = f"{error} To take the folders for classes, set data.literal=true."
-                kept = (path for path in part.labels if path not in left_out)
-                return Part(dict.fromkeys(kept), {}, {}, fault=fault)
-    has_labels = any(map(labels.get, part.labels))
-    given = (labels if has_labels else part.labels) | dict.fromkeys(excluded)
-    kept_labels = {path: given.get(path) for path in part.labels if path not in left_out}
-    return Part(kept_labels, {}, places, part.has_folder_labels and not has_labels, checks)
-
-
-def _labels_beside_folders(listing: Listing, by_folder: Labels) -> Labels:
-    """A table's labels. Only a column's title, or flags, can overrule folders of classes."""
-    labels, columns = listing.labels(is_asked=False), listing.columns
-    is_guessed = len(columns.label_columns(listing.reading, False)) == 1
-    if is_guessed and not columns.titled(LABEL_TITLES) and len({*by_folder.values()} - {None}) > 1:
-        raise Ambiguous(str(columns.unclear("label", " The folders could be the classes too.")))
-    return labels
-
-
-def _in_listing(file: Path, has_orbits: bool, literal: bool, is_held_out: bool) -> Part:
-    if _is_picture(file):
-        raise InputError(f"{file} is one picture. Name a folder or a CSV.")
-    listing = Listing(file, literal)
-    labels = listing.labels() if listing.columns.titled(LABEL_TITLES) or not has_orbits else {}
-    labels |= dict.fromkeys(listing.excluded() & labels.keys())
-    members = members_in_listing(listing) if has_orbits else {}
-    for path in set(listing.paths()) - listing.split(is_held_out) if listing.splits() else ():
-        labels.pop(path, None)
-        members.pop(path, None)
-    return Part(labels, members, listing.label_places, checks=listing.checks())
-
-
-def _classes(root: Path, files: list[str]) -> list[str]:
-    """Each file's top-level folder, or what Tiny ImageNet's list of labels says of it."""
-    listing = root / "val_annotations.txt"
-    if not listing.is_file():
-        return [file.partition("/")[0] if "/" in file else "" for file in files]
-    lines = listing.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-    labels = {row[0]: row[1] for row in map(str.split, lines) if len(row) > 1}
-    try:
-        return [labels[PurePosixPath(file).name] for file in files]
-    except KeyError as error:
-        raise InputError(f"{listing} gives no class for {error.args[0]}.") from None

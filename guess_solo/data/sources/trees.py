@@ -6,7 +6,7 @@ import itertools
 import os
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,7 +34,7 @@ class Entry(NamedTuple):
     name: str
     """The path below the place that was named. Its folders give the class and the orbit."""
     label: str | None = None
-    """Set if an archive holds a label beside the image."""
+    """Set if an archive holds a label beside the image. It is empty if that names no class."""
 
 
 def is_tree(place: Path) -> bool:
@@ -140,6 +140,19 @@ def folders_in(place: Path) -> list[Path]:
     wrapper = _wrapper(names)
     inside = (name.removeprefix(wrapper).partition("/") for name in names)
     return sorted(place / wrapper / top for top in {top for top, _, rest in inside if rest})
+
+
+def other_formats_in(folder: Path, skipped: Collection[str]) -> list[str]:
+    """The relative paths of images that cannot be read, in the folders that are not `skipped`."""
+    if folder.is_dir():
+        inner = (path for path in folders_in(folder) if path.name not in skipped)
+        return [f"{p.name}/{file}" for p in inner for file in find_files(p, OTHER_SUFFIXES)]
+    archive, inside = archives.locate(folder) or (folder, "")
+    start = f"{inside}/" if inside else ""
+    names = (n for n in archives.open_archive(archive).members if n.startswith(start))
+    parts = (n.removeprefix(start).split("/") for n in names if n.lower().endswith(OTHER_SUFFIXES))
+    kept = (p for p in parts if len(p) > 1 and p[0] not in skipped and not any(map(is_clutter, p)))
+    return sorted(map("/".join, kept))
 
 
 def _in_archive(place: Path) -> dict[str, Entry]:
