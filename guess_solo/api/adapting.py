@@ -34,6 +34,7 @@ from guess_solo.data.image_set import ImageSet
 from guess_solo.data.sources.given import Given, Images, Place, data_of, named_data
 from guess_solo.data.splits import (
     check_each_class,
+    check_no_label_is_lost,
     has_one_class,
     labelled_only,
     load_splits,
@@ -114,7 +115,9 @@ def adapt_with(
     is_one_class = trains_on_good_images(source)
     if data is not None and not run.classifier_path.exists():  # Faults show before the work.
         labels = data_of(data, source.channels, overrides)
-        check_each_class(known := labelled_only(load_splits(labels)[0], labels, least=1), labels)
+        known, held_out = load_splits(labels)
+        check_each_class(known := labelled_only(known, labels, least=1), labels)
+        check_no_label_is_lost(held_out, labels)
         log.info("Afterwards, %d labelled images will give a classifier.", len(known))
         is_one_class = has_one_class(known, labels)
     if options.minutes and not options.student and not run.is_started():

@@ -13,7 +13,7 @@ from guess_solo.config.schema import FORMAT_VERSION
 from guess_solo.config.section import Role
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.sources.given import Images
-from guess_solo.data.splits import class_counts, has_one_class, named_splits
+from guess_solo.data.splits import check_no_label_is_lost, class_counts, has_one_class, named_splits
 from guess_solo.errors import InputError, NothingToScore
 from guess_solo.features.digests import file_digests
 from guess_solo.heads.classifier import Classifier
@@ -41,6 +41,7 @@ class Ranking:
             train, held_out = named_splits(source)
         except InputError:  # The usual scoring names the fault, or has a copy of the labels.
             return None
+        check_no_label_is_lost(held_out, source)
         if stored and not (named and has_one_class(train, source)):
             if not named or stored.classes[0] in class_counts(train, source):
                 return cls(loaded, loaded.updater.current(None, False), source, held_out or train)

@@ -34,11 +34,15 @@ class Archive(ABC):
         return {name: self._label(name) for name in self._images}
 
     @functools.cached_property
+    def files(self) -> list[str]:
+        """The members' names, without hidden ones."""
+        return [name for name in self.members if not any(map(is_clutter, name.split("/")))]
+
+    @functools.cached_property
     def _images(self) -> list[str]:
-        names = (n for n in self.members if not any(map(is_clutter, n.split("/"))))
         is_shard = any(name.endswith(".cls") for name in self.members)
         is_shard |= bool(re.search(r"[-_]0\d+\.tar$|^\d+\.tar$", self.path.name))
-        return images_among(names, self.path, is_shard)
+        return images_among(self.files, self.path, is_shard)
 
     def _label(self, name: str) -> str | None:
         folder, file = posixpath.split(name)

@@ -46,7 +46,7 @@ class Rows(Archive):
         return content
 
     def images(self) -> dict[str, str | None]:
-        """Each row's label. That of a row with 0 for every class is empty."""
+        """Each row's label. It is empty if the row's flags are unusable."""
         column = next((name for name in LABEL_COLUMNS if name in self.schema.names), None)
         if column is None:
             return dict.fromkeys(self.members)
@@ -60,13 +60,11 @@ class Rows(Archive):
         feature = info.get("features", {}).get(column, {})
         feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
         names, cells = dict(enumerate(feature.get("names", ()))), table[column].to_pylist()
-        rows = (cell if isinstance(cell, list) else [cell] for cell in cells)
-        pairs = zip(self.members, rows, strict=True)
-        given = {name: row for name, row in pairs if not set(row) <= {None, -1, ""}}
-        labels: dict[str, str | None] = dict.fromkeys(self.members)
-        for name, row in zip(given, as_lists(list(given.values())), strict=True):
-            labels[name] = label_of(str(names.get(x, x)) for x in row if x not in (None, -1))
-        return labels
+        rows = as_lists([cell if isinstance(cell, list) else [cell] for cell in cells])
+        return {
+            name: None if row is None else label_of(str(names.get(x, x)) for x in row)
+            for name, row in zip(self.members, rows, strict=True)
+        }
 
 
 def _holds_images(kind: Any) -> bool:

@@ -64,7 +64,8 @@ def named_splits(data: Data) -> Splits:
     if not theirs and not classes:
         return training_images(), None
     if not theirs:
-        raise InputError(f"The held-out images in {place} need labels, or one folder a class.")
+        unlabelled = f"The held-out images in {place} need labels, or one folder a class."
+        raise InputError(second._label_fault or unlabelled)
     known, asked = (Classes.of(labels, data.literal).names for labels in (classes, theirs))
     # Held-out orbits may show other people or things, and beside good images there are faults.
     is_open = (has_orbits and classes) or (len(known) == 1 and known[0] in asked)
@@ -91,8 +92,7 @@ def check_classes(images: ImageSet, data: Data) -> None:
     """Refuse labels that may not be classes. It is called only where they are used."""
     if data.is_published or data.literal or images.source.classes is not None:
         return
-    if images.classes and images.source._label_fault:
-        raise InputError(images.source._label_fault)
+    check_no_label_is_lost(images, data)
     _check_lone_folder(images, data)
     counts, places = class_counts(images, data), images.source._label_places.items()
     lines: dict[str, str] = {}
@@ -106,6 +106,12 @@ def check_classes(images: ImageSet, data: Data) -> None:
         {name: lines.get(name, data.place) for name in names},
         {name: counts[name] for name in names},
     )
+
+
+def check_no_label_is_lost(images: ImageSet | None, data: Data) -> None:
+    """Refuse a split of which only some labels could be taken, before it is learnt or scored."""
+    if images and images.classes and images.source._label_fault and not data.literal:
+        raise InputError(images.source._label_fault)
 
 
 def _check_lone_folder(images: ImageSet, data: Data) -> None:

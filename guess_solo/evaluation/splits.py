@@ -14,6 +14,7 @@ from guess_solo.data.overlap import copies_of, describe_copies
 from guess_solo.data.reading import readable
 from guess_solo.data.splits import (
     HELD_OUT_SHARE,
+    check_no_label_is_lost,
     check_read,
     describe_classes,
     has_only_folders,
@@ -39,6 +40,7 @@ def listed_splits(data: Data) -> tuple[ImageSet, ImageSet]:
     """As `labelled_splits`, but with any images that the two splits share."""
     train, test = load_splits(data)
     train = labelled_only(train, data)
+    check_no_label_is_lost(test, data)
     if test is None:
         share = 100 * HELD_OUT_SHARE
         log.info(

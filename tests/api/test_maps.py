@@ -158,6 +158,17 @@ def test_one_class_is_scored_reported_and_exported(inspected, tmp_path, capsys):
     assert len(model.review(inspected / "parts/test").to_label) == 15
 
 
+def test_no_kind_of_fault_is_left_unscored_for_its_format(inspected, networks, tmp_path):
+    parts = shutil.copytree(inspected / "parts", tmp_path / "parts")
+    (parts / "test/crack").mkdir()
+    (parts / "test/crack/0.dcm").touch()
+    with pytest.raises(InputError, match="class crack is in a format"):
+        guess_solo.load(inspected / "run").evaluate(parts)
+    with pytest.raises(InputError, match="class crack is in a format"):
+        guess_solo.adapt(parts, tmp_path / "run", parts, backbone=networks["teacher"])
+    assert not (tmp_path / "run").exists()
+
+
 def test_the_good_images_need_not_stay(inspected, networks, tmp_path):
     labels = shutil.copytree(inspected / "parts/train", tmp_path / "labels")
     test, chosen = inspected / "parts/test", {"backbone": networks["teacher"], "size": 64}

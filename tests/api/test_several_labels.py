@@ -14,11 +14,13 @@ from sklearn.metrics import average_precision_score
 
 import guess_solo
 from guess_solo.cli import main
+from guess_solo.config.data import Data
 from guess_solo.data.image_set import classes_in
 from guess_solo.data.sources.files import files_at
 from guess_solo.data.sources.given import data_of, source_of
 from guess_solo.data.splits import labelled_only, load_splits
 from guess_solo.errors import InputError
+from guess_solo.evaluation.splits import listed_splits
 from tests.helpers import COLOURS, in_chromium
 
 SETS = [list(names) for size in (1, 2) for names in itertools.combinations(COLOURS, size)]
@@ -141,6 +143,9 @@ def test_flags_in_a_parquet_file(project, tmp_path):
     images = load_splits(data := data_of(written(flags)))[0]
     with pytest.raises(InputError, match="0000004 has 0 for every class"):
         labelled_only(images, data)
+    paths = {"train_path": str(written(flags[:4])), "val_path": str(written(flags))}
+    with pytest.raises(InputError, match="0000004 has 0 for every class"):
+        listed_splits(Data(dataset="custom", **paths))
 
 
 def test_a_literal_label_is_one_class(project, networks, tmp_path):

@@ -9,6 +9,7 @@ from guess_solo.data.sources.files import files_at, list_images
 from guess_solo.data.sources.given import data_of
 from guess_solo.data.splits import labelled_only, load_splits
 from guess_solo.errors import InputError
+from guess_solo.evaluation.splits import listed_splits
 from guess_solo.training.configuring import load_config
 from tests.data.test_listing import touch
 from tests.helpers import stopped_after_a_save, train, write_images
@@ -140,6 +141,14 @@ def test_held_out_classes_do_not_hide_why_the_training_set_lacks_one(lay_out):
     lay_out(*pets_in("train", "test"), "test/fox")
     with pytest.raises(InputError, match="class fox is in a format"):
         counts(lay_out("train/fox", names=("0.dcm",)))
+
+
+def test_a_score_does_not_leave_out_a_held_out_class_in_other_formats(lay_out):
+    lay_out(*pets_in("train", "test"), "train/fox")
+    place = lay_out("test/fox", names=("0.dcm",))
+    assert counts(place)[0] == PETS | {"fox": 2}
+    with pytest.raises(InputError, match=r"class fox is in a format .*test.fox.0\.dcm"):
+        listed_splits(data_of(place))
 
 
 def test_a_file_servers_deleted_images_are_no_class(lay_out):

@@ -11,7 +11,7 @@ from PIL import Image
 
 import guess_solo
 from guess_solo.data.sources.files import files_at
-from guess_solo.data.sources.given import data_of
+from guess_solo.data.sources.given import data_of, source_of
 from guess_solo.data.splits import labelled_only, load_splits
 from guess_solo.errors import InputError
 from tests.data.test_listing import touch
@@ -127,6 +127,28 @@ def test_flags_from_python_that_mark_no_class_are_not_taken_for_no_label():
     assert load_splits(data_of(pairs[:3]))[0].labels.tolist() == [0, 1, -1]
     with pytest.raises(InputError, match="image 3 has 0 for every class"):
         labelled_only(load_splits(data := data_of(pairs))[0], data)
+
+
+@pytest.mark.parametrize(
+    ("rows", "labels"),
+    [
+        ([[1, 0, 1], [0, 1, 0], -1], ["0;2", "1", None]),
+        ([[1, 0, 1], [0, 1, 0], [-1, -1, -1]], ["0;2", "1", None]),
+        ([[1, 0, 1], [0, 1, 0], [float("nan")] * 3], ["0;2", "1", None]),
+        ([[0, 1, -1], [1, -1, -1]], ["0;1", "1"]),
+        ([[0, 2, 3], [1, -1, -1]], ["0;2;3", "1"]),
+    ],
+)
+def test_blanks_do_not_turn_flags_into_the_numbers_of_classes(rows, labels):
+    source = source_of([(Image.new("RGB", (4, 4)), row) for row in rows])
+    assert list(map(source.label, range(len(rows)))) == labels
+
+
+@pytest.mark.parametrize("odd", [[1, -1, 0], [1, float("nan"), 0]])
+def test_a_flag_that_says_unsure_is_refused(odd):
+    data = data_of([(Image.new("RGB", (4, 4)), row) for row in ([1, 0, 1], odd, [0, 1, 0])])
+    with pytest.raises(InputError, match=r"image 1 has .* neither 0 nor 1"):
+        labelled_only(load_splits(data)[0], data)
 
 
 @pytest.mark.parametrize("cell", ["old/{k}.jpg", "{root}/old/{k}.jpg", "{k}.jpg"])

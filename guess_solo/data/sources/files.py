@@ -20,10 +20,7 @@ from guess_solo.data.sources.columns import ORBIT_TITLES
 from guess_solo.data.sources.folder_names import masks_among
 from guess_solo.data.sources.listing import Listing
 from guess_solo.data.sources.metadata import tables_among
-from guess_solo.data.sources.orbits import (
-    Member,
-    classes_by_orbit,
-)
+from guess_solo.data.sources.orbits import Member, classes_by_orbit
 from guess_solo.data.sources.parts import (
     joined_labels,
     part_in_table,

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from guess_solo.data.classes import NO_CLASS, SEPARATOR, as_lists, classes_of, label_of
+from guess_solo.data.classes import SEPARATOR, UNUSABLE_FLAGS, as_lists, classes_of, label_of
 from guess_solo.data.pictures import RGB, Picture, channels_last
 from guess_solo.data.sources.base import Source
 from guess_solo.errors import InputError
@@ -87,14 +87,13 @@ class Items(Source):
 
     @functools.cached_property
     def _labels(self) -> list[str | None]:
-        given = {k: values for k in range(len(self)) if (values := self._values_of(k))}
-        lists = dict(zip(given, as_lists(list(given.values())), strict=True))
-        found = [list(map(self._class_of, lists.get(k, ()))) for k in range(len(self))]
+        lists = as_lists([self._values_of(index) for index in range(len(self))])
+        found = [list(map(self._class_of, classes or ())) for classes in lists]
         if values := [name for names in found for name in names if isinstance(name, float)]:
             self._label_fault = f"Labels such as {values[0]:g} are measurements, and no classes."
             return [None] * len(self)
-        if classless := [index for index, classes in lists.items() if not classes]:
-            self._label_fault = f"The image {classless[0]} {NO_CLASS}"
+        if [] in lists:
+            self._label_fault = f"The image {lists.index([])} {UNUSABLE_FLAGS}"
             return [None] * len(self)
         return [label_of(str(name) for name in names if name) or None for names in found]
 

@@ -5,18 +5,14 @@ from collections.abc import Collection, Iterable
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from guess_solo.data.classes import NO_CLASS
+from guess_solo.data.classes import UNUSABLE_FLAGS
 from guess_solo.data.finding import ANNOTATION
 from guess_solo.data.sources.columns import LABEL_TITLES, Ambiguous
 from guess_solo.data.sources.folder_names import masks_among, without_wrappers
 from guess_solo.data.sources.listing import Listing
 from guess_solo.data.sources.metadata import NAMES, tables_among
 from guess_solo.data.sources.names import UNLABELLED_NAMES, class_name, is_unlabelled, non_labels
-from guess_solo.data.sources.orbits import (
-    Member,
-    members_in_folders,
-    members_in_listing,
-)
+from guess_solo.data.sources.orbits import Member, members_in_folders, members_in_listing
 from guess_solo.data.sources.split_names import split_named
 from guess_solo.data.sources.trees import entries_in, other_formats_in
 from guess_solo.errors import InputError
@@ -62,7 +58,7 @@ def part_in_trees(places: list[Path], has_orbits: bool, literal: bool) -> Part:
     }
     members = members_in_folders(places[0], names) if has_orbits else {}
     if classless := [path for path, entry in entries.items() if entry.label == ""]:
-        return Part(labels, members, {}, fault=f"{classless[0]} {NO_CLASS}")
+        return Part(labels, members, {}, fault=f"{classless[0]} {UNUSABLE_FLAGS}")
     if any(entry.label for entry in entries.values()):
         return Part(labels, members, {})
     has_classes = not literal and not has_orbits and any(labels.values())

@@ -147,22 +147,25 @@ def other_formats_in(folder: Path, skipped: Collection[str]) -> list[str]:
     if folder.is_dir():
         inner = (path for path in folders_in(folder) if path.name not in skipped)
         return [f"{p.name}/{file}" for p in inner for file in find_files(p, OTHER_SUFFIXES)]
-    archive, inside = archives.locate(folder) or (folder, "")
-    start = f"{inside}/" if inside else ""
-    names = (n for n in archives.open_archive(archive).members if n.startswith(start))
-    parts = (n.removeprefix(start).split("/") for n in names if n.lower().endswith(OTHER_SUFFIXES))
-    kept = (p for p in parts if len(p) > 1 and p[0] not in skipped and not any(map(is_clutter, p)))
-    return sorted(map("/".join, kept))
+    archive, start = _located(folder)
+    names = (n.removeprefix(start) for n in archive.files if n.startswith(start))
+    others = (name for name in names if "/" in name and name.lower().endswith(OTHER_SUFFIXES))
+    return sorted(name for name in others if name.partition("/")[0] not in skipped)
 
 
 def _in_archive(place: Path) -> dict[str, Entry]:
-    archive, folder = archives.locate(place) or (place, "")
-    start = f"{folder}/" if folder else ""
+    archive, start = _located(place)
     return {
-        path_in(archive, name): Entry(name.removeprefix(start), label)
-        for name, label in archives.open_archive(archive).images().items()
+        path_in(archive.path, name): Entry(name.removeprefix(start), label)
+        for name, label in archive.images().items()
         if name.startswith(start)
     }
+
+
+def _located(place: Path) -> tuple[archives.Archive, str]:
+    """The archive that a place lies in, and how the names of the files below that place start."""
+    path, folder = archives.locate(place) or (place, "")
+    return archives.open_archive(path), f"{folder}/" if folder else ""
 
 
 def _wrapper(names: list[str]) -> str:
