@@ -8,7 +8,17 @@ if TYPE_CHECKING:
     from guess_solo.api.model import load
     from guess_solo.api.training import prepare, pretrain
 
-__all__ = ["adapt", "data", "evaluation", "load", "losses", "methods", "prepare", "pretrain"]
+__all__ = [
+    "adapt",
+    "callbacks",
+    "data",
+    "evaluation",
+    "load",
+    "losses",
+    "methods",
+    "prepare",
+    "pretrain",
+]
 
 _FUNCTIONS = {"adapt": "adapting", "load": "model", "prepare": "training", "pretrain": "training"}
 

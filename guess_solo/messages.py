@@ -51,7 +51,7 @@ class Progress:
     def is_due(self, seconds: float | None = None) -> bool:
         return time.monotonic() - self.last_line >= (QUIET_SECONDS if seconds is None else seconds)
 
-    def left(self, done: int) -> str:
+    def left(self, done: float) -> str:
         """The end of a line that is about to be printed."""
         self.last_line = time.monotonic()
         if not self.first < done < self.total:

@@ -4,8 +4,8 @@ import os
 import signal
 from pathlib import Path
 
+from guess_solo import callbacks
 from guess_solo.methods import Guess
-from guess_solo.methods.targets import pretraining
 from guess_solo.training import ensemble
 from tests.helpers import train
 
@@ -13,7 +13,7 @@ from tests.helpers import train
 def train_until_killed(options, moment, count):
     """Send this process SIGKILL as it comes to `moment` for the `count`th time."""
     owner, name = {
-        "autoencoder step": (pretraining, "_step"),
+        "autoencoder step": (callbacks, "_step"),
         "step": (Guess, "training_step"),
         "write": (Path, "write_bytes"),
         "block": (ensemble, "train_block"),

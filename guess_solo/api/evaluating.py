@@ -24,7 +24,7 @@ from guess_solo.data.splits import labelled_only, load_splits
 from guess_solo.errors import InputError
 from guess_solo.evaluation.few_shot import FewShot, check_unseen, few_shot_splits
 from guess_solo.evaluation.protocols import protocol_logits
-from guess_solo.evaluation.scores import score_ensemble, score_uncertainty
+from guess_solo.evaluation.scores import score_protocols
 from guess_solo.evaluation.splits import SplitReader
 from guess_solo.features.encoder import Encoder, undescribed
 from guess_solo.heads.checks import Checks
@@ -243,15 +243,11 @@ class Scoring:
             splits = features[:, :count], torch.from_numpy(self.train.labels), features[:, count:]
             classes = len(self.train.classes)
             groups.append(protocol_logits(*splits, classes, settings.probe_epochs, settings.knn_k))
-        logits = {name: torch.cat([group[name] for group in groups]) for name in groups[0]}
-        truth = torch.from_numpy(self.test.labels)
-        scores = {
-            k: score_ensemble(v, truth) | score_uncertainty(v, truth) for k, v in logits.items()
-        }
+        scores = score_protocols(groups, torch.from_numpy(self.test.labels))
         if self.few_shot:
             blocks = [block for encoder in encoders for block in self.few_shot.classify(encoder)]
             scores["few_shot"] = self.few_shot.report(blocks)
-        return scores, logits["linear"]
+        return scores, torch.cat([group["linear"] for group in groups])
 
     def _of_the_classifier(self) -> dict[str, Any]:
         """The report's entries on the stored classifier: `same_labels`, and maybe `classifier`.

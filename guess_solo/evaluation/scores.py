@@ -1,7 +1,9 @@
 """Accuracy and calibration, in percent, of an ensemble's logits."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from guess_solo.evaluation.vote import (
@@ -17,6 +19,15 @@ CALIBRATION_BINS = 15
 
 def top_k(ranking: Tensor, labels: Tensor, k: int) -> float:
     return 100 * int((ranking[:, :k] == labels[:, None]).sum()) / len(labels)
+
+
+def score_protocols(groups: Sequence[Mapping[str, Tensor]], labels: Tensor) -> dict[str, Any]:
+    """`linear` and `knn` of `evaluation.json`, from `protocol_logits` of some groups of blocks."""
+    scores = {}
+    for name in groups[0]:
+        logits = torch.cat([group[name] for group in groups])
+        scores[name] = score_ensemble(logits, labels) | score_uncertainty(logits, labels)
+    return scores
 
 
 def score_ensemble(logits: Tensor, labels: Tensor) -> dict[str, Any]:

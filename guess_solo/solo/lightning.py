@@ -5,7 +5,6 @@ import os
 import warnings
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 
 from guess_solo.solo.discovery import IS_MAIN
@@ -15,7 +14,7 @@ if TYPE_CHECKING or not IS_MAIN:
 else:
     import lightning.pytorch as pl
 
-__all__ = ["is_logging_step", "is_rank_zero", "pl", "quieten", "seed_epoch"]
+__all__ = ["is_logging_step", "is_rank_zero", "pl", "quieten"]
 
 if not torch.cuda.is_available():
     # Lightning sets this, and every optimiser step would then search for NVIDIA's library anew.
@@ -33,12 +32,6 @@ def is_logging_step(trainer: Any) -> bool:
     """Whether the figures of the step that is under way, or about to be, will be written."""
     every = trainer.log_every_n_steps
     return bool(every) and (trainer.global_step + 1) % every == 0
-
-
-def seed_epoch(trainer: Any, epoch: int) -> None:
-    """Make dropout, W-MSE's groups and the VAE's noise repeat after a resume."""
-    place = [trainer.lightning_module.cfg.seed, epoch, trainer.global_rank]
-    torch.manual_seed(int(np.random.default_rng(place).integers(2**32)))
 
 
 def quieten() -> None:

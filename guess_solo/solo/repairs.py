@@ -15,8 +15,9 @@ from torch.nn.parallel import DistributedDataParallel
 from guess_solo.errors import InputError
 from guess_solo.losses.batch import gather
 from guess_solo.losses.whitening import barlow_terms
+from guess_solo.solo.any_lightning import seed_epoch
 from guess_solo.solo.discovery import IS_MAIN, solo
-from guess_solo.solo.lightning import pl, seed_epoch
+from guess_solo.solo.lightning import pl
 from guess_solo.solo.module import SoloConfig
 
 if TYPE_CHECKING:
@@ -113,7 +114,7 @@ class DeepClusterV2(_LateBuffers):
             )
 
     def on_train_epoch_start(self) -> None:
-        seed_epoch(self.trainer, self.current_epoch)  # k-means draws its first centres.
+        seed_epoch(self.trainer, self.cfg.seed, self.current_epoch)  # For k-means' first centres.
         super().on_train_epoch_start()
         self.assignments: Tensor = self.assignments.to(self.device)
 

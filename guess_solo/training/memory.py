@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import torch
 
+from guess_solo.callbacks import views_in
 from guess_solo.config.hardware import autocast, choose_device, choose_precision, whole_batch
 from guess_solo.config.schema import Config
 from guess_solo.errors import NO_MEMORY, InputError
@@ -58,6 +59,6 @@ def _step_of_each_phase(model: BlockModule, size: int, precision: str) -> None:
     loss.backward()
 
     with autocast(device, precision):
-        _, output = target.all[0].requires_grad_().train()(torch.cat(views))
+        _, output = target.all[0].requires_grad_().train()(torch.cat(views_in(views)))
     output.sum().backward()
     del adams_moments

@@ -8,10 +8,10 @@ from typing import Any
 
 from filelock import FileLock
 
+from guess_solo.callbacks import AutoencoderPretraining
 from guess_solo.config.fingerprint import fingerprint
 from guess_solo.config.schema import Config
 from guess_solo.config.section import Role
-from guess_solo.methods.targets.pretraining import AutoencoderPretraining
 from guess_solo.runs.checkpoints import read_plain, write_plain
 from guess_solo.solo.lightning import pl
 from guess_solo.solo.module import BlockModule
@@ -30,13 +30,14 @@ def share_autoencoder(
     callbacks: list[pl.Callback] = []
     for callback in model.configure_callbacks():
         if isinstance(callback, AutoencoderPretraining) and callback.epochs:
+            kl_weight = cfg.method_kwargs.get("vae_kl_weight")
             values = [
                 fingerprint(cfg, Role.FEED),
                 stream_seeds(cfg, block),
-                callback.deciding_values(),
+                [callback.epochs, callback.lr, kl_weight, str(callback.schedule)],
             ]
             digest = hashlib.sha256(json.dumps(values, sort_keys=True).encode())
-            for parameter in callback.autoencoders[0].parameters():
+            for parameter in callback.autoencoder.parameters():
                 digest.update(parameter.detach().numpy().tobytes())
             callbacks.append(SharedAutoencoder(store / f"{digest.hexdigest()[:20]}.pt"))
     return callbacks
@@ -58,7 +59,7 @@ class SharedAutoencoder(pl.Callback):
             return
         log.info("Taking the pretrained autoencoder from %s", self.path)
         stored = read_plain(self.path)
-        pretraining.autoencoders[0].load_state_dict(stored["weights"])
+        pretraining.autoencoder.load_state_dict(stored["weights"])
         pretraining.state = {"epochs_done": pretraining.epochs, "finished": False}
         # The block is charged the time all the same.
         timer = _find(trainer, pl.callbacks.Timer)
@@ -68,7 +69,7 @@ class SharedAutoencoder(pl.Callback):
         if trainer.global_step > 0 or not trainer.is_global_zero:
             return
         seconds = _find(trainer, pl.callbacks.Timer).time_elapsed("train")
-        weights = _find(trainer, AutoencoderPretraining).autoencoders[0].state_dict()
+        weights = _find(trainer, AutoencoderPretraining).autoencoder.state_dict()
         stored = {"weights": weights, "seconds": seconds}
         self.path.parent.mkdir(exist_ok=True)
         with FileLock(self.path.with_name("store.lock")):

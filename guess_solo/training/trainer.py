@@ -11,7 +11,8 @@ from typing import Any
 from guess_solo.config.schema import Config, Machine, TrainerFlags
 from guess_solo.messages import Progress
 from guess_solo.runs.folder import Run
-from guess_solo.solo.lightning import pl, seed_epoch
+from guess_solo.solo.any_lightning import seed_epoch
+from guess_solo.solo.lightning import pl
 from guess_solo.training.launching import RareSigtermChecks, trainer_arguments
 from guess_solo.training.monitors import DataWait, FiniteLoss, Geometry
 from guess_solo.training.saving import AtomicWrites, BlockCheckpointer, Snapshots
@@ -61,7 +62,7 @@ class EpochSeeds(pl.Callback):
         self, trainer: pl.Trainer, pl_module: Any, batch: Any, batch_idx: int
     ) -> None:
         if batch_idx == 0:
-            seed_epoch(trainer, trainer.current_epoch)
+            seed_epoch(trainer, pl_module.cfg.seed, trainer.current_epoch)
 
 
 class ResumeAtNextEpoch(pl.Callback):

@@ -1,14 +1,14 @@
 import pytest
 import torch
 
-from guess_solo.methods.targets import pretraining
+from guess_solo import callbacks
 from tests.helpers import logged, same, train, weights
 
 
 @pytest.fixture
 def steps(monkeypatch):
     """The rate and the decoder's output type at each step of the pretraining."""
-    record, step = [], pretraining._step
+    record, step = [], callbacks._step
 
     def recording(trainer, model, optimizer, *rest):
         rate = optimizer.param_groups[0]["lr"]
@@ -17,7 +17,7 @@ def steps(monkeypatch):
         ):
             return step(trainer, model, optimizer, *rest)
 
-    monkeypatch.setattr(pretraining, "_step", recording)
+    monkeypatch.setattr(callbacks, "_step", recording)
     return record
 
 

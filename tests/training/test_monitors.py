@@ -7,13 +7,12 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from guess_solo import messages
+from guess_solo import callbacks, messages
 from guess_solo.data.batched import BatchedViews
 from guess_solo.errors import Diverged
 from guess_solo.losses.batch import standardise
 from guess_solo.losses.correlation import Correlation, off_diagonal_rms
 from guess_solo.methods import Guess
-from guess_solo.methods.targets import pretraining
 from guess_solo.models.small import NarrowNet
 from guess_solo.runs.checkpoints import read_checkpoint
 from guess_solo.runs.folder import Run
@@ -79,7 +78,7 @@ def test_divergence_stops_and_keeps_the_last_good_epoch(
 
 
 def test_a_diverged_autoencoder_is_not_saved(tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr(pretraining, "_step", lambda *_: torch.tensor(math.inf))
+    monkeypatch.setattr(callbacks, "_step", lambda *_: torch.tensor(math.inf))
     with pytest.raises(Diverged, match="autoencoder's loss"):
         train("guess_cpu", *tiny)
     assert not Run(tmp_path / "run").is_started()

@@ -7,13 +7,13 @@ from typing import Any, Literal
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor, nn
 
+from guess_solo.callbacks import AutoencoderPretraining, share_buffers
 from guess_solo.config.schedule import Schedule
 from guess_solo.config.section import Options
 from guess_solo.losses.batch import whiten
 from guess_solo.losses.reconstruction import reconstruction_error
 from guess_solo.methods.targets.base import Setup, Target
-from guess_solo.methods.targets.pretraining import AutoencoderPretraining
-from guess_solo.models.autoencoders import Autoencoder, VariationalAutoencoder
+from guess_solo.models.autoencoders import Autoencoder, Encoding, VariationalAutoencoder
 from guess_solo.solo.lightning import pl
 from guess_solo.solo.module import TRAINED, Cost, forward_flops
 
@@ -32,6 +32,11 @@ class AutoencoderOptions(Options):
 
 def mean_error(output: Tensor, view: Tensor, penalty: Tensor | float) -> Tensor:
     return reconstruction_error(output, view) + penalty
+
+
+def pretraining_error(output: tuple[Encoding, Tensor], images: Tensor) -> Tensor:
+    encoding, reconstruction = output
+    return mean_error(reconstruction, images, encoding.penalty)
 
 
 class Autoencoders(Target, nn.ModuleList):
@@ -88,10 +93,41 @@ class Autoencoders(Target, nn.ModuleList):
         return Cost(views * (TRAINED * whole if self.learns else encoder), pretraining)
 
     def callbacks(self) -> list[pl.Callback]:
-        return [AutoencoderPretraining(self)]
+        pretraining = AutoencoderPretraining(
+            self.all[0],
+            self.options.ae_pretrain_epochs,
+            self.options.ae_lr,
+            loss=pretraining_error,
+            schedule=self.schedule,
+            on_finish=self._finish_pretraining,
+        )
+        return [pretraining, _MainPhase(self)]
+
+    def _finish_pretraining(self, method: Any, batches: Iterable[list[Tensor]]) -> None:
+        first, *others = self.all
+        for other in others:
+            other.load_state_dict(first.state_dict())
+        method.after_pretraining(batches)
 
     def backbones(self) -> Iterable[nn.Module]:
         return [autoencoder.encoder for autoencoder in self.all]
 
     def reconstruct(self, images: Tensor) -> Tensor:
         return self.all[0](images)[1]
+
+
+class _MainPhase(pl.Callback):
+    """Frees the device of frozen decoders, and leaves all ranks with the same autoencoders."""
+
+    def __init__(self, autoencoders: Autoencoders) -> None:
+        self.autoencoders = autoencoders
+
+    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        if not self.autoencoders.learns:
+            # Checkpoints keep the decoder. Its few buffers stay, because DDP broadcasts them.
+            for autoencoder in self.autoencoders.all:
+                for parameter in autoencoder.decoder.parameters():
+                    parameter.data = parameter.data.cpu()
+
+    def on_train_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        share_buffers(trainer, self.autoencoders)
