@@ -13,30 +13,29 @@ from guess_solo.config.overrides import key_of
 from guess_solo.config.schema import CHECKPOINT_KEY, DESCRIBED, FORMAT_VERSION, Config
 from guess_solo.errors import InputError
 from guess_solo.messages import log
-from guess_solo.models.backbones import pretrained_settings
 from guess_solo.runs.checkpoints import backbone_in, write_plain
 from guess_solo.runs.folder import Run
 from guess_solo.runs.input_sizes import check_sizes
 from guess_solo.runs.networks import DESCRIPTORS_KEY
-from guess_solo.runs.pretrained import timm_weights
-from guess_solo.solo.backbones import Architecture
+from guess_solo.runs.pretrained import named_statistics, own_provenance, starting_weights
 
 
 def frozen_config(
     run: Run, data: Data, method: str, network: str, size: int, overrides: Sequence[str] = ()
 ) -> Config:
-    """The config of a `FROZEN` or `DESCRIBED` run of timm's `network`, as `NAME[=FILE]`."""
+    """The config of a `FROZEN` or `DESCRIBED` run of `network`, as `NAME[=FILE]`."""
     more = {"method": method, "max_epochs": 0, "teacher": {"networks": [], "size": None}}
     more |= {"evaluation": {"classifier": "auto"}}
     cfg = Config.parse(values_for(run, data, network, size, more, overrides))
-    cfg.data, cfg.method_kwargs, cfg.backbone.stem = cfg.data.holding(data.given), {}, "standard"
+    cfg.data, cfg.method_kwargs = cfg.data.holding(data.given), {}
+    cfg.backbone.stem = cfg.backbone.stem if cfg.backbone.checkpoint else "standard"
     cfg.settle()
     if any(key_of(item).endswith(("crop_size", "backbone.name")) for item in overrides):
         check_sizes(cfg)
-    settings, view = pretrained_settings(cfg.backbone.name), cfg.augmentations[0]
+    view = cfg.augmentations[0]
     mean, std = (
         values if len(values) == data.channels else (sum(values) / len(values),) * data.channels
-        for values in (settings.mean, settings.std)
+        for values in named_statistics(cfg.backbone.name, own_provenance(network))
     )
     if data.bands and data.bands.mean and data.bands.std:
         mean, std = data.bands.mean, data.bands.std
@@ -57,7 +56,7 @@ def store_frozen(cfg: Config, describe: Callable[[nn.Module], nn.Module]) -> Non
         raise InputError("With --minutes 0 nothing is trained, so ensemble.size must be 1.")
     if run.is_started():
         return _update(run, cfg)
-    weights = timm_weights(Architecture.of(cfg), cfg.backbone.weights)
+    weights = starting_weights(cfg)
     entry = {"format_version": FORMAT_VERSION, "config": cfg.model_dump(mode="json")}
     checkpoint: dict[str, Any] = {
         "state_dict": {f"backbone.{key}": value for key, value in weights.items()},

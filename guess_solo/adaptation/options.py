@@ -21,8 +21,10 @@ from guess_solo.data.pictures import size_of
 from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.data.reading import read_each
 from guess_solo.messages import log
+from guess_solo.models.sizes import sides
 from guess_solo.runs.folder import Run
 from guess_solo.runs.input_sizes import whole_size
+from guess_solo.runs.pretrained import own_provenance
 
 DINOV2 = "vit_small_patch14_dinov2.lvd142m"
 SIZES = (112, 168, 224)
@@ -32,6 +34,8 @@ DESCRIBED_SIZE = 224
 INSPECTED_SIZE = 336
 """The side for large images with labels of one class, in which the smallest flaw counts."""
 STUDENT_MINUTES = 10.0
+SMALL_STEM_SIZE = 32
+"""CIFAR's side, for which a ResNet's small stem is made."""
 ENLARGEMENT = 1.75
 """Pretrained networks do better on small images that are enlarged."""
 SAMPLED = 32
@@ -82,7 +86,11 @@ class ImageStats(NamedTuple):
 
 
 def size_for(network: str, asked: int | None, usual: int) -> int:
-    """A size at which `network` sees all of an image."""
+    """A size at which `network` sees all of an image. A checkpoint keeps its own size."""
+    if provenance := own_provenance(network):
+        if provenance.size:
+            return asked or max(sides(provenance.size))
+        return asked or (usual if provenance.stem == "standard" else SMALL_STEM_SIZE)
     size = whole_size(network, asked or usual, is_asked_for=bool(asked))
     if asked and size != asked:
         log.info(
@@ -95,9 +103,8 @@ def values_for(
     run: Run, data: Data, network: str, size: int, more: dict[str, Any], overrides: Sequence[str]
 ) -> dict[str, Any]:
     """The values of `pretrained.yaml` for these images, under `more` and then `overrides`."""
-    name, file = Named.parse(network)
     base: dict[str, Any] = {
-        "backbone": {"name": name, "weights": file},
+        "backbone": _backbone_values(network),
         "data": data.values_of(Role.SOURCE) | {"no_labels": True, "num_workers": 4},
     }
     base["data"] |= data.model_dump(mode="json", include={"channels", "bands"})
@@ -106,6 +113,14 @@ def values_for(
     if data.bands and data.bands.is_complete:  # From these overrides, which say less.
         values["data"]["bands"] = base["data"]["bands"]
     return placed_at(run, values)
+
+
+def _backbone_values(network: str) -> dict[str, Any]:
+    name, file = Named.parse(network)
+    if not (provenance := own_provenance(network)):
+        return {"name": name, "weights": file}
+    built = {"stem": provenance.stem, "kwargs": provenance.kwargs_for(name)}
+    return {"name": name, "pretrained": False, "checkpoint": file} | built
 
 
 def data_for(run: Run, data: Data, options: AdaptOptions) -> Data:

@@ -26,8 +26,7 @@ from guess_solo.config.teacher import Named
 from guess_solo.data.reading import MAX_DECODED_BYTES
 from guess_solo.features.fitting import MAX_IMAGES
 from guess_solo.runs.folder import Run
-from guess_solo.runs.pretrained import timm_weights
-from guess_solo.solo.backbones import Architecture
+from guess_solo.runs.pretrained import named_architecture, named_weights, starting_weights
 from guess_solo.training.configuring import resolve
 
 STUDENT_SIZES = {"cpu": (64, 96), "gpu": (64, 224)}
@@ -78,9 +77,11 @@ def choose_schedule(run: Run, data: Data, options: AdaptOptions, stats: ImageSta
     rate = rate_for(draft.backbone.name, RATE, batch * count_devices(draft))
     values = {"optimizer": {"batch_size": batch, "lr": rate}, "data": {"square": square}}
     draft, (name, file) = config(size, values), Named.parse(options.backbone)
-    teacher = Architecture(name, teacher_size, channels=data.channels)
-    timm_weights(teacher, file)  # The clock starts after any download.
-    timm_weights(Architecture.of(draft), draft.backbone.weights)
+    provenance = draft.teacher.provenance_of(options.backbone)
+    teacher = named_architecture(name, teacher_size, data.channels, provenance)
+    named_weights(teacher, file, provenance)  # The clock starts after any download.
+    if draft.backbone.pretrained:
+        starting_weights(draft)
 
     start, ranks, blocks = time.perf_counter(), count_devices(draft), draft.ensemble.size
     keep_freed_memory(draft)

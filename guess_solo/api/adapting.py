@@ -22,7 +22,7 @@ from guess_solo.adaptation.options import (
     placed_at,
     size_for,
 )
-from guess_solo.api.loaded import LoadedRun, encoder_for
+from guess_solo.api.loaded import LoadedRun
 from guess_solo.api.model import Model
 from guess_solo.config.data import Data
 from guess_solo.config.fingerprint import changed_values
@@ -41,6 +41,7 @@ from guess_solo.data.splits import (
     named_splits,
 )
 from guess_solo.errors import InputError, NothingToScore, NoWeights
+from guess_solo.features.encoder import encoder_for
 from guess_solo.features.fitting import fit_descriptors, likeness_in_8_bits
 from guess_solo.features.store import Store
 from guess_solo.heads.wording import (
@@ -54,8 +55,7 @@ from guess_solo.messages import log, print_messages_unless_handled
 from guess_solo.models.sizes import sides
 from guess_solo.runs.files import check_writable, write_json
 from guess_solo.runs.folder import Run
-from guess_solo.runs.pretrained import timm_weights
-from guess_solo.solo.backbones import Architecture
+from guess_solo.runs.pretrained import starting_weights
 
 MIN_LIKENESS = 0.9
 PLANNING_SECONDS = 4 * 3600
@@ -85,7 +85,7 @@ def adapt(
         images: The images to learn from. They need no labels.
         out: A new folder for the run, or one to continue.
         data: Labelled images. They fit the classifier and give the verdict, and train nothing.
-        backbone: The pretrained timm model, as `NAME` or `NAME=FILE`.
+        backbone: A pretrained timm model's `NAME`, or `NAME=FILE` for any checkpoint.
         size: The side, in pixels, to which images are squeezed. By default it suits them.
         student: A small timm model that learns the backbone's features, and is then the result.
         minutes: The time to train a student for, by default 10. With 0, nothing is trained or
@@ -223,7 +223,7 @@ def _new(run: Run, data: Data, options: AdaptOptions, is_one_class: bool) -> Con
         size = size_for(network, options.size, usual)
         fast = [] if is_one_class else [f"evaluation.precision={FAST}"]
         cfg = frozen_config(run, data, DESCRIBED, network, size, [*fast, *keys])
-        timm_weights(Architecture.of(cfg), cfg.backbone.weights)  # A fault leaves no folder.
+        starting_weights(cfg)  # A fault leaves no folder.
         log.info(
             "Fitting descriptors of %s's patches to your images, at %d px.",
             *(cfg.backbone.name, cfg.input_view.crop_size),
@@ -247,7 +247,7 @@ def _student(
 
     cfg, images, steps, seconds = schedule.choose_schedule(run, data, options, stats)
     name, size = cfg.backbone.name, cfg.augmentations[0].crop_size
-    if steps < schedule.MIN_STEPS and cfg.backbone.pretrained:
+    if steps < schedule.MIN_STEPS and (cfg.backbone.pretrained or cfg.backbone.checkpoint):
         log.warning(
             "The minutes and the images allow %d steps, and fewer than %d can do harm. So %s is "
             "taken as it is, at %d px. Give more of either to train it.",

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from guess_solo.api.loaded import LoadedRun, encoder_for
+from guess_solo.api.loaded import LoadedRun
 from guess_solo.api.ranking import Ranking
 from guess_solo.config.data import Data
 from guess_solo.config.schema import FORMAT_VERSION, FROZEN
@@ -26,7 +26,7 @@ from guess_solo.evaluation.few_shot import FewShot, check_unseen, few_shot_split
 from guess_solo.evaluation.protocols import protocol_logits
 from guess_solo.evaluation.scores import score_protocols
 from guess_solo.evaluation.splits import SplitReader
-from guess_solo.features.encoder import Encoder, undescribed
+from guess_solo.features.encoder import Encoder, encoder_for, undescribed
 from guess_solo.heads.checks import Checks
 from guess_solo.heads.classifier import Classifier
 from guess_solo.heads.head import ABSENT, Answers, Head
@@ -58,7 +58,7 @@ class Scoring:
         self._heads: dict[int, dict[int, Head]] = {}
         asked = [f"evaluation.shots=[{','.join(map(str, shots))}]"] if len(shots) else []
         source = named or classifiers_labels(loaded, self.stored) or loaded.given
-        self.cfg = cfg = config_for_use(loaded.run, [*loaded.overrides, *asked], source)
+        self.cfg = cfg = config_for_use(loaded.run.config, [*loaded.overrides, *asked], source)
         if loaded.unfinished:
             count = len(loaded.networks)
             log.warning(

@@ -9,31 +9,20 @@ from torch import nn
 
 from guess_solo.api.blocks import Blocks
 from guess_solo.config.data import Data
-from guess_solo.config.hardware import choose_device, count_workers, evaluation_precision
+from guess_solo.config.hardware import choose_device
 from guess_solo.config.overrides import key_of, listed
-from guess_solo.config.schema import Config
 from guess_solo.data.image_set import UNLABELLED, ImageSet
-from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.data.sources.files import Files
 from guess_solo.data.sources.given import Images, data_of, source_of
 from guess_solo.data.sources.orbits import Member
 from guess_solo.data.splits import with_validation
-from guess_solo.features.encoder import Encoder, Features, Runtime
+from guess_solo.features.encoder import Features, encoder_for
 from guess_solo.features.store import Store
 from guess_solo.heads.classifier import Classifier, ClassifierUpdater
 from guess_solo.heads.head import Head
 from guess_solo.messages import log
 from guess_solo.runs.folder import Run
 from guess_solo.runs.using import config_for_use
-
-
-def encoder_for(
-    cfg: Config, networks: Sequence[nn.Module], centre: float | None, store: Store | None = None
-) -> Encoder:
-    """An encoder of `networks` that reads images as `cfg` says. See `Preprocessing.of`."""
-    steps = Preprocessing.of(cfg.input_view, centre, cfg.data.bands)
-    where = choose_device(cfg), evaluation_precision(cfg), count_workers(cfg)
-    return Encoder(networks, steps, Runtime(*where, cfg.data.unreadable), store)
 
 
 class LoadedRun:
@@ -51,7 +40,7 @@ class LoadedRun:
         takes_unfinished: bool = False,
     ) -> None:
         self.run, self.overrides, self.given = run, listed(overrides), given
-        self.cfg = cfg = config_for_use(run, overrides, given)
+        self.cfg = cfg = config_for_use(run.config, overrides, given)
         self.store = Store(run.store_path)
         self._blocks = Blocks(run, cfg, self.store, takes_unfinished)
         self.unfinished = self._blocks.unfinished

@@ -12,6 +12,8 @@ from rich.table import Table
 from guess_solo.api import evaluating
 from guess_solo.api.loaded import LoadedRun
 from guess_solo.cli.printing import print_table
+from guess_solo.errors import InputError
+from guess_solo.evaluation.checkpoints import evaluate_checkpoints
 from guess_solo.evaluation.few_shot import RESAMPLES
 from guess_solo.heads.wording import (
     CLASS_HEADER,
@@ -26,8 +28,10 @@ from guess_solo.heads.wording import (
     score_header,
     score_rows,
 )
+from guess_solo.messages import printable
 from guess_solo.runs.files import check_writable, write_json
 from guess_solo.runs.folder import Run
+from guess_solo.runs.foreign import split_prefix
 from guess_solo.runs.outputs import check_output, writing
 
 log = logging.getLogger("guess_solo")
@@ -36,6 +40,30 @@ SHOWN_CLASSES = 20
 
 
 def evaluate(args: Namespace) -> None:
+    if args.others or not Run(args.run).config_path.exists():
+        _evaluate_checkpoints(args)
+    else:
+        _evaluate_run(args)
+
+
+def _evaluate_checkpoints(args: Namespace) -> None:
+    places = [args.run, *args.others]
+    for place in places:
+        if not split_prefix(place)[0].exists():
+            raise InputError(f"There is no run or checkpoint {place}.")
+    if args.untrained:
+        raise InputError("--untrained needs one run's folder, which knows its starting weights.")
+    if args.out:
+        check_output(args.out, None, (), places, args.data)
+    report = evaluate_checkpoints(places, args.data, args.overrides, args.shots)
+    _show_protocols(report)
+    if args.out:
+        with writing(args.out):
+            write_json(args.out, report)
+        log.info("Wrote %s", args.out)
+
+
+def _evaluate_run(args: Namespace) -> None:
     run = Run.open(args.run)
     path = args.out or run.evaluation_path_for(args.data)
     is_own = path.resolve() == run.evaluation_path_for(args.data).resolve()
@@ -72,6 +100,12 @@ def show(report: dict[str, Any]) -> None:
     print_table(score_header(verdict), score_rows(verdict))
     console.print(describe_scoring(verdict), SENTENCES[verdict["answer"]], sep="\n")
     print("\nFor comparing methods, the papers' protocols:")
+    _show_protocols(report)
+
+
+def _show_protocols(report: dict[str, Any]) -> None:
+    for number, checkpoint in enumerate(report.get("checkpoints", ())):
+        print(printable(f"block-{number}: {checkpoint['path']} ({checkpoint['method']})"))
     rich.print(_table(report))
     if "few_shot" in report:
         rich.print(_few_shot_table(report))

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import importlib
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -32,6 +33,12 @@ def loading() -> Iterator[None]:
             gc.enable()
 
 
+def _is_checkpoint(word: str) -> bool:
+    """Whether a word is no key=value. A checkpoint's name often has an =, as in ep=9.ckpt."""
+    is_override = re.match(r"[+~]*[\w.]+=", word) and not word.endswith(".ckpt")
+    return not is_override or os.path.lexists(word.partition("#")[0])
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
     parser = create_parser()
@@ -44,6 +51,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     if "images" in args:  # Likewise, it has left all but the first of them among the overrides.
         more = list(filter(os.path.lexists, args.overrides))
         args.images = [args.images, *map(Path, more)]
+        args.overrides = [item for item in args.overrides if item not in more]
+    if args.command == "evaluate":
+        more = list(filter(_is_checkpoint, args.overrides))
+        args.others = [Path(item).expanduser() for item in more]
         args.overrides = [item for item in args.overrides if item not in more]
 
     print_messages()

@@ -67,9 +67,10 @@ def _check(parser: argparse.ArgumentParser) -> None:
 
 
 def _evaluate(parser: argparse.ArgumentParser) -> None:
-    """Score the run's classifier, and each block by linear probe and kNN."""
-    _run(parser)
-    _data(parser, "score on these labelled images, and write RUN/evaluation-NAME.json")
+    """Score a run, or any checkpoints and their vote, by linear probe and kNN."""
+    kinds = "a run's folder, or one or more checkpoints of any method"
+    parser.add_argument("run", metavar="RUN_OR_CKPT", type=_path, help=kinds)
+    _data(parser, "score on these labelled images, and for a run write RUN/evaluation-NAME.json")
     parser.add_argument(
         "--untrained", action="store_true", help="also score the backbone as it was before training"
     )

@@ -35,13 +35,19 @@ FileChecks = Literal["all", "depth", "none"]
 _T = TypeVar("_T")
 Which = Annotated[_T, Role.SOURCE, Role.USE]
 
+Statistics = tuple[tuple[float, ...], tuple[float, ...]]
+"""Each channel's mean, and its standard deviation."""
+
 # Channel means and standard deviations, as in solo-learn's pretraining.
 IMAGENET_STATISTICS = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
-STATISTICS = {
+SOLO_STATISTICS = {
     "cifar10": ((0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2616)),
     "cifar100": ((0.5071, 0.4865, 0.4409), (0.2673, 0.2564, 0.2762)),
-    "fashion_mnist": ((0.2860,) * 3, (0.3530,) * 3),
+    "stl10": ((0.4914, 0.4823, 0.4466), (0.247, 0.243, 0.261)),
+    "imagenet": IMAGENET_STATISTICS,
+    "imagenet100": IMAGENET_STATISTICS,
 }
+STATISTICS = SOLO_STATISTICS | {"fashion_mnist": ((0.2860,) * 3, (0.3530,) * 3)}
 
 
 class Affine(Options):

@@ -8,6 +8,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from guess_solo.config.data import resolved
+from guess_solo.config.provenance import Provenance
 from guess_solo.config.section import Options, Role
 from guess_solo.config.views import Side
 from guess_solo.errors import InputError
@@ -45,14 +46,16 @@ def is_run(network: str) -> bool:
 
 def _absolute(network: str) -> str:
     is_path = any(mark in timm_name(network.partition("=")[0]) for mark in (os.sep, "/"))
-    if is_path or Path(network, "config.yaml").is_file():
+    if is_path or Path(network, "config.yaml").is_file() or Path(network).is_file():
         return str(Path(network).expanduser().resolve())
     return str(Named.parse(network))
 
 
 class Teacher(Options):
     networks: list[Annotated[str, AfterValidator(_absolute)]] = Field(default_factory=list)
-    """timm's models, and folders of finished runs."""
+    """Networks as `NAME[=FILE]`, checkpoints that record their backbone, and finished runs."""
+    provenance: Annotated[list[Provenance | None], Role.FREE] = Field(default_factory=list)
+    """What each of them that is a checkpoint tells of itself. Composition fills it in."""
     size: Side | None = None
     """The side of the images that the teachers are shown. By default, the first view's."""
     view: Literal["whole", "same"] = "whole"
@@ -60,6 +63,9 @@ class Teacher(Options):
     """Whether the run's features are the teachers' beside the student's."""
     student_share: Annotated[float, Field(gt=0, lt=1), Role.FREE, Role.USE] = 0.4
     """The student's share of the squared length of joined features."""
+
+    def provenance_of(self, network: str) -> Provenance | None:
+        return dict(zip(self.networks, self.provenance, strict=False)).get(network)
 
     @model_validator(mode="after")
     def _can_be_joined(self) -> Self:

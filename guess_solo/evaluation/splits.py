@@ -5,8 +5,11 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from guess_solo.config.data import Data, describe_places
+from guess_solo.config.schema import Evaluation
 from guess_solo.data.affine import transformed
 from guess_solo.data.classes import Classes
 from guess_solo.data.image_set import ImageSet
@@ -22,6 +25,7 @@ from guess_solo.data.splits import (
     load_splits,
 )
 from guess_solo.errors import NothingToScore
+from guess_solo.evaluation.protocols import protocol_logits
 from guess_solo.features.encoder import Encoder, SavedFeatures
 
 log = logging.getLogger(__name__)
@@ -111,3 +115,14 @@ class SplitReader(NamedTuple):
                 describe_classes(Classes.of(list(counts), data.literal).totals(counts.values())),
             )
         return train, test
+
+
+def protocol_logits_of(
+    encoder: Encoder, train: ImageSet, test: ImageSet, settings: Evaluation
+) -> dict[str, Tensor]:
+    """The linear probe's and kNN's logits for `test`. Both splits must be readable."""
+    known, queries = (
+        encoder.strict().embed(split).vectors.to(encoder.runtime.device) for split in (train, test)
+    )
+    labels, classes = torch.from_numpy(train.labels), len(train.classes)
+    return protocol_logits(known, labels, queries, classes, settings.probe_epochs, settings.knn_k)

@@ -8,15 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from guess_solo.api.loaded import encoder_for
 from guess_solo.config.schema import Config
 from guess_solo.data.affine import affine_orbits
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.preprocessing import PlainImages
 from guess_solo.data.reading import readable
 from guess_solo.evaluation.few_shot import FewShot, few_shot_splits
-from guess_solo.evaluation.protocols import protocol_logits
-from guess_solo.evaluation.splits import SplitReader
+from guess_solo.evaluation.splits import SplitReader, protocol_logits_of
+from guess_solo.features.encoder import encoder_for
 from guess_solo.methods.registry import method_class
 from guess_solo.models.patches import PatchFeatures
 from guess_solo.runs.checkpoints import read_checkpoint
@@ -40,14 +39,11 @@ def patch_features(cfg: Config, width: int) -> nn.Module:
 
 
 def probe_scores(cfg: Config, backbone: nn.Module) -> dict[str, Any]:
-    reader, settings = _reader(cfg, backbone), cfg.evaluation
-    train, test = map(reader.encoder.embed, reader.splits())
-    known, queries = (split.vectors.to(reader.encoder.runtime.device) for split in (train, test))
-    classes = len(train.images.classes)
-    logits = protocol_logits(
-        known, train.labels, queries, classes, settings.probe_epochs, settings.knn_k
-    )
-    return {name: blocks[0] for name, blocks in logits.items()} | {"labels": test.labels}
+    reader = _reader(cfg, backbone)
+    train, test = reader.splits()
+    logits = protocol_logits_of(reader.encoder, train, test, cfg.evaluation)
+    labels = torch.from_numpy(test.labels)
+    return {name: blocks[0] for name, blocks in logits.items()} | {"labels": labels}
 
 
 def _reader(cfg: Config, backbone: nn.Module) -> SplitReader:

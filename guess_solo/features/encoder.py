@@ -15,7 +15,15 @@ import torch
 from torch import Tensor, nn
 
 from guess_solo.config.data import Unreadable
-from guess_solo.config.hardware import FAST, memory_format, scoring
+from guess_solo.config.hardware import (
+    FAST,
+    choose_device,
+    count_workers,
+    evaluation_precision,
+    memory_format,
+    scoring,
+)
+from guess_solo.config.schema import Config
 from guess_solo.data.archives import Stamp, stamp
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.pictures import Picture
@@ -236,6 +244,15 @@ class Encoder:
                 has_found = True
         if not has_found:
             raise NothingReadable(f"None of the {len(images)} images can be read.")
+
+
+def encoder_for(
+    cfg: Config, networks: Sequence[nn.Module], centre: float | None, store: Store | None = None
+) -> Encoder:
+    """An encoder of `networks` that reads images as `cfg` says. See `Preprocessing.of`."""
+    steps = Preprocessing.of(cfg.input_view, centre, cfg.data.bands)
+    where = choose_device(cfg), evaluation_precision(cfg), count_workers(cfg)
+    return Encoder(networks, steps, Runtime(*where, cfg.data.unreadable), store)
 
 
 @dataclass

@@ -55,11 +55,17 @@ def timm_arguments(name: str, size: Size, channels: int) -> dict[str, Any]:
     return {"num_classes": 0} | sized | ({} if channels == 3 else {"in_chans": channels})
 
 
+def has_timm_weights(name: str) -> bool:
+    import timm
+
+    return timm.is_model_pretrained(name)
+
+
 def pretrained_settings(name: str) -> Any:
     """What timm knows of its weights of this name, such as their `mean` and `std`."""
     import timm
 
-    if not timm.is_model_pretrained(name):
+    if not has_timm_weights(name):
         hint = suggest(name, timm.list_pretrained() if "." in name else timm.list_models())
         raise InputError(f"timm has no weights for {name}.{hint}")
     return timm.get_pretrained_cfg(name)

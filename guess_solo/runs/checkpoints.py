@@ -5,6 +5,7 @@ import functools
 import io
 import pickle
 import zipfile
+from collections import OrderedDict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -70,6 +71,19 @@ class _Inert:
     def __setstate__(self, _: Any) -> None: ...
 
 
+class _InertDict:
+    """Stands in for a kind of dict. torch would not put the items into anything else."""
+
+    def __new__(cls, *_: Any) -> Any:
+        return OrderedDict()
+
+
+def _stand_in(name: str) -> tuple[type, str]:
+    """torch keeps its list by object, so each name needs a class of its own."""
+    base = _InertDict if name.lower().endswith("dict") else _Inert
+    return type("Inert", (base,), {}), name
+
+
 def read_foreign_checkpoint(path: Path) -> dict[str, Any]:
     """Read anybody's checkpoint, and leave out objects such as solo-learn's schedules.
 
@@ -82,11 +96,15 @@ def read_foreign_checkpoint(path: Path) -> dict[str, Any]:
             with safetensors.safe_open(path, "pt") as tensors:
                 weights = {key: tensors.get_tensor(key) for key in tensors.keys()}  # noqa: SIM118
                 return {"state_dict": weights, "metadata": tensors.metadata() or {}}
+        if not zipfile.is_zipfile(path):  # torch's format before 1.6
+            return _as_dict(torch.load(path, map_location="cpu", weights_only=True))
         names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
-    # torch keeps its list by object, so each name needs a class of its own.
-    with torch.serialization.safe_globals([(type("Inert", (_Inert,), {}), n) for n in names]):
-        checkpoint = read_plain(path)
-    return checkpoint if isinstance(checkpoint, dict) else {}
+    with torch.serialization.safe_globals([_stand_in(name) for name in names]):
+        return _as_dict(read_plain(path))
+
+
+def _as_dict(content: Any) -> dict[str, Any]:
+    return content if isinstance(content, dict) else {}
 
 
 def weights_under(prefix: str, checkpoint: dict[str, Any]) -> dict[str, Tensor]:
@@ -94,8 +112,8 @@ def weights_under(prefix: str, checkpoint: dict[str, Any]) -> dict[str, Tensor]:
     return {key.removeprefix(prefix): weights[key] for key in weights if key.startswith(prefix)}
 
 
-def load_exactly(network: nn.Module, weights: dict[str, Tensor], complaint: str) -> None:
-    wanted = network.state_dict()
+def describe_misfit(wanted: dict[str, Tensor], weights: dict[str, Tensor]) -> str:
+    """How `weights` differ from a network's state dict. Empty if they would load."""
     faults = {
         "missing": [key for key in wanted if key not in weights],
         "unexpected": [key for key in weights if key not in wanted],
@@ -103,8 +121,14 @@ def load_exactly(network: nn.Module, weights: dict[str, Tensor], complaint: str)
             k for k in wanted if k in weights and wanted[k].shape != weights[k].shape
         ],
     }
-    if found := [f"{len(keys)} {kind}, such as {keys[0]}" for kind, keys in faults.items() if keys]:
-        raise InputError(f"{complaint}: {'; '.join(found)}.")
+    return "; ".join(
+        f"{len(keys)} {kind}, such as {keys[0]}" for kind, keys in faults.items() if keys
+    )
+
+
+def load_exactly(network: nn.Module, weights: dict[str, Tensor], complaint: str) -> None:
+    if misfit := describe_misfit(network.state_dict(), weights):
+        raise InputError(f"{complaint}: {misfit}.")
     network.load_state_dict(weights)
 
 

@@ -16,7 +16,7 @@ from guess_solo.config.schema import Config
 from guess_solo.config.teacher import Named, is_run
 from guess_solo.errors import InputError
 from guess_solo.models.backbones import OURS, RESNETS, pretrained_settings
-from guess_solo.runs.pretrained import timm_weights
+from guess_solo.runs.pretrained import named_architecture, timm_weights
 from guess_solo.solo.backbones import Architecture
 
 USUAL_STRIDES = (1, 16, 32, 64)
@@ -62,8 +62,8 @@ def check_sizes(cfg: Config) -> None:
     _check_patches(student, "augmentations.0.crop_size")
     for network in itertools.filterfalse(is_run, cfg.teacher.networks):
         size = cfg.teacher.size or student.size
-        teacher = Architecture(Named.parse(network).name, size, channels=student.channels)
-        _check_patches(teacher, "teacher.size")
+        name, provenance = Named.parse(network).name, cfg.teacher.provenance_of(network)
+        _check_patches(named_architecture(name, size, student.channels, provenance), "teacher.size")
 
 
 def _check_patches(architecture: Architecture, key: str) -> None:

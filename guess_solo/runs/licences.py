@@ -18,11 +18,17 @@ NON_COMMERCIAL = ("-nc-", "noncommercial")
 
 def licences_of(cfg: Config) -> dict[str, str]:
     """Each licence by timm's name, or by the name of a checkpoint of unknown origin."""
-    names = [Named.parse(text).name for text in cfg.teacher.networks if not is_run(text)]
-    found = {
-        name: licence_of(name) for name in [cfg.backbone.name] * cfg.backbone.pretrained + names
-    }
-    for place in filter(None, [cfg.backbone.checkpoint, *filter(is_run, cfg.teacher.networks)]):
+    names = [cfg.backbone.name] if cfg.backbone.pretrained else []
+    places = [cfg.backbone.checkpoint]
+    for network in cfg.teacher.networks:
+        if is_run(network):
+            places.append(network)
+        elif cfg.teacher.provenance_of(network):
+            places.append(Named.parse(network).file)
+        else:
+            names.append(Named.parse(network).name)
+    found = {name: licence_of(name) for name in names}
+    for place in filter(None, places):
         found |= _inherited(Path(place))
     return found
 

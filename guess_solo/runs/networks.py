@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from guess_solo.config.schema import Config
 from guess_solo.config.teacher import Named, Teacher, is_run
 from guess_solo.errors import InputError
-from guess_solo.models.backbones import pretrained_settings
 from guess_solo.models.descriptors import Described, Folded, Undescribed
 from guess_solo.models.sizes import Size
 from guess_solo.models.teachers import Joined, Refitted, Statistics, Teachers
@@ -18,13 +17,18 @@ from guess_solo.runs.checkpoints import (
     backbone_in,
     load_exactly,
     read_checkpoint,
-    read_foreign_checkpoint,
     read_plain,
     weights_under,
 )
 from guess_solo.runs.folder import Run
-from guess_solo.runs.pretrained import starting_file, timm_weights, untrained_backbone
-from guess_solo.solo.backbones import Architecture
+from guess_solo.runs.foreign import Checkpoint
+from guess_solo.runs.pretrained import (
+    named_architecture,
+    named_statistics,
+    named_weights,
+    starting_file,
+    untrained_backbone,
+)
 
 TEACHERS_KEY, CENTRE_KEY = "target.teachers.", "statistics.running_mean"
 """Where the checkpoint of a student holds its teachers, and the mean of its own features."""
@@ -64,7 +68,7 @@ def starting_network(network: nn.Module, cfg: Config) -> nn.Module:
     if isinstance(network, Described):
         return Undescribed(network)
     if cfg.backbone.checkpoint and (cfg.method == "finetune" or isinstance(network, Joined)):
-        start = read_foreign_checkpoint(source := starting_file(cfg.backbone.checkpoint))
+        start = Checkpoint.read(source := starting_file(cfg.backbone.checkpoint)).content
         is_joined = cfg.teacher.joined and CENTRE_KEY in start.get("state_dict", {})
         if is_joined or DESCRIPTORS_KEY in start:
             return load_network(source, cfg)
@@ -83,7 +87,7 @@ def _teachers_in(checkpoint: dict[str, Any], path: Path, cfg: Config) -> Teacher
 
 
 def build_teachers(teacher: Teacher, view_size: Size, given: Statistics) -> Teachers:
-    """Teachers of images normalised as `given`. timm's have no weights until `fetch_weights`."""
+    """Teachers of images normalised as `given`. Only runs have weights before `fetch_weights`."""
     if not teacher.networks:
         raise InputError("Name a timm model or a finished run in teacher.networks.")
     networks: list[Refitted] = []
@@ -92,29 +96,31 @@ def build_teachers(teacher: Teacher, view_size: Size, given: Statistics) -> Teac
             if is_run(network):
                 networks += _blocks(Run(Path(network)), given)
             else:
-                name, size = Named.parse(network).name, teacher.size or view_size
-                networks.append(_from_timm(name, size, given))
+                networks.append(_named(network, teacher, view_size, given))
     return Teachers(networks)
 
 
 def fetch_weights(teachers: Teachers, teacher: Teacher) -> None:
-    named = (Named.parse(network) for network in teacher.networks if not is_run(network))
-    lacking = [network for network in teachers.networks if isinstance(network, _FromTimm)]
-    for (name, file), refitted in zip(named, lacking, strict=True):
-        architecture = Architecture(name, refitted.size, channels=len(refitted.scale))
-        load_exactly(
-            refitted.network, timm_weights(architecture, file), f"The weights do not fit {name}"
-        )
+    named = (network for network in teacher.networks if not is_run(network))
+    lacking = [network for network in teachers.networks if isinstance(network, _Named)]
+    for network, refitted in zip(named, lacking, strict=True):
+        (name, file), provenance = Named.parse(network), teacher.provenance_of(network)
+        architecture = named_architecture(name, refitted.size, len(refitted.scale), provenance)
+        weights = named_weights(architecture, file, provenance)
+        load_exactly(refitted.network, weights, f"The weights do not fit {name}")
 
 
-class _FromTimm(Refitted):
+class _Named(Refitted):
     pass
 
 
-def _from_timm(name: str, size: Size, given: Statistics) -> Refitted:
-    settings, channels = pretrained_settings(name), len(given[0])
-    wants = (settings.mean, settings.std) if len(settings.mean) == channels else given
-    return _FromTimm(Architecture(name, size, channels=channels).build(), size, given, wants)
+def _named(network: str, teacher: Teacher, view_size: Size, given: Statistics) -> Refitted:
+    name, provenance = Named.parse(network).name, teacher.provenance_of(network)
+    channels = len(given[0])
+    architecture = named_architecture(name, teacher.size or view_size, channels, provenance)
+    mean, std = named_statistics(name, provenance)
+    wants = (mean, std) if len(mean) == channels else given
+    return _Named(architecture.build(), architecture.size, given, wants)
 
 
 def _blocks(run: Run, given: Statistics) -> Sequence[Refitted]:

@@ -96,7 +96,7 @@ def _inputs_of(run: Run, overrides: Sequence[str]) -> Iterator[object]:
     cfg = run.config
     yield from (cfg.backbone.checkpoint, cfg.backbone.weights, cfg.resume_from_checkpoint)
     yield from (Named.parse(network).file for network in cfg.teacher.networks)
-    sources = [cfg.data, config_for_use(run, overrides).data]
+    sources = [cfg.data, config_for_use(run.config, overrides).data]
     with contextlib.suppress(InputError):
         sources.append(Data.parse(run.move(cfg).follow(run.read_classifier()["labels"]["data"])))
     for data in sources:

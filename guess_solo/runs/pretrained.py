@@ -1,42 +1,83 @@
 """The weights that a backbone starts from, if they are not random."""
 
 import contextlib
+import copy
 import itertools
-import json
-import re
+import logging
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from guess_solo.config.schema import CHECKPOINT_KEY, Config
+from guess_solo.config.data import IMAGENET_STATISTICS, Statistics
+from guess_solo.config.provenance import Provenance
+from guess_solo.config.schema import Config
+from guess_solo.config.teacher import Named
 from guess_solo.errors import InputError, NoWeights
-from guess_solo.models.backbones import RESNETS, Stem
-from guess_solo.runs.checkpoints import load_exactly, read_foreign_checkpoint, weights_under
+from guess_solo.models.backbones import RESNETS, has_timm_weights, pretrained_settings
+from guess_solo.models.sizes import Size
+from guess_solo.runs.checkpoints import load_exactly
 from guess_solo.runs.folder import Run
+from guess_solo.runs.foreign import Checkpoint, provenance_of, split_prefix
 from guess_solo.runs.licences import warn_of_licence
 from guess_solo.solo.backbones import Architecture
 
-HEADS = ("fc.", "head.", "head_dist.", "classifier.")
-"""How the keys of the classifiers in torchvision's and timm's weights begin."""
-
 
 def start_from_pretrained(cfg: Config, *backbones: nn.Module, block: int = 0) -> None:
-    name, path = cfg.backbone.name, cfg.backbone.checkpoint
-    if path or cfg.backbone.pretrained:
-        weights = (
-            _backbone_weights(starting_file(path, block))[0]
-            if path
-            else timm_weights(Architecture.of(cfg), cfg.backbone.weights)
-        )
+    if cfg.backbone.checkpoint or cfg.backbone.pretrained:
+        weights = starting_weights(cfg, block)
         for backbone in backbones:
-            expected = backbone.state_dict()
-            counters = {k: v for k, v in expected.items() if k.endswith("num_batches_tracked")}
-            wanted = {k: v for k, v in weights.items() if k in expected or not k.startswith(HEADS)}
-            load_exactly(
-                backbone, counters | wanted, f"{path or 'timm'}'s weights do not fit {name}"
-            )
+            load_exactly(backbone, weights, f"The starting weights do not fit {cfg.backbone.name}")
+
+
+def starting_weights(cfg: Config, block: int = 0) -> dict[str, Tensor]:
+    """The weights of `backbone.checkpoint`, or else timm's."""
+    architecture, checkpoint = Architecture.of(cfg), cfg.backbone.checkpoint
+    if not checkpoint:
+        return timm_weights(architecture, cfg.backbone.weights)
+    return Checkpoint.read(starting_file(checkpoint, block)).backbone(architecture).state_dict()
+
+
+def own_provenance(network: str) -> Provenance | None:
+    """How the file of `NAME=FILE` was trained. None for weights that are as timm has them."""
+    name, file = Named.parse(network)
+    if not file:
+        return None
+    if not split_prefix(file)[0].is_file():
+        raise InputError(f"There is no file {file}.")
+    provenance = provenance_of(file, name)
+    is_as_timms = not provenance.name and provenance.stem == "standard" and has_timm_weights(name)
+    return None if is_as_timms else provenance
+
+
+def named_architecture(
+    name: str, size: Size, channels: int, provenance: Provenance | None
+) -> Architecture:
+    if provenance is None:
+        return Architecture(name, size, channels=channels)
+    stem, kwargs = provenance.stem or "standard", provenance.kwargs_for(name)
+    return Architecture(name, provenance.size or size, stem, channels, kwargs, provenance.method)
+
+
+def named_statistics(name: str, provenance: Provenance | None) -> Statistics:
+    """The normalisation that a network's weights expect. If nothing tells, it is ImageNet's."""
+    if provenance and provenance.mean and provenance.std:
+        return provenance.mean, provenance.std
+    if provenance and not has_timm_weights(name):
+        return IMAGENET_STATISTICS
+    settings = pretrained_settings(name)
+    return settings.mean, settings.std
+
+
+def named_weights(
+    architecture: Architecture, file: str | None, provenance: Provenance | None
+) -> dict[str, Tensor]:
+    """The weights of `NAME[=FILE]`, given its `own_provenance`."""
+    if file and provenance:
+        return Checkpoint.read(file).backbone(architecture).state_dict()
+    return timm_weights(architecture, file)
 
 
 def is_run_folder(path: object) -> bool:
@@ -66,72 +107,65 @@ def untrained_backbone(cfg: Config) -> nn.Module:
     return backbone
 
 
-def stem_of(path: Path) -> Stem:
-    """The stem that a file's weights were trained with. Another would load, and mislead."""
-    weights, settings = _backbone_weights(path)
-    if stem := settings.get("backbone", {}).get("stem"):
-        return stem
-    is_small = "conv1.weight" in weights and weights["conv1.weight"].shape[-1] == 3
-    return "solo" if is_small else "standard"
-
-
-def statistics_of(path: Path) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """The mean and the deviation that the weights were trained with. Empty if it is not known."""
-    settings = _backbone_weights(path)[1]
-    view = settings.get("preprocessing") or settings.get("augmentations", [{}])[0]
-    return tuple(view.get("mean") or ()), tuple(view.get("std") or ())
-
-
-def _backbone_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """A file's backbone weights and, if we wrote it, the config that they belong to."""
-    content = read_foreign_checkpoint(path)
-    for prefix in ("backbone.", "encoder."):  # solo-learn's main branch, and its release.
-        if weights := weights_under(prefix, content):
-            return weights, content.get(CHECKPOINT_KEY, {}).get("config", {})
-    plain = next((content[key] for key in ("state_dict", "model") if key in content), content)
-    if not isinstance(plain, dict) or not plain or not all(map(torch.is_tensor, plain.values())):
-        raise InputError(f"{path} is neither a solo-learn checkpoint nor a plain state dict.")
-    settings, metadata, beside = {}, content.get("metadata"), Path(f"{path}.json")
-    for key in ("backbone", "preprocessing"):  # Of our own export.
-        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-            settings[key] = dict(
-                json.loads(metadata[key]) if metadata else json.loads(beside.read_bytes())[key]
-            )
-    weights = {re.sub(r"^(module\.|_orig_mod\.)+", "", str(k)): v for k, v in plain.items()}
-    return weights, settings
-
-
 def timm_weights(architecture: Architecture, file: str | None) -> dict[str, Tensor]:
-    """A network's pretrained weights, from the Hugging Face Hub or from a `file` of the Hub's."""
+    """A network's pretrained weights, from the Hugging Face Hub or from a `file`.
+
+    timm fits them to the image size and the channels, and knows their makers' names for them.
+    """
     name = architecture.name
     warn_of_licence(name)  # Refuses a name that has no weights.
-    if file and not Path(file).is_file():
-        raise InputError(f"There is no file {file}.")
+    if file:
+        return _from_file(architecture, Checkpoint.read(file))
     try:
-        weights = _loaded_by_timm(architecture, file, seed=0)
-        # timm leaves random whatever a file lacks, and says nothing.
-        again = _loaded_by_timm(architecture, file, seed=1) if file else {}
-        for key in again:
-            if not torch.equal(weights[key], again[key]):
-                raise ValueError(f"it lacks {key}.")
-        return weights
+        return _loaded_by_timm(architecture, {}, seed=0)
     except Exception as error:  # The hub's client has many kinds.
         reason = str(error.__cause__ if isinstance(error, InputError) else error).strip()
         reason = reason.partition("\n")[0]
-        if file:
-            raise InputError(f"{file} does not hold timm's weights for {name}: {reason}") from error
         raise NoWeights(f"Cannot get timm's weights for {name}: {reason}") from error
 
 
-def _loaded_by_timm(architecture: Architecture, file: str | None, seed: int) -> dict[str, Tensor]:
+def _from_file(architecture: Architecture, checkpoint: Checkpoint) -> dict[str, Tensor]:
+    with torch.random.fork_rng(devices=[]):
+        network = architecture.build()
+    if weights := checkpoint.weights_for(network):
+        return weights
+
+    named = checkpoint.weights_named_as(network, architecture.name)
+    source = {"state_dict": named} if named else {"file": str(checkpoint.path)}
+    complaint = checkpoint.describe_misfit(network, architecture.name)
+    try:
+        with _timm_silenced():  # It leaves random whatever a file lacks, and lists all the rest.
+            weights, again = (_loaded_by_timm(architecture, source, seed) for seed in (0, 1))
+    except Exception as error:  # Each model's conversion fails in its own way.
+        raise InputError(complaint) from error
+    if not all(torch.equal(weights[key], again[key]) for key in weights):
+        raise InputError(complaint)
+    return weights
+
+
+@contextlib.contextmanager
+def _timm_silenced() -> Iterator[None]:
+    logger = logging.getLogger("timm")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def _loaded_by_timm(
+    architecture: Architecture, source: dict[str, Any], seed: int
+) -> dict[str, Tensor]:
     import timm
 
-    overlay = {"file": file, "custom_load": False}  # An older timm would expect some as .npz.
-    source: dict[str, Any] = {"pretrained_cfg_overlay": overlay} if file else {}
+    arguments: dict[str, Any] = {}
+    if source:  # An older timm would expect some files as .npz.
+        arguments["pretrained_cfg_overlay"] = copy.deepcopy(source) | {"custom_load": False}
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         if architecture.name not in RESNETS:
-            return architecture.build(pretrained=True, **source).state_dict()
+            return architecture.build(pretrained=True, **arguments).state_dict()
         # timm's have the keys and the layers of torchvision's.
-        source |= {"in_chans": architecture.channels, "num_classes": 0}
-        return timm.create_model(architecture.name, True, **source).state_dict()
+        arguments |= {"in_chans": architecture.channels, "num_classes": 0}
+        return timm.create_model(architecture.name, True, **arguments).state_dict()

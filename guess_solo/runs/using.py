@@ -10,10 +10,9 @@ from guess_solo.data.sources.files import names_labelled_orbits
 from guess_solo.data.sources.layouts import with_splits
 from guess_solo.data.sources.trees import is_tree
 from guess_solo.errors import InputError, suggest
-from guess_solo.runs.folder import Run
 
 
-def config_for_use(run: Run, overrides: Sequence[str], data: Data | None = None) -> Config:
+def config_for_use(stored: Config, overrides: Sequence[str], data: Data | None = None) -> Config:
     """A run's config under `overrides`, with any labelled `data` in place of its own images."""
     keys, settable = list(map(key_of, listed(overrides))), sorted(Config.keys_of(Role.USE))
     for key in keys:
@@ -22,8 +21,8 @@ def config_for_use(run: Run, overrides: Sequence[str], data: Data | None = None)
                 f"A trained run cannot set {key}.{suggest(key, settable)} "
                 f"It takes {', '.join(settable)}."
             )
-    trained = run.config.data
-    stored = run.config.model_copy(update={"data": trained.pointing_at(data or trained)})
+    trained = stored.data
+    stored = stored.model_copy(update={"data": trained.pointing_at(data or trained)})
     # The machine that trained the run says nothing about this one.
     changes = overridden({"accelerator": "auto", "devices": 1}, overrides)
     cfg = Config.parse(merged(stored.model_dump(mode="json"), changes))

@@ -27,6 +27,18 @@ FOR_SEVERAL_SIZES = {
 }
 """What families that are built for one size need to take small views too. No weight changes."""
 
+CIFAR = ("cifar10", "cifar100")
+"""The data sets on which solo-learn gives a ResNet its small stem."""
+
+
+def solo_learns_stem(dataset: str | None) -> Stem:
+    return "solo" if dataset in CIFAR else "standard"
+
+
+def has_other_heads(name: str, method: str) -> bool:
+    """Whether solo-learn gives this ViT more attention heads, which no weight's shape shows."""
+    return name in ("vit_tiny", "vit_small") and method in ("mae", "mocov3")
+
 
 @dataclass(frozen=True)
 class Architecture:
@@ -47,9 +59,7 @@ class Architecture:
         values = config.model_dump() if isinstance(config, Config) else config
         backbone, data = values["backbone"], values.get("data", {})
         size, *others = (_size(view["crop_size"]) for view in values["augmentations"])
-        # Our commands always name the stem. After solo-learn's own script, its main_linear.py
-        # will load the weights into its own CIFAR stem.
-        usual = "solo" if data.get("dataset") in ("cifar10", "cifar100") else stem_for(size)
+        usual = "solo" if data.get("dataset") in CIFAR else stem_for(size)
         return cls(
             backbone["name"],
             size,
@@ -63,6 +73,12 @@ class Architecture:
     @property
     def shape(self) -> Shape:
         return self.channels, *sides(self.size)
+
+    def is_of(self, method: str) -> bool:
+        """Whether it is built as solo-learn's main branch builds it for this method."""
+        from guess_solo.solo.discovery import IS_MAIN
+
+        return IS_MAIN and self.method == method
 
     def learnt_part(self) -> Self:
         return replace(self, name=LEARNT_PARTS.get(self.name, self.name))

@@ -14,9 +14,10 @@ from guess_solo.config.schema import CHECKPOINT_KEY, FORMAT_VERSION
 from guess_solo.errors import InputError
 from guess_solo.losses.batch import world_size
 from guess_solo.losses.correlation import Correlation, Matrix
+from guess_solo.models.backbones import RESNETS
 from guess_solo.models.sizes import sides
 from guess_solo.optim.optimizers import create_optimizer, create_scheduler
-from guess_solo.solo.backbones import Architecture
+from guess_solo.solo.backbones import Architecture, solo_learns_stem
 from guess_solo.solo.discovery import IS_MAIN, solo
 from guess_solo.solo.lightning import is_logging_step
 
@@ -63,9 +64,12 @@ def solo_config(values: Mapping[str, Any]) -> SoloConfig:
             raise InputError(f"The config must set {key}.")
     _fill_in(cfg, BASE_DEFAULTS)
     views, size = cfg.augmentations, cfg.augmentations[0].crop_size
+    dataset = plain(cfg, "data").get("dataset")
+    if dataset:  # Our commands name the stem. Without one, this is solo-learn's own script.
+        _fill_in(cfg, {"backbone.stem": solo_learns_stem(dataset)})
     for flip in (view.horizontal_flip for view in views if "horizontal_flip" in view):
         if flip.prob is None:  # Our recipes leave it open, and only our own commands settle it.
-            flip.prob = 0 if plain(cfg, "data").get("dataset") == "custom" else 0.5
+            flip.prob = 0 if dataset == "custom" else 0.5
     counts = {
         "num_classes": 1,
         "num_large_crops": sum(view.num_crops for view in views if view.crop_size == size),
@@ -218,6 +222,13 @@ class BlockModule(solo.methods.BaseMethod):
             "optimizer": optimizer,
             "lr_scheduler": {"scheduler": scheduler, "interval": "step"},
         }
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if CHECKPOINT_KEY not in checkpoint or self.architecture.name not in RESNETS:
+            return
+        stem = Architecture.of(checkpoint[CHECKPOINT_KEY]["config"]).stem
+        if stem != self.architecture.stem:
+            raise InputError(f"The checkpoint has another stem. Add ++backbone.stem={stem}.")
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint[CHECKPOINT_KEY] = {

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from guess_solo.config.compose import Recipe, compose
-from guess_solo.config.data import IMAGENET_STATISTICS, STATISTICS, Data
+from guess_solo.config.data import IMAGENET_STATISTICS, STATISTICS, Data, Statistics
 from guess_solo.config.fingerprint import Fingerprint, fingerprint
 from guess_solo.config.schema import Config
 from guess_solo.config.stock import drop_idle_keys
+from guess_solo.config.teacher import Named, Teacher, is_run
 from guess_solo.config.views import Chance
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.measuring import with_bands
@@ -23,12 +24,10 @@ from guess_solo.methods.registry import method_class, method_options
 from guess_solo.models.backbones import pretrained_settings, stem_for
 from guess_solo.runs import migrations
 from guess_solo.runs.folder import Run
-from guess_solo.runs.pretrained import is_run_folder, starting_file, statistics_of, stem_of
+from guess_solo.runs.foreign import provenance_of, split_prefix
+from guess_solo.runs.pretrained import is_run_folder, own_provenance, starting_file
 
 MEASURED_IMAGES = 256
-
-Statistics = tuple[tuple[float, ...], tuple[float, ...]]
-"""Each channel's mean, and its standard deviation."""
 
 
 def load_config(recipe: Recipe, overrides: Sequence[str] = (), data: Data | None = None) -> Config:
@@ -89,8 +88,14 @@ def resolve(
     cfg.method_kwargs = method_options(cfg.method, cfg.method_kwargs)
     if method_class(cfg.method).needs_orbits and not cfg.data.class_orbits:
         cfg.data.orbits = cfg.data.orbits or "affine"
-    if backbone.stem is None and backbone.checkpoint:
-        backbone.stem = stem_of(starting_file(backbone.checkpoint))
+    cfg.teacher = _described_teacher(cfg.teacher, begun)
+    if backbone.checkpoint and begun:
+        backbone.stem = backbone.stem or begun.backbone.stem
+        backbone.kwargs = backbone.kwargs or begun.backbone.kwargs
+    elif backbone.checkpoint and not (backbone.stem and backbone.kwargs):
+        provenance = provenance_of(starting_file(backbone.checkpoint), backbone.name)
+        backbone.stem = backbone.stem or provenance.stem
+        backbone.kwargs = backbone.kwargs or provenance.kwargs_for(backbone.name)
     backbone.stem = backbone.stem or (
         "standard" if backbone.pretrained else stem_for(first.crop_size)
     )
@@ -106,13 +111,37 @@ def resolve(
     return cfg
 
 
+def _described_teacher(teacher: Teacher, begun: Config | None) -> Teacher:
+    """The section with what its checkpoints tell, so that the run outlives them."""
+    networks = list(map(_with_name, teacher.networks))
+    files = [None if is_run(network) else Named.parse(network).file for network in networks]
+    if begun:
+        provenance = begun.teacher.provenance
+    elif all(split_prefix(file)[0].is_file() for file in files if file):
+        pairs = zip(networks, files, strict=True)
+        provenance = [own_provenance(network) if file else None for network, file in pairs]
+    else:  # A finished student holds its teachers' weights.
+        provenance = teacher.provenance
+    changes = {"networks": networks, "provenance": provenance if any(provenance) else []}
+    return teacher.model_copy(update=changes)
+
+
+def _with_name(network: str) -> str:
+    """An entry of `teacher.networks`, with a bare checkpoint written as `NAME=FILE`."""
+    if not is_run(network) or not split_prefix(network)[0].is_file():
+        return network
+    if not (name := provenance_of(network, "").name):
+        raise InputError(f"{network} does not record its backbone. Write NAME={network}.")
+    return str(Named(name, network))
+
+
 def _statistics(cfg: Config, begun: Config | None) -> Statistics:
     if cfg.backbone.checkpoint:  # Its weights expect the normalisation that they were trained with.
         if begun:
             return begun.augmentations[0].mean, begun.augmentations[0].std
-        mean, std = statistics_of(starting_file(cfg.backbone.checkpoint))
-        if len(mean) == cfg.data.channels and not cfg.data.bands:
-            return mean, std
+        provenance = provenance_of(starting_file(cfg.backbone.checkpoint), cfg.backbone.name)
+        if len(provenance.mean) == cfg.data.channels and not cfg.data.bands:
+            return provenance.mean, provenance.std
     if (bands := cfg.data.bands) and bands.mean and bands.std:
         return bands.mean, bands.std
     if cfg.data.channels != RGB and cfg.data.given:

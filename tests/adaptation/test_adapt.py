@@ -267,7 +267,7 @@ def test_without_the_hub_it_names_the_other_ways(digits, tmp_path, monkeypatch):
         ("--backbone=resnet81", "Did you mean resnet18"),
         ("--data=nowhere.csv", "no folder or file"),
         ("--out={images}", "holds other files"),
-        ("--backbone=test_vit={student}", "does not hold timm's weights"),
+        ("--backbone=test_vit={student}", "do not fit test_vit"),
     ],
 )
 def test_refusals(networks, digits, tmp_path, capsys, change, message):

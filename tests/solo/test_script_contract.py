@@ -6,6 +6,7 @@ import pytest
 from omegaconf import DictConfig, OmegaConf
 
 from guess_solo.config.compose import compose
+from guess_solo.errors import InputError
 from guess_solo.methods import METHODS, Method
 
 OURS = sorted(name for name, method in METHODS.items() if issubclass(method, Method))
@@ -47,3 +48,25 @@ def test_a_flip_that_our_recipe_leaves_open_is_settled(networks, dataset, prob):
     cfg = as_parsed("guess_plus", networks, "augmentations=two_views", f"data.dataset={dataset}")
     METHODS["guess_plus"](cfg)
     assert cfg.augmentations[0].horizontal_flip.prob == prob
+
+
+@pytest.mark.parametrize(
+    ("dataset", "size", "stem"),
+    [("cifar10", 32, "solo"), ("custom", 32, "standard"), ("imagenet100", 64, "standard")],
+)
+def test_a_resnet_has_the_stem_that_their_own_methods_get(networks, dataset, size, stem):
+    keys = [
+        "backbone.name=resnet18",
+        f"data.dataset={dataset}",
+        f"augmentations.0.crop_size={size}",
+    ]
+    model = METHODS["guess_plus"](cfg := as_parsed("guess_plus", networks, *keys))
+    assert model.architecture.stem == cfg.backbone.stem == stem
+    assert model.backbone.conv1.kernel_size == ((3, 3) if stem == "solo" else (7, 7))
+
+
+def test_resuming_with_another_stem_names_the_key(networks):
+    cfg = as_parsed("guess_plus", networks, "backbone.name=resnet18", "data.dataset=custom")
+    without_a_stem = OmegaConf.to_container(cfg)
+    with pytest.raises(InputError, match=r"backbone\.stem=small"):
+        METHODS["guess_plus"](cfg).on_load_checkpoint({"guess_solo": {"config": without_a_stem}})

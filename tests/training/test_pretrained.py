@@ -67,9 +67,11 @@ def test_objects_beside_the_weights_are_passed_over_and_never_run(tiny, images, 
 @pytest.mark.parametrize(
     ("prefix", "change", "message"),
     [
-        ("backbone.", "backbone.kwargs.width=8", "do not fit narrow: 20 of another shape"),
-        ("backbone.net.", "seed=5", "20 missing, such as layers.0.0.weight; 24 unexpected"),
-        ("module.", "seed=5", "1 unexpected, such as projector"),
+        (
+            "backbone.",
+            "backbone.kwargs.width=8",
+            "fit narrow.\nUnder backbone: 20 of another shape",
+        ),
         ("backbone.", "backbone.pretrained=true", "either"),
         ("backbone.", "backbone={checkpoint: null, pretrained: true}", "timm has no weights"),
         ("backbone.", "backbone.checkpoint=missing.ckpt", "no checkpoint"),

@@ -20,7 +20,7 @@ from guess_solo.adaptation.options import (
     size_for,
 )
 from guess_solo.api import adapting
-from guess_solo.api.loaded import LoadedRun, encoder_for
+from guess_solo.api.loaded import LoadedRun
 from guess_solo.config.data import Data
 from guess_solo.config.hardware import FAST, describe_hardware
 from guess_solo.config.schema import FROZEN
@@ -39,7 +39,7 @@ from guess_solo.experiments.adapt.draws import (
     on_folds,
     scores,
 )
-from guess_solo.features.encoder import Encoder, undescribed
+from guess_solo.features.encoder import Encoder, encoder_for, undescribed
 from guess_solo.features.fitting import sampled_grids
 from guess_solo.features.neighbours import nearest
 from guess_solo.heads import measures

@@ -1,0 +1,241 @@
+"""Finds a backbone in anybody's checkpoint, under whatever wrapper and prefix."""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from guess_solo.config.provenance import Provenance
+from guess_solo.data.archives import Stamp, stamp
+from guess_solo.errors import InputError
+from guess_solo.messages import log, printable
+from guess_solo.models.backbones import RESNETS
+from guess_solo.runs.checkpoints import describe_misfit, read_foreign_checkpoint
+from guess_solo.runs.records import recorded_provenance
+from guess_solo.solo.backbones import Architecture, has_other_heads
+
+Weights = dict[str, Tensor]
+
+SOLO_PREFIXES = ("state_dict.backbone.", "state_dict.encoder.")
+"""Where solo-learn's main branch keeps its backbone, and where its release does."""
+HEAD = re.compile(r"(fc|mask_token|\w*(head|classifier|proj|pred|prototypes|decoder)\w*)(\.|$)")
+"""Keys that may stand beside a backbone's own, and are no part of it."""
+COPY = re.compile(r"momentum|teacher|target|autoencoder|(^|[._])(ema|k|key)[._]")
+"""Prefixes of networks that follow the trained one, or serve it."""
+COUNTER = "num_batches_tracked"
+SHOWN_PREFIXES, SHOWN_LETTERS = 5, 60
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A file of weights. No code in it is run."""
+
+    path: Path
+    content: dict[str, Any]
+    prefix: str | None = None
+    """The start of the backbone's keys, if the user has named it."""
+
+    @classmethod
+    def read(cls, place: str | Path) -> Self:
+        """Read `FILE` or `FILE#PREFIX`."""
+        path, prefix = split_prefix(place)
+        return cls(path, read_foreign_checkpoint(path), prefix)
+
+    @functools.cached_property
+    def tensors(self) -> Weights:
+        """Every tensor in it, under the dotted keys of the dicts that hold it."""
+        return dict(_flattened(self.content))
+
+    @functools.cached_property
+    def provenance(self) -> Provenance:
+        """What the file records. Without a record, a 7 x 7 convolution still shows the stem."""
+        recorded = recorded_provenance(self.path, self.content)
+        has_wide_kernel = any(tensor.shape[2:] == (7, 7) for tensor in self.tensors.values())
+        if not recorded.stem and has_wide_kernel:
+            return recorded.model_copy(update={"stem": "standard"})
+        return recorded
+
+    def backbone(self, architecture: Architecture) -> nn.Module:
+        """A new network with the file's weights, all of which must fit."""
+        method = self.provenance.method
+        if has_other_heads(architecture.name, method) and not architecture.is_of(method):
+            raise InputError(
+                f"{self.path} holds {method}'s own {architecture.name}, which has more attention "
+                "heads. It can only be evaluated or teach, with solo-learn's main branch on "
+                "PYTHONPATH."
+            )
+        with torch.random.fork_rng(devices=[]):
+            network = architecture.build()
+        if not (weights := self.weights_for(network)):
+            raise InputError(self.describe_misfit(network, architecture.name))
+        network.load_state_dict(weights)
+        return network
+
+    def weights_for(self, network: nn.Module) -> Weights | None:
+        """A whole state dict for the network, if the file has one that fits as it is."""
+        wanted, found = network.state_dict(), self._candidates(network)
+        fitting = {prefix: each for prefix, each in found.items() if not _misfit(wanted, each)}
+        if not fitting:
+            return None
+        weights = wanted | self._choose(fitting)
+        return {key: weights[key].to(wanted[key].dtype) for key in wanted}
+
+    def weights_named_as(self, network: nn.Module, name: str) -> Weights | None:
+        """The weights with all of a network's names, of any shape and with any heads."""
+        wanted = network.state_dict()
+        names = {key for key in wanted if not key.endswith(COUNTER)}
+        found = self._candidates(network, with_heads=True)
+        if not (whole := {prefix: each for prefix, each in found.items() if names <= each.keys()}):
+            return None
+        weights, parts = self._choose(whole), _parts_of(wanted)
+        further = [key for key in weights if key not in wanted and not HEAD.match(key)]
+        if parts & _parts_of(further):  # A ResNet-34 has every name that a ResNet-18 has.
+            raise InputError(self.describe_misfit(network, name))
+        return weights
+
+    def describe_misfit(self, network: nn.Module, name: str) -> str:
+        """A few lines on what the file holds in the network's place."""
+        if not self.tensors:
+            return f"{self.path} holds no weights. Save the network's state_dict() in it."
+        wanted, found = network.state_dict(), self._candidates(network)
+        lines = [f"The weights in {self.path} do not fit {name}."]
+        if self.provenance.name:
+            lines.append(f"They are recorded as those of {self.provenance.name}.")
+        if found:
+            nearest = max(found, key=lambda prefix: len(wanted.keys() & found[prefix].keys()))
+            lines.append(f"Under {_shown(nearest)}: {_misfit(wanted, found[nearest])}.")
+        lines.append(f"The file holds {self._describe_contents()}.")
+        return "\n".join(map(printable, lines))
+
+    def _describe_contents(self) -> str:
+        groups = Counter(_group_of(key) for key in self.tensors)
+        common = groups.most_common(SHOWN_PREFIXES)
+        parts = [f"{count} tensor(s) under {_shown(prefix)}" for prefix, count in common]
+        return ", ".join(parts) + (", and more" if len(groups) > len(common) else "")
+
+    def _candidates(self, network: nn.Module, with_heads: bool = False) -> dict[str, Weights]:
+        """The weights under each prefix after which a part of the network is named."""
+        wanted = network.state_dict()
+        parts = _parts_of(wanted)
+        # nn.Sequential(*resnet.children()) is a common way to drop a classifier, and numbers them.
+        children = [name for name, _ in network.named_children()]
+        numbered = {str(place): name for place, name in enumerate(children) if name in parts}
+
+        candidates = {}
+        for prefix in self._prefixes_before(parts | numbered.keys()):
+            weights = {}
+            for key, tensor in self.tensors.items():
+                if key.startswith(prefix):
+                    first, dot, rest = key.removeprefix(prefix).partition(".")
+                    weights[numbered.get(first, first) + dot + rest] = tensor
+            if not with_heads:
+                weights = {k: v for k, v in weights.items() if k in wanted or not HEAD.match(k)}
+            if wanted.keys() & weights.keys():
+                candidates[prefix] = weights
+        return candidates
+
+    def _prefixes_before(self, names: set[str]) -> list[str]:
+        prefixes: dict[str, None] = {}
+        for key in self.tensors:
+            steps = key.split(".")
+            for place, step in enumerate(steps):
+                if step in names:
+                    prefixes["".join(f"{earlier}." for earlier in steps[:place])] = None
+        if self.prefix is None:
+            return list(prefixes)
+        return [prefix for prefix in prefixes if f".{prefix}".endswith(f".{self.prefix}.")]
+
+    def _choose(self, found: dict[str, Weights]) -> Weights:
+        """Of several networks that fit, the one that was trained."""
+        is_solo_learns = self.provenance.method or "state_dict.classifier.weight" in self.tensors
+        for prefix in SOLO_PREFIXES if is_solo_learns else ():
+            if prefix in found:
+                return found[prefix]
+        first, *others = [prefix for prefix in found if not COPY.search(prefix)] or found
+        if not all(_are_equal(found[first], found[other]) for other in others):
+            raise InputError(
+                f"{self.path} holds several networks that fit, under "
+                f"{', '.join(map(_shown, list(found)[:SHOWN_PREFIXES]))}. "
+                f"Name one, as in {self.path}#{_shown(first)}"
+            )
+        if copies := [prefix for prefix in found if prefix not in (first, *others)]:
+            _tell_once(
+                f"Taking the network under {_shown(first)}. "
+                f"For the other one, write {self.path}#{_shown(copies[0])}"
+            )
+        return found[first]
+
+
+def split_prefix(place: str | Path) -> tuple[Path, str | None]:
+    """The two parts of `FILE#PREFIX`. A file whose own name has a # is taken whole."""
+    file, mark, prefix = str(place).rpartition("#")
+    if not mark or Path(place).exists() or not Path(file).is_file():
+        return Path(place), None
+    return Path(file), prefix.strip(".")
+
+
+def provenance_of(place: str | Path, name: str) -> Provenance:
+    """What is known of a file's backbone, with a likely stem if it is a ResNet of this name."""
+    path, _ = split_prefix(place)
+    records = Path(f"{path}.json"), path.with_name("args.json")
+    stamps = tuple(map(stamp, (path, *records)))
+    return _provenance_of(path.absolute(), name, stamps).model_copy(deep=True)
+
+
+@functools.lru_cache(maxsize=64)
+def _provenance_of(path: Path, name: str, _: tuple[Stamp | None, ...]) -> Provenance:
+    checkpoint = Checkpoint.read(path)
+    provenance = checkpoint.provenance
+    if provenance.stem:
+        return provenance
+    if name not in RESNETS:
+        return provenance.model_copy(update={"stem": "standard"})
+    # A 3 x 3 convolution's weights do not show whether it pads by 2, as solo-learn's does, or by 1.
+    stem = "solo" if any(key.startswith(SOLO_PREFIXES) for key in checkpoint.tensors) else "small"
+    log.info("%s does not record how its stem is padded, so it gets backbone.stem=%s.", path, stem)
+    return provenance.model_copy(update={"stem": stem})
+
+
+@functools.cache
+def _tell_once(message: str) -> None:
+    """A command may read a file several times."""
+    log.info("%s", printable(message))
+
+
+def _flattened(content: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Tensor]]:
+    for key, value in content.items():
+        if not isinstance(key, str):  # An optimiser numbers its state.
+            continue
+        name = prefix + key.replace("_orig_mod.", "")  # torch.compile adds this at any depth.
+        if isinstance(value, Tensor):
+            yield name, value
+        elif isinstance(value, Mapping):
+            yield from _flattened(value, f"{name}.")
+
+
+def _parts_of(keys: Iterable[str]) -> set[str]:
+    return {key.partition(".")[0] for key in keys}
+
+
+def _misfit(wanted: Weights, weights: Weights) -> str:
+    counters = {key: value for key, value in wanted.items() if key.endswith(COUNTER)}
+    return describe_misfit(wanted, counters | weights)
+
+
+def _are_equal(first: Weights, second: Weights) -> bool:
+    return first.keys() == second.keys() and all(torch.equal(first[k], second[k]) for k in first)
+
+
+def _group_of(key: str) -> str:
+    """A key's first name that is more than a wrapper's."""
+    return re.match(r"((state_dict|model|module)\.)*[^.]*", key).group()  # type: ignore[union-attr]
+
+
+def _shown(prefix: str) -> str:
+    return prefix.removeprefix("state_dict.").rstrip(".")[:SHOWN_LETTERS] or "no prefix"
