@@ -6,4 +6,4 @@ defaults:
 name: barlow_twins_autoencoder
 method: barlow_twins_autoencoder
 method_kwargs:
-  ae_pretrain_epochs: 500
+  ae_pretrain_epochs: null  # the paper's 500, or half of fewer max_epochs

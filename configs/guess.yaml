@@ -8,4 +8,4 @@ method: guess
 method_kwargs:
   alpha: 0.2
   beta: 0.01
-  ae_pretrain_epochs: 250
+  ae_pretrain_epochs: null  # the paper's 250, or a quarter of fewer max_epochs

@@ -13,12 +13,13 @@ import torch
 
 from guess_solo.api.model import load
 from guess_solo.config.hardware import choose_device, choose_precision
+from guess_solo.config.schedule import PAPER_EPOCHS
 from guess_solo.config.schema import Config, Machine
 from guess_solo.experiments.data_sets import find_data_set
 from guess_solo.experiments.local import Slot
 from guess_solo.experiments.recipes import row_config
 from guess_solo.experiments.request import Request
-from guess_solo.experiments.spec import PAPER_EPOCHS, Row, load_experiment, load_scale
+from guess_solo.experiments.spec import Row, load_experiment, load_scale
 from guess_solo.runs.checkpoints import read_checkpoint
 from guess_solo.runs.folder import Run, read_curve
 from guess_solo.training.ensemble import pretrain
@@ -127,9 +128,10 @@ class Checks:
         if recipe == "distil":
             extra = [f"teacher.networks=['{self._train('guess').path}']", "teacher.size=null"]
         row = Row(recipe=recipe, set=[*extra, *BRIEF, *self._keys(), *keys])
-        scale = load_scale("smoke", load_experiment("table1"))
+        experiment = load_experiment("table1")
+        scale, [part] = load_scale("smoke", experiment), experiment.parts
         request = Request("check", "smoke", self.folder, self.folder)
-        cfg = row_config(row, find_data_set("digits", Path()), PAPER_EPOCHS, None, scale, request)
+        cfg = row_config(row, find_data_set("digits", Path()), part, PAPER_EPOCHS, scale, request)
         cfg.name, cfg.enable_progress_bar = f"run-{len([*self.folder.iterdir()])}", False
         return cfg
 

@@ -208,7 +208,13 @@ def _reproduce(parser: argparse.ArgumentParser) -> None:
 
     several: dict[str, Any] = {"action": "extend", "default": []}
     add("--rows", "A,B", _names, "the rows to run (default: all)", **several)
-    add("--epochs", "N,M", _counts, "of a table's lengths of training (default: all)", **several)
+    add(
+        "--epochs",
+        "N,M",
+        _counts,
+        "lengths of training, which --scale shortens (default: all)",
+        **several,
+    )
     add("--seeds", "N,M", _seeds, "default: 5", **several)
     add("--datasets", "A,B", _data_sets, "each NAME, NAME=FOLDER or your own FOLDER", **several)
     add("--transfer", "A,B", _data_sets, "score on these data sets instead", **several)

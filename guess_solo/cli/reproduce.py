@@ -10,16 +10,18 @@ from rich.console import Console
 from rich.table import Table
 
 from guess_solo.config.hardware import effective_rate
+from guess_solo.config.schema import Wandb
 from guess_solo.errors import InputError
+from guess_solo.experiments import estimate
 from guess_solo.experiments import reproduce as steps
 from guess_solo.experiments.adapt.running import reproduce_adapt
-from guess_solo.experiments.detection import Benchmark
 from guess_solo.experiments.plan import Plan
 from guess_solo.experiments.report.writing import check_folder, write_tables
 from guess_solo.experiments.request import Request
-from guess_solo.experiments.sweep import find_winners, plan_sweep
+from guess_solo.experiments.sweep import plan_after, plan_sweep
 from guess_solo.messages import duration
 from guess_solo.solo.lightning import quieten
+from guess_solo.training.tracking import is_offline
 
 log = logging.getLogger("guess_solo")
 
@@ -32,7 +34,7 @@ def reproduce(args: Namespace) -> int:
         return _adapt(args)
     request = create_request(args)
     sweep = plan_sweep(request)
-    plan, failed = Plan(request, find_winners(sweep), is_estimate=True), []
+    plan, failed = plan_after(sweep, request, is_estimate=True), []
     plans = [sweep, plan] if sweep.jobs else [plan]
     if not args.dry_run:
         for each in plans:
@@ -45,10 +47,12 @@ def reproduce(args: Namespace) -> int:
         if args.dry_run:
             return 0
 
+    if settings := _wandb_of(plan):
+        is_offline(settings)  # Asks for a login or warns now, since a job can do neither.
     if sweep.jobs:
         failed += _complete(sweep, args.report_only)
     if any(plan.grids()):
-        plan = Plan(request, find_winners(sweep))
+        plan = plan_after(sweep, request)
     failed += _complete(plan, args.report_only)
     if failed:
         log.error("Failed: %s. The same command tries again.", ", ".join(failed))
@@ -62,8 +66,8 @@ def reproduce(args: Namespace) -> int:
 def _announce(plan: Plan, is_dry_run: bool) -> None:
     """Print the plan, and check its data."""
     _print_plan(plan)
-    for omission in plan.omissions:
-        log.warning("%s", omission)
+    for warning in [*plan.omissions, *_overruns(plan)]:
+        log.warning("%s", warning)
     try:
         steps.check_data(plan, download=not is_dry_run)
     except InputError as error:
@@ -72,13 +76,35 @@ def _announce(plan: Plan, is_dry_run: bool) -> None:
         log.warning("%s", error)
 
 
+def _overruns(plan: Plan) -> list[str]:
+    """The warnings of too long a warm-up, which a job would write only to its own log."""
+    warnings: dict[str, None] = {}
+    for entry in plan.entries:
+        job = entry.jobs[0]
+        overrun = job.cfg.scheduler.describe_overrun(job.cfg.max_epochs)
+        if overrun and job.block is not None and plan.is_chosen(entry.label, entry.setting):
+            warnings[f"{entry.label}: {overrun}"] = None
+    return list(warnings)
+
+
 def _complete(plan: Plan, is_report_only: bool) -> list[str]:
     """Run and report a plan, and return the names of the jobs that failed."""
     failed = [] if is_report_only else [job.name for job in steps.run_jobs(plan)]
-    for table in write_tables(plan, failed):
-        _print(table.title, table.grid(), table.notes)
-    log.info("Wrote results.csv, table.md, table.tex and report.html in %s", plan.request.out)
+    sections = write_tables(plan, failed)
+    for table, _ in sections:
+        _print(table.title, table.grid(), [*table.notes, *table.advice])
+    files = "results.csv, table.md, table.tex, report.html and charts"
+    log.info("Wrote %s in %s", files, plan.request.out)
+    if settings := _wandb_of(plan):
+        from guess_solo.experiments.report import tracking  # W&B takes seconds to load.
+
+        tracking.publish(settings, sections, plan.request.out)
     return failed
+
+
+def _wandb_of(plan: Plan) -> Wandb | None:
+    settings = (job.cfg.wandb for job in plan.jobs.values())
+    return next((each for each in settings if each.enabled), None)
 
 
 def _adapt(args: Namespace) -> int:
@@ -141,16 +167,22 @@ def _print_plan(plan: Plan) -> None:
     notes += [source.describe() for source in plan.sources.values() if not source.data.is_published]
     if plan.undecided():
         notes.append("Until a grid has its best cell, this counts the cost of its first.")
+    if plan.further_epochs and plan.scale.is_reduced:
+        notes.append(
+            f"--epochs counts the paper's epochs, which the {plan.request.scale} scale shortens. "
+            "max_epochs=N trains for exactly N."
+        )
+    flops = sum(map(estimate.flops_left, pending))
+    work = f"Estimate: {flops / 1e12:,.{0 if flops >= 1e14 else 2}f} TFLOP"
     if plan.request.slurm is not None:
-        hours = sum(job.flops_left() for job in pending) / 1e14 / 3600
-        notes.append(f"Estimate: {hours:,.1f} GPU hours, if a GPU sustains 100 TFLOP/s.")
-    elif pending:
-        time, slots = duration(steps.estimate_seconds(plan)), len(steps.local_slots(plan))
-        notes.append(f"Estimate: roughly {time} on this machine, {slots} at a time.")
+        hours = flops / estimate.GPU_FLOPS / 3600
+        pace = f"{estimate.GPU_FLOPS / 1e12:.0f} TFLOP/s"
+        notes.append(f"{work}, or {hours:,.1f} GPU hours if a GPU sustains {pace}.")
+    elif slots := steps.local_slots(plan):
+        time = duration(estimate.seconds_locally(plan, slots))
+        notes.append(f"{work}, or roughly {time} on this machine, {len(slots)} at a time.")
     if scorings := sum(not job.needs_training() for job in pending):
         notes.append(f"That leaves out the scoring in {scorings} job(s) with nothing to train.")
-    if tunings := sum(isinstance(t, Benchmark) for job in pending for t in job.unscored()):
-        notes.append(f"That leaves out {tunings} fine-tunings for detection or segmentation.")
     _print(f"Plan for {plan.request.name}", [header, *map(list, rows)], notes)
 
 

@@ -38,10 +38,15 @@ def compose(
     recipe: Recipe, overrides: Sequence[str] = (), base: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
     """A recipe's values under `base` and then the overrides, with no default filled in."""
+    for_hydra, others = split_overrides(recipe, overrides)
+    return overridden(merged(read_recipe(recipe, for_hydra), base or {}), others)
+
+
+def split_overrides(recipe: Recipe, overrides: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The overrides that Hydra must apply while it reads the recipe, and the others."""
     folder = _path_of(recipe).parent
     for_hydra = [item for item in listed(overrides) if _needs_hydra(item, folder)]
-    others = [item for item in overrides if item not in for_hydra]
-    return overridden(merged(read_recipe(recipe, for_hydra), base or {}), others)
+    return for_hydra, [item for item in overrides if item not in for_hydra]
 
 
 def read_recipe(recipe: Recipe, for_hydra: Sequence[str]) -> dict[str, Any]:

@@ -7,6 +7,8 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from guess_solo.config.section import Options
 
+PAPER_EPOCHS = 1000
+
 
 class Schedule(Options):
     """The `scheduler` section. Its rates are effective ones: the batch size does not scale them."""
@@ -53,6 +55,16 @@ class Schedule(Options):
             return self.warmup_start_lr + (base - self.warmup_start_lr) * progress
         progress = (now - warmup) / max(1, end - warmup)
         return self.min_lr + (base - self.min_lr) * (1 + math.cos(math.pi * progress)) / 2
+
+    def describe_overrun(self, epochs: float) -> str:
+        """A warning if a run of so many epochs would end before it has left its first rates."""
+        key = {"warmup_cosine": "warmup_epochs", "printed": "initial_epochs"}.get(self.name)
+        if key is None or getattr(self, key) < epochs:
+            return ""
+        return (
+            f"scheduler.{key}={getattr(self, key):g} lasts through the whole run of {epochs:.3g} "
+            "epoch(s), so the rest of the schedule is never reached. Lower it."
+        )
 
     def for_autoencoder(self) -> "Schedule":
         """The schedule of the autoencoder's pretraining."""

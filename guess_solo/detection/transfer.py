@@ -61,6 +61,8 @@ def transfer(run: Run, block: int, cfg: Transfer, out: Path) -> dict[str, Any]:
     if pretraining.data.bands:
         raise InputError("Scenes are ordinary pictures, and this run takes scientific images.")
     trainer_arguments(cfg)  # Faults show before the work.
+    if cfg.warmup_steps >= cfg.max_steps:
+        log.warning("warmup_steps=%d lasts through the whole run. Lower it.", cfg.warmup_steps)
     check_writable(out / CONFIG_NAME)
     keep_freed_memory(cfg)
     backbone, splits = load_backbone(run.checkpoint_path(block)), load_splits(cfg.data, cfg.task)

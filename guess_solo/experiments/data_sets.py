@@ -9,7 +9,7 @@ from guess_solo.data.measuring import with_bands
 from guess_solo.data.sources.files import files_at, names_labelled_orbits
 from guess_solo.data.sources.given import named_data
 from guess_solo.data.sources.layouts import found_splits
-from guess_solo.data.sources.published import DOWNLOADS
+from guess_solo.data.sources.published import DOWNLOADS, TRAINING_IMAGES
 from guess_solo.data.splits import HELD_OUT_SHARE
 from guess_solo.errors import InputError, suggest
 
@@ -30,15 +30,17 @@ class Known:
 
 
 KNOWN = {
-    "cifar10": Known(50_000),
-    "cifar100": Known(50_000),
-    "fashion_mnist": Known(60_000, (28, 16)),
-    "tiny_imagenet": Known(100_000, (64, 36), "tiny-imagenet-200", is_large=True),
-    "imagenet100": Known(126_689, (224, 96), "imagenet100", is_large=True),
-    "imagenet": Known(1_281_167, (224, 96), "imagenet", is_large=True),
+    "cifar10": Known(TRAINING_IMAGES["cifar10"]),
+    "cifar100": Known(TRAINING_IMAGES["cifar100"]),
+    "fashion_mnist": Known(TRAINING_IMAGES["fashion_mnist"], (28, 16)),
+    "tiny_imagenet": Known(
+        TRAINING_IMAGES["tiny_imagenet"], (64, 36), "tiny-imagenet-200", is_large=True
+    ),
+    "imagenet100": Known(TRAINING_IMAGES["imagenet100"], (224, 96), "imagenet100", is_large=True),
+    "imagenet": Known(TRAINING_IMAGES["imagenet"], (224, 96), "imagenet", is_large=True),
     # A flip or a small crop would change a digit's class.
     "digits": Known(
-        1200,
+        TRAINING_IMAGES["digits"],
         (16, 10),
         views=("horizontal_flip.prob=0", "rrc.crop_min_scale=0.6", "rrc.crop_max_scale=1"),
     ),

@@ -9,13 +9,22 @@ from PIL import Image
 from pydantic import BaseModel, ConfigDict
 
 from guess_solo.config.schema import Config, Machine
-from guess_solo.detection.config import DEFAULT_FOLDERS, PICTURE_NAME, SHAPES, SceneData, Task
+from guess_solo.detection.config import (
+    DEFAULT_FOLDERS,
+    PICTURE_NAME,
+    SHAPES,
+    SceneData,
+    Task,
+    Transfer,
+)
 from guess_solo.detection.stages import split_backbone
 from guess_solo.errors import require_extra
 from guess_solo.runs.folder import Run
 from guess_solo.solo.backbones import Architecture
 
 TASKS: dict[str, Task] = {"voc0712": "detection", "coco": "segmentation"}
+PROTOCOLS = {"voc0712": "voc", "coco": "coco", SHAPES: SHAPES}
+HELD_OUT = {"voc0712": 4952, "coco": 5000, SHAPES: 16}
 METRICS = {"detection": ("ap", "ap50"), "segmentation": ("mask_ap50",)}
 
 
@@ -55,6 +64,19 @@ class Benchmark(BaseModel):
         protocol_of(SceneData(train_path=self.path))
         with torch.device("meta"):
             split_backbone(Architecture.of(cfg).build())
+
+    def training_images(self) -> int:
+        """The images that fine-tuning passes through the detector."""
+        return self._protocol().max_steps * self._protocol().batch_size
+
+    def flops(self, cfg: Config) -> float:
+        from guess_solo.detection.cost import transfer_flops
+
+        return transfer_flops(Architecture.of(cfg), self._protocol(), HELD_OUT[self.dataset])
+
+    def _protocol(self) -> Transfer:
+        values = {"task": self.task, "data": {"train_path": self.path}}
+        return Transfer.following(PROTOCOLS[self.dataset], values)
 
     def check_annotations(self) -> None:
         from guess_solo.detection.splits import load_splits

@@ -32,7 +32,8 @@ class Slot:
         # Inside a SLURM allocation, Lightning would take each job for a task of one big one.
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("SLURM_")}
         gpus = {"CUDA_VISIBLE_DEVICES": ",".join(self.gpus)} if self.gpus else {}
-        return inherited | gpus | {"OMP_NUM_THREADS": str(self.threads)}
+        threads = inherited.get("OMP_NUM_THREADS") or str(self.threads)
+        return inherited | gpus | {"OMP_NUM_THREADS": threads}
 
 
 def divide_machine(cfg: Config, request: Request, jobs: int) -> list[Slot]:
@@ -47,10 +48,21 @@ def divide_machine(cfg: Config, request: Request, jobs: int) -> list[Slot]:
         if devices > len(ids):
             raise InputError(f"--devices is {devices}, but this machine has {len(ids)} GPU(s).")
         groups = [ids[i : i + devices] for i in range(0, len(ids) - devices + 1, devices)]
-    default = min(count_cores() // devices, MAX_CPU_JOBS) if kind == "cpu" else len(groups)
+    asked = _asked_threads()
+    fitting = count_cores() // (devices * (asked or 1))
+    default = min(fitting, MAX_CPU_JOBS) if kind == "cpu" else len(groups)
     count = max(1, min(request.parallel or default, jobs))
-    threads = max(1, count_cores() // (count * devices))
+    threads = asked or max(1, count_cores() // (count * devices))
     return [Slot(threads, groups[index % len(groups)]) for index in range(count)]
+
+
+def _asked_threads() -> int | None:
+    """The threads that the user's environment gives a process. torch puts MKL's setting first."""
+    for name in ("MKL_NUM_THREADS", "OMP_NUM_THREADS"):
+        outermost = os.environ.get(name, "").partition(",")[0].strip()
+        if outermost.isdecimal() and int(outermost):
+            return int(outermost)
+    return None
 
 
 def run_locally(jobs: Sequence[Job], slots: Sequence[Slot]) -> Iterator[tuple[Job, bool]]:

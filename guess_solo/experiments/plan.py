@@ -12,7 +12,6 @@ from guess_solo.config.overrides import key_of
 from guess_solo.config.schema import Config
 from guess_solo.config.section import flatten
 from guess_solo.errors import InputError, suggest
-from guess_solo.experiments.cost import training_flops
 from guess_solo.experiments.data_sets import DataSet, find_data_set
 from guess_solo.experiments.detection import Benchmark
 from guess_solo.experiments.grids import Cell, cells_of, describe
@@ -23,6 +22,7 @@ from guess_solo.experiments.spec import Metric, Part, Row, load_experiment, load
 from guess_solo.methods.digest import code_digest
 from guess_solo.runs.folder import Run
 from guess_solo.training.configuring import stored_fingerprint
+from guess_solo.training.cost import training_flops
 
 LONGEST_NAME = 120
 """The most bytes of a run's name before its epochs and its seed."""
@@ -86,10 +86,12 @@ class Entry:
 
 @dataclass
 class Plan:
-    """An experiment's jobs. `entries` cover all rows, so a report shows earlier ones too."""
+    """An experiment's jobs. `entries` cover all rows, so results.csv keeps earlier ones."""
 
     request: Request
     winners: Winners = field(default_factory=dict)
+    ties: Mapping[Place, list[Cell]] = field(default_factory=dict)
+    """The cells that scored exactly as a winner did."""
     is_estimate: bool = False
     """Whether a grid's first cell stands in until it has a winner. Else its row is left out."""
     entries: list[Entry] = field(default_factory=list)
@@ -111,9 +113,9 @@ class Plan:
 
         check_overrides(self.request.overrides)
         self.chosen = _choose(self.request.rows, self.parts)
-        lengths = sorted({epochs for part in self.parts for epochs in part.epochs})
-        if not set(self.request.epochs) <= set(lengths):
-            raise InputError(f"--epochs takes some of {', '.join(map(str, lengths))}.")
+        listed = {epochs for part in self.parts for epochs in part.epochs}
+        self.further_epochs = sorted(set(self.request.epochs) - listed)
+        """The lengths of training that are asked for, and that no part has."""
         if self.request.is_sweep:
             self._turn_to_cells()
         if any(part.rows for part in self.experiment.parts):  # A sweep has none without a grid.
@@ -171,12 +173,15 @@ class Plan:
     def is_chosen(self, label: str, setting: Setting) -> bool:
         return label in self.chosen and setting.epochs in (self.request.epochs or [setting.epochs])
 
+    def lengths(self, part: Part) -> list[int]:
+        return [*part.epochs, *self.further_epochs]
+
     def settings(self, part: Part) -> list[Setting]:
-        request, scale = self.request, self.scale
+        request, scale, lengths = self.request, self.scale, self.lengths(part)
         stand_ins = scale.transfer.datasets if part.transfer else scale.datasets
         sources = self._find(request.datasets or stand_ins or part.datasets)
         if request.is_sweep:
-            return [Setting(s, s, epochs) for s, epochs in itertools.product(sources, part.epochs)]
+            return [Setting(s, s, epochs) for s, epochs in itertools.product(sources, lengths)]
         targets = self._find(request.transfer or (part.transfer and scale.transfer.targets))
         settings = []
         for source in sources:
@@ -184,7 +189,7 @@ class Plan:
                 *(targets or self._find(part.transfer) or [source])
             ]
             scored += self._benchmarks(part, source)
-            settings += [Setting(source, *pair) for pair in itertools.product(scored, part.epochs)]
+            settings += [Setting(source, *pair) for pair in itertools.product(scored, lengths)]
         return settings
 
     def _benchmarks(self, part: Part, source: DataSet) -> list[Benchmark]:
@@ -223,8 +228,7 @@ class Plan:
         is_wanted = label in (self.scale.detection_rows or [label])
         if isinstance(data, Benchmark) and not (is_wanted and is_trained and row.blocks == 1):
             return
-        lengths = setting.epochs, part.autoencoder_share
-        base = row_config(row, setting.pretrain, *lengths, self.scale, self.request)
+        base = row_config(row, setting.pretrain, part, setting.epochs, self.scale, self.request)
         base.evaluation.shots = self.experiment.shots
         flops = self._flops(base, setting.pretrain) if is_trained else 0
         is_due = self.is_chosen(label, setting) and self._is_possible(data, base)

@@ -1,16 +1,18 @@
 """Turns a row of an experiment into the config of its run."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
-from guess_solo.config.compose import SHIPPED, read_recipe
+from guess_solo.config.compose import SHIPPED, read_recipe, split_overrides
 from guess_solo.config.overrides import key_of, overridden
 from guess_solo.config.schema import Config
 from guess_solo.config.section import Role
 from guess_solo.errors import InputError
 from guess_solo.experiments.data_sets import DataSet
 from guess_solo.experiments.request import Request
-from guess_solo.experiments.spec import Row, Scale
+from guess_solo.experiments.spec import Part, Row, Scale
+from guess_solo.methods.base import AUTOENCODER_EPOCHS, usual_autoencoder_epochs
 from guess_solo.methods.registry import method_class
 from guess_solo.training.configuring import resolve
 
@@ -45,8 +47,8 @@ def check_overrides(overrides: Sequence[str]) -> None:
 def row_config(
     row: Row,
     source: DataSet,
+    part: Part,
     epochs: int,
-    autoencoder_share: float | None,
     scale: Scale,
     request: Request,
 ) -> Config:
@@ -55,7 +57,7 @@ def row_config(
     Another batch size leaves the rate as it is.
     """
     check_overrides(row.set)
-    values = _recipe_of(row, scale)
+    values, own_changes = _recipe_of(row, scale, [*row.set, *request.overrides])
     method, optimizer, kwargs = values["method"], values["optimizer"], values["method_kwargs"]
     is_large = source.known.is_large and not scale.is_reduced
     images = source.data.values_of(Role.SOURCE)
@@ -67,11 +69,7 @@ def row_config(
     optimizer["batch_size"] = scale.batch_size or optimizer["batch_size"]
     rate = row.rate or _usual_rate(values, scale)
 
-    if "ae_pretrain_epochs" in kwargs:
-        pretraining = (
-            epochs * autoencoder_share if autoencoder_share else kwargs["ae_pretrain_epochs"]
-        )
-        kwargs["ae_pretrain_epochs"] = scale.shorten(pretraining) * row.autoencoder_length
+    recipes_pretraining = kwargs.pop(AUTOENCODER_EPOCHS, None)
     if method_class(method).has_protocol_projector:  # Most baselines keep their own heads.
         for key in ("proj_hidden_dim", "proj_output_dim"):
             width = LARGE_PROJECTOR if is_large else scale.projector or kwargs[key]
@@ -84,15 +82,14 @@ def row_config(
         views += [f"augmentations.{index}.{setting}" for setting in settings]
 
     scoring = ["evaluation.affine=true"] if source.data.orbits == "affine" else []
-    changes = [
-        *views,
-        *scoring,
-        *scale.set,
-        *scale.methods.get(method, []),
-        *row.set,
-        *request.overrides,
-    ]
-    config = resolve(overridden(values, changes), is_protocol=True)
+    changes = [*views, *scoring, *scale.set, *scale.methods.get(method, []), *own_changes]
+    values = overridden(values, changes)
+    if recipes_pretraining is None:
+        recipes_pretraining = usual_autoencoder_epochs(method_class(method))
+    if recipes_pretraining is not None and values["method_kwargs"].get(AUTOENCODER_EPOCHS) is None:
+        length = _autoencoder_epochs(recipes_pretraining, values["max_epochs"], part, epochs, scale)
+        values["method_kwargs"][AUTOENCODER_EPOCHS] = length * row.autoencoder_length
+    config = resolve(values, is_protocol=True)
     if not any(map(_sets_the_rate, changes)):
         images_a_step = config.optimizer.batch_size * config.accumulate_grad_batches
         config.optimizer.lr = rate * 256 / images_a_step
@@ -107,14 +104,33 @@ def row_config(
     return config
 
 
-def _recipe_of(row: Row, scale: Scale) -> dict[str, Any]:
+def _recipe_of(
+    row: Row, scale: Scale, overrides: Sequence[str]
+) -> tuple[dict[str, Any], list[str]]:
+    """The row's recipe under the overrides that choose files, and the overrides that are left."""
     shipped = {path.stem: path for path in SHIPPED.glob("*.yaml")}
-    if recipe := row.recipe or shipped.get(str(row.method)):
-        values = read_recipe(recipe, [f"scale={scale.group}"])
+    recipe, first = row.recipe or shipped.get(str(row.method)), [f"scale={scale.group}"]
+    if not recipe:
+        recipe = shipped["barlow_twins"]
+        first += ["~method_kwargs.lamb", "~method_kwargs.scale_loss"]
+    for_hydra, others = split_overrides(recipe, overrides)
+    values = read_recipe(recipe, [*first, *for_hydra])
+    return values | {"method": row.method or values["method"]}, others
+
+
+def _autoencoder_epochs(usual: int, max_epochs: Any, part: Part, epochs: int, scale: Scale) -> int:
+    """The pretraining of a row in the column for `epochs`, whose training lasts `max_epochs`.
+
+    It is the protocol's at this scale, and shrinks with a training that the user has shortened.
+    """
+    if part.autoencoder_share:
+        usual_training, full = epochs, scale.shorten(epochs * part.autoencoder_share)
     else:
-        without_loss = ["~method_kwargs.lamb", "~method_kwargs.scale_loss"]
-        values = read_recipe(shipped["barlow_twins"], [f"scale={scale.group}", *without_loss])
-    return values | {"method": row.method or values["method"]}
+        usual_training = epochs if epochs in part.epochs else max(part.epochs)
+        full = scale.shorten(usual)
+    if not isinstance(max_epochs, int):  # The schema will name the fault.
+        return full
+    return math.ceil(full * min(1, max_epochs / scale.shorten(usual_training)))
 
 
 def _usual_rate(recipe: dict[str, Any], scale: Scale) -> float:

@@ -14,7 +14,6 @@ from guess_solo.errors import InputError
 from guess_solo.evaluation.few_shot import draw_episodes, few_shot_splits
 from guess_solo.evaluation.splits import labelled_splits
 from guess_solo.experiments import slurm
-from guess_solo.experiments.cost import seconds_here
 from guess_solo.experiments.job import Job, ScoredOn
 from guess_solo.experiments.local import Slot, divide_machine, run_locally
 from guess_solo.experiments.plan import Plan
@@ -25,10 +24,6 @@ from guess_solo.runs.input_sizes import check_sizes
 from guess_solo.training.images import training_splits
 
 log = logging.getLogger(__name__)
-
-JOB_OVERHEAD_SECONDS = 10
-STEP_OVERHEAD = 1.25
-"""Views, losses, the optimiser and scoring, which the counted operations leave out."""
 
 
 def check_data(plan: Plan, download: bool) -> None:
@@ -75,17 +70,6 @@ def _check_target(data: ScoredOn, shots: list[int]) -> None:
 def local_slots(plan: Plan) -> list[Slot]:
     jobs = plan.pending()
     return divide_machine(jobs[0].cfg, plan.request, len(jobs)) if jobs else []
-
-
-def estimate_seconds(plan: Plan) -> float:
-    """How long the pending jobs would take on this machine, each given to the first free slot."""
-    slots = local_slots(plan)
-    ends = [0.0] * len(slots)
-    for job in plan.pending():
-        flops = job.flops_left() / plan.request.devices
-        seconds = seconds_here(job.cfg, flops, slots[0].threads)
-        ends[ends.index(min(ends))] += JOB_OVERHEAD_SECONDS + STEP_OVERHEAD * seconds
-    return max(ends, default=0)
 
 
 def run_jobs(plan: Plan) -> list[Job]:

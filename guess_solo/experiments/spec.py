@@ -11,13 +11,13 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from guess_solo.config.limits import check_yaml_file
 from guess_solo.config.overrides import key_of
+from guess_solo.config.schedule import PAPER_EPOCHS
 from guess_solo.config.section import Options
 from guess_solo.errors import InputError, suggest
 from guess_solo.experiments.grids import Cell, Grid, as_overrides, cells_of, describe
 from guess_solo.models.patches import WIDTH
 
 HERE = Path(__file__).parent
-PAPER_EPOCHS = 1000
 MAX_CELLS = 500
 SWEEP_SHARE = 0.1
 """The share of the training images on which a grid's cells are compared."""

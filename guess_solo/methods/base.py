@@ -1,6 +1,7 @@
 """The base of our methods and of yours: a backbone, an online probe, and a loss to fill in."""
 
 import logging
+import math
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
@@ -10,6 +11,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from guess_solo.config import section
+from guess_solo.config.schedule import PAPER_EPOCHS
 from guess_solo.config.schema import Optimizer
 from guess_solo.errors import InputError
 from guess_solo.losses.correlation import Correlation
@@ -18,6 +20,8 @@ from guess_solo.methods.targets.base import Target
 from guess_solo.solo.baselines import METHODS
 from guess_solo.solo.lightning import pl
 from guess_solo.solo.module import TRAINED, BlockModule, Cost, forward_flops, plain, solo_config
+
+AUTOENCODER_EPOCHS = "ae_pretrain_epochs"
 
 
 class Step(NamedTuple):
@@ -54,6 +58,7 @@ class Method(BlockModule):
         pl.LightningModule.__init__(self)
         solo = solo_config(cfg)
         name, given = solo.get("method", type(self).__name__), plain(solo, "method_kwargs")
+        given = with_autoencoder_epochs(given, type(self), solo.get("max_epochs"))
         solo.method_kwargs = values = self.read_options(
             name, without_idle_keys(name, given, type(self))
         )
@@ -211,6 +216,28 @@ def score_probe(logits: list[Tensor], labels: Tensor) -> dict[str, Tensor]:
 log = logging.getLogger(__name__)
 
 
+def with_autoencoder_epochs(
+    values: Mapping[str, Any], method: type[BlockModule], max_epochs: int | None
+) -> dict[str, Any]:
+    """`method_kwargs` with an open `ae_pretrain_epochs` filled in.
+
+    The default belongs to the paper's 1000 epochs, and a shorter run gets its share of it.
+    """
+    usual = usual_autoencoder_epochs(method)
+    if usual is None or values.get(AUTOENCODER_EPOCHS) is not None:
+        return dict(values)
+    if max_epochs is not None and 0 < max_epochs < PAPER_EPOCHS:
+        return {**values, AUTOENCODER_EPOCHS: math.ceil(usual * max_epochs / PAPER_EPOCHS)}
+    return {**values, AUTOENCODER_EPOCHS: usual}
+
+
+def usual_autoencoder_epochs(method: type[BlockModule]) -> int | None:
+    """The default of a method's `ae_pretrain_epochs`, if it has that option."""
+    if AUTOENCODER_EPOCHS not in (method.option_keys() or ()):
+        return None
+    return method.Options.model_fields[AUTOENCODER_EPOCHS].default
+
+
 def without_idle_keys(
     name: str, values: Mapping[str, Any], method: type[BlockModule]
 ) -> dict[str, Any]:
@@ -220,6 +247,6 @@ def without_idle_keys(
     theirs = {key for other in ours for key in other.option_keys() or ()}
     idle = [key for key in values if accepted is not None and key in theirs and key not in accepted]
     # Every scale sets the projector's widths, whether or not the method has one.
-    if named := [key for key in idle if not key.endswith("_dim")]:
+    if named := [key for key in idle if not key.endswith("_dim") and values[key] is not None]:
         log.warning("%s ignores method_kwargs.%s.", name, ", method_kwargs.".join(named))
     return {key: value for key, value in values.items() if key not in idle}

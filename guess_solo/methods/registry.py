@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from guess_solo.errors import InputError, suggest
-from guess_solo.methods.base import without_idle_keys
+from guess_solo.methods.base import with_autoencoder_epochs, without_idle_keys
 from guess_solo.methods.outside import import_class, is_reference
 from guess_solo.solo.baselines import METHODS, ONLY_ON_MAIN, adapt, is_solo_method
 from guess_solo.solo.module import BlockModule
@@ -23,9 +23,10 @@ def method_class(name: str) -> type[BlockModule]:
     return method if issubclass(method, BlockModule) else _adapt_once(method)
 
 
-def method_options(name: str, values: dict[str, Any]) -> dict[str, Any]:
+def method_options(name: str, values: dict[str, Any], max_epochs: int) -> dict[str, Any]:
     """`method_kwargs`, checked and with the method's defaults filled in."""
     method = method_class(name)
+    values = with_autoencoder_epochs(values, method, max_epochs)
     return method.read_options(name, without_idle_keys(name, values, method))
 
 

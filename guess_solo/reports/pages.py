@@ -6,6 +6,7 @@ import io
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import cast
 
 import jinja2
@@ -17,6 +18,7 @@ from PIL import Image
 
 STYLE = {
     "svg.fonttype": "none",
+    "pdf.fonttype": 42,  # Publishers refuse matplotlib's default, Type 3.
     "text.parse_math": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -55,6 +57,13 @@ def _data_uri(chart: Chart) -> str:
     svg = io.BytesIO()
     chart.figure.savefig(svg, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+
+def save_as_pdf(chart: Chart, path: Path) -> None:
+    with chart_style():
+        chart.figure.savefig(
+            path, format="pdf", metadata={"Title": chart.title, "CreationDate": None}
+        )
 
 
 MARKERS = "osD^v"

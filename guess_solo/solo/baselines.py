@@ -4,6 +4,7 @@ import contextlib
 import functools
 import inspect
 import re
+import traceback
 from collections.abc import Collection
 from typing import Any
 
@@ -15,6 +16,7 @@ from guess_solo.solo.adapter import BaselineAdapter
 from guess_solo.solo.discovery import IS_MAIN, solo
 from guess_solo.solo.module import SoloConfig, plain
 from guess_solo.solo.repairs import REPAIRS, Mixin
+from guess_solo.solo.requirements import check_queue, views_of
 
 METHODS: dict[str, Any] = solo.methods.METHODS
 ONLY_ON_MAIN = ("all4one", "mae", "mocov3", "supcon", "vibcreg")
@@ -42,7 +44,8 @@ def adapt(method: Any) -> Any:
         bases = [*subclass, *_join(*repair, *release.shims(baseline, as_main=True), *below)]
     else:  # The release's constructors take keywords, so the config is unpacked above them all.
         bases = [*release.shims(method, as_main=False), *subclass, *_join(*repair, *below)]
-    return type(method.__name__, (Adapted, *bases), {"original": method})
+    views = views_of(method.__name__) if method is baseline else {}
+    return type(method.__name__, (Adapted, *bases), {"original": method} | views)
 
 
 def _join(*classes: type) -> list[type]:
@@ -68,7 +71,8 @@ class Adapted(Mixin):
         except ConfigAttributeError as error:
             raise InputError(f"{cfg.method} needs {error.full_key}.") from error
         except AssertionError as error:  # solo-learn's way to check its input.
-            raise InputError(f"{cfg.method} refuses this config. {error}") from error
+            reason = str(error) or traceback.extract_tb(error.__traceback__)[-1].line
+            raise InputError(f"{cfg.method} refuses this config: {reason}") from error
 
     @classmethod
     def option_keys(cls) -> Collection[str] | None:
@@ -90,6 +94,11 @@ class Adapted(Mixin):
             if isinstance(value, str) and isinstance(defaults[key], int | float):
                 raise InputError(f"method_kwargs.{key}={value!r}: it should be a number.")
         return defaults | values
+
+    @classmethod
+    def check_batch(cls, options: dict[str, Any], batch: int, views: int) -> None:
+        if is_baseline(cls.original) and "queue_size" in options:
+            check_queue(cls.original.__name__, options["queue_size"], batch, views)
 
     @classmethod
     def _defaults(cls, given: dict[str, Any]) -> dict[str, Any]:

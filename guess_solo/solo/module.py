@@ -14,6 +14,7 @@ from guess_solo.config.schema import CHECKPOINT_KEY, FORMAT_VERSION
 from guess_solo.errors import InputError
 from guess_solo.losses.batch import world_size
 from guess_solo.losses.correlation import Correlation, Matrix
+from guess_solo.messages import log
 from guess_solo.models.backbones import RESNETS
 from guess_solo.models.sizes import sides
 from guess_solo.optim.optimizers import create_optimizer, create_scheduler
@@ -143,6 +144,10 @@ class BlockModule(solo.methods.BaseMethod):
         """Check `method_kwargs`, and fill in its defaults."""
         raise NotImplementedError
 
+    @classmethod
+    def check_batch(cls, options: dict[str, Any], batch: int, views: int) -> None:
+        """Refuse `method_kwargs` that do not suit the whole batch, with so many large views."""
+
     def start(self, cfg: SoloConfig) -> None:
         """Read the config, and build the backbone and the online probe on it."""
         self.cfg, values = cfg, plain(cfg)
@@ -217,6 +222,9 @@ class BlockModule(solo.methods.BaseMethod):
         if math.isinf(steps) or math.isinf(batches):
             raise InputError("The schedule needs a loader with a length, and an end to training.")
         steps_per_epoch = max(1, math.ceil(batches / self.trainer.accumulate_grad_batches))
+        overrun = self.schedule.describe_overrun(steps / steps_per_epoch)
+        if overrun and self.trainer.is_global_zero:
+            log.warning("%s", overrun)
         scheduler = create_scheduler(self.schedule, optimizer, steps_per_epoch, steps)
         return {
             "optimizer": optimizer,

@@ -9,6 +9,7 @@ import numpy as np
 from guess_solo.config.compose import Recipe, compose
 from guess_solo.config.data import IMAGENET_STATISTICS, STATISTICS, Data, Statistics
 from guess_solo.config.fingerprint import Fingerprint, fingerprint
+from guess_solo.config.hardware import whole_batch
 from guess_solo.config.schema import Config
 from guess_solo.config.stock import drop_idle_keys
 from guess_solo.config.teacher import Named, Teacher, is_run
@@ -19,6 +20,7 @@ from guess_solo.data.pictures import RGB, WHITE, Picture
 from guess_solo.data.reading import read_each
 from guess_solo.data.sources.given import Given
 from guess_solo.errors import InputError
+from guess_solo.methods.base import AUTOENCODER_EPOCHS
 from guess_solo.methods.outside import references
 from guess_solo.methods.registry import method_class, method_options
 from guess_solo.models.backbones import pretrained_settings, stem_for
@@ -85,7 +87,17 @@ def resolve(
     cfg = Config.parse(_starting_once(migrations.migrate_config(values)))
     cfg.data, backbone, first = cfg.data.holding(given), cfg.backbone, cfg.augmentations[0]
     cfg.settle(begun, is_protocol)
-    cfg.method_kwargs = method_options(cfg.method, cfg.method_kwargs)
+    is_open = cfg.method_kwargs.get(AUTOENCODER_EPOCHS) is None
+    if (
+        is_open
+        and begun
+        and begun.method == cfg.method
+        and AUTOENCODER_EPOCHS in begun.method_kwargs
+    ):
+        cfg.method_kwargs[AUTOENCODER_EPOCHS] = begun.method_kwargs[AUTOENCODER_EPOCHS]
+    cfg.method_kwargs = method_options(cfg.method, cfg.method_kwargs, cfg.max_epochs)
+    large = sum(view.num_crops for view in cfg.augmentations if view.crop_size == first.crop_size)
+    method_class(cfg.method).check_batch(cfg.method_kwargs, whole_batch(cfg), large)
     if method_class(cfg.method).needs_orbits and not cfg.data.class_orbits:
         cfg.data.orbits = cfg.data.orbits or "affine"
     cfg.teacher = _described_teacher(cfg.teacher, begun)

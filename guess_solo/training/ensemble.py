@@ -7,6 +7,7 @@ from guess_solo.config.hardware import trainer_hardware
 from guess_solo.config.schema import Config
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.inventory import take_inventory
+from guess_solo.data.sources.published import TRAINING_IMAGES
 from guess_solo.data.splits import named_splits
 from guess_solo.methods.digest import code_digest
 from guess_solo.runs.folder import Run
@@ -14,6 +15,7 @@ from guess_solo.runs.input_sizes import check_sizes
 from guess_solo.solo.lightning import is_rank_zero
 from guess_solo.training.block import train_block
 from guess_solo.training.continuing import check_continuable, check_starting_point, how_to_continue
+from guess_solo.training.forecast import warn_of_long_run
 from guess_solo.training.images import load_images
 from guess_solo.training.launching import check_launcher
 
@@ -28,7 +30,12 @@ def pretrain(cfg: Config) -> Run:
         check_sizes(cfg)
     hardware = trainer_hardware(cfg)
     check_launcher(cfg)
+    is_new = is_rank_zero() and not run.is_started()
+    if is_new and cfg.data.is_published:  # Before any download.
+        warn_of_long_run(cfg, TRAINING_IMAGES[cfg.data.dataset])
     named, blocks = named_splits(cfg.data), range(cfg.ensemble.size)
+    if is_new and not cfg.data.is_published:
+        warn_of_long_run(cfg, len(named[0]))
     if is_rank_zero():  # Its refusal ends the other ranks.
         inventory = {} if cfg.data.is_published else take_inventory(named[0])
         if cfg.resume_from_checkpoint and not run.is_started():

@@ -1,9 +1,16 @@
 import pytest
+import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from guess_solo.cli import main
+from guess_solo.data.preprocessing import Preprocessing
+from guess_solo.detection.detector import create_detector
 from guess_solo.detection.shapes import draw_scenes
+from guess_solo.detection.transfer import transfer_config
 from guess_solo.experiments.detection import Benchmark
+from guess_solo.experiments.estimate import flops_left
 from guess_solo.experiments.report.tables import arrange
+from guess_solo.solo.backbones import Architecture
 from tests.helpers import plan_of, results
 from tests.scenes import write_voc
 
@@ -16,9 +23,25 @@ def test_the_three_columns_at_smoke_scale(reproduce, tmp_path):
     rows = {r["metric"]: float(r["value"]) for r in results(tmp_path) if r["dataset"] == "shapes"}
     assert rows.keys() == COLUMNS and rows["ap50"] > rows["ap"] > 2 and rows["mask_ap50"] > 10
     table = (tmp_path / "table.md").read_text()
-    assert "| B-Twins-3 |" + " not run |  |" * 2 + " n/a |  |" * 3 in table
-    assert "| GUESS-1 |" + " not run |  |" * 5 in table
+    assert "| B-Twins |" in table and "not run" not in table
     assert (tmp_path / "report.html").read_text().count("predictions of B-Twins</figcaption>") == 2
+
+    assert reproduce(*arguments, "--rows=B-Twins-3,GUESS-1", "--report-only") == 0
+    table = (tmp_path / "table.md").read_text()
+    assert "| B-Twins-3 |" + " not run |" * 2 + " n/a |" * 3 in table
+    assert "| GUESS-1 |" + " not run |" * 5 in table
+
+
+def test_the_estimate_counts_a_detectors_operations(tmp_path):
+    [job] = plan_of("table1", "--scale=smoke", "--rows=B-Twins", "--out", tmp_path).pending()
+    cfg = transfer_config({"task": "detection", "data": {"train_path": "shapes"}})
+    steps = Preprocessing.of(job.cfg.augmentations[0], 1)
+    detector = create_detector(Architecture.of(job.cfg).build(), steps, 3, cfg)
+    things = {"boxes": torch.tensor([[8.0, 8, 40, 40]]), "labels": torch.tensor([1])}
+    with FlopCounterMode(display=False) as counter:
+        sum(detector([torch.rand(3, 64, 85)], [things]).values()).backward()
+    each = counter.get_total_flops() * cfg.batch_size * cfg.max_steps
+    assert flops_left(job) - job.flops == pytest.approx(2 * each, rel=0.2)
 
 
 def test_at_paper_scale_single_blocks_get_what_data_there_is(tmp_path):

@@ -8,7 +8,7 @@ from guess_solo.config.fingerprint import fingerprint
 from guess_solo.config.hardware import effective_rate
 from guess_solo.errors import InputError
 from guess_solo.experiments import local
-from guess_solo.experiments.report.tables import published
+from guess_solo.experiments.report.tables import arrange, published
 from guess_solo.experiments.spec import HERE
 from guess_solo.training.block import create_method
 from guess_solo.training.configuring import load_config
@@ -153,8 +153,39 @@ def test_scaling_keeps_the_autoencoders_share_and_runs_the_chosen_lengths(tmp_pa
     lengths = [(cfg.max_epochs, cfg.method_kwargs["ae_pretrain_epochs"]) for cfg in configs]
     assert lengths == [(100, 25), (10, 3), (3, 1)]
     assert {cfg.backbone.name for cfg in configs} == {"narrow"}
-    with pytest.raises(InputError, match="3, 10, 30, 100"):
-        plan_of(*arguments, "--epochs=5")
+
+
+@pytest.mark.parametrize(
+    ("words", "lengths"),
+    [
+        ("table1 --scale=paper --epochs=300", (300, 75)),
+        ("table1 --scale=paper --epochs=2000", (2000, 250)),
+        ("table1 --scale=gpu --epochs=400", (40, 10)),
+        ("table1 --scale=paper max_epochs=20", (20, 5)),
+        ("table1 --scale=cpu max_epochs=30", (30, 1)),
+        ("table1 --scale=paper max_epochs=20 method_kwargs.ae_pretrain_epochs=50", (20, 50)),
+    ],
+)
+def test_any_length_can_be_asked_for_and_the_autoencoder_follows(tmp_path, words, lengths):
+    plan = plan_of(*words.split(), "--rows=GUESS-1", "--datasets=cifar10", f"--out={tmp_path}")
+    [job], [table] = plan.pending(), arrange(plan, [])
+    assert (job.cfg.max_epochs, job.cfg.method_kwargs["ae_pretrain_epochs"]) == lengths
+    assert len(table.columns) == 2 and table.title.endswith(("changed)", "scale)"))
+    assert "--epochs" not in words or not any(column.has_published for column in table.columns)
+
+
+@pytest.mark.parametrize(
+    ("asked", "jobs", "threads"), [(None, 1, [8]), ("1", 1, [1]), ("4", 9, [4, 4])]
+)
+def test_jobs_keep_the_users_threads(trial, monkeypatch, asked, jobs, threads):
+    plan = plan_of(*trial)
+    monkeypatch.setattr(local, "count_cores", lambda: 8)
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    monkeypatch.delenv("MKL_NUM_THREADS", raising=False)
+    if asked:
+        monkeypatch.setenv("OMP_NUM_THREADS", asked)
+    slots = local.divide_machine(plan.pending()[0].cfg, plan.request, jobs)
+    assert [int(slot.environment()["OMP_NUM_THREADS"]) for slot in slots] == threads
 
 
 def test_a_longer_autoencoder_changes_nothing_else(tmp_path):

@@ -1,4 +1,6 @@
+import itertools
 import json
+import re
 import shutil
 import statistics
 
@@ -96,8 +98,8 @@ def test_a_row_is_one_line_through_its_budgets(tmp_path):
 
 
 def test_beta_is_an_axis_and_barlow_twins_a_level(tmp_path):
-    plan = plan_of("ablations", "--scale=smoke", "--rows=B-Twins", "--out", tmp_path)
     values = {"GUESS-1 beta=0.1": 40, "B-Twins": 55, "GUESS-1 beta=0.001": 50}
+    plan = plan_of("ablations", "--scale=smoke", "--rows", ",".join(values), "--out", tmp_path)
     measured = [
         Result(entry, {"linear": [values[entry.label]]}, 1, 1, {"CPU"}, {})
         for entry in plan.entries
@@ -109,6 +111,31 @@ def test_beta_is_an_axis_and_barlow_twins_a_level(tmp_path):
     assert line.get_xydata().tolist() == [[0.001, 50], [0.1, 40]] and level.get_ydata() == [55, 55]
     assert [text.get_text() for text in axes.get_legend().get_texts()] == ["guess", "B-Twins"]
     assert axes.get_xscale() == "log"
+
+
+@pytest.mark.parametrize("least", [0.0073, 335_000])
+@pytest.mark.parametrize("ratio", [1, 3.2, 5.5, 24, 150, 5000])
+def test_an_axis_of_cost_has_plain_numbers_that_stay_apart(cheap_and_dear, least, ratio):
+    plan, entries = cheap_and_dear
+    measured = [
+        Result(entry, {"linear": [50], "knn": [40]}, tflop, 1, {"CPU"}, {})
+        for entry, tflop in zip(entries, (least, least * ratio), strict=True)
+    ]
+    [figure] = (c.figure for c in draw(*arrange(plan, measured)) if "against cost" in c.title)
+    figure.draw_without_rendering()
+    low, high = figure.axes[0].get_xlim()
+    ticks = figure.axes[0].get_xticklabels(which="both")
+    shown = [tick for tick in ticks if tick.get_text() and low <= tick.get_position()[0] <= high]
+    boxes = [tick.get_window_extent() for tick in shown]
+    assert len(shown) >= 2 and all(re.fullmatch(r"[\d,.]+", tick.get_text()) for tick in shown)
+    assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
+
+
+@pytest.fixture(scope="module")
+def cheap_and_dear(tmp_path_factory):
+    out = tmp_path_factory.mktemp("out")
+    plan = plan_of("table1", "--scale=cpu", "--rows=B-Twins,GUESS-1", "--out", out)
+    return plan, [entry for entry in plan.entries if entry.label in plan.chosen]
 
 
 def test_a_changed_protocol_is_named(trial, tmp_path):

@@ -6,8 +6,10 @@ import torch
 
 from guess_solo.data.splits import load_splits
 from guess_solo.experiments.grids import at_edges, describe
+from guess_solo.experiments.plan import Plan
+from guess_solo.experiments.report.tables import arrange
 from guess_solo.experiments.spec import HERE, load_experiment
-from guess_solo.experiments.sweep import find_winners, plan_sweep
+from guess_solo.experiments.sweep import best_cells, plan_after, plan_sweep
 from guess_solo.runs.checkpoints import write_plain
 from guess_solo.training.block import create_method
 from tests.helpers import plan_of, results
@@ -45,8 +47,10 @@ def test_only_the_winner_meets_the_test_split(reproduce, rows, tmp_path, capsys)
     assert len(final) == 2 and all("-Mine-rate_0.003-spread_weight_2-" in name for name in final)
     assert {row["chosen"] for row in results(tmp_path / "out")} == {"rate=0.003 spread_weight=2"}
     table = (tmp_path / "out/table.md").read_text()
-    assert "| Mine | 2 |" in table and "| BT | 1 | not run" in table
+    assert "| Mine | 2 |" in table and "| BT |" not in table
     assert "an edge at rate=0.003, so" in table
+    latex = (tmp_path / "out/table.tex").read_text()
+    assert "has rate=0.003" in latex and "edge" not in latex and "folder" not in latex
     assert "| diverged |" in (tmp_path / "out/sweep/table.md").read_text()
 
     assert reproduce(*command, "--seeds=2,1", "--rows=BT") == 0 and len(reproduce.ran) == 2
@@ -59,7 +63,7 @@ def test_without_a_grid_a_sweep_reads_neither_data_nor_runs(trial, tmp_path):
     (tmp_path / "out/runs/broken").mkdir(parents=True)
     (tmp_path / "out/runs/broken/config.yaml").write_text("[")
     sweep = plan_sweep(request)
-    assert not find_winners(sweep) and not sweep.sources
+    assert not best_cells(sweep) and not sweep.sources
 
 
 def test_a_row_whose_cells_all_diverge_is_not_run(reproduce, rows, capsys):
@@ -73,9 +77,41 @@ def test_each_length_has_its_own_winner_once_all_cells_are_scored(rows):
     right = {250: {"1": 5, "2": 9, "3": 7}, 500: {"1": 8, "2": 4, "3": 3}}
     for entry in sweep.entries[:-1]:
         score(entry, right[entry.place.epochs][entry.label[-1]])
-    assert {place.epochs: cell for place, cell in find_winners(sweep).items()} == {250: {"rate": 2}}
+    assert {place.epochs: best for place, best in best_cells(sweep).items()} == {250: [{"rate": 2}]}
     score(sweep.entries[-1], 3)
-    assert [cell["rate"] for cell in find_winners(sweep).values()] == [2, 1]
+    assert [cell["rate"] for [cell] in best_cells(sweep).values()] == [2, 1]
+
+
+def test_tied_cells_are_called_tied(rows):
+    request = plan_of(*rows({"A": {"method": "guess", "grid": {"rate": [1, 2, 3, 4]}}})[:3]).request
+    sweep = plan_sweep(request)
+    for entry, right in zip(sweep.entries, [5, 9, 9, 7], strict=True):
+        score(entry, right)
+    [table] = arrange(plan_after(sweep, request), [])
+    assert "A has rate=2 on digits. It is tied with rate=3, and first in the grid." in table.notes
+
+
+@pytest.mark.parametrize(
+    ("row", "words"),
+    [
+        ({"set": ["augmentations=multicrop"]}, []),
+        ({"grid": {"augmentations": ["multicrop"]}}, []),
+        ({"set": ["augmentations=mild"]}, ["augmentations=multicrop"]),
+    ],
+)
+def test_a_row_takes_a_file_of_a_config_group(rows, row, words):
+    request = plan_of(*rows({"A": {"method": "simclr"} | row})[:3], *words).request
+    [job] = Plan(request, is_estimate=True).jobs.values()
+    assert [(view.crop_size, view.num_crops) for view in job.cfg.augmentations] == [
+        (16, 2),
+        (10, 6),
+    ]
+
+
+def test_a_warm_up_that_outlasts_a_row_is_named_before_any_job(reproduce, rows, capsys):
+    command = rows({"A": {"method": "simclr", "set": ["scheduler.name=warmup_cosine"]}})
+    assert reproduce(*command, "--dry-run") == 0
+    assert "A: scheduler.warmup_epochs=10 lasts through" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("validation", [None, 0.3])

@@ -49,6 +49,25 @@ def test_it_trains_with_the_stock_optimiser_and_resumes_exactly(tiny, name):
         assert first == 0 < second
 
 
+@pytest.mark.parametrize("name", ["mocov2plus", "nnbyol", "nnclr", "nnsiam", "ressl"])
+def test_a_queue_that_the_batch_does_not_divide_is_named_with_one_that_trains(tiny, name):
+    options = [*tiny, f"method={name}", f"method_kwargs={{{OTHERS[name]}}}", "max_steps=2"]
+    options += ["method_kwargs.queue_size=1024", "optimizer.batch_size=12"]
+    with pytest.raises(InputError, match=r"Set method_kwargs\.queue_size=1020,"):
+        train("barlow_twins_cpu", *options)
+    with pytest.raises(InputError, match="the whole batch, 24"):
+        load_config("barlow_twins_cpu", [*options, "method_kwargs.queue_size=1020", "devices=2"])
+    assert_learnt(train("barlow_twins_cpu", *options, "method_kwargs.queue_size=1020"))
+
+
+@pytest.mark.parametrize("views", [1, 3])
+@pytest.mark.parametrize("name", ["mocov2plus", "nnclr", "vicreg"])
+def test_a_method_of_two_views_says_so(tiny, name, views):
+    options = [f"method={name}", f"method_kwargs={{{OTHERS[name]}}}"]
+    with pytest.raises(InputError, match=f"{name} needs augmentations with two views"):
+        train("barlow_twins_cpu", *tiny, *options, f"augmentations.0.num_crops={views}")
+
+
 @pytest.mark.parametrize("backbone", ["vit_tiny_patch16_224", "vit_tiny"])
 def test_a_vit_takes_small_views(tiny, backbone):
     views = "augmentations=[{crop_size: [12, 12], num_crops: 2}, {crop_size: 6, num_crops: 2}]"

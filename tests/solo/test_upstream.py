@@ -1,10 +1,12 @@
 """Against a checkout of solo-learn's main branch, which SOLO_LEARN names."""
 
+import json
 import runpy
 
 import pytest
 import torch
 
+from guess_solo.cli import main
 from guess_solo.config.schedule import Schedule
 from guess_solo.optim.optimizers import create_optimizer, create_scheduler
 from guess_solo.runs.checkpoints import load_backbone, read_checkpoint
@@ -67,6 +69,51 @@ def test_their_own_methods_checkpoint_starts_our_run(their_script, tiny):
     theirs = torch.load(path, weights_only=False)["state_dict"]
     ours = untrained_backbone(cfg).state_dict()
     assert same(ours, {key: theirs[f"backbone.{key}"] for key in ours})
+
+
+def test_one_command_votes_their_scripts_checkpoints(their_script, images, tmp_path):
+    recipe = "--config-name", "guess", "max_epochs=1", "scheduler.name=none"
+    paths = [their_script(*recipe, f"method={method}")[0] for method in ("guess", "barlow_twins")]
+    # SimSiam's checkpoint holds its pickled optimiser and schedule.
+    paths += their_script(
+        "--config-name", "simsiam", "max_epochs=1", "scheduler.name=warmup_cosine"
+    )[:1]
+    out = tmp_path / "scores.json"
+    assert main(["evaluate", *map(str, paths), f"--data={images}", f"--out={out}"]) == 0
+    report = json.loads(out.read_text())
+    assert [entry["method"] for entry in report["checkpoints"]] == [
+        "guess",
+        "barlow_twins",
+        "simsiam",
+    ]
+    assert {entry["backbone"]["stem"] for entry in report["checkpoints"]} == {"standard"}
+    assert report["knn"]["vote"] == 100
+
+
+def test_our_methods_start_from_the_backbone_that_theirs_do(solo_learn):
+    script = """
+import torch
+from omegaconf import DictConfig
+from guess_solo.config.compose import compose
+from guess_solo.methods import METHODS
+
+for dataset, size, backbone in [
+    ("custom", 32, "{name: resnet18}"),
+    ("cifar100", 32, "{name: resnet50}"),
+    ("stl10", 64, "{name: resnet18, kwargs: {zero_init_residual: true}}"),
+    ("cifar10", 32, "{name: vit_tiny, kwargs: {patch_size: 8, img_size: 32}}"),
+    ("custom", 32, "{name: wide_resnet28w2}"),
+]:
+    keys = [f"data.dataset={dataset}", f"augmentations.0.crop_size={size}", f"backbone={backbone}"]
+    images, features = torch.randn(2, 3, size, size), []
+    for method in ("barlow_twins", "guess"):
+        values = compose("guess", [*keys, f"method={method}"])
+        values["data"] |= {"num_classes": 10, "num_large_crops": 2, "num_small_crops": 0}
+        torch.manual_seed(0)
+        features.append(METHODS[method](DictConfig(values)).backbone.eval()(images))
+    assert torch.equal(*features), backbone
+"""
+    python("-c", script, cwd=ROOT, PYTHONPATH=solo_learn)
 
 
 def test_their_script_takes_our_recipe_and_resumes_without_pretraining(their_script):

@@ -10,11 +10,11 @@ from torch import nn
 
 import guess_solo
 from guess_solo.data.sources import files
-from guess_solo.experiments.cost import training_flops
 from guess_solo.models.patches import WIDTH, PatchFeatures
 from guess_solo.models.small import ShallowNet, TexturedNet
 from guess_solo.optim.muon import Muon, orthogonalised
 from guess_solo.training.configuring import load_config
+from guess_solo.training.cost import training_flops
 from guess_solo.training.images import load_images
 from tests.export.test_exports import run_onnx
 from tests.helpers import (

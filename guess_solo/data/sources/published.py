@@ -25,6 +25,15 @@ DOWNLOADS = {
     "cifar100": Download("CIFAR100", "cifar-100-python"),
     "fashion_mnist": Download("FashionMNIST", "FashionMNIST/raw"),
 }
+TRAINING_IMAGES = {
+    "cifar10": 50_000,
+    "cifar100": 50_000,
+    "digits": 1200,
+    "fashion_mnist": 60_000,
+    "imagenet": 1_281_167,
+    "imagenet100": 126_689,
+    "tiny_imagenet": 100_000,
+}
 INSTRUCTIONS = {
     "tiny_imagenet": "Download http://cs231n.stanford.edu/tiny-imagenet-200.zip and unpack it. "
     "Its train and val folders are read as they are.",

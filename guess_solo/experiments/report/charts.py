@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatter, MaxNLocator
+from matplotlib.ticker import Locator, LogLocator, MaxNLocator, NullFormatter
 
 from guess_solo.detection.config import PICTURE_NOTE
 from guess_solo.experiments.detection import Benchmark
@@ -177,9 +177,20 @@ def _on_log_scale(
 ) -> tuple[Figure, Axes]:
     figure, axes = _lines(lines, x_label, x, levels)
     axes.set_xscale("log")
-    axes.xaxis.set_major_formatter("{x:g}")
-    axes.xaxis.set_minor_formatter(LogFormatter(minor_thresholds=(1.5, 0.4)))
+    low, high = axes.get_xlim()
+    axes.xaxis.set_major_locator(_log_ticks(high / low))
+    axes.xaxis.set_major_formatter("{x:,.10g}")
+    axes.xaxis.set_minor_formatter(NullFormatter())
     return figure, axes
+
+
+def _log_ticks(ratio: float) -> Locator:
+    """A few round numbers, for an axis whose ends are in this ratio."""
+    if ratio < 6:
+        return MaxNLocator(4, steps=[1, 2, 5, 10])
+    if ratio < 30:
+        return LogLocator(subs=(1, 2, 5))
+    return LogLocator(subs=(1, 3)) if ratio < 200 else LogLocator(numticks=5)
 
 
 def _lines(

@@ -1,4 +1,4 @@
-"""Tables as Markdown and LaTeX, and the page that holds them with the charts."""
+"""Tables as Markdown, and the page that holds them with the charts."""
 
 import re
 from collections.abc import Sequence
@@ -9,24 +9,6 @@ import yaml
 from guess_solo.experiments.report.results import Result
 from guess_solo.experiments.report.tables import DIVERGED, FAILED, NOT_APPLICABLE, NOT_RUN, Table
 from guess_solo.reports.pages import Chart, render
-
-LATEX = str.maketrans(
-    {character: f"\\{character}" for character in "#$%&_{}"}
-    | {
-        "\\": r"\textbackslash{}",
-        "^": r"\textasciicircum{}",
-        "~": r"\textasciitilde{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "[": "{[}",  # After a line break, these two would be its argument.
-        "*": "{*}",
-        "±": r"$\pm$",
-        "†": r"\dag{}",
-        "“": "``",
-        "”": "''",
-    }
-)
 
 
 class Grid(Protocol):
@@ -39,8 +21,8 @@ class Grid(Protocol):
     def grid(self) -> list[list[str]]: ...
 
 
-def to_markdown(table: Grid) -> str:
-    notes = "\n".join(f"- {_markdown(note)}" for note in table.notes)
+def to_markdown(table: Grid, advice: Sequence[str] = ()) -> str:
+    notes = "\n".join(f"- {_markdown(note)}" for note in [*table.notes, *advice])
     return f"## {_markdown(table.title)}\n\n{markdown_grid(table.grid())}\n\n{notes}\n"
 
 
@@ -52,28 +34,6 @@ def markdown_grid(grid: list[list[str]]) -> str:
 
 def _markdown(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", " ".join(text.split()))
-
-
-def to_latex(table: Grid) -> str:
-    header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in table.grid())
-    columns = "l" + "r" * (len(table.grid()[0]) - 1)
-    lines = [
-        r"% Needs \usepackage{adjustbox,booktabs}",
-        r"\begin{table*}",
-        rf"\caption{{{_latex(table.title)}}}",
-        r"\begin{adjustbox}{max width=\linewidth}",
-        rf"\begin{{tabular}}{{{columns}}}",
-        *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
-        r"\end{tabular}",
-        r"\end{adjustbox}",
-        rf"\par\smallskip{{\footnotesize {' '.join(map(_latex, table.notes))}}}",
-        r"\end{table*}",
-    ]
-    return "\n".join(lines) + "\n"
-
-
-def _latex(text: str) -> str:
-    return " ".join(text.split()).translate(LATEX)
 
 
 Section = tuple[Table, list[Chart]]

@@ -6,7 +6,9 @@ import itertools
 import statistics
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
+from guess_solo.config.schedule import PAPER_EPOCHS
 from guess_solo.detection.config import METRIC_NAMES as AP_NAMES
 from guess_solo.evaluation.few_shot import RESAMPLES
 from guess_solo.experiments.detection import Benchmark
@@ -14,7 +16,7 @@ from guess_solo.experiments.grids import at_edges, cells_of, describe
 from guess_solo.experiments.plan import Entry, Plan, Setting
 from guess_solo.experiments.report.differences import Difference, paired_difference
 from guess_solo.experiments.report.results import Result
-from guess_solo.experiments.spec import HERE, PAPER_EPOCHS, Metric, Part
+from guess_solo.experiments.spec import HERE, Metric, Part
 
 METRIC_NAMES = {"linear": "linear", "knn": "kNN", "svm": "SVM", "nearest": "NN"} | AP_NAMES
 NOT_RUN, FAILED, DIVERGED, NOT_APPLICABLE = "not run", "failed", "diverged", "n/a"
@@ -22,14 +24,16 @@ AP_NOTE = (
     "AP is the average precision in percent of a C4 detector that is fine-tuned from one block, "
     "which the cost leaves out. AP and AP50 follow VOC2007's 11-point rule, and mask AP50 COCO's."
 )
-DIFFERENCE_NOTE = (
-    "A difference is taken seed by seed. In brackets is its 95% interval from Student's t, which "
-    "covers the chance in training and not in the choice of the scored images."
+DIFFERENCE_NOTE = "A difference is taken seed by seed."
+INTERVAL_NOTE = (
+    " In brackets is its 95% interval from Student's t, which covers the chance in training and "
+    "not in the choice of the scored images."
 )
 SWEEP_NOTE = (
     "Cells is the number of settings that a row was given. The best by the metric {} was chosen "
-    "with one seed, on a tenth of the training images. The folder sweep has all their scores."
+    "with one seed, on a tenth of the training images."
 )
+SWEEP_ADVICE = "The folder sweep has the scores of all cells."
 REPAIR_MARK = "†"
 REPAIR_NOTE = (
     f"{REPAIR_MARK} Measured with our repair of Eq. 2, which as printed asks for no invariance: "
@@ -75,27 +79,51 @@ class Column:
     metric: Metric
     cells: dict[str, Cell]
     versus: str | None = None
+    baseline: Cell | None = None
+    """The cell of the row `versus`, which need not be among those shown."""
 
     def difference(self, label: str) -> Difference | None:
         """A row's score less that of the row `versus`."""
-        if self.versus in (None, label):
+        if self.baseline is None or label == self.versus:
             return None
-        return paired_difference(self._by_seed(label), self._by_seed(str(self.versus)))
+        return paired_difference(self._by_seed(self.cells[label]), self._by_seed(self.baseline))
 
-    def _by_seed(self, label: str) -> dict[int, float]:
-        results = self.cells[label].results
-        return {r.entry.seed: statistics.mean(r.values[self.metric]) for r in results}
+    def _by_seed(self, cell: Cell) -> dict[int, float]:
+        return {r.entry.seed: statistics.mean(r.values[self.metric]) for r in cell.results}
+
+    @property
+    def metric_name(self) -> str:
+        kind, _, shots = self.metric.rpartition("_")
+        if shots.isdecimal():
+            return f"{shots}-shot {METRIC_NAMES[kind]}"
+        return METRIC_NAMES[self.metric]
 
     @property
     def title(self) -> str:
-        kind, _, shots = self.metric.rpartition("_")
-        if shots.isdecimal():
-            return f"{self.name} {shots}-shot {METRIC_NAMES[kind]}"
-        return f"{self.name} {METRIC_NAMES[self.metric]}"
+        return f"{self.name} {self.metric_name}"
 
     @property
     def has_published(self) -> bool:
         return any(cell.published is not None for cell in self.cells.values())
+
+    @property
+    def has_differences(self) -> bool:
+        return any(self.difference(label) for label in self.cells)
+
+    def best_rows(self) -> list[str]:
+        """The rows with the highest measured score, as far as it is printed."""
+        means = {row: round(c.mean, 2) for row, c in self.cells.items() if c.mean is not None}
+        return [row for row, mean in means.items() if mean == max(means.values())]
+
+
+class TextColumn(NamedTuple):
+    """A column as it is printed."""
+
+    kind: Literal["score", "difference", "published", "cost"]
+    title: str
+    texts: list[str]
+    source: Column
+    """The scores that it shows or stands beside."""
 
 
 @dataclass(frozen=True)
@@ -106,33 +134,48 @@ class Table:
     columns: list[Column]
     seeds: int
     notes: list[str]
+    """What a reader needs to understand the figures."""
     figures: Sequence[str] = ()
     tried: list[int] = field(default_factory=list)
     """How many cells each row was given, if any has a grid."""
+    advice: list[str] = field(default_factory=list)
+    """What is only for the person who runs the experiment."""
 
     def grid(self) -> list[list[str]]:
         """The header and the rows, as text."""
-        return [list(row) for row in zip(*self._text_columns(), strict=True)]
-
-    def _text_columns(self) -> Iterator[list[str]]:
-        yield ["Method", *self.labels.values()]
+        columns = [["Method", *self.labels.values()]]
         if self.tried:
-            yield ["Cells", *map(str, self.tried)]
-        for _, group in itertools.groupby(self.columns, lambda column: column.setting[::2]):
+            columns.append(["Cells", *map(str, self.tried)])
+        columns += [[column.title, *column.texts] for column in self.text_columns()]
+        return [list(row) for row in zip(*columns, strict=True)]
+
+    def text_columns(self) -> Iterator[TextColumn]:
+        by_training = sorted(self.columns, key=self._training_place)
+        for _, group in itertools.groupby(by_training, self._training_place):
             columns = list(group)
             for column in columns:
-                cells = column.cells.values()
-                yield [column.title, *(cell.text(self.seeds) for cell in cells)]
-                if column.versus:
-                    gaps = (str(column.difference(row) or "") for row in self.labels)
-                    yield [f"{column.title} minus {column.versus}", *gaps]
-                if column.has_published:
-                    figures = (c.published for c in cells)
-                    texts = (NOT_APPLICABLE if f is None else f"{f:.2f}" for f in figures)
-                    yield [f"{column.title} (paper)", *texts]
+                yield from self._scores(column)
             results = [max((c.cells[row].results for c in columns), key=len) for row in self.labels]
-            yield ["Training TFLOP", *(_cost([r.tflop for r in runs]) for runs in results)]
-            yield ["Training minutes", *(_cost([r.minutes for r in runs]) for runs in results)]
+            tflop = [_cost([result.tflop for result in runs]) for runs in results]
+            minutes = [_cost([result.minutes for result in runs]) for runs in results]
+            yield TextColumn("cost", "Training TFLOP", tflop, columns[0])
+            yield TextColumn("cost", "Training minutes", minutes, columns[0])
+
+    def _training_place(self, column: Column) -> int:
+        """The place of the first column that has the same pretraining."""
+        trainings = [(each.setting.pretrain, each.setting.epochs) for each in self.columns]
+        return trainings.index((column.setting.pretrain, column.setting.epochs))
+
+    def _scores(self, column: Column) -> Iterator[TextColumn]:
+        cells = column.cells.values()
+        yield TextColumn("score", column.title, [cell.text(self.seeds) for cell in cells], column)
+        if column.has_differences:
+            gaps = [str(column.difference(row) or "") for row in self.labels]
+            yield TextColumn("difference", f"{column.title} minus {column.versus}", gaps, column)
+        if column.has_published:
+            figures = (cell.published for cell in cells)
+            texts = [NOT_APPLICABLE if figure is None else f"{figure:.2f}" for figure in figures]
+            yield TextColumn("published", f"{column.title} (paper)", texts, column)
 
 
 def _cost(values: list[float]) -> str:
@@ -143,12 +186,17 @@ def _cost(values: list[float]) -> str:
 
 
 def arrange(plan: Plan, results: Sequence[Result], failed: Collection[str] = ()) -> list[Table]:
-    """One table for each part of the experiment. `failed` names jobs."""
+    """A table of the chosen rows and lengths for each part that has any. `failed` names jobs."""
     return [
         _table(plan, part, [result for result in results if result.entry.part is part], failed)
         for part in plan.experiment.parts
-        if part.rows
+        if plan.chosen & part.rows.keys() and _settings(plan, part)
     ]
+
+
+def _settings(plan: Plan, part: Part) -> list[Setting]:
+    asked = plan.request.epochs
+    return [setting for setting in plan.settings(part) if not asked or setting.epochs in asked]
 
 
 def _table(plan: Plan, part: Part, results: list[Result], failed: Collection[str]) -> Table:
@@ -169,37 +217,52 @@ def _table(plan: Plan, part: Part, results: list[Result], failed: Collection[str
             return Cell(in_cell, values, figure, NOT_APPLICABLE)
         return Cell(in_cell, values, figure, blanks.get((label, setting), NOT_RUN))
 
-    columns = [
-        Column(s, _name(plan, part, s), m, {row: cell(row, s, m) for row in part.rows}, part.versus)
-        for s in plan.settings(part)
-        for m in s.metrics(part)
-    ]
-    repaired = {e.label for e in entries if e.jobs[0].cfg.method_kwargs.get("loss") == "repaired"}
-    labels = {
-        label: f"{label} {REPAIR_MARK}" if label in repaired else label for label in part.rows
-    }
+    rows, columns = [label for label in part.rows if label in plan.chosen], []
+    for setting in _settings(plan, part):
+        for metric in setting.metrics(part):
+            cells = {row: cell(row, setting, metric) for row in rows}
+            baseline = cell(part.versus, setting, metric) if part.versus else None
+            name = _name(plan, part, setting)
+            columns.append(Column(setting, name, metric, cells, part.versus, baseline))
+
+    shown = [entry for entry in entries if plan.is_chosen(entry.label, entry.setting)]
+    repaired = {e.label for e in shown if e.jobs[0].cfg.method_kwargs.get("loss") == "repaired"}
+    labels = {label: f"{label} {REPAIR_MARK}" if label in repaired else label for label in rows}
     seeds = sorted(set(plan.request.seeds))
-    notes = _notes(plan, seeds, results)
-    notes += [DIFFERENCE_NOTE] if part.versus else []
-    notes += _choices(part, entries)
+    choices, advice = _choices(plan, part, shown)
+    notes = _notes(
+        plan, seeds, [r for r in results if plan.is_chosen(r.entry.label, r.entry.setting)]
+    )
+    if any(column.has_differences for column in columns):
+        notes.append(DIFFERENCE_NOTE + (INTERVAL_NOTE if len(seeds) > 1 else ""))
+    notes += choices
     notes += [AP_NOTE] if any(column.metric in AP_NAMES for column in columns) else []
     notes += [CREDIT] if any(column.has_published for column in columns) else []
     notes += [REPAIR_NOTE] if repaired else []
-    has_grid = any(row.grid for row in part.rows.values())
-    tried = [len(cells_of(row.grid)) for row in part.rows.values() if has_grid]
-    return Table(_title(plan, part), labels, columns, len(seeds), notes, part.figures, tried)
+    has_grid = any(part.rows[row].grid for row in rows)
+    tried = [len(cells_of(part.rows[row].grid)) for row in rows if has_grid]
+    title = _title(plan, part)
+    return Table(title, labels, columns, len(seeds), notes, part.figures, tried, advice)
 
 
-def _choices(part: Part, entries: list[Entry]) -> list[str]:
-    notes: dict[str, None] = {}
-    for entry in (entry for entry in entries if entry.cell):
+def _choices(plan: Plan, part: Part, entries: list[Entry]) -> tuple[list[str], list[str]]:
+    """The notes on each grid's winner, and the advice that goes with them."""
+    notes, advice = [], []
+    for entry in {entry.place: entry for entry in entries if entry.cell}.values():
         where = entry.place.dataset
-        where += f" at {entry.jobs[0].cfg.max_epochs} epochs" * (len(part.epochs) > 1)
+        where += f" at {entry.jobs[0].cfg.max_epochs} epochs" * (len(plan.lengths(part)) > 1)
         note = f"{entry.label} has {describe(entry.cell)} on {where}."
+        if tied := plan.ties.get(entry.place):
+            note += f" It is tied with {' and '.join(map(describe, tied))}, and first in the grid."
+        notes.append(note)
         if edges := at_edges(entry.cell, part.rows[entry.label].grid):
-            note += f" Warning: its grid has an edge at {describe(edges)}, so try beyond that."
-        notes[note] = None
-    return [SWEEP_NOTE.format(part.metrics[0]), *notes] if notes else []
+            advice.append(
+                f"Warning: on {where}, the grid of {entry.label} has an edge at {describe(edges)}, "
+                "so try beyond that."
+            )
+    if not notes:
+        return [], []
+    return [SWEEP_NOTE.format(part.metrics[0]), *notes], [*advice, SWEEP_ADVICE]
 
 
 def _name(plan: Plan, part: Part, setting: Setting) -> str:
@@ -207,7 +270,7 @@ def _name(plan: Plan, part: Part, setting: Setting) -> str:
     is_transfer = (part.transfer or plan.request.transfer) and not plan.request.is_sweep
     if is_transfer or isinstance(setting.target, Benchmark):
         name += f" to {setting.target.name}"
-    if len(part.epochs) > 1:
+    if len(plan.lengths(part)) > 1:
         epochs = plan.scale.shorten(setting.epochs)
         name += f", {epochs} epochs" if epochs > 1 else ", 1 epoch"
         name += f" for the paper's {setting.epochs}," if plan.scale.is_reduced else ","
@@ -218,7 +281,7 @@ def _title(plan: Plan, part: Part) -> str:
     title = ". ".join(filter(None, [plan.experiment.title, part.title]))
     if plan.scale.is_reduced:
         return f"{title} (reduced: {plan.request.scale} scale)"
-    return f"{title} (protocol changed)" if plan.request.changes else title
+    return f"{title} (protocol changed)" if plan.request.changes or plan.further_epochs else title
 
 
 def _notes(plan: Plan, seeds: list[int], results: list[Result]) -> list[str]:
@@ -242,7 +305,7 @@ def _notes(plan: Plan, seeds: list[int], results: list[Result]) -> list[str]:
         hardware = "; ".join(sorted({name for result in results for name in result.hardware}))
         notes.append(f"Backbone and epochs: {used}. Hardware: {hardware}.")
     if plan.request.changes:
-        notes.append(f"Changed on the command line: {' '.join(plan.request.changes)}")
+        notes.append(f"Changed from the protocol: {', '.join(plan.request.changes)}.")
     return notes
 
 

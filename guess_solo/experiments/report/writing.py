@@ -1,18 +1,24 @@
 """Writes every form of the report."""
 
 import itertools
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from guess_solo.experiments.plan import Plan
 from guess_solo.experiments.report.charts import draw
-from guess_solo.experiments.report.markup import to_html, to_latex, to_markdown
+from guess_solo.experiments.report.latex import to_latex
+from guess_solo.experiments.report.markup import Section, to_html, to_markdown
 from guess_solo.experiments.report.results import collect, to_csv
-from guess_solo.experiments.report.tables import Table, arrange
+from guess_solo.experiments.report.tables import arrange
 from guess_solo.messages import log
-from guess_solo.runs.outputs import check_output, is_recorded, write_outputs
+from guess_solo.reports.pages import Chart, save_as_pdf
+from guess_solo.runs.files import replacing
+from guess_solo.runs.outputs import check_output, is_recorded, write_outputs, writing
 
 FILES = ("results.csv", "table.md", "table.tex", "report.html")
+CHARTS = "charts"
+LONGEST_NAME = 150
 
 
 def check_folder(out: Path) -> None:
@@ -24,7 +30,7 @@ def check_folder(out: Path) -> None:
         for path in filter(Path.is_file, paths):
             path.rename(earlier / path.name)
         log.info("The earlier report is now in %s", earlier)
-    for path in paths:
+    for path in [*paths, *_own_charts(out / CHARTS)]:
         check_output(path)
 
 
@@ -33,21 +39,41 @@ def _is_results(path: Path) -> bool:
         return file.read(32).startswith((b"method,dataset,metric,", b"dataset,row,seed,"))
 
 
-def write_tables(plan: Plan, failed: Collection[str] = ()) -> list[Table]:
+def write_tables(plan: Plan, failed: Collection[str] = ()) -> list[Section]:
     """Report whatever has been measured so far. `failed` names jobs."""
     out, results = plan.request.out, collect(plan)
     tables = arrange(plan, results, failed)
     sections = [(table, draw(table)) for table in tables]
+    shown = [r for r in results if plan.is_chosen(r.entry.label, r.entry.setting)]
     texts = (
         to_csv(results, plan.request.scale),
-        "\n".join(map(to_markdown, tables)),
-        "\n".join(map(to_latex, tables)),
-        to_html(plan.request.name, sections, results),
+        "\n".join(to_markdown(table, table.advice) for table in tables),
+        to_latex(tables, plan.request.name),
+        to_html(plan.request.name, sections, shown),
     )
     write_outputs({out / name: text for name, text in zip(FILES, texts, strict=True)})
+    _write_charts(sections, out / CHARTS)
+    return sections
 
-    if results and (wandb := results[0].entry.jobs[0].cfg.wandb).enabled:
-        from guess_solo.experiments.report import tracking
 
-        tracking.publish(wandb, sections, out)
-    return tables
+def _write_charts(sections: Sequence[Section], folder: Path) -> None:
+    """Write each chart as a PDF, and remove those of an earlier report that this one lacks."""
+    charts: dict[Path, Chart] = {}
+    for chart in (chart for _, drawn in sections for chart in drawn):
+        stem = "-".join(re.findall(r"\w+", chart.title.lower())).encode()[:LONGEST_NAME]
+        name = stem.decode(errors="ignore")
+        names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+        paths = (folder / f"{each}.pdf" for each in names)
+        charts[next(path for path in paths if path not in charts)] = chart
+
+    for path in _own_charts(folder):
+        check_output(path)
+        path.unlink()
+    with writing(*charts):
+        for path, chart in charts.items():
+            with replacing(path) as draft:
+                save_as_pdf(chart, draft)
+
+
+def _own_charts(folder: Path) -> list[Path]:
+    return [path for path in folder.glob("*.pdf") if is_recorded(path)]

@@ -10,7 +10,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from guess_solo.config.hardware import autocast, choose_device, choose_precision, memory_format
+from guess_solo.config.hardware import (
+    autocast,
+    choose_device,
+    choose_precision,
+    memory_format,
+    whole_batch,
+)
 from guess_solo.config.schema import Config
 from guess_solo.methods.registry import method_class
 from guess_solo.solo.backbones import Architecture
@@ -18,6 +24,8 @@ from guess_solo.solo.module import TRAINED, forward_flops
 from guess_solo.training.block import block_config
 
 TIMED_PIXELS = {"cpu": 2**16, "mps": 2**17, "cuda": 2**19}
+STEP_OVERHEAD = 1.25
+"""Views, losses, the optimiser and scoring, which the counted operations leave out."""
 
 
 class _SkippingUncounted(torch.overrides.TorchFunctionMode):
@@ -45,8 +53,13 @@ def training_flops(cfg: Config, images: int) -> float:
     draws = cfg.data.epoch_size or share * images
     if cfg.data.max_orbits and not cfg.data.epoch_size and cfg.data.orbits != "files":
         draws = min(draws, cfg.data.max_orbits)
-    epochs = cfg.max_epochs * cfg.share_of_an_epoch
-    return streams * draws * (epochs * cost.each_epoch + cost.before)
+    draws *= streams
+    if isinstance(cfg.limit_train_batches, int):
+        draws = min(draws, cfg.limit_train_batches * whole_batch(cfg))
+    main = draws * cfg.max_epochs * cfg.share_of_an_epoch
+    if cfg.max_steps > 0:
+        main = min(main, cfg.max_steps * cfg.accumulate_grad_batches * whole_batch(cfg))
+    return main * cost.each_epoch + draws * cost.before
 
 
 def seconds_here(cfg: Config, flops: float, threads: int) -> float:
