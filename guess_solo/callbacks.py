@@ -23,6 +23,7 @@ from guess_solo.solo.any_lightning import (
     Trainer,
     model_checkpoints,
     restart_loaders,
+    save_last,
     seed_epoch,
     training_batches,
 )
@@ -189,7 +190,7 @@ class AutoencoderPretraining(Callback):
             if trainer.fast_dev_run or not is_due(callback.every_n_epochs):
                 continue
             if callback.save_last:
-                callback._save_last_checkpoint(trainer, callback._monitor_candidates(trainer))
+                save_last(callback, trainer)
             elif callback.save_top_k:
                 trainer.save_checkpoint(f"{callback.dirpath}/{CHECKPOINT_NAME}", weights_only=False)
 

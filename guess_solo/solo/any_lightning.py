@@ -28,6 +28,7 @@ __all__ = [
     "Trainer",
     "model_checkpoints",
     "restart_loaders",
+    "save_last",
     "seed_epoch",
     "training_batches",
 ]
@@ -42,6 +43,11 @@ def model_checkpoints(trainer: Trainer) -> list[Any]:
     """The trainer's `ModelCheckpoint` callbacks."""
     kind = namespace_of(trainer).callbacks.ModelCheckpoint
     return [callback for callback in trainer.checkpoint_callbacks if isinstance(callback, kind)]
+
+
+def save_last(checkpointer: Any, trainer: Trainer) -> None:
+    """Have a `ModelCheckpoint` write its `last.ckpt` now, under the name that it will keep."""
+    checkpointer._save_last_checkpoint(trainer, checkpointer._monitor_candidates(trainer))
 
 
 def seed_epoch(trainer: Trainer, seed: int, epoch: int) -> None:

@@ -12,7 +12,7 @@ from guess_solo.experiments.report.tables import arrange, published
 from guess_solo.experiments.spec import HERE
 from guess_solo.training.block import create_method
 from guess_solo.training.configuring import load_config
-from tests.helpers import plan_of, write_images
+from tests.helpers import ROOT, plan_of, write_images
 
 PAPERS = ["table1", "table2", "table3", "barlow-variants", "ablations"]
 
@@ -237,3 +237,15 @@ def test_a_row_trains_at_the_rate_that_it_names(tmp_path, monkeypatch, row, word
 def test_a_rate_that_is_set_twice_is_refused():
     with pytest.raises(InputError, match=r"rate is 0\.0003, and optimizer\.lr sets another"):
         plan_of("rates", "--scale=smoke", "optimizer.lr=0.1")
+
+
+def test_the_page_for_planning_has_the_plans_figures(paper):
+    page, plan = (ROOT / "docs/planning.md").read_text(encoding="utf-8"), paper["table1"]
+    total = sum(job.flops for job in plan.jobs.values())
+    assert f"| {total / 1e12:,.0f} | {total / 1e14 / 3600:,.0f} |" in page
+    for dataset in ("cifar10", "cifar100", "tiny_imagenet", "imagenet"):
+        for label in ("B-Twins", "GUESS-1", "GUESS-1-E"):
+            found = entry(plan, label, dataset)
+            flops, score = found.jobs[0].flops, published(label, found.setting, "linear")
+            figures = f"{flops / 1e12:,.0f} | {flops / 1e14 / 3600:.1f} | {score:.2f}"
+            assert f"| `paper` | `{dataset}` | `{label}` | {figures} |" in page
