@@ -1,6 +1,7 @@
 """The Lightning callback that pretrains an autoencoder before a module's first step."""
 
 import contextlib
+import dataclasses
 import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -66,6 +67,7 @@ class AutoencoderPretraining(Callback):
         loss: In place of the mean squared error: `loss(output, images)`.
         schedule: In place of a linear warm-up over 2% of the steps.
         on_finish: Called without gradients on every rank, once the autoencoder is trained.
+        name: Tells it from a second such callback in the trainer's checkpoints.
     """
 
     def __init__(
@@ -77,6 +79,7 @@ class AutoencoderPretraining(Callback):
         loss: Loss | None = None,
         schedule: Schedule | None = None,
         on_finish: Finish | None = None,
+        name: str = "",
     ) -> None:
         if not isinstance(autoencoder, nn.Module) or not list(autoencoder.parameters()):
             raise InputError("The autoencoder must be a torch module with parameters.")
@@ -85,11 +88,19 @@ class AutoencoderPretraining(Callback):
         self.autoencoder, self.epochs, self.lr = autoencoder, epochs, lr
         self.loss = loss or mean_squared_error
         self.schedule = schedule or Schedule()
-        self.on_finish = on_finish
+        self.on_finish, self.name = on_finish, name
         self.state: dict[str, Any] = {"epochs_done": 0, "finished": False}
         self._is_in_module = True
 
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+    @property
+    def state_key(self) -> str:
+        return f"AutoencoderPretraining {self.name}".rstrip()
+
+    def setup(self, trainer: Any, pl_module: LightningModule, stage: str) -> None:
+        if [callback.state_key for callback in trainer.callbacks].count(self.state_key) > 1:
+            raise InputError("There are two AutoencoderPretraining callbacks. Give yours a name=.")
+        if trainer.fast_dev_run:
+            self.epochs = min(self.epochs, 1)
         own = set(pl_module.parameters())
         self._is_in_module = own.issuperset(self.autoencoder.parameters())
 
@@ -107,6 +118,7 @@ class AutoencoderPretraining(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not self._is_in_module:
             trainer.precision_plugin.convert_module(self.autoencoder).to(pl_module.device)
+            _unshare(self.autoencoder)
         if self.state["finished"]:
             return
         _check_trainer(trainer)
@@ -208,11 +220,12 @@ def mean_squared_error(output: Any, images: Tensor) -> Tensor:
 
 
 def views_in(batch: Any) -> list[Tensor]:
-    """A batch's first images, and all others of their shape. Small views are left out."""
+    """A batch's first floats of the most dimensions, and all others of their shape."""
     images = [x for x in _tensors_in(batch) if x.is_floating_point() and x.ndim > 1]
     if not images:
         raise InputError(f"A batch needs images as floats, but holds {_shapes_in(batch)}.")
-    return [view for view in images if view.shape == images[0].shape]
+    first = max(images, key=lambda tensor: tensor.ndim)
+    return [view for view in images if view.shape == first.shape]
 
 
 def share_buffers(trainer: Trainer, module: nn.Module) -> None:
@@ -228,6 +241,15 @@ def _tensors_in(value: Any) -> Iterator[Tensor]:
     elif isinstance(value, Mapping | list | tuple):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from _tensors_in(item)
+    elif dataclasses.is_dataclass(value):
+        yield from _tensors_in([getattr(value, field.name) for field in dataclasses.fields(value)])
+
+
+def _unshare(module: nn.Module) -> None:
+    """Give this rank tensors of its own. Ranks that were spawned on a CPU share their memory."""
+    for tensor in (*module.parameters(), *module.buffers()):
+        if not tensor.is_cuda and tensor.is_shared():
+            tensor.data = tensor.data.clone()
 
 
 def _shapes_in(value: Any) -> str:

@@ -56,7 +56,7 @@ class Diverged(NotFinite):
     """Training has reached values that are not finite."""
 
     def __str__(self) -> str:
-        return f"{self.args[0]} Nothing was saved after that. Try a lower rate under another name."
+        return f"{self.args[0]} Nothing was saved after that. Try a lower rate, in a new run."
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

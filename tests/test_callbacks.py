@@ -1,5 +1,6 @@
 """`AutoencoderPretraining` in modules, trainers and loaders that know nothing of this package."""
 
+import dataclasses
 import importlib
 import runpy
 
@@ -9,8 +10,10 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, IterableDataset
 
+import guess_solo
 from guess_solo.callbacks import CHECKPOINT_NAME, AutoencoderPretraining
 from guess_solo.errors import InputError
+from guess_solo.solo.lightning import pl
 from tests.helpers import ROOT, Stopped, assert_learnt, build, logged, python, same, train, weights
 from tests.processes import on_two_ranks
 
@@ -84,7 +87,7 @@ print({"solo", "pytorch_lightning"} & set(sys.modules))
         (lambda x: x, 1),
         (lambda x: (x, 3), 1),
         (lambda x: (x, torch.zeros(5)), 1),
-        (lambda x: {"label": 3, "image": x}, 1),
+        (lambda x: {"label": torch.zeros(5), "image": x}, 1),
         (lambda x: (7, [x, x], 3), 2),
         (lambda x: (7, [x, x, x[:, :2, :2]], 3), 2),
         (lambda x: ([x, x], 3, "name.png"), 2),
@@ -141,7 +144,7 @@ def test_it_takes_the_trainers_precision(precision, dtype):
     assert types == {dtype}
 
 
-@pytest.mark.parametrize("save_last", [True, False])
+@pytest.mark.parametrize("save_last", [True, False, "link"])
 @pytest.mark.parametrize("is_inside", [True, False])
 @pytest.mark.parametrize("is_scaled", [True, False])
 def test_a_broken_pretraining_resumes_to_the_same_weights(
@@ -194,6 +197,31 @@ def test_two_ranks_share_the_images_and_end_alike(tmp_path, is_inside):
     assert same(first, second) and not torch.equal(first["3.weight"], module()[1][3].weight)
     assert len(torch.cat([ours[:16], theirs[:16]]).unique()) == 32
     assert not torch.equal(ours[:16], ours[16:])
+
+
+def test_a_spawned_rank_trains_its_own_copy():
+    plain, network = module(is_inside=False)
+    fit(plain, [AutoencoderPretraining(network.share_memory(), 1)])
+    assert not any(tensor.is_shared() for tensor in network.state_dict().values())
+
+
+def test_a_dataclass_is_a_batch_and_a_trial_run_has_one_epoch():
+    plain, network = module()
+    seen, batch = inputs_of(network), dataclasses.make_dataclass("Batch", ["images"])(IMAGES)
+    fit(plain, [AutoencoderPretraining(network, 250)], DataLoader([batch], None), fast_dev_run=True)
+    assert len(seen) == 1 and torch.equal(seen[0], IMAGES)
+
+
+def test_a_users_autoencoder_is_trained_beside_that_of_our_method(tiny):
+    network = autoencoder()
+    seen, quiet = inputs_of(network), QUIET | {"max_epochs": 1, "enable_checkpointing": False}
+    with pytest.raises(InputError, match="name="):
+        trainer = pl.Trainer(callbacks=[AutoencoderPretraining(network, 2)], **quiet)
+        trainer.fit(*guess_solo.prepare("guess_cpu", tiny))
+    trainer = pl.Trainer(callbacks=[AutoencoderPretraining(network, 2, name="mine")], **quiet)
+    trainer.fit(*guess_solo.prepare("guess_cpu", tiny))
+    states = [c.state for c in trainer.callbacks if isinstance(c, AutoencoderPretraining)]
+    assert len(seen) == 6 and [state["epochs_done"] for state in states] == [2, 1]
 
 
 def test_the_reconstruction_may_come_with_other_outputs():

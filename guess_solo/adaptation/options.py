@@ -40,7 +40,14 @@ ENLARGEMENT = 1.75
 """Pretrained networks do better on small images that are enlarged."""
 SAMPLED = 32
 
-Network = Annotated[str, Field(min_length=1), AfterValidator(lambda text: str(Named.parse(text)))]
+
+def _named(text: str) -> str:
+    if Path(text).is_file():
+        raise ValueError(f"Name the backbone too, as in resnet18={text}")
+    return str(Named.parse(text))
+
+
+Network = Annotated[str, Field(min_length=1), AfterValidator(_named)]
 
 
 class AdaptOptions(Options):

@@ -8,6 +8,11 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 from guess_solo.config.section import Options
 
 PAPER_EPOCHS = 1000
+KEYS = {
+    "printed": ("initial_lr", "initial_epochs", "ae_initial_lr", "ae_initial_epochs"),
+    "warmup_cosine": ("warmup_epochs", "warmup_start_lr", "min_lr", "interval"),
+    "step": ("lr_decay_steps",),
+}
 
 
 class Schedule(Options):
@@ -55,6 +60,11 @@ class Schedule(Options):
             return self.warmup_start_lr + (base - self.warmup_start_lr) * progress
         progress = (now - warmup) / max(1, end - warmup)
         return self.min_lr + (base - self.min_lr) * (1 + math.cos(math.pi * progress)) / 2
+
+    def idle_keys(self) -> list[str]:
+        """The keys that only other schedules read. The autoencoder's reads `warmup_fraction`."""
+        read = {"name", "warmup_fraction", *KEYS.get(self.name, ())}
+        return [f"scheduler.{key}" for key in type(self).model_fields if key not in read]
 
     def describe_overrun(self, epochs: float) -> str:
         """A warning if a run of so many epochs would end before it has left its first rates."""

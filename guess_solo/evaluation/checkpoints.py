@@ -42,14 +42,14 @@ def evaluate_checkpoints(
 
     Each sees the images at its own size and normalisation. A run stands for its blocks.
     """
-    keys = set(map(key_of, overrides))
+    files, keys = _checkpoints_at(places), set(map(key_of, overrides))
     if data is None and not keys & {"data.dataset", "data.train_path"}:
         raise InputError("Name the labelled images to score on with --data FOLDER_OR_CSV.")
     if "ensemble.size" in keys:
         raise InputError("Leave out ensemble.size, and name the checkpoints that are to vote.")
     if shots:
         overrides = [*overrides, f"evaluation.shots=[{','.join(map(str, shots))}]"]
-    voters = [_voter(place, data, overrides) for place in _checkpoints_at(places)]
+    voters = [_voter(place, data, overrides) for place in files]
     if unfinished := [number for number, voter in enumerate(voters) if not voter.is_finished]:
         names = ", ".join(str(voters[number].place) for number in unfinished)
         log.warning("The training of these had not finished: %s", names)
@@ -92,7 +92,7 @@ def _checkpoints_at(places: Sequence[Path]) -> list[Path]:
     for place in places:
         if not place.is_dir():
             files.append(place)
-        elif not Run(place).config_path.exists() and (inside := sorted(place.glob("*.ckpt"))):
+        elif not Run(place).config_path.exists() and (inside := _checkpoints_near(place)):
             raise InputError(f"{place} is not a run folder. Name a checkpoint, as {inside[-1]}.")
         else:
             run = Run.open(place)
@@ -102,6 +102,11 @@ def _checkpoints_at(places: Sequence[Path]) -> list[Path]:
         if real.count(file.resolve()) > 1:
             raise InputError(f"{file} is named twice, and would have two votes.")
     return files
+
+
+def _checkpoints_near(folder: Path) -> list[Path]:
+    """solo-learn's lie up to two folders below its `checkpoint.dir`."""
+    return sorted(file for depth in range(3) for file in folder.glob("*/" * depth + "*.ckpt"))
 
 
 def _voter(place: Path, images: Images, overrides: Sequence[str]) -> _Voter:

@@ -117,7 +117,7 @@ def _unpack(batch: Any, name: str) -> tuple[Tensor, list[Any]]:
 def _features_of(network: nn.Module, number: int, images: Tensor) -> Tensor:
     weight = _first_weight(network)
     dtype = weight.dtype if images.is_floating_point() else images.dtype
-    output = network(images.to(weight.device, dtype))
+    output = network(images.to(weight.device, dtype, copy=True))  # It may work in place.
     if isinstance(output, Mapping) and "feats" in output:  # A whole solo-learn method.
         output = output["feats"]
     if not isinstance(output, Tensor) or output.ndim < 2 or len(output) != len(images):

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
+from guess_solo.callbacks import AutoencoderPretraining
 from guess_solo.config import section
 from guess_solo.config.schedule import PAPER_EPOCHS
 from guess_solo.config.schema import Optimizer
@@ -158,7 +159,12 @@ class Method(BlockModule):
         return list(groups.values())
 
     def configure_callbacks(self) -> list[pl.Callback]:
-        return [callback for target in self.targets() for callback in target.callbacks()]
+        """The targets' callbacks. Lightning drops the trainer's of their types, so those too."""
+        ours = [callback for target in self.targets() for callback in target.callbacks()]
+        pretrained = {c.autoencoder for c in ours if isinstance(c, AutoencoderPretraining)}
+        given = self._trainer.callbacks if self._trainer and pretrained else []
+        others = (c for c in given if type(c) is AutoencoderPretraining)
+        return [*(c for c in others if c.autoencoder not in pretrained), *ours]
 
     def backbones(self) -> Iterable[nn.Module]:
         return [self.backbone, *(net for target in self.targets() for net in target.backbones())]

@@ -33,7 +33,12 @@ NO_TRAINING = {"name": "checkpoint", "max_epochs": 1, "optimizer": {"batch_size"
 
 def describes_backbone(override: str) -> bool:
     key = key_of(override)
-    return key in EXAMPLES or key.startswith("backbone.kwargs")
+    if key in EXAMPLES or key.startswith("backbone.kwargs"):
+        return True
+    if key.startswith(("backbone", "augmentations")):
+        known = ", ".join([*EXAMPLES, "backbone.kwargs.*"])
+        raise InputError(f"{key} does not describe a checkpoint. These keys do: {known}.")
+    return False
 
 
 def config_of(checkpoint: Checkpoint, overrides: Sequence[str]) -> Config:
@@ -91,7 +96,10 @@ def _completed(
         if not recorded[key] and not (key == "kwargs" and is_described):
             values[key] = value
         elif recorded[key] != (tuple(value) if isinstance(value, list) else value):
-            log.warning("%s keeps its own %s.%s, %s.", checkpoint.path, section, key, recorded[key])
+            log.warning(
+                "%s keeps its own %s.%s, %s, which it or a JSON file beside it shows.",
+                *(checkpoint.path, section, key, recorded[key]),
+            )
     return values
 
 

@@ -24,6 +24,7 @@ Weights = dict[str, Tensor]
 
 SOLO_PREFIXES = ("state_dict.backbone.", "state_dict.encoder.")
 """Where solo-learn's main branch keeps its backbone, and where its release does."""
+PROBE = "state_dict.classifier.weight"
 HEAD = re.compile(r"(fc|mask_token|\w*(head|classifier|proj|pred|prototypes|decoder)\w*)(\.|$)")
 """Keys that may stand beside a backbone's own, and are no part of it."""
 COPY = re.compile(r"momentum|teacher|target|autoencoder|(^|[._])(ema|k|key)[._]")
@@ -45,17 +46,27 @@ class Checkpoint:
     def read(cls, place: str | Path) -> Self:
         """Read `FILE` or `FILE#PREFIX`."""
         path, prefix = split_prefix(place)
-        return cls(path, read_foreign_checkpoint(path), prefix)
+        checkpoint = cls(path, read_foreign_checkpoint(path), prefix)
+        if not checkpoint.tensors:
+            raise InputError(f"{path} holds no weights. Save the network's state_dict() in it.")
+        return checkpoint
 
     @functools.cached_property
     def tensors(self) -> Weights:
         """Every tensor in it, under the dotted keys of the dicts that hold it."""
         return dict(_flattened(self.content))
 
+    @property
+    def may_be_solo_learns(self) -> bool:
+        """Whether it has solo-learn's keys. A whole checkpoint also has its online probe."""
+        is_whole = "pytorch-lightning_version" in self.content
+        has_backbone = any(key.startswith(SOLO_PREFIXES) for key in self.tensors)
+        return has_backbone and (PROBE in self.tensors or not is_whole)
+
     @functools.cached_property
     def provenance(self) -> Provenance:
         """What the file records. Without a record, a 7 x 7 convolution still shows the stem."""
-        recorded = recorded_provenance(self.path, self.content)
+        recorded = recorded_provenance(self.path, self.content, self.may_be_solo_learns)
         has_wide_kernel = any(tensor.shape[2:] == (7, 7) for tensor in self.tensors.values())
         if not recorded.stem and has_wide_kernel:
             return recorded.model_copy(update={"stem": "standard"})
@@ -101,11 +112,11 @@ class Checkpoint:
 
     def describe_misfit(self, network: nn.Module, name: str) -> str:
         """A few lines on what the file holds in the network's place."""
-        if not self.tensors:
-            return f"{self.path} holds no weights. Save the network's state_dict() in it."
         wanted, found = network.state_dict(), self._candidates(network)
         lines = [f"The weights in {self.path} do not fit {name}."]
-        if self.provenance.name:
+        if self.prefix is not None and not found:
+            lines = [f"{self.path} has no {name} under {self.prefix}."]
+        if self.provenance.name not in ("", name):
             lines.append(f"They are recorded as those of {self.provenance.name}.")
         if found:
             nearest = max(found, key=lambda prefix: len(wanted.keys() & found[prefix].keys()))
@@ -123,17 +134,14 @@ class Checkpoint:
         """The weights under each prefix after which a part of the network is named."""
         wanted = network.state_dict()
         parts = _parts_of(wanted)
-        # nn.Sequential(*resnet.children()) is a common way to drop a classifier, and numbers them.
-        children = [name for name, _ in network.named_children()]
-        numbered = {str(place): name for place, name in enumerate(children) if name in parts}
-
+        numberings = _numberings(network, parts)
         candidates = {}
-        for prefix in self._prefixes_before(parts | numbered.keys()):
-            weights = {}
-            for key, tensor in self.tensors.items():
-                if key.startswith(prefix):
-                    first, dot, rest = key.removeprefix(prefix).partition(".")
-                    weights[numbered.get(first, first) + dot + rest] = tensor
+        for prefix in self._prefixes_before(parts.union(*numberings)):
+            inside = {
+                k.removeprefix(prefix): v for k, v in self.tensors.items() if k.startswith(prefix)
+            }
+            renamed = (_renamed(inside, numbering) for numbering in numberings)
+            weights = max(renamed, key=lambda each: len(wanted.keys() & each.keys()))
             if not with_heads:
                 weights = {k: v for k, v in weights.items() if k in wanted or not HEAD.match(k)}
             if wanted.keys() & weights.keys():
@@ -153,7 +161,7 @@ class Checkpoint:
 
     def _choose(self, found: dict[str, Weights]) -> Weights:
         """Of several networks that fit, the one that was trained."""
-        is_solo_learns = self.provenance.method or "state_dict.classifier.weight" in self.tensors
+        is_solo_learns = self.provenance.method or PROBE in self.tensors
         for prefix in SOLO_PREFIXES if is_solo_learns else ():
             if prefix in found:
                 return found[prefix]
@@ -197,7 +205,7 @@ def _provenance_of(path: Path, name: str, _: tuple[Stamp | None, ...]) -> Proven
     if name not in RESNETS:
         return provenance.model_copy(update={"stem": "standard"})
     # A 3 x 3 convolution's weights do not show whether it pads by 2, as solo-learn's does, or by 1.
-    stem = "solo" if any(key.startswith(SOLO_PREFIXES) for key in checkpoint.tensors) else "small"
+    stem = "solo" if checkpoint.may_be_solo_learns else "small"
     log.info("%s does not record how its stem is padded, so it gets backbone.stem=%s.", path, stem)
     return provenance.model_copy(update={"stem": stem})
 
@@ -217,6 +225,27 @@ def _flattened(content: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[s
             yield name, value
         elif isinstance(value, Mapping):
             yield from _flattened(value, f"{name}.")
+
+
+def _numberings(network: nn.Module, parts: set[str]) -> list[dict[str, str]]:
+    """The parts' names by their places in `nn.Sequential(*network.children())`.
+
+    That is a common way to drop a classifier. A small stem's idle pooling may be left out too.
+    """
+    children = dict(network.named_children())
+    working = [name for name, child in children.items() if not isinstance(child, nn.Identity)]
+    return [
+        {str(place): name for place, name in enumerate(names) if name in parts}
+        for names in (children, working)
+    ]
+
+
+def _renamed(weights: Weights, names: dict[str, str]) -> Weights:
+    renamed = {}
+    for key, tensor in weights.items():
+        first, dot, rest = key.partition(".")
+        renamed[names.get(first, first) + dot + rest] = tensor
+    return renamed
 
 
 def _parts_of(keys: Iterable[str]) -> set[str]:

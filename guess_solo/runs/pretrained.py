@@ -45,11 +45,15 @@ def own_provenance(network: str) -> Provenance | None:
     name, file = Named.parse(network)
     if not file:
         return None
-    if not split_prefix(file)[0].is_file():
-        raise InputError(f"There is no file {file}.")
-    provenance = provenance_of(file, name)
+    provenance = provenance_of(_existing(file), name)
     is_as_timms = not provenance.name and provenance.stem == "standard" and has_timm_weights(name)
     return None if is_as_timms else provenance
+
+
+def _existing(file: str) -> str:
+    if not split_prefix(file)[0].is_file():
+        raise InputError(f"There is no file {file}.")
+    return file
 
 
 def named_architecture(
@@ -115,7 +119,7 @@ def timm_weights(architecture: Architecture, file: str | None) -> dict[str, Tens
     name = architecture.name
     warn_of_licence(name)  # Refuses a name that has no weights.
     if file:
-        return _from_file(architecture, Checkpoint.read(file))
+        return _from_file(architecture, Checkpoint.read(_existing(file)))
     try:
         return _loaded_by_timm(architecture, {}, seed=0)
     except Exception as error:  # The hub's client has many kinds.

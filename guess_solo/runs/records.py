@@ -15,7 +15,9 @@ from guess_solo.solo.backbones import Architecture, solo_learns_stem
 RELEASE_SIZES = {"cifar10": 32, "cifar100": 32, "stl10": 96, "imagenet": 224, "imagenet100": 224}
 
 
-def recorded_provenance(path: Path, content: dict[str, Any]) -> Provenance:
+def recorded_provenance(
+    path: Path, content: dict[str, Any], may_be_solo_learns: bool
+) -> Provenance:
     """From the file itself, or else from `FILE.json` or solo-learn's `args.json` beside it."""
     if CHECKPOINT_KEY in content:
         config = content[CHECKPOINT_KEY]["config"]
@@ -29,7 +31,10 @@ def recorded_provenance(path: Path, content: dict[str, Any]) -> Provenance:
                 {key: json.loads(metadata[key]) for key in ("backbone", "preprocessing")}
             )
 
-    for record in filter(Path.is_file, [Path(f"{path}.json"), path.with_name("args.json")]):
+    records = [Path(f"{path}.json")]
+    if may_be_solo_learns:  # Otherwise an args.json is that of another file in the folder.
+        records.append(path.with_name("args.json"))
+    for record in filter(Path.is_file, records):
         with _reading_record(record):
             values = json.loads(record.read_bytes())
             if "backbone" in values and "preprocessing" in values:

@@ -47,6 +47,7 @@ def model_checkpoints(trainer: Trainer) -> list[Any]:
 
 def save_last(checkpointer: Any, trainer: Trainer) -> None:
     """Have a `ModelCheckpoint` write its `last.ckpt` now, under the name that it will keep."""
+    checkpointer._last_checkpoint_saved = ""  # With save_last="link", it would link to itself.
     checkpointer._save_last_checkpoint(trainer, checkpointer._monitor_candidates(trainer))
 
 

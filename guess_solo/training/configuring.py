@@ -10,7 +10,8 @@ from guess_solo.config.compose import Recipe, compose
 from guess_solo.config.data import IMAGENET_STATISTICS, STATISTICS, Data, Statistics
 from guess_solo.config.fingerprint import Fingerprint, fingerprint
 from guess_solo.config.hardware import whole_batch
-from guess_solo.config.schema import Config
+from guess_solo.config.overrides import key_of
+from guess_solo.config.schema import Backbone, Config
 from guess_solo.config.stock import drop_idle_keys
 from guess_solo.config.teacher import Named, Teacher, is_run
 from guess_solo.config.views import Chance
@@ -20,6 +21,7 @@ from guess_solo.data.pictures import RGB, WHITE, Picture
 from guess_solo.data.reading import read_each
 from guess_solo.data.sources.given import Given
 from guess_solo.errors import InputError
+from guess_solo.messages import log
 from guess_solo.methods.base import AUTOENCODER_EPOCHS
 from guess_solo.methods.outside import references
 from guess_solo.methods.registry import method_class, method_options
@@ -43,6 +45,8 @@ def load_config(recipe: Recipe, overrides: Sequence[str] = (), data: Data | None
     drop_idle_keys(values)
     is_settled, values = migrations.has_only_pictures(values), migrations.migrate_config(values)
     draft = Config.parse(_starting_once(values))
+    for key in set(map(key_of, overrides)) & set(draft.scheduler.idle_keys()):
+        log.warning("%s has no effect with scheduler.name=%s.", key, draft.scheduler.name)
     if not is_settled:
         found = with_splits_and_bands(draft.data.holding(given), Run.of(draft))
         values["data"] = found.model_dump(mode="json")
@@ -87,27 +91,14 @@ def resolve(
     cfg = Config.parse(_starting_once(migrations.migrate_config(values)))
     cfg.data, backbone, first = cfg.data.holding(given), cfg.backbone, cfg.augmentations[0]
     cfg.settle(begun, is_protocol)
-    is_open = cfg.method_kwargs.get(AUTOENCODER_EPOCHS) is None
-    if (
-        is_open
-        and begun
-        and begun.method == cfg.method
-        and AUTOENCODER_EPOCHS in begun.method_kwargs
-    ):
-        cfg.method_kwargs[AUTOENCODER_EPOCHS] = begun.method_kwargs[AUTOENCODER_EPOCHS]
-    cfg.method_kwargs = method_options(cfg.method, cfg.method_kwargs, cfg.max_epochs)
+    cfg.method_kwargs = _method_options(cfg, begun)
     large = sum(view.num_crops for view in cfg.augmentations if view.crop_size == first.crop_size)
     method_class(cfg.method).check_batch(cfg.method_kwargs, whole_batch(cfg), large)
     if method_class(cfg.method).needs_orbits and not cfg.data.class_orbits:
         cfg.data.orbits = cfg.data.orbits or "affine"
     cfg.teacher = _described_teacher(cfg.teacher, begun)
-    if backbone.checkpoint and begun:
-        backbone.stem = backbone.stem or begun.backbone.stem
-        backbone.kwargs = backbone.kwargs or begun.backbone.kwargs
-    elif backbone.checkpoint and not (backbone.stem and backbone.kwargs):
-        provenance = provenance_of(starting_file(backbone.checkpoint), backbone.name)
-        backbone.stem = backbone.stem or provenance.stem
-        backbone.kwargs = backbone.kwargs or provenance.kwargs_for(backbone.name)
+    if backbone.checkpoint:
+        _follow_checkpoint(backbone, begun)
     backbone.stem = backbone.stem or (
         "standard" if backbone.pretrained else stem_for(first.crop_size)
     )
@@ -121,6 +112,27 @@ def resolve(
             view.color_jitter = view.color_jitter.model_copy(update={"saturation": 0, "hue": 0})
             view.grayscale = view.solarization = Chance()
     return cfg
+
+
+def _method_options(cfg: Config, begun: Config | None) -> dict[str, Any]:
+    """The complete `method_kwargs`. A begun run keeps the length of its autoencoder's training."""
+    values = dict(cfg.method_kwargs)
+    earlier = begun.method_kwargs if begun and begun.method == cfg.method else {}
+    if values.get(AUTOENCODER_EPOCHS) is None and AUTOENCODER_EPOCHS in earlier:
+        values[AUTOENCODER_EPOCHS] = earlier[AUTOENCODER_EPOCHS]
+    return method_options(cfg.method, values, cfg.max_epochs)
+
+
+def _follow_checkpoint(backbone: Backbone, begun: Config | None) -> None:
+    """Fill in an open stem and open arguments, as its starting weights had them."""
+    if begun:
+        stem, kwargs = begun.backbone.stem, begun.backbone.kwargs
+    elif backbone.stem and backbone.kwargs:
+        return
+    else:
+        provenance = provenance_of(starting_file(str(backbone.checkpoint)), backbone.name)
+        stem, kwargs = provenance.stem, provenance.kwargs_for(backbone.name)
+    backbone.stem, backbone.kwargs = backbone.stem or stem, backbone.kwargs or kwargs
 
 
 def _described_teacher(teacher: Teacher, begun: Config | None) -> Teacher:

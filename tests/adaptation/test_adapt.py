@@ -267,6 +267,7 @@ def test_without_the_hub_it_names_the_other_ways(digits, tmp_path, monkeypatch):
         ("--backbone=resnet81", "Did you mean resnet18"),
         ("--data=nowhere.csv", "no folder or file"),
         ("--out={images}", "holds other files"),
+        ("--backbone={student}", "Name the backbone too"),
         ("--backbone=test_vit={student}", "do not fit test_vit"),
     ],
 )

@@ -146,6 +146,8 @@ def test_an_unfinished_checkpoint_is_named(evaluate, tiny, digits, capsys):
         ("{file} gone.ckpt --data={data}", "no run or checkpoint gone.ckpt"),
         ("{file} ep=3.ckpt --data={data}", "no run or checkpoint ep=3.ckpt"),
         ("{file.parent} --data={data}", "Name a checkpoint, as"),
+        ("{file.parent.parent} --data={data}", "Name a checkpoint, as"),
+        ("{file} --data={data} backbone.nme=x", "These keys do: backbone.name"),
         ("{file.parent}/args.json --data={data}", "args.json is damaged"),
         ("{file} --data={data} --untrained", "needs one run's folder"),
         ("{file} --data={data} --out={file}", "is an input"),

@@ -9,6 +9,8 @@ from guess_solo.detection.shapes import draw_scenes
 from guess_solo.detection.transfer import transfer_config
 from guess_solo.experiments.detection import Benchmark
 from guess_solo.experiments.estimate import flops_left
+from guess_solo.experiments.report.charts import draw
+from guess_solo.experiments.report.results import Result
 from guess_solo.experiments.report.tables import arrange
 from guess_solo.solo.backbones import Architecture
 from tests.helpers import plan_of, results
@@ -30,6 +32,22 @@ def test_the_three_columns_at_smoke_scale(reproduce, tmp_path):
     table = (tmp_path / "table.md").read_text()
     assert "| B-Twins-3 |" + " not run |" * 2 + " n/a |" * 3 in table
     assert "| GUESS-1 |" + " not run |" * 5 in table
+
+
+def test_a_chart_of_average_precision_says_so(tmp_path):
+    plan = plan_of(
+        "table1", "--scale=smoke", "--rows=B-Twins", "--epochs=300,1000", "--out", tmp_path
+    )
+    sample = {"predictions": torch.zeros(4, 4, 3)}
+    measured = [
+        Result(
+            e, dict.fromkeys(e.setting.metrics(e.part), (50,)), e.setting.epochs, 1, set(), sample
+        )
+        for e in plan.entries
+    ]
+    charts = [chart for chart in draw(*arrange(plan, measured)) if "against epochs" in chart.title]
+    labels = [chart.figure.axes[0].get_ylabel() for chart in charts]
+    assert labels == ["Top-1 (%)", "Top-1 (%)", "AP (%)", "AP50 (%)", "mask AP50 (%)"]
 
 
 def test_the_estimate_counts_a_detectors_operations(tmp_path):

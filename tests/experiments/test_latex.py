@@ -1,9 +1,11 @@
 import json
+import re
 import shutil
 import subprocess
 
 import pytest
 
+from guess_solo.experiments.report import latex as latex_module
 from guess_solo.experiments.report.latex import to_latex
 from guess_solo.experiments.report.results import Result
 from guess_solo.experiments.report.tables import arrange
@@ -34,8 +36,9 @@ def latex_of(plan, score):
     return to_latex(arrange(plan, measured), plan.request.name)
 
 
-def test_a_table_has_grouped_headers_a_label_a_best_score_and_minus_signs(tmp_path):
+def test_a_table_has_grouped_headers_a_label_a_best_score_and_minus_signs(tmp_path, monkeypatch):
     choice = ["--scale=cpu", "--rows=B-Twins,GUESS-1,GUESS-3", "--seeds=1,2", "--out", tmp_path]
+    monkeypatch.setattr(latex_module, "MAX_WIDTH", 200)
     scores = {"B-Twins": [51, 53], "GUESS-1": [50, 51], "GUESS-3": [52, 52]}
     latex = latex_of(
         plan_of("table1", *choice), lambda row, seed: scores.get(row, [99] * 2)[seed - 1]
@@ -52,6 +55,17 @@ def test_a_table_has_grouped_headers_a_label_a_best_score_and_minus_signs(tmp_pa
     assert twins.startswith(r"B-Twins & \textbf{52.00 $\pm$ 1.41} &  & 92.33 &")
     assert three.startswith(r"GUESS-3 & \textbf{52.00 $\pm$ 0.00} &")
     assert guess.startswith(r"GUESS-1 & 50.50 $\pm$ 0.71 & $-$1.50 ($-$7.85 to $+$4.85) &")
+
+
+def test_a_wide_table_is_split_and_each_part_has_its_note(tmp_path):
+    choice = ["--scale=paper", "--rows=B-Twins,GUESS-1", "--seeds=1,2,3", "--out", tmp_path]
+    latex = latex_of(plan_of("table1", *choice), lambda row, seed: 50 + seed * len(row))
+    floats = {
+        re.search(r"label{tab:table1-paper(.*)}", f)[1]: f for f in latex.split("begin{table*}")[1:]
+    }
+    assert {"", "-difference", "-difference-part2", "-published", "-cost"} <= floats.keys()
+    assert "Student's t" in floats["-difference"] and "Student's t" not in floats[""]
+    assert "\nB-Twins &" not in floats["-difference"] and "Mohamadi" in floats["-published"]
 
 
 def test_a_row_is_compared_with_a_baseline_that_is_not_shown(tmp_path):

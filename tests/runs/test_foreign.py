@@ -18,7 +18,7 @@ from guess_solo.cli import main
 from guess_solo.config.data import IMAGENET_STATISTICS
 from guess_solo.errors import InputError
 from guess_solo.runs.folder import Run
-from guess_solo.runs.foreign import Checkpoint
+from guess_solo.runs.foreign import Checkpoint, provenance_of
 from guess_solo.runs.licences import licences_of
 from guess_solo.runs.pretrained import timm_weights, untrained_backbone
 from guess_solo.solo.backbones import Architecture
@@ -76,8 +76,9 @@ def test_torchs_old_format_and_half_precision(tmp_path):
     assert same(found, {key: value.to(found[key].dtype) for key, value in ours.items()})
 
 
-def test_a_resnet_whose_children_are_numbered(tmp_path, resnet):
-    trunk = nn.Sequential(*list(resnet.children())[:-1])
+@pytest.mark.parametrize("dropped", [["fc"], ["maxpool", "fc"]])
+def test_a_resnet_whose_children_are_numbered(tmp_path, resnet, dropped):
+    trunk = nn.Sequential(*(part for name, part in resnet.named_children() if name not in dropped))
     found = loaded(tmp_path, {"state_dict": under("backbone.", trunk.state_dict())}, RESNET)
     assert same(found, resnet.state_dict())
 
@@ -88,6 +89,8 @@ def test_of_two_networks_the_user_names_one(tmp_path, caplog):
     with pytest.raises(InputError, match=r"under left, right\. Name one, as in .*theirs.pt#left$"):
         loaded(tmp_path, content)
     assert same(loaded(tmp_path, content, suffix="#right"), right)
+    with pytest.raises(InputError, match="has no narrow under middle"):
+        loaded(tmp_path, content, suffix="#middle")
 
     caplog.set_level(logging.INFO, "guess_solo")
     content = {"student": left, "teacher": right}
@@ -147,7 +150,7 @@ def test_args_json_tells_what_their_script_did(tmp_path, dataset, view, stem, st
 
 @pytest.mark.parametrize("key", ["encoder", "backbone"])
 def test_the_flat_args_json_of_older_versions(tmp_path, key):
-    torch.save({"state_dict": {}}, tmp_path / "old.ckpt")
+    torch.save({"state_dict": {"encoder.weight": torch.ones(1)}}, tmp_path / "old.ckpt")
     flags = {"method": "byol", key: "resnet18", "dataset": "cifar10", "crop_size": [32, 32]}
     flags["backbone_args"] = {"cifar": True, "zero_init_residual": True}
     (tmp_path / "args.json").write_text(json.dumps(flags))
@@ -163,6 +166,16 @@ def test_an_args_json_of_another_tool_is_passed_over_and_a_broken_one_named(tmp_
     (tmp_path / "args.json").write_text('{"method": "byol", "augm')
     with pytest.raises(InputError, match=r"args\.json should describe a backbone"):
         _ = Checkpoint.read(file).provenance
+
+
+@pytest.mark.parametrize(("has_probe", "stem"), [(True, "solo"), (False, "small")])
+def test_a_checkpoint_without_their_probe_is_not_solo_learns(tmp_path, resnet, has_probe, stem):
+    state = under("backbone.", resnet.state_dict())
+    state |= {"classifier.weight": torch.ones(1)} if has_probe else {}
+    torch.save({"state_dict": state, "pytorch-lightning_version": "2"}, file := tmp_path / "a.ckpt")
+    assert provenance_of(file, "resnet18").stem == stem
+    save_as_their_script(tmp_path, NARROW)
+    assert bool(provenance_of(file, "resnet18").name) == has_probe
 
 
 def test_a_vit_with_other_heads_is_not_loaded_as_the_plain_one(tmp_path):

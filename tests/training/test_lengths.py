@@ -78,3 +78,8 @@ def test_limits_on_the_steps_count():
 def test_a_warm_up_that_outlasts_the_run_is_named(tiny, caplog, words, key):
     train("barlow_twins_cpu", *tiny, *words.split())
     assert f"scheduler.{key} lasts through" in caplog.text if key else "lasts" not in caplog.text
+
+
+def test_a_key_of_another_schedule_is_named(caplog):
+    load_config("barlow_twins", ["scheduler.warmup_epochs=10"])
+    assert "warmup_epochs has no effect with scheduler.name=warmup_constant" in caplog.text

@@ -27,6 +27,8 @@ class Point:
     result: Result
     mean: float
     spread: float
+    place: int
+    """The row's place in its table, which gives it one style in all charts."""
 
 
 Lines = dict[int, list[Point]]
@@ -74,7 +76,13 @@ def _point(table: Table, column: Column, label: str) -> Point | None:
     cell = column.cells[label]
     if cell.mean is None:
         return None
-    return Point(table.labels[label], cell.results[0], cell.mean, cell.spread or 0)
+    return Point(
+        table.labels[label],
+        cell.results[0],
+        cell.mean,
+        cell.spread or 0,
+        list(table.labels).index(label),
+    )
 
 
 def _blocks(point: Point) -> int:
@@ -127,7 +135,8 @@ def _sensitivity(table: Table, column: Column) -> Iterator[Chart]:
     levels = [point for point in points if point.result.entry.position is None]
     is_wide = 0 < 10 * _position(placed[0]) <= _position(placed[-1])
     draw_lines = _on_log_scale if is_wide else _lines
-    figure, _ = draw_lines(dict(enumerate(methods.values())), key, _position, levels)
+    figure, axes = draw_lines(dict(enumerate(methods.values())), key, _position, levels)
+    _name_the_metric(axes, column)
     yield Chart(f"{column.title}: accuracy against {key}", figure)
 
 
@@ -136,8 +145,8 @@ def _position(point: Point) -> float:
 
 
 def _ensembles_and_cost(column: Column, families: list[list[Point]]) -> Iterator[Chart]:
-    ensembles = {i: points for i, points in enumerate(families) if _blocks(points[-1]) > 1}
-    trained = {i: points for i, points in enumerate(families) if points[0].result.tflop}
+    ensembles = {points[0].place: points for points in families if _blocks(points[-1]) > 1}
+    trained = {points[0].place: points for points in families if points[0].result.tflop}
     if ensembles:
         figure, axes = _lines(ensembles, "Blocks", _blocks)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -158,10 +167,24 @@ def _budgets(table: Table) -> Iterator[Chart]:
             if trained := [point for point in points if point and point.result.tflop]:
                 lines[index] = sorted(trained, key=lambda point: point.result.tflop)
         if any(len(points) > 1 for points in lines.values()):
-            title = " and ".join(column.title for column in columns)
-            yield Chart(f"{title}: accuracy against the budget", _against_cost(lines))
-            figure, _ = _on_log_scale(lines, "Epochs", _epochs)
-            yield Chart(f"{title}: accuracy against epochs", figure)
+            yield from _by_length(columns[0], lines)
+
+
+def _by_length(column: Column, lines: Lines) -> Iterator[Chart]:
+    data = dict.fromkeys([column.setting.pretrain.name, column.setting.target.name])
+    title = f"{' to '.join(data)} {column.metric_name}"
+    figures = {
+        "the budget": _against_cost(lines),
+        "epochs": _on_log_scale(lines, "Epochs", _epochs)[0],
+    }
+    for name, figure in figures.items():
+        _name_the_metric(figure.axes[0], column)
+        yield Chart(f"{title}: accuracy against {name}", figure)
+
+
+def _name_the_metric(axes: Axes, column: Column) -> None:
+    if isinstance(column.setting.target, Benchmark):  # Every other score is a top-1.
+        axes.set_ylabel(f"{column.metric_name} (%)")
 
 
 def _against_cost(lines: Lines) -> Figure:
@@ -203,22 +226,29 @@ def _lines(
         handles.append(axes.errorbar(list(map(x, points)), y, spreads, **line_style(index))[0])
     for index, level in enumerate(levels, start=len(lines)):
         handles.append(axes.axhline(level.mean, color=line_style(index)["color"], linestyle="--"))
-    named = [*(points[0] for points in lines.values()), *levels]
-    add_legend(axes, handles, [point.label for point in named])
+    names = [*map(_name_of, lines.values()), *(level.label for level in levels)]
+    add_legend(axes, handles, names)
     return figure, axes
+
+
+def _name_of(line: list[Point]) -> str:
+    first, last = line[0].label, line[-1].label
+    return first if first == last else f"{first} to {last}"
 
 
 def _curves(column: Column, families: list[list[Point]]) -> Iterator[Chart]:
     for metric, y_label in CURVES.items():
         figure, axes = new_axes("Epoch", y_label)
         handles, labels = [], []
-        for index, (point, *_) in enumerate(families):
+        for point, *_ in families:
             if curve := read_curve(point.result.entry.jobs[0].folder, metric):
                 values = np.array(list(curve.values()))
                 if "loss" in metric:  # The methods' losses have unlike scales.
                     values /= abs(values).max() or 1
                 every = max(1, len(curve) // 10)
-                handles += axes.plot(list(curve), values, markevery=every, **line_style(index))
+                handles += axes.plot(
+                    list(curve), values, markevery=every, **line_style(point.place)
+                )
                 labels.append(point.label)
         if handles:
             add_legend(axes, handles, labels)

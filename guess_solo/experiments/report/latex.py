@@ -5,16 +5,25 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 
-from guess_solo.experiments.report.tables import Table, TextColumn
+from guess_solo.experiments.report.tables import (
+    COST_NOTE,
+    CREDIT,
+    DIFFERENCE_NOTE,
+    Table,
+    TextColumn,
+)
 
-MAX_COLUMNS = 8
-"""A table with more is split by the kind of its columns, or its type would be too small."""
+MAX_WIDTH = 125
+"""In letters. A wider table is split, since shrinking it to a page would make it unreadable."""
+GAP = 2
+BOLD_NOTE = "The best measured score of a column is in bold."
 KINDS = {
-    "score": "",
-    "difference": "differences",
-    "published": "published scores",
-    "cost": "training cost",
+    "score": ("", ""),
+    "difference": ("Differences from {versus}", DIFFERENCE_NOTE),
+    "published": ("Published scores", CREDIT),
+    "cost": ("Training cost", COST_NOTE),
 }
+"""For each kind of column, the caption of a table of its own, and how its note begins."""
 DATA_SETS = {
     "cifar10": "CIFAR-10", "cifar100": "CIFAR-100", "coco": "COCO", "digits": "Digits",
     "fashion_mnist": "Fashion-MNIST", "imagenet": "ImageNet", "imagenet100": "ImageNet-100",
@@ -72,22 +81,54 @@ def to_latex(tables: Sequence[Table], name: str) -> str:
 
 
 def _floats(table: Table, label: str) -> Iterator[str]:
+    """One float if all columns fit in it. Otherwise the scores come first, and then the rest."""
     title = re.sub(r"^Table \d+: (.)", lambda match: match[1].upper(), table.title)
-    caption, columns = f"{_text(title)}.", list(table.text_columns())
-    notes = " ".join([*map(_text, table.notes), "The best measured score of a column is in bold."])
-    if len(columns) <= MAX_COLUMNS:
-        yield _float(table, columns, caption, label, notes)
+    columns, notes = list(table.text_columns()), [*table.notes, BOLD_NOTE]
+    if _width(table, columns) <= MAX_WIDTH:
+        yield _float(table, columns, f"{_text(title)}.", label, notes)
         return
-    for kind, subtitle in KINDS.items():
-        chosen = [column for column in columns if column.kind == kind]
+    starts = tuple(start for _, start in KINDS.values() if start)
+    for kind, (subtitle, start) in KINDS.items():
         if kind == "score":
-            yield _float(table, chosen, caption, label, notes)
-        elif chosen:
-            beside = rf"The {subtitle} for Table~\ref{{{label}}}."
-            yield _float(table, chosen, beside, f"{label}-{kind}", "")
+            caption, name = _text(title), label
+            own_notes = [note for note in notes if not note.startswith(starts)]
+        else:
+            subtitle = _text(subtitle.format(versus=columns[0].source.versus))
+            caption, name = rf"{subtitle}, for Table~\ref{{{label}}}", f"{label}-{kind}"
+            own_notes = [note for note in notes if note.startswith(start)]
+        parts = _fitting(table, [column for column in columns if column.kind == kind])
+        for number, part in enumerate(parts, start=1):
+            if number == 1:
+                yield _float(table, part, f"{caption}.", name, own_notes)
+            else:
+                yield _float(table, part, f"{caption}, continued.", f"{name}-part{number}", [])
 
 
-def _float(table: Table, columns: list[TextColumn], caption: str, label: str, notes: str) -> str:
+def _fitting(table: Table, columns: list[TextColumn]) -> list[list[TextColumn]]:
+    """The columns in parts that each fit a page. Those of one setting stay together."""
+    parts: list[list[TextColumn]] = []
+    for _, group in itertools.groupby(columns, lambda column: column.source.setting):
+        together = list(group)
+        if parts and _width(table, parts[-1] + together) <= MAX_WIDTH:
+            parts[-1] += together
+        else:
+            parts.append(together)
+    return parts
+
+
+def _width(table: Table, columns: list[TextColumn]) -> int:
+    """Roughly, in letters."""
+    total = max(map(len, table.labels.values())) + GAP
+    headed = zip(_headings(columns), columns, strict=True)
+    for data, group in itertools.groupby(headed, lambda pair: pair[0][0]):
+        texts = ([heading[-1], *_plain(table, column)] for heading, column in group)
+        total += max(len(data), sum(max(map(len, each)) + GAP for each in texts))
+    return total
+
+
+def _float(
+    table: Table, columns: list[TextColumn], caption: str, label: str, notes: list[str]
+) -> str:
     sides = {"Method": [_text(label) for label in table.labels.values()]}
     if table.tried:
         sides["Cells"] = list(map(str, table.tried))
@@ -102,20 +143,25 @@ def _float(table: Table, columns: list[TextColumn], caption: str, label: str, no
         r"\toprule",
         *_header(list(sides), _headings(columns)),
         r"\midrule",
-        *(_row(row) for row in zip(*cells, strict=True)),
+        *(_row(row) for row in zip(*cells, strict=True) if any(row[len(sides) :])),
         r"\bottomrule",
         r"\end{tabular}}",
     ]
     if notes:
-        lines.append(rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {notes}}}")
+        lines.append(
+            rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {' '.join(map(_text, notes))}}}"
+        )
     return "\n".join([*lines, r"\end{table*}", ""])
+
+
+def _plain(table: Table, column: TextColumn) -> list[str]:
+    """A column's texts, without saying in every cell that the table has one seed."""
+    return [text.removesuffix(" (one seed)") if table.seeds == 1 else text for text in column.texts]
 
 
 def _cells(table: Table, column: TextColumn) -> list[str]:
     if column.kind == "difference":
-        gaps = (
-            text.removesuffix(" (one seed)") if table.seeds == 1 else text for text in column.texts
-        )
+        gaps = _plain(table, column)
         return [_text(gap.replace("-", "\N{MINUS SIGN}")).replace("+", "$+$") for gap in gaps]
     best = column.source.best_rows() if column.kind == "score" else []
     return [
@@ -125,7 +171,7 @@ def _cells(table: Table, column: TextColumn) -> list[str]:
 
 
 def _headings(columns: list[TextColumn]) -> list[Heading]:
-    """For each column its data, its metric and, unless all are plain scores, what it shows."""
+    """For each column its data, its metric and, unless all are of one kind, that kind."""
     headings: list[Heading] = []
     for column in columns:
         source = column.source
@@ -141,7 +187,7 @@ def _headings(columns: list[TextColumn]) -> list[Heading]:
             case "cost":  # It is that of the pretraining, whatever the blocks are scored on.
                 pretraining = source.name.replace(f" to {source.setting.target.name}", "")
                 headings.append((_data_name(pretraining), *column.title.split()))
-    is_plain = all(column.kind == "score" for column in columns)
+    is_plain = len({column.kind for column in columns}) == 1 and columns[0].kind != "cost"
     return [heading[:2] for heading in headings] if is_plain else headings
 
 

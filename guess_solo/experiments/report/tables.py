@@ -24,6 +24,10 @@ AP_NOTE = (
     "AP is the average precision in percent of a C4 detector that is fine-tuned from one block, "
     "which the cost leaves out. AP and AP50 follow VOC2007's 11-point rule, and mask AP50 COCO's."
 )
+COST_NOTE = (
+    "Training cost covers all of a row's blocks and their autoencoders, for one seed. "
+    "TFLOP counts the networks' convolutions and matrix products."
+)
 DIFFERENCE_NOTE = "A difference is taken seed by seed."
 INTERVAL_NOTE = (
     " In brackets is its 95% interval from Student's t, which covers the chance in training and "
@@ -296,21 +300,22 @@ def _notes(plan: Plan, seeds: list[int], results: list[Result]) -> list[str]:
         runs += f"{'each of seeds' if len(seeds) > 1 else 'seed'} {', '.join(map(str, seeds))}"
     notes = [
         f"Top-1 accuracy in percent on {split}; {runs}. Ensembles are scored by majority vote.",
-        "Training cost covers all of a row's blocks and their autoencoders, for one seed. "
-        "TFLOP counts the networks' convolutions and matrix products.",
+        COST_NOTE,
     ]
     trained = [job.cfg for r in results for job in r.entry.jobs if job.block is not None]
     if recipes := sorted({(cfg.backbone.name, cfg.max_epochs) for cfg in trained}):
-        used = "; ".join(f"{name}, {epochs}" for name, epochs in recipes)
+        used = "; ".join(
+            f"{name} for {epochs} epoch{'s' * (epochs > 1)}" for name, epochs in recipes
+        )
         hardware = "; ".join(sorted({name for result in results for name in result.hardware}))
-        notes.append(f"Backbone and epochs: {used}. Hardware: {hardware}.")
+        notes.append(f"Backbone: {used}. Hardware: {hardware}.")
     if plan.request.changes:
         notes.append(f"Changed from the protocol: {', '.join(plan.request.changes)}.")
     return notes
 
 
 CREDIT = (
-    "Columns headed “paper” were published by Mohamadi, Doretto and Adjeroh in “GUESS: Generative "
+    "The paper's figures were published by Mohamadi, Doretto and Adjeroh in “GUESS: Generative "
     "Uncertainty Ensemble for Self Supervision”, for the full protocol. They were not measured "
     "here."
 )
