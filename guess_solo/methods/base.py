@@ -159,8 +159,8 @@ class Method(BlockModule):
         return list(groups.values())
 
     def configure_callbacks(self) -> list[pl.Callback]:
-        """The targets' callbacks. Lightning drops the trainer's of their types, so those too."""
         ours = [callback for target in self.targets() for callback in target.callbacks()]
+        # Lightning replaces the trainer's callbacks of these types. Keep one for another network.
         pretrained = {c.autoencoder for c in ours if isinstance(c, AutoencoderPretraining)}
         given = self._trainer.callbacks if self._trainer and pretrained else []
         others = (c for c in given if type(c) is AutoencoderPretraining)
