@@ -104,7 +104,8 @@ def train_each_cifar_recipe(recipes, options):
     for path in recipes.glob("*/*.y*ml"):
         is_small = path.parent.name.startswith("cifar")
         if IS_MAIN or not path.stem.startswith(ONLY_ON_MAIN):
-            cfg = load_config(path)
+            has_typo = "queue_size: 98340" in path.read_text()  # No batch of theirs divides that.
+            cfg = load_config(path, ["method_kwargs.queue_size=98304"] * has_typo)
             # The batch is cut to what W-MSE needs, and the clusters to what it can fill.
             own = {"wmse": ["optimizer.batch_size=128"]}.get(cfg.method, [])
             own += ["method_kwargs.num_prototypes=[4]", "data.max_orbits=8"] * (
