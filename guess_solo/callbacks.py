@@ -17,6 +17,7 @@ from guess_solo.config.schedule import Schedule
 from guess_solo.errors import Diverged, InputError
 from guess_solo.losses.reconstruction import reconstruction_error
 from guess_solo.messages import Progress
+from guess_solo.models.modes import in_mode
 from guess_solo.optim.optimizers import create_optimizer
 from guess_solo.solo.any_lightning import (
     Callback,
@@ -40,7 +41,7 @@ CHECKPOINT_NAME = "autoencoder-pretraining.ckpt"
 """The file to resume from, under a `ModelCheckpoint` that keeps no `last.ckpt`."""
 
 Loss = Callable[[Any, Tensor], Tensor]
-"""From what the autoencoder returned, and the images that went in."""
+"""Takes the autoencoder's output and the images that went in, and returns the loss."""
 Finish = Callable[[Any, Iterable[list[Tensor]]], None]
 """Takes the LightningModule, and one more pass over the batches' views."""
 
@@ -125,7 +126,7 @@ class AutoencoderPretraining(Callback):
         # The main phase then draws the random numbers that it would without this callback.
         seed, device = torch.initial_seed(), pl_module.device
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
-            with _training(self.autoencoder):
+            with in_mode([self.autoencoder], training=True), _unfrozen(self.autoencoder):
                 self._fit(trainer, seed)
             share_buffers(trainer, self.autoencoder)
             if self.on_finish:
@@ -220,7 +221,10 @@ def mean_squared_error(output: Any, images: Tensor) -> Tensor:
 
 
 def views_in(batch: Any) -> list[Tensor]:
-    """A batch's first floats of the most dimensions, and all others of their shape."""
+    """A batch's images, or its large views.
+
+    Images are the float tensors with the most dimensions. Of several sizes, the first is taken.
+    """
     images = [x for x in _tensors_in(batch) if x.is_floating_point() and x.ndim > 1]
     if not images:
         raise InputError(f"A batch needs images as floats, but holds {_shapes_in(batch)}.")
@@ -291,19 +295,15 @@ def _check_trainer(trainer: Trainer) -> None:
 
 
 @contextlib.contextmanager
-def _training(autoencoder: nn.Module) -> Iterator[None]:
-    """Let a module learn, and afterwards freeze it and set its modes as they were."""
+def _unfrozen(autoencoder: nn.Module) -> Iterator[None]:
+    """Let a module that is wholly frozen learn, and afterwards freeze it again."""
     is_frozen = not any(parameter.requires_grad for parameter in autoencoder.parameters())
-    modes = {module: module.training for module in autoencoder.modules()}
-    autoencoder.train()
     if is_frozen:
         autoencoder.requires_grad_(True)
     yield
     autoencoder.zero_grad()
     if is_frozen:
         autoencoder.requires_grad_(False)
-    for module, was_training in modes.items():
-        module.training = was_training
 
 
 def _remove_superseded_checkpoints(trainer: Trainer) -> None:

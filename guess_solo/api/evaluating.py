@@ -37,7 +37,7 @@ from guess_solo.heads.verdict import NOT_TRAINED, Curve, Folds
 from guess_solo.messages import log
 from guess_solo.runs.checkpoints import read_checkpoint
 from guess_solo.runs.networks import load_network, network_in, starting_network
-from guess_solo.runs.using import config_for_use
+from guess_solo.runs.using import config_for_use, shots_override
 
 FEW_HELD_OUT = 100
 MAX_CROSS_VALIDATED = 20_000
@@ -56,7 +56,7 @@ class Scoring:
         self.stored = loaded.updater.stored(is_needed=not (named or loaded.cfg.data.is_published))
         self._kept: dict[int, Tensor] = {}
         self._heads: dict[int, dict[int, Head]] = {}
-        asked = [f"evaluation.shots=[{','.join(map(str, shots))}]"] if len(shots) else []
+        asked = shots_override(shots)
         source = named or classifiers_labels(loaded, self.stored) or loaded.given
         self.cfg = cfg = config_for_use(loaded.run.config, [*loaded.overrides, *asked], source)
         if loaded.unfinished:

@@ -68,12 +68,17 @@ class Schedule(Options):
 
     def describe_overrun(self, epochs: float) -> str:
         """A warning if a run of so many epochs would end before it has left its first rates."""
-        key = {"warmup_cosine": "warmup_epochs", "printed": "initial_epochs"}.get(self.name)
-        if key is None or getattr(self, key) < epochs:
+        if self.name == "warmup_cosine":
+            key, length = "warmup_epochs", self.warmup_epochs
+        elif self.name == "printed":
+            key, length = "initial_epochs", self.initial_epochs
+        else:
+            return ""
+        if length < epochs:
             return ""
         return (
-            f"scheduler.{key}={getattr(self, key):g} lasts through the whole run of {epochs:.3g} "
-            "epoch(s), so the rest of the schedule is never reached. Lower it."
+            f"scheduler.{key}={length:g} lasts through the whole run of {epochs:.3g} epoch(s), "
+            "so the rest of the schedule is never reached. Lower it."
         )
 
     def for_autoencoder(self) -> "Schedule":

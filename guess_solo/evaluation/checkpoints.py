@@ -21,7 +21,7 @@ from guess_solo.models.backbones import RESNETS
 from guess_solo.runs.bare import config_of, describes_backbone, network_of
 from guess_solo.runs.folder import Run
 from guess_solo.runs.foreign import Checkpoint
-from guess_solo.runs.using import config_for_use
+from guess_solo.runs.using import config_for_use, shots_override
 
 log = logging.getLogger(__name__)
 
@@ -47,15 +47,14 @@ def evaluate_checkpoints(
         raise InputError("Name the labelled images to score on with --data FOLDER_OR_CSV.")
     if "ensemble.size" in keys:
         raise InputError("Leave out ensemble.size, and name the checkpoints that are to vote.")
-    if shots:
-        overrides = [*overrides, f"evaluation.shots=[{','.join(map(str, shots))}]"]
+    overrides = [*overrides, *shots_override(shots)]
     voters = [_voter(place, data, overrides) for place in files]
     if unfinished := [number for number, voter in enumerate(voters) if not voter.is_finished]:
         names = ", ".join(str(voters[number].place) for number in unfinished)
         log.warning("The training of these had not finished: %s", names)
 
     cfg = voters[0].cfg
-    train, test = splits = voters[0].reader.splits()
+    train, test = voters[0].reader.splits()
     few_shot = None
     if cfg.evaluation.shots:
         known, queries = few_shot_splits(cfg.data, from_held_out=False)
@@ -65,13 +64,15 @@ def evaluate_checkpoints(
     for voter in voters:
         log.info("Scoring %s", _describe(voter))
         encoder = voter.reader.encoder
-        own = splits if _reading(voter) == _reading(voters[0]) else voter.reader.splits()
-        if own is not splits and (few_shot or own[1].names() != test.names()):
-            raise InputError(
-                f"{voters[0].place} and {voter.place} read the images in different ways, so they "
-                "cannot vote here. Score them apart."
-            )
-        groups.append(protocol_logits_of(encoder, *own, cfg.evaluation))
+        own_train, own_test = train, test
+        if _reading(voter) != _reading(voters[0]):
+            own_train, own_test = voter.reader.splits()
+            if few_shot or own_test.names() != test.names():
+                raise InputError(
+                    f"{voters[0].place} and {voter.place} read the images in different ways, so "
+                    "they cannot vote here. Score them apart."
+                )
+        groups.append(protocol_logits_of(encoder, own_train, own_test, cfg.evaluation))
         few_shot_logits += few_shot.classify(encoder) if few_shot else []
 
     report = score_protocols(groups, torch.from_numpy(test.labels))

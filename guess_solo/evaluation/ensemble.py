@@ -1,8 +1,7 @@
 """Scores and votes any torch modules, on any loaders. It needs no run and no config."""
 
-import contextlib
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +11,7 @@ from guess_solo.errors import InputError, NotFinite
 from guess_solo.evaluation.protocols import protocol_logits
 from guess_solo.evaluation.scores import score_protocols
 from guess_solo.messages import with_progress
+from guess_solo.models.modes import in_mode
 
 NO_LABEL = -1
 
@@ -53,7 +53,7 @@ def evaluate_ensemble(
         raise InputError("probe_epochs and knn_k must be 1 or more.")
 
     with torch.inference_mode(False):  # The probe needs gradients, also in a validation hook.
-        with _evaluating(networks):
+        with in_mode(networks, training=False), torch.no_grad():
             train = _embed(networks, train_loader, "train_loader")
             test = _embed(networks, test_loader, "test_loader")
         labels, truth, classes = _number_classes(train.labels, test.labels)
@@ -63,19 +63,6 @@ def evaluate_ensemble(
             known, queries = known[None].to(device), queries[None].to(device)
             groups.append(protocol_logits(known, labels, queries, classes, probe_epochs, knn_k))
         return score_protocols(groups, truth)
-
-
-@contextlib.contextmanager
-def _evaluating(networks: Sequence[nn.Module]) -> Iterator[None]:
-    modes = {module: module.training for network in networks for module in network.modules()}
-    try:
-        for network in networks:
-            network.eval()
-        with torch.no_grad():
-            yield
-    finally:
-        for module, was_training in modes.items():
-            module.training = was_training
 
 
 def _embed(networks: Sequence[nn.Module], loader: Iterable[Any], name: str) -> _Embedded:

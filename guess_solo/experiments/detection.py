@@ -67,7 +67,8 @@ class Benchmark(BaseModel):
 
     def training_images(self) -> int:
         """The images that fine-tuning passes through the detector."""
-        return self._protocol().max_steps * self._protocol().batch_size
+        protocol = self._protocol()
+        return protocol.max_steps * protocol.batch_size
 
     def flops(self, cfg: Config) -> float:
         from guess_solo.detection.cost import transfer_flops

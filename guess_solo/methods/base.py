@@ -160,11 +160,23 @@ class Method(BlockModule):
 
     def configure_callbacks(self) -> list[pl.Callback]:
         ours = [callback for target in self.targets() for callback in target.callbacks()]
-        # Lightning replaces the trainer's callbacks of these types. Keep one for another network.
-        pretrained = {c.autoencoder for c in ours if isinstance(c, AutoencoderPretraining)}
-        given = self._trainer.callbacks if self._trainer and pretrained else []
-        others = (c for c in given if type(c) is AutoencoderPretraining)
-        return [*(c for c in others if c.autoencoder not in pretrained), *ours]
+        return [*self._users_pretraining(ours), *ours]
+
+    def _users_pretraining(self, ours: list[pl.Callback]) -> list[pl.Callback]:
+        """The trainer's callbacks for other autoencoders, which Lightning would replace by ours."""
+        our_autoencoders = [
+            callback.autoencoder
+            for callback in ours
+            if isinstance(callback, AutoencoderPretraining)
+        ]
+        if not our_autoencoders or self._trainer is None:
+            return []
+        return [
+            callback
+            for callback in self._trainer.callbacks
+            if type(callback) is AutoencoderPretraining
+            and callback.autoencoder not in our_autoencoders
+        ]
 
     def backbones(self) -> Iterable[nn.Module]:
         return [self.backbone, *(net for target in self.targets() for net in target.backbones())]

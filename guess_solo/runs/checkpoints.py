@@ -79,7 +79,7 @@ class _InertDict:
 
 
 def _stand_in(name: str) -> tuple[type, str]:
-    """torch keeps its list by object, so each name needs a class of its own."""
+    """An entry for torch's `safe_globals`, which needs a separate class for each name."""
     base = _InertDict if name.lower().endswith("dict") else _Inert
     return type("Inert", (base,), {}), name
 
@@ -108,7 +108,11 @@ def _as_dict(content: Any) -> dict[str, Any]:
 
 
 def weights_under(prefix: str, checkpoint: dict[str, Any]) -> dict[str, Tensor]:
-    weights = checkpoint.get("state_dict", {})
+    return strip_prefix(prefix, checkpoint.get("state_dict", {}))
+
+
+def strip_prefix(prefix: str, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The weights whose keys begin with `prefix`, under the rest of their keys."""
     return {key.removeprefix(prefix): weights[key] for key in weights if key.startswith(prefix)}
 
 

@@ -16,8 +16,8 @@ from guess_solo.data.archives import Stamp, stamp
 from guess_solo.errors import InputError
 from guess_solo.messages import log, printable
 from guess_solo.models.backbones import RESNETS
-from guess_solo.runs.checkpoints import describe_misfit, read_foreign_checkpoint
-from guess_solo.runs.records import recorded_provenance
+from guess_solo.runs.checkpoints import describe_misfit, read_foreign_checkpoint, strip_prefix
+from guess_solo.runs.records import recorded_provenance, records_beside
 from guess_solo.solo.backbones import Architecture, has_other_heads
 
 Weights = dict[str, Tensor]
@@ -131,15 +131,13 @@ class Checkpoint:
         return ", ".join(parts) + (", and more" if len(groups) > len(common) else "")
 
     def _candidates(self, network: nn.Module, with_heads: bool = False) -> dict[str, Weights]:
-        """The weights under each prefix after which a part of the network is named."""
+        """By prefix, each group of weights that shares some names with the network's."""
         wanted = network.state_dict()
         parts = _parts_of(wanted)
         numberings = _numberings(network, parts)
         candidates = {}
         for prefix in self._prefixes_before(parts.union(*numberings)):
-            inside = {
-                k.removeprefix(prefix): v for k, v in self.tensors.items() if k.startswith(prefix)
-            }
+            inside = strip_prefix(prefix, self.tensors)
             renamed = (_renamed(inside, numbering) for numbering in numberings)
             weights = max(renamed, key=lambda each: len(wanted.keys() & each.keys()))
             if not with_heads:
@@ -161,11 +159,12 @@ class Checkpoint:
 
     def _choose(self, found: dict[str, Weights]) -> Weights:
         """Of several networks that fit, the one that was trained."""
-        is_solo_learns = self.provenance.method or PROBE in self.tensors
-        for prefix in SOLO_PREFIXES if is_solo_learns else ():
-            if prefix in found:
-                return found[prefix]
-        first, *others = [prefix for prefix in found if not COPY.search(prefix)] or found
+        if self.provenance.method or PROBE in self.tensors:  # solo-learn has a fixed place for it.
+            for prefix in SOLO_PREFIXES:
+                if prefix in found:
+                    return found[prefix]
+        trained = [prefix for prefix in found if not COPY.search(prefix)]
+        first, *others = trained or list(found)
         if not all(_are_equal(found[first], found[other]) for other in others):
             raise InputError(
                 f"{self.path} holds several networks that fit, under "
@@ -191,8 +190,7 @@ def split_prefix(place: str | Path) -> tuple[Path, str | None]:
 def provenance_of(place: str | Path, name: str) -> Provenance:
     """What is known of a file's backbone, with a likely stem if it is a ResNet of this name."""
     path, _ = split_prefix(place)
-    records = Path(f"{path}.json"), path.with_name("args.json")
-    stamps = tuple(map(stamp, (path, *records)))
+    stamps = tuple(map(stamp, (path, *records_beside(path))))
     return _provenance_of(path.absolute(), name, stamps).model_copy(deep=True)
 
 
@@ -262,7 +260,7 @@ def _are_equal(first: Weights, second: Weights) -> bool:
 
 
 def _group_of(key: str) -> str:
-    """A key's first name that is more than a wrapper's."""
+    """A key up to its first name that is no wrapper's, as in `state_dict.backbone`."""
     return re.match(r"((state_dict|model|module)\.)*[^.]*", key).group()  # type: ignore[union-attr]
 
 

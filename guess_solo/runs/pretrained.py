@@ -136,14 +136,13 @@ def _from_file(architecture: Architecture, checkpoint: Checkpoint) -> dict[str, 
 
     named = checkpoint.weights_named_as(network, architecture.name)
     source = {"state_dict": named} if named else {"file": str(checkpoint.path)}
-    complaint = checkpoint.describe_misfit(network, architecture.name)
     try:
         with _timm_silenced():  # It leaves random whatever a file lacks, and lists all the rest.
             weights, again = (_loaded_by_timm(architecture, source, seed) for seed in (0, 1))
     except Exception as error:  # Each model's conversion fails in its own way.
-        raise InputError(complaint) from error
+        raise InputError(checkpoint.describe_misfit(network, architecture.name)) from error
     if not all(torch.equal(weights[key], again[key]) for key in weights):
-        raise InputError(complaint)
+        raise InputError(checkpoint.describe_misfit(network, architecture.name))
     return weights
 
 

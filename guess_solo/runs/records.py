@@ -15,6 +15,11 @@ from guess_solo.solo.backbones import Architecture, solo_learns_stem
 RELEASE_SIZES = {"cifar10": 32, "cifar100": 32, "stl10": 96, "imagenet": 224, "imagenet100": 224}
 
 
+def records_beside(path: Path) -> tuple[Path, Path]:
+    """Where a checkpoint's own description would lie, and where solo-learn's would."""
+    return Path(f"{path}.json"), path.with_name("args.json")
+
+
 def recorded_provenance(
     path: Path, content: dict[str, Any], may_be_solo_learns: bool
 ) -> Provenance:
@@ -31,9 +36,9 @@ def recorded_provenance(
                 {key: json.loads(metadata[key]) for key in ("backbone", "preprocessing")}
             )
 
-    records = [Path(f"{path}.json")]
-    if may_be_solo_learns:  # Otherwise an args.json is that of another file in the folder.
-        records.append(path.with_name("args.json"))
+    own, solo_learns = records_beside(path)
+    # Beside another kind of file, an args.json belongs to some other checkpoint in the folder.
+    records = [own, solo_learns] if may_be_solo_learns else [own]
     for record in filter(Path.is_file, records):
         with _reading_record(record):
             values = json.loads(record.read_bytes())

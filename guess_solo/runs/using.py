@@ -12,6 +12,11 @@ from guess_solo.data.sources.trees import is_tree
 from guess_solo.errors import InputError, suggest
 
 
+def shots_override(shots: Sequence[int]) -> list[str]:
+    """`--shots` as a list of overrides, which is empty without any."""
+    return [f"evaluation.shots=[{','.join(map(str, shots))}]"] if len(shots) else []
+
+
 def config_for_use(stored: Config, overrides: Sequence[str], data: Data | None = None) -> Config:
     """A run's config under `overrides`, with any labelled `data` in place of its own images."""
     keys, settable = list(map(key_of, listed(overrides))), sorted(Config.keys_of(Role.USE))

@@ -44,7 +44,7 @@ def warn_of_long_run(cfg: Config, images: int) -> None:
 
 
 def _pixels(cfg: Config, images: int) -> int:
-    """Those of all the views that the run's blocks and their autoencoders are trained on."""
+    """The number of pixels in all views that the blocks and their autoencoders train on."""
     an_image = sum(view.num_crops * math.prod(sides(view.crop_size)) for view in cfg.augmentations)
     epochs = cfg.max_epochs + (cfg.method_kwargs.get(AUTOENCODER_EPOCHS) or 0)
     return cfg.ensemble.size * epochs * (cfg.data.epoch_size or images) * an_image

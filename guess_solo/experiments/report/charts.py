@@ -76,13 +76,8 @@ def _point(table: Table, column: Column, label: str) -> Point | None:
     cell = column.cells[label]
     if cell.mean is None:
         return None
-    return Point(
-        table.labels[label],
-        cell.results[0],
-        cell.mean,
-        cell.spread or 0,
-        list(table.labels).index(label),
-    )
+    place = list(table.labels).index(label)
+    return Point(table.labels[label], cell.results[0], cell.mean, cell.spread or 0, place)
 
 
 def _blocks(point: Point) -> int:

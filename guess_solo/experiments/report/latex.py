@@ -1,8 +1,9 @@
 """Tables as LaTeX that can go into a paper as it is."""
 
+# ruff: noqa: RUF001 - the Greek letters are meant.
+
 import itertools
 import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 
 from guess_solo.experiments.report.tables import (
@@ -29,11 +30,14 @@ DATA_SETS = {
     "fashion_mnist": "Fashion-MNIST", "imagenet": "ImageNet", "imagenet100": "ImageNet-100",
     "tiny_imagenet": "Tiny ImageNet", "voc0712": "VOC07+12",
 }  # fmt: skip
-GREEK = (
-    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
-    "upsilon phi chi psi omega"
-)
-GREEK_CAPITALS = "Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
+GREEK = {
+    "α": "alpha", "β": "beta", "γ": "gamma", "δ": "delta", "ε": "epsilon", "ζ": "zeta", "η": "eta",
+    "θ": "theta", "ι": "iota", "κ": "kappa", "λ": "lambda", "μ": "mu", "ν": "nu", "ξ": "xi",
+    "π": "pi", "ρ": "rho", "σ": "sigma", "τ": "tau", "υ": "upsilon", "φ": "phi", "χ": "chi",
+    "ψ": "psi", "ω": "omega",
+    "Γ": "Gamma", "Δ": "Delta", "Θ": "Theta", "Λ": "Lambda", "Ξ": "Xi", "Π": "Pi", "Σ": "Sigma",
+    "Φ": "Phi", "Ψ": "Psi", "Ω": "Omega",
+}  # fmt: skip
 SYMBOLS = {
     "\\": r"\textbackslash{}",
     "^": r"\textasciicircum{}",
@@ -53,16 +57,9 @@ SYMBOLS = {
     "“": "``",
     "”": "''",
 }
-
-
-def _letter(name: str) -> str:
-    size = "CAPITAL" if name[0].isupper() else "SMALL"
-    return unicodedata.lookup(f"GREEK {size} LETTER {name.upper().replace('LAMBDA', 'LAMDA')}")
-
-
 ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "#$%&_{}"}
-    | {_letter(name): f"$\\{name}$" for name in f"{GREEK} {GREEK_CAPITALS}".split()}
+    | {letter: f"$\\{name}$" for letter, name in GREEK.items()}
     | SYMBOLS
 )
 
@@ -117,12 +114,17 @@ def _fitting(table: Table, columns: list[TextColumn]) -> list[list[TextColumn]]:
 
 
 def _width(table: Table, columns: list[TextColumn]) -> int:
-    """Roughly, in letters."""
-    total = max(map(len, table.labels.values())) + GAP
-    headed = zip(_headings(columns), columns, strict=True)
-    for data, group in itertools.groupby(headed, lambda pair: pair[0][0]):
-        texts = ([heading[-1], *_plain(table, column)] for heading, column in group)
-        total += max(len(data), sum(max(map(len, each)) + GAP for each in texts))
+    """Roughly how many letters wide a float with these columns is."""
+    total = max(len(label) for label in table.labels.values()) + GAP
+    titled = [
+        (heading[0], heading[-1], column)
+        for heading, column in zip(_headings(columns), columns, strict=True)
+    ]
+    for title, neighbours in itertools.groupby(titled, key=lambda entry: entry[0]):
+        width = 0  # Of the columns that stand together under one data set's title.
+        for _, name, column in neighbours:
+            width += max(len(text) for text in [name, *_plain(table, column)]) + GAP
+        total += max(len(title), width)
     return total
 
 
