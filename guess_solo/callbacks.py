@@ -5,6 +5,7 @@ import dataclasses
 import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from tqdm.auto import tqdm
 
+from guess_solo.compiling import Compiler
 from guess_solo.config.schedule import Schedule
 from guess_solo.errors import Diverged, InputError
 from guess_solo.losses.reconstruction import reconstruction_error
@@ -47,10 +49,15 @@ Finish = Callable[[Any, Iterable[list[Tensor]]], None]
 
 
 @runtime_checkable
-class Checkpointer(Protocol):
-    """solo-learn's checkpoint callback, or ours."""
-
+class SoloCheckpointer(Protocol):
     frequency: int
+
+    def save(self, trainer: Trainer) -> None: ...
+
+
+@runtime_checkable
+class OurCheckpointer(Protocol):
+    def is_due(self, trainer: Trainer, epochs_done: int) -> bool: ...
 
     def save(self, trainer: Trainer) -> None: ...
 
@@ -91,6 +98,8 @@ class AutoencoderPretraining(Callback):
         self.schedule = schedule or Schedule()
         self.on_finish, self.name = on_finish, name
         self.state: dict[str, Any] = {"epochs_done": 0, "finished": False}
+        self.compiler = Compiler()
+        """It compiles nothing. Our own trainer puts another in its place."""
         self._is_in_module = True
 
     @property
@@ -143,7 +152,7 @@ class AutoencoderPretraining(Callback):
 
     def _fit(self, trainer: Trainer, seed: int) -> None:
         device, batches = trainer.strategy.root_device, trainer.num_training_batches
-        model = self.autoencoder
+        model: nn.Module = _Objective(self.autoencoder, self.loss, self.compiler)
         if isinstance(trainer.model, DistributedDataParallel):
             model = DistributedDataParallel(
                 model,
@@ -167,7 +176,8 @@ class AutoencoderPretraining(Callback):
                 total, steps = torch.zeros((), device=device), 0
                 for views in _views(trainer, seed, epoch):
                     optimizer.param_groups[0]["lr"] = self._rate(epoch, steps, batches)
-                    total += _step(trainer, model, optimizer, scaler, self.loss, torch.cat(views))
+                    self.compiler.begin_step(trainer, (self.epochs - epoch) * batches - steps)
+                    total += _step(trainer, model, optimizer, scaler, torch.cat(views))
                     steps += 1
                     display.step(epoch, steps)
                 if not steps:
@@ -193,11 +203,16 @@ class AutoencoderPretraining(Callback):
     def _save(self, trainer: Any) -> None:
         """Have each of the trainer's checkpoint callbacks save, at its usual interval."""
 
+        is_last, done = self.state["finished"], self.state["epochs_done"]
+
         def is_due(every: int | None) -> bool:
-            return self.state["finished"] or self.state["epochs_done"] % (every or 1) == 0
+            return is_last or done % (every or 1) == 0
 
         for callback in trainer.callbacks:
-            if isinstance(callback, Checkpointer) and is_due(callback.frequency):
+            if isinstance(callback, OurCheckpointer):
+                if callback.is_due(trainer, done) or is_last:
+                    callback.save(trainer)
+            elif isinstance(callback, SoloCheckpointer) and is_due(callback.frequency):
                 callback.save(trainer)
         for callback in model_checkpoints(trainer):
             if trainer.fast_dev_run or not is_due(callback.every_n_epochs):
@@ -208,9 +223,24 @@ class AutoencoderPretraining(Callback):
                 trainer.save_checkpoint(f"{callback.dirpath}/{CHECKPOINT_NAME}", weights_only=False)
 
 
+class _Objective(nn.Module):
+    """The autoencoder with its loss, so that both are compiled as one, inside any DDP."""
+
+    def __init__(self, autoencoder: nn.Module, loss: Loss, compiler: Compiler) -> None:
+        super().__init__()
+        self.autoencoder, self.compiler = autoencoder, compiler
+        self.loss = partial(loss)  # The parameters of a loss that is a module are not trained.
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.compiler.run(self._loss_on, images)
+
+    def _loss_on(self, images: Tensor) -> Tensor:
+        return self.loss(self.autoencoder(images), images)
+
+
 def mean_squared_error(output: Any, images: Tensor) -> Tensor:
     """L_r, of the one tensor in `output` that has the images' shape."""
-    matching = [tensor for tensor in _tensors_in(output) if tensor.shape == images.shape]
+    matching = [tensor for tensor in tensors_in(output) if tensor.shape == images.shape]
     if len(matching) != 1:
         raise InputError(
             f"The autoencoder must return one tensor of its input's shape, {tuple(images.shape)}, "
@@ -225,7 +255,7 @@ def views_in(batch: Any) -> list[Tensor]:
 
     Images are the float tensors with the most dimensions. Of several sizes, the first is taken.
     """
-    images = [x for x in _tensors_in(batch) if x.is_floating_point() and x.ndim > 1]
+    images = [x for x in tensors_in(batch) if x.is_floating_point() and x.ndim > 1]
     if not images:
         raise InputError(f"A batch needs images as floats, but holds {_shapes_in(batch)}.")
     first = max(images, key=lambda tensor: tensor.ndim)
@@ -239,14 +269,14 @@ def share_buffers(trainer: Trainer, module: nn.Module) -> None:
             torch.distributed.broadcast(buffer, src=0)
 
 
-def _tensors_in(value: Any) -> Iterator[Tensor]:
+def tensors_in(value: Any) -> Iterator[Tensor]:
     if isinstance(value, Tensor):
         yield value
     elif isinstance(value, Mapping | list | tuple):
         for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _tensors_in(item)
+            yield from tensors_in(item)
     elif dataclasses.is_dataclass(value):
-        yield from _tensors_in([getattr(value, field.name) for field in dataclasses.fields(value)])
+        yield from tensors_in([getattr(value, field.name) for field in dataclasses.fields(value)])
 
 
 def _unshare(module: nn.Module) -> None:
@@ -257,7 +287,7 @@ def _unshare(module: nn.Module) -> None:
 
 
 def _shapes_in(value: Any) -> str:
-    shapes = [f"{tuple(tensor.shape)} of {tensor.dtype}" for tensor in _tensors_in(value)]
+    shapes = [f"{tuple(tensor.shape)} of {tensor.dtype}" for tensor in tensors_in(value)]
     return ", ".join(shapes) or "no tensor"
 
 
@@ -272,11 +302,10 @@ def _step(
     model: nn.Module,
     optimizer: torch.optim.Optimizer,
     scaler: torch.amp.GradScaler,
-    loss_of: Loss,
     images: Tensor,
 ) -> Tensor:
     with trainer.precision_plugin.forward_context():
-        loss = loss_of(model(images), images)
+        loss = model(images)
     optimizer.zero_grad()
     scaler.scale(loss).backward()
     scaler.step(optimizer)

@@ -11,7 +11,9 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torch.utils._python_dispatch import TorchDispatchMode
 
+aten = torch.ops.aten
 ROOT = Path(__file__).parents[1]
 COLOURS = {"blue": (30, 30, 200), "green": (30, 200, 30), "red": (200, 30, 30)}
 
@@ -54,6 +56,8 @@ def shrunk(images, folder):
         "optimizer.batch_size=16",
         "optimizer.lr=0.01",  # At 0.1, training on grey views can unlearn the colours.
         "max_epochs=2",
+        "checkpoint.frequency=1",  # By default these two depend on the machine's speed.
+        "check_val_every_n_epoch=1",
         "accelerator=cpu",
         "precision=32-true",
         "evaluation.probe_epochs=10",
@@ -136,13 +140,31 @@ def counting_passes(*kinds):
         yield seen
 
 
+class Waits(TorchDispatchMode):
+    """Records the operations for which a GPU's host would wait."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        is_masked = func.overloadpacket in (aten.index, aten.index_put_) and any(
+            index is not None and index.dtype == torch.bool for index in args[1]
+        )
+        waiting = (aten._local_scalar_dense, aten.nonzero, aten.masked_select, aten.equal)
+        if is_masked or func.overloadpacket in waiting:
+            self.seen.append(func)
+        return func(*args, **(kwargs or {}))
+
+
 class Stopped(Exception):
     pass
 
 
 @contextlib.contextmanager
 def stopped_after_a_save(count=1):
-    """The training inside ends as soon as it has written so many checkpoints."""
+    """The training inside ends as soon as it has written so many checkpoints, one an epoch."""
+    from guess_solo.training import timetables
     from guess_solo.training.saving import BlockCheckpointer
 
     save, saves = BlockCheckpointer.save, []
@@ -154,6 +176,7 @@ def stopped_after_a_save(count=1):
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Stopped):
         patch.setattr(BlockCheckpointer, "save", save_and_stop)
+        patch.setattr(timetables, "UNSAVED_SECONDS", 0)
         yield
 
 

@@ -7,10 +7,15 @@ import pytest
 import torch
 
 import guess_solo
+from guess_solo import callbacks
 from guess_solo.cli import main
+from guess_solo.config.views import View
+from guess_solo.data.preprocessing import PlainImages
+from guess_solo.features.encoder import Encoder, Runtime
+from guess_solo.solo.lightning import pl
 from guess_solo.training import trainer
 from tests import stand_in
-from tests.helpers import BASELINES, logged, train
+from tests.helpers import BASELINES, image_set, logged, train
 from tests.processes import Forked
 
 pytestmark = pytest.mark.skipif(not stand_in.REGISTER, reason="needs a torch after 2.9")
@@ -85,6 +90,57 @@ def test_a_student_does_too(tiny, networks, tmp_path, view):
     teacher = [f"teacher.networks=[{networks['teacher']}]", "teacher.size=32"]
     options = [*(key for key in tiny if "proj_" not in key), *teacher, f"teacher.view={view}"]
     assert "waits" not in assert_as_on_the_cpu("distil", options, tmp_path)
+
+
+def count_in_the_steps(options):
+    """What the second step of the autoencoder's loop asks of the device, and the method's."""
+    marks = {"autoencoder": [], "method": []}
+
+    def noting(name, function):
+        def call(*args):
+            marks[name].append(stand_in.COUNTS.copy())
+            result = function(*args)
+            marks[name].append(stand_in.COUNTS.copy())
+            return result
+
+        return call
+
+    callbacks._step = noting("autoencoder", callbacks._step)
+    loop = pl.loops.optimization._AutomaticOptimization
+    loop.run = noting("method", loop.run)
+    train("guess_cpu", *options, "accelerator=auto")
+    for name, counts in marks.items():
+        if counts:
+            assert not counts[3] - counts[2], name
+            assert (counts[4] - counts[2]).keys() == {"copies"}, name  # Those of the next views.
+    print(*(name for name in marks if marks[name]))
+
+
+@pytest.mark.parametrize("method", ["guess", "guess method_kwargs.autoencoder=variational"])
+def test_the_autoencoders_loop_and_the_step_neither_copy_nor_wait(tiny, method):
+    printed = there(count_in_the_steps, [*tiny, *f"method={method}".split()])
+    assert printed.endswith("autoencoder method\n")
+
+
+def send_pixels():
+    sent, dispatch = [], stand_in.dispatch
+
+    def noting(func, args, kwargs):
+        if func is torch.ops.aten._to_copy.default and not isinstance(args[0], stand_in.Held):
+            sent.append((args[0].ndim, args[0].dtype))
+        return dispatch(func, args, kwargs)
+
+    stand_in.dispatch, device = noting, torch.device(stand_in.NAME, 0)
+    view = View(crop_size=4, num_crops=1, mean=(0.5,) * 3, std=(0.2,) * 3)
+    plain = PlainImages(image_set(np.ones((3, 4, 4, 3), np.uint8), [0, 0, 0]), view)
+    [(inputs, _)] = plain.loader(3, 0, device)
+    found = Encoder([torch.nn.Flatten()], plain.steps, Runtime(device)).embed(plain.images)
+    assert torch.equal(inputs.cpu().flatten(1), found.vectors[0])
+    assert [dtype for dimensions, dtype in sent if dimensions == 4] == [torch.uint8] * 2
+
+
+def test_validating_and_embedding_send_bytes():
+    there(send_pixels)
 
 
 def use(run, images, out):

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
 
+import torch
 from pydantic import AfterValidator, Field
 
 from guess_solo.config.compose import compose
@@ -110,9 +111,10 @@ def values_for(
     run: Run, data: Data, network: str, size: int, more: dict[str, Any], overrides: Sequence[str]
 ) -> dict[str, Any]:
     """The values of `pretrained.yaml` for these images, under `more` and then `overrides`."""
+    workers = 16 if torch.cuda.is_available() else 4  # On a GPU, reading is the slower half.
     base: dict[str, Any] = {
         "backbone": _backbone_values(network),
-        "data": data.values_of(Role.SOURCE) | {"no_labels": True, "num_workers": 4},
+        "data": data.values_of(Role.SOURCE) | {"no_labels": True, "num_workers": workers},
     }
     base["data"] |= data.model_dump(mode="json", include={"channels", "bands"})
     sized = [f"augmentations.0.crop_size={size}", *overrides]

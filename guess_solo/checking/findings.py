@@ -78,9 +78,11 @@ def describe_machine(machine: Machine) -> dict[str, Any]:
 def describe_speed(speed: Speed) -> str:
     noise = " Noise stood in for the data, which is not downloaded yet."
     return (
-        f"{speed.images_a_second:,.0f} images a second on one device, "
+        f"{speed.images_a_second:,.0f} images a second on one device"
+        f"{' once compiled' if speed.is_compiled else ''}, "
         f"{speed.data_wait_share:.0%} of the time waiting for data, "
         f"{speed.peak_memory_bytes / 2**30:.1f} GiB at the peak. "
-        f"The run would take about {duration(speed.expected_seconds)}."
+        f"The run would take about {duration(speed.expected_seconds)}, "
+        f"{speed.chores_share:.1%} of it for checkpoints, validation and monitors."
         f"{noise if speed.has_stand_in_images else ''}"
     )

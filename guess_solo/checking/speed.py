@@ -1,5 +1,6 @@
-"""What a config's run would cost on this machine, from some of its steps."""
+"""What a config's run would cost on this machine, from some of its steps and one of each chore."""
 
+import math
 import sys
 import time
 from pathlib import Path
@@ -8,22 +9,29 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from guess_solo.compiling import repays_compiling
 from guess_solo.config.hardware import choose_device, keep_freed_memory, whole_batch
 from guess_solo.config.schema import Config
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.sources.memory import Pixels
 from guess_solo.data.sources.published import is_download
+from guess_solo.data.splits import Splits
 from guess_solo.experiments.data_sets import KNOWN
 from guess_solo.runs.folder import Run
 from guess_solo.solo.lightning import pl
+from guess_solo.solo.module import Cost
 from guess_solo.training.block import prepare_block
-from guess_solo.training.images import load_images, training_splits
-from guess_solo.training.monitors import DataWait
+from guess_solo.training.fast_path import FastPath, wants_compiling
+from guess_solo.training.images import read_splits, training_splits
+from guess_solo.training.monitors import DataWait, Geometry, Validation
+from guess_solo.training.saving import BlockCheckpointer
+from guess_solo.training.timetables import Timetable, Timetables, count_chores
 from guess_solo.training.trainer import create_trainer
 
-WARM_UP_STEPS, WARM_UP_SECONDS = 2, 2
+WARM_UP_SECONDS = 2
 SECONDS, MAX_STEPS = 10, 1000
-SAMPLED_BATCHES = 20
+SAMPLED_BATCHES, SCORED_BATCHES = 20, 4
+DOWNLOADED_TEST_IMAGES = 10_000
 
 
 class Speed(NamedTuple):
@@ -33,51 +41,158 @@ class Speed(NamedTuple):
     data_wait_share: float
     peak_memory_bytes: int
     expected_seconds: float
+    chores_share: float
+    """The part of that which goes to checkpoints, validation and the monitors."""
+    epoch_seconds: float
+    """An epoch of the main phase, with its part of the chores."""
+    first_step_seconds: float
+    """cuDNN's tuning and any compiling fall into it."""
+    is_compiled: bool
     timed_steps: int
     has_stand_in_images: bool
 
 
+class Sample(NamedTuple):
+    """Some of a run's images, and the numbers of all."""
+
+    images: Splits
+    training_images: int
+    held_out_images: int
+    is_noise: bool
+
+
+class Trial(NamedTuple):
+    """What a short training has shown. Times are in seconds."""
+
+    watch: "_Watch"
+    cost: Cost
+    is_compiled: bool
+    checkpoint: float
+    last_write: float
+    """Only the last checkpoint is waited for."""
+    validation: float
+    monitors: float
+
+
 def measure(cfg: Config, folder: Path) -> Speed:
     """Of the main phase. An autoencoder's pretraining is reckoned from its share of operations."""
-    sized, size = cfg.model_copy(deep=True), cfg.optimizer.batch_size
-    sized.devices = sized.devices[:1] if isinstance(sized.devices, list) else 1
-    sized.num_nodes, sized.max_epochs, sized.max_steps, sized.limit_train_batches = 1, 1, -1, None
-    sized.checkpoint.enabled = sized.wandb.enabled = sized.enable_progress_bar = False
-    sized.data.epoch_size, sized.data.max_orbits = MAX_STEPS * size, SAMPLED_BATCHES * size
-    if is_download(cfg.data):
-        count, images = KNOWN[cfg.data.dataset].images, _noise(cfg)
-    else:
-        count, images = len(training_splits(cfg)[0]), load_images(sized)[0]
+    sample, compiles = _sample(cfg), wants_compiling(cfg)
+    trial = _train_briefly(cfg, sample, folder, bool(compiles))
+    steps = _steps_an_epoch(cfg, sample.training_images) * _epochs(cfg, sample.training_images)
+    if compiles is None and repays_compiling(steps * trial.watch.a_step):
+        trial = _train_briefly(cfg, sample, folder, compiles=True)
+    return _forecast(cfg, sample, trial)
 
-    keep_freed_memory(sized)
-    model, data = prepare_block(sized, 0, (images, None), is_new=False)
-    cost = model.eval().cost()
-    if autoencoders := getattr(model.train(), "autoencoders", None):
-        autoencoders.options = autoencoders.options.model_copy(update={"ae_pretrain_epochs": 0})
-    with create_trainer(sized, Run(folder), 0, [watch := _Watch()]) as trainer:
-        trainer.fit(model, datamodule=data)
 
-    steps = (cfg.data.epoch_size or count) // whole_batch(cfg) * cfg.share_of_an_epoch
-    steps = min(steps, cfg.limit_train_batches) if type(cfg.limit_train_batches) is int else steps
-    steps *= cfg.ensemble.size if cfg.ensemble.shared_views else 1
-    main = steps * cfg.max_epochs
-    main = min(main, cfg.max_steps * cfg.accumulate_grad_batches) if cfg.max_steps > 0 else main
-    whole = cfg.ensemble.size * (main + steps * cost.before / cost.each_epoch)
-    a_step = watch.seconds / watch.steps
+def _forecast(cfg: Config, sample: Sample, trial: Trial) -> Speed:
+    watch, epochs = trial.watch, _epochs(cfg, sample.training_images)
+    an_epoch = _steps_an_epoch(cfg, sample.training_images) * watch.a_step
+    pretraining = an_epoch * trial.cost.before / trial.cost.each_epoch
+
+    def total(timetable: Timetable, seconds: float) -> float:
+        return seconds * count_chores(timetable, math.ceil(epochs), an_epoch, seconds)
+
+    timetables = Timetables.of(cfg)
+    chores = total(timetables.validation, trial.validation)
+    chores += total(timetables.monitors, trial.monitors)
+    saving = total(timetables.checkpoint, trial.checkpoint)
+    chores += saving + trial.last_write
+    main = epochs * an_epoch + chores
+    # The autoencoder's phase saves as often, and tunes and compiles once more.
+    early_saving = saving * pretraining / (epochs * an_epoch)
+    starts = max(0, watch.first_step - watch.a_step) * (2 if pretraining else 1)
+    block = main + pretraining + early_saving + starts
     return Speed(
-        size / a_step,
-        watch.waited / watch.seconds,
-        _peak_bytes(choose_device(cfg)),
-        whole * a_step,
-        watch.steps,
-        is_download(cfg.data),
+        images_a_second=cfg.optimizer.batch_size / watch.a_step,
+        data_wait_share=watch.waited / watch.seconds,
+        peak_memory_bytes=_peak_bytes(choose_device(cfg)),
+        expected_seconds=cfg.ensemble.size * block,
+        chores_share=(chores + early_saving) / block,
+        epoch_seconds=main / epochs,
+        first_step_seconds=watch.first_step,
+        is_compiled=trial.is_compiled,
+        timed_steps=watch.steps,
+        has_stand_in_images=sample.is_noise,
     )
 
 
-def _noise(cfg: Config) -> ImageSet:
-    side, count = KNOWN[cfg.data.dataset].sizes[0], SAMPLED_BATCHES * cfg.optimizer.batch_size
+def _steps_an_epoch(cfg: Config, images: int) -> float:
+    steps = (cfg.data.epoch_size or images) // whole_batch(cfg)
+    steps *= cfg.ensemble.size if cfg.ensemble.shared_views else 1
+    if isinstance(cfg.limit_train_batches, int):
+        return min(steps, cfg.limit_train_batches)
+    return steps * cfg.share_of_an_epoch
+
+
+def _epochs(cfg: Config, images: int) -> float:
+    if cfg.max_steps < 0:
+        return cfg.max_epochs
+    batches = cfg.max_steps * cfg.accumulate_grad_batches
+    return min(cfg.max_epochs, batches / _steps_an_epoch(cfg, images))
+
+
+def _sample(cfg: Config) -> Sample:
+    size = cfg.optimizer.batch_size
+    if is_download(cfg.data):
+        noise = _noise(cfg, SAMPLED_BATCHES * size), _noise(cfg, SCORED_BATCHES * size)
+        return Sample(noise, KNOWN[cfg.data.dataset].images, DOWNLOADED_TEST_IMAGES, True)
+    train, held_out = training_splits(cfg)
+    scored = held_out and held_out.select(slice(SCORED_BATCHES * size))
+    images = read_splits(_on_one_device(cfg), train.some_orbits(SAMPLED_BATCHES * size), scored)
+    return Sample(images, len(train), len(held_out or ()), is_noise=False)
+
+
+def _noise(cfg: Config, count: int) -> ImageSet:
+    side = KNOWN[cfg.data.dataset].sizes[0]
     pixels = np.random.default_rng(0).integers(256, size=(count, side, side, 3), dtype=np.uint8)
     return ImageSet(Pixels(pixels), np.arange(count), np.arange(count) % 2, ["0", "1"])
+
+
+def _on_one_device(cfg: Config) -> Config:
+    """One long epoch, with each chore after it."""
+    cfg = cfg.model_copy(deep=True)
+    cfg.devices = cfg.devices[:1] if isinstance(cfg.devices, list) else 1
+    cfg.num_nodes, cfg.max_epochs, cfg.max_steps, cfg.limit_train_batches = 1, 1, -1, None
+    cfg.wandb.enabled = cfg.enable_progress_bar = cfg.checkpoint.keep_prev = False
+    cfg.checkpoint.frequency, cfg.limit_val_batches = 1, None
+    cfg.data.epoch_size = MAX_STEPS * cfg.optimizer.batch_size
+    return cfg
+
+
+def _train_briefly(cfg: Config, sample: Sample, folder: Path, compiles: bool) -> Trial:
+    brief = _on_one_device(cfg)
+    brief.performance.compile = compiles
+    keep_freed_memory(brief)
+    model, data = prepare_block(brief, 0, sample.images, is_new=False)
+    cost = model.eval().cost()
+    if autoencoders := getattr(model.train(), "autoencoders", None):
+        autoencoders.options = autoencoders.options.model_copy(update={"ae_pretrain_epochs": 0})
+    with create_trainer(brief, Run(folder), 0, [watch := _Watch()]) as trainer:
+        trainer.fit(model, datamodule=data)
+
+    callbacks: Any = {type(callback): callback for callback in trainer.callbacks}  # type: ignore[attr-defined]
+
+    def last_duration(chore: type) -> float:
+        return sum(callbacks[chore].timetable.durations[-1:]) if chore in callbacks else 0
+
+    scored = len(sample.images[1] or ())
+    return Trial(
+        watch=watch,
+        cost=cost,
+        is_compiled=callbacks[FastPath].compiler.is_on,
+        checkpoint=last_duration(BlockCheckpointer),
+        last_write=watch.last_write,
+        validation=last_duration(Validation) * _scored_images(cfg, sample) / max(1, scored),
+        monitors=last_duration(Geometry),
+    )
+
+
+def _scored_images(cfg: Config, sample: Sample) -> float:
+    """The held-out images that one device sees in a validation."""
+    share = sample.held_out_images * cfg.optimizer.batch_size / whole_batch(cfg)
+    if isinstance(cfg.limit_val_batches, int):
+        return min(share, cfg.limit_val_batches * cfg.optimizer.batch_size)
+    return share if cfg.limit_val_batches is None else share * cfg.limit_val_batches
 
 
 class _Watch(DataWait):
@@ -85,18 +200,36 @@ class _Watch(DataWait):
 
     steps, is_warm = 0, False
 
+    @property
+    def a_step(self) -> float:
+        return self.seconds / self.steps
+
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, *_: Any) -> None:
-        self.steps, spent = self.steps + 1, time.perf_counter() - self.start
+        self.steps += 1
         if self.is_warm:
-            trainer.should_stop = spent >= SECONDS
-        elif self.steps >= WARM_UP_STEPS and (spent >= WARM_UP_SECONDS or self.steps > 100):
-            outputs["loss"].item()  # Waits for the device.
+            is_near_the_end = trainer.fit_loop.batch_idx + 2 == trainer.num_training_batches
+            if is_near_the_end or time.perf_counter() - self.start >= SECONDS:
+                self.seconds = self._seconds_when_idle(outputs)
+                trainer.should_stop, trainer.check_val_every_n_epoch = True, 1
+        elif self.steps == 1:
+            self.first_step = self._seconds_when_idle(outputs)
+            self.on_train_epoch_start()
+        elif self.steps > 100 or self._seconds_when_idle(outputs) >= WARM_UP_SECONDS:
             self.steps, self.is_warm = 0, True
             self.on_train_epoch_start()
         super().on_train_batch_end()
 
+    def _seconds_when_idle(self, outputs: Any) -> float:
+        outputs["loss"].item()  # Waits for the device.
+        return time.perf_counter() - self.start
+
     def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        self.seconds = time.perf_counter() - self.start  # The monitors have waited for the device.
+        """The share of waiting is not logged."""
+
+    def on_train_end(self, trainer: Any, pl_module: pl.LightningModule) -> None:
+        start = time.perf_counter()
+        trainer.strategy.checkpoint_io.wait()
+        self.last_write = time.perf_counter() - start
 
 
 def _peak_bytes(device: torch.device) -> int:

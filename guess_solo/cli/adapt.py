@@ -23,7 +23,7 @@ def adapt(args: Namespace) -> None:
         share(Run.open(args.out), args.images, adapting.keys_for_use(args.overrides))
 
     if ranks.rank and not options.student:
-        return embed_together()
+        return embed_together() if ranks.size > 1 else None
     adapting.adapt_with(images, args.out, args.data, options, embed_together)
     table = "--out", args.out / "predictions.csv"
     if args.data:

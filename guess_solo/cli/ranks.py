@@ -29,9 +29,9 @@ def share(run: Run, images: Sequence[object], overrides: Sequence[str]) -> bool:
     """Embed this rank's share, if there are several. Returns whether it is the first."""
     ranks, cfg = Ranks.of_launcher(), config_for_use(run.config, overrides)
     if ranks.size == 1:
-        if (count := count_devices(cfg)) > 1:
+        if not ranks.rank and (count := count_devices(cfg)) > 1:
             _launch(count, run, images, overrides)
-        return True
+        return not ranks.rank
 
     ranks.join()
     if ranks.rank:

@@ -5,6 +5,7 @@ import ctypes
 import os
 import platform
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,6 +16,8 @@ from guess_solo.errors import InputError
 FAST = "fast"
 """8 bits on a CPU, for the networks that allow it, and half precision on a GPU."""
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # From glibc's malloc.h
+INTERACTIVE_JOBS = ("bash", "interactive")
+"""The names of SLURM jobs in which Lightning starts the ranks itself."""
 
 
 def choose_device(cfg: Machine) -> torch.device:
@@ -36,6 +39,20 @@ def count_devices(cfg: Machine) -> int:
     if cfg.devices in ("auto", -1):
         return torch.cuda.device_count() if choose_device(cfg).type == "cuda" else 1
     return int(cfg.devices)
+
+
+def is_in_a_slurm_shell() -> bool:
+    """Whether an interactive shell has started this process, as after `srun -n4 --pty bash`.
+
+    The shell's variables tell of all its step's tasks, but the others will never run the command.
+    """
+    env = os.environ
+    if (task := env.get("SLURM_TASK_PID")) == str(os.getpid()):
+        return False
+    try:  # An srun inside that shell inherits its variables, but gives its tasks no terminal.
+        return Path(f"/proc/{task}/fd/0").readlink().is_relative_to("/dev/pts")
+    except OSError:  # A container may hide the task.
+        return "SLURM_PTY_PORT" in env or env.get("SLURM_JOB_NAME") in INTERACTIVE_JOBS
 
 
 def whole_batch(cfg: Config) -> int:
@@ -77,12 +94,17 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
     return torch.autocast(device.type, dtype, enabled=dtype is not None)
 
 
+def is_half(device: torch.device, precision: str) -> bool:
+    """Whether features are computed in fp16, which ends at 65,504."""
+    return precision in (FAST, "16-mixed") and device.type != "cpu"
+
+
 @contextlib.contextmanager
 def scoring(device: torch.device, precision: str) -> Iterator[None]:
     """As `autocast`, but fp32 is fp32. NVIDIA's convolutions would keep only ten bits of it."""
     backends: Any = torch.backends
     kinds = [backends.cudnn.conv, backends.cuda.matmul] if device.type == "cuda" else []
-    if precision == FAST and device.type != "cpu":
+    if is_half(device, precision):
         precision = "16-mixed"
     before = [kind.fp32_precision for kind in kinds]
     try:
@@ -134,12 +156,13 @@ def trainer_hardware(cfg: Machine) -> dict[str, Any]:
     if device.type != "cpu" and max(ids) >= gpus:
         raise InputError(f"devices={cfg.devices}, but this machine has {gpus} GPU(s).")
     strategy = "ddp" if cfg.strategy in (None, "auto") else cfg.strategy
+    syncs_norms = is_cuda if cfg.sync_batchnorm is None else cfg.sync_batchnorm
     return {
         "accelerator": device.type,
         "devices": ids if is_cuda else count,
         "strategy": strategy if is_parallel else "auto",
         "precision": choose_precision(cfg, device),
-        "sync_batchnorm": is_cuda and is_parallel and cfg.sync_batchnorm is not False,
+        "sync_batchnorm": is_parallel and syncs_norms,
     }
 
 

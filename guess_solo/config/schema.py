@@ -103,7 +103,8 @@ class Evaluation(Options):
 class Checkpoint(Options):
     enabled: bool = True
     dir: AbsolutePath = Field("trained_models", validate_default=True)
-    frequency: PositiveInt = 1
+    frequency: PositiveInt | None = None
+    """In epochs. None goes by the clock."""
     keep_prev: bool = False
     snapshots: NonNegativeInt = 0
 
@@ -125,8 +126,16 @@ class Wandb(Options):
 
 class Performance(Options):
     disable_channel_last: bool = False
-    compile: bool = False
+    compile: bool | None = None
+    """None compiles on CUDA, if the run is long enough to repay it."""
+    cuda_graphs: bool = False
     keep_freed_memory: bool = True
+
+    @model_validator(mode="after")
+    def _compiles_its_graphs(self) -> Self:
+        if self.cuda_graphs and self.compile is False:
+            raise ValueError("performance.cuda_graphs needs performance.compile=true.")
+        return self
 
 
 class Unavailable(Options):
@@ -144,11 +153,9 @@ class TrainerFlags(Options):
     limit_val_batches: Free[NonNegativeInt | Probability | None] = None
     accumulate_grad_batches: PositiveInt = 1
     gradient_clip_val: PositiveFloat | None = None
-    check_val_every_n_epoch: Free[PositiveInt] = 1
     num_sanity_val_steps: Free[NonNegativeInt] = 0
     log_every_n_steps: Free[PositiveInt] = 50
     deterministic: Free[bool | None] = None
-    benchmark: Free[bool | None] = None
 
     @property
     def share_of_an_epoch(self) -> float:
@@ -186,6 +193,10 @@ class Config(Machine, TrainerFlags):
     ensemble: Ensemble = Ensemble()
     evaluation: Free[Evaluation] = Evaluation()
 
+    benchmark: Free[bool | None] = None
+    """Whether cuDNN tries its algorithms. None does so unless the run is `deterministic`."""
+    check_val_every_n_epoch: Free[PositiveInt | None] = None
+    """None goes by the clock."""
     checkpoint: Free[Checkpoint] = Field(default_factory=lambda: Checkpoint.parse({}))
     auto_resume: Free[AutoResume] = AutoResume()
     resume_from_checkpoint: Free[AbsolutePath | None] = None
@@ -221,6 +232,15 @@ class Config(Machine, TrainerFlags):
     def _trains(self) -> Self:
         if not self.max_epochs and self.is_trained:
             raise ValueError("max_epochs must be 1 or more.")
+        return self
+
+    @model_validator(mode="after")
+    def _keeps_its_gradients(self) -> Self:
+        if self.performance.cuda_graphs and self.accumulate_grad_batches > 1:
+            raise ValueError(
+                "performance.cuda_graphs overwrites the gradients at each batch, so "
+                "accumulate_grad_batches must be 1."
+            )
         return self
 
     @model_validator(mode="after")

@@ -87,6 +87,6 @@ def shown_bands(count: int) -> list[int]:
     return [0, (count - 1) // 2, count - 1]
 
 
-def as_tensor(pixels: np.ndarray) -> Tensor:
-    """N x C x H x W floats, from N x H x W x C pixels."""
-    return torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous().float()
+def as_tensor(pixels: np.ndarray | Tensor, device: torch.device | None = None) -> Tensor:
+    """N x C x H x W floats, from N x H x W x C pixels. Bytes travel to the device as bytes."""
+    return torch.as_tensor(pixels).to(device).permute(0, 3, 1, 2).contiguous().float()

@@ -1,5 +1,6 @@
 """How a picture becomes a backbone's input, when nothing is augmented."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -81,9 +82,9 @@ class Preprocessing:
             return image.clamp(0, WHITE).permute(1, 2, 0).numpy()
         return np.asarray(image)
 
-    def normalise(self, framed: np.ndarray) -> Tensor:
-        mean, std = torch.tensor([self.mean, self.std])[..., None, None]
-        return (as_tensor(framed) / WHITE).sub_(mean).div_(std)
+    def normalise(self, framed: np.ndarray | Tensor, device: torch.device | None = None) -> Tensor:
+        mean, std = torch.tensor([self.mean, self.std]).to(device)[..., None, None]
+        return (as_tensor(framed, device) / WHITE).sub_(mean).div_(std)
 
     def restore(self, batch: Tensor) -> np.ndarray:
         """N x H x W x 3 pictures from 0 to 1, from a batch of the network's inputs."""
@@ -102,7 +103,7 @@ class Preprocessing:
         return steps
 
 
-class PlainImages(Dataset[tuple[Tensor, int]]):
+class PlainImages(Dataset[tuple[Tensor, Tensor]]):
     """Each image as its run frames it, at a view's size and with its normalisation."""
 
     def __init__(self, images: ImageSet, view: View) -> None:
@@ -113,19 +114,31 @@ class PlainImages(Dataset[tuple[Tensor, int]]):
     def __len__(self) -> int:
         return len(self.images)
 
-    def __getitems__(self, rows: list[int]) -> list[tuple[Tensor, int]]:
-        return list(zip(self.batch(rows), self.images.labels[rows].tolist(), strict=True))
+    def __getitems__(self, rows: list[int]) -> tuple[Tensor, Tensor]:
+        return torch.from_numpy(self._framed(rows)), torch.from_numpy(self.images.labels[rows])
 
     def batch(self, rows: list[int]) -> Tensor:
+        return self.steps.normalise(self._framed(rows))
+
+    def _framed(self, rows: list[int]) -> np.ndarray:
         if self.is_batched and (pixels := self.images.pixels) is not None:
-            return self.steps.normalise(pixels[self.images.rows[rows]])
-        framed = [self.steps.framed(self.images.picture(row)) for row in rows]
-        return self.steps.normalise(np.stack(framed))
+            return pixels[self.images.rows[rows]]
+        return np.stack([self.steps.framed(self.images.picture(row)) for row in rows])
 
     def loader(
         self, batch_size: int, workers: int, device: torch.device, sampler: Sampler | None = None
     ) -> DataLoader:
-        workers, is_pinned = 0 if self.is_batched else workers, device.type == "cuda"
-        return DataLoader(
-            self, batch_size, None, sampler, pin_memory=is_pinned, **worker_options(self, workers)
-        )
+        """Batches of inputs, which are normalised on the device, and of their labels."""
+        options = worker_options(self, 0 if self.is_batched else workers)
+        loader = _Normalising(self, batch_size, sampler=sampler, collate_fn=tuple, **options)
+        loader.steps, loader.device = self.steps, device
+        return loader
+
+
+class _Normalising(DataLoader):
+    steps: Preprocessing
+    device: torch.device
+
+    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:  # type: ignore[override]
+        for framed, labels in super().__iter__():
+            yield self.steps.normalise(framed, self.device), labels.long()

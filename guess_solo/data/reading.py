@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -39,10 +40,12 @@ def read_each(
     threads: int,
     task: str = "Reading images",
     others: int = 0,
+    ahead: int = 0,
 ) -> Iterator[tuple[int, T]]:
     """Yield each readable image's index and its conversion, in order and in bounded memory.
 
-    `others` is the number of images of the same set that need no reading.
+    `others` is the number of images of the same set that need no reading. At least `ahead` images
+    are read while the caller is busy, if there are several threads.
     """
 
     def watching(index: int) -> T:
@@ -53,7 +56,7 @@ def read_each(
 
     total, skipped, flat = len(images) + others, 0, list[bool]()
     threads = max(1, threads) if images.source._is_thread_safe else 1
-    outcomes = _attempts(watching, len(images), threads)
+    outcomes = _attempts(watching, len(images), threads, ahead)
     for index, outcome in enumerate(with_progress(outcomes, task, len(images))):
         if not isinstance(outcome, InputError):
             yield index, outcome
@@ -84,7 +87,9 @@ def _is_flat(picture: Picture) -> bool:
     return bool((values[:, -1 - extremes] - values[:, extremes] < FLAT).all())
 
 
-def _attempts(read: Callable[[int], T], count: int, threads: int) -> Iterator[T | InputError]:
+def _attempts(
+    read: Callable[[int], T], count: int, threads: int, ahead: int
+) -> Iterator[T | InputError]:
     def attempt(index: int) -> T | InputError:
         try:
             return read(index)
@@ -99,9 +104,10 @@ def _attempts(read: Callable[[int], T], count: int, threads: int) -> Iterator[T 
     if threads == 1:  # A user's data set may belong to the thread that opened it.
         yield from map(attempt, range(count))
         return
+    queued = threads + math.ceil(ahead / size)
     with ThreadPoolExecutor(threads) as pool:
-        tasks = deque(pool.submit(task, start) for start in starts[:threads])
-        for start in starts[threads:]:  # The next images are read while these are used.
+        tasks = deque(pool.submit(task, start) for start in starts[:queued])
+        for start in starts[queued:]:  # The next images are read while these are used.
             tasks.append(pool.submit(task, start))
             yield from tasks.popleft().result()
         for last in tasks:

@@ -32,6 +32,7 @@ from guess_solo.runs.folder import LOCK_NAME, Run, lock
 from guess_solo.solo.lightning import is_rank_zero, pl
 from guess_solo.training.launching import trainer_arguments
 from guess_solo.training.saving import BlockCheckpointer
+from guess_solo.training.timetables import EveryFewEpochs
 from guess_solo.training.tracking import Logs
 from guess_solo.training.trainer import open_trainer
 
@@ -97,7 +98,7 @@ def _fit_and_test(
         log.info("Continuing after step %d", read_checkpoint(checkpoint)["global_step"])
     flags = cfg.model_dump(include={"max_steps", "accumulate_grad_batches", "log_every_n_steps"})
     flags["max_epochs"] = math.ceil(cfg.max_steps / cfg.checkpoint_steps)
-    callbacks = [PreciseBatchNorm(), BlockCheckpointer(checkpoint, 1, keep_previous=False)]
+    callbacks = [PreciseBatchNorm(), BlockCheckpointer(checkpoint, EveryFewEpochs(1))]
     data = SceneLoaders(splits, cfg)
     with open_trainer(cfg, logs, StepSummary(), callbacks, **flags) as trainer:
         trainer.fit(module, datamodule=data, ckpt_path=start, weights_only=True)

@@ -11,7 +11,7 @@ smoke:
   projector: 64
   detection: generated
   rates: {default: 3.0e-3}
-  set: [backbone.kwargs.width=8, data.num_workers=0, data.epoch_size=null]
+  set: [backbone.kwargs.width=8, data.num_workers=0, data.epoch_size=null, check_val_every_n_epoch=1]
   methods:
     simclr: [method_kwargs.proj_hidden_dim=64, method_kwargs.proj_output_dim=32]
     byol: [method_kwargs.proj_hidden_dim=128, method_kwargs.proj_output_dim=32,
@@ -28,15 +28,13 @@ cpu:
   datasets: [cifar10]
   transfer: {datasets: [cifar100], targets: [cifar10]}
   rates: {simclr: 3.0e-3, wmse: 3.0e-3, guess_e: 3.0e-3, guess_plus: 3.0e-3}
-  set: [data.num_workers=0]
+  set: [data.num_workers=0, check_val_every_n_epoch=1]
 gpu:
   group: paper
   epochs: 0.1
   datasets: [cifar10, cifar100]
   transfer: {datasets: [cifar100], targets: [cifar10]}
-  set: [check_val_every_n_epoch=5]
 paper:
   group: paper
   epochs: 1
   detection: real
-  set: [check_val_every_n_epoch=10]

@@ -196,7 +196,9 @@ def load_experiment(name_or_path: str) -> Experiment:
 
 def load_scale(name: str, experiment: Experiment) -> Scale:
     shipped, custom = _read(HERE / "scales.yaml")[name], experiment.scales.get(name, {})
-    return Scale.parse(shipped | custom | {"set": [*shipped["set"], *custom.get("set", [])]})
+    return Scale.parse(
+        shipped | custom | {"set": [*shipped.get("set", []), *custom.get("set", [])]}
+    )
 
 
 def _read(path: Path) -> Any:

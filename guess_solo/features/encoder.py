@@ -21,7 +21,6 @@ from guess_solo.config.hardware import (
     count_workers,
     evaluation_precision,
     memory_format,
-    scoring,
 )
 from guess_solo.config.schema import Config
 from guess_solo.data.archives import Stamp, stamp
@@ -29,9 +28,10 @@ from guess_solo.data.image_set import ImageSet
 from guess_solo.data.pictures import Picture
 from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.data.reading import read_each
-from guess_solo.errors import NotFinite, NothingReadable
+from guess_solo.errors import NothingReadable
 from guess_solo.features.digests import file_digests, picture_digest, weights_digest
 from guess_solo.features.engines import driven_by, engines_for
+from guess_solo.features.forward import Forward, batch_size
 from guess_solo.features.store import Store
 from guess_solo.messages import Progress, log, with_progress
 from guess_solo.models.descriptors import Described
@@ -39,7 +39,6 @@ from guess_solo.models.grids import Engine
 from guess_solo.models.sizes import sides
 from guess_solo.models.teachers import combine, parts_of
 
-PIXELS_A_BATCH, MIN_BATCH, MAX_BATCH = 2**18, 16, 256
 LOOKED_UP_AT_ONCE = 4096
 IMAGES_A_PART = 8192
 """The default's features of this many images take 290 MB."""
@@ -181,6 +180,14 @@ class Encoder:
         is_quantised = self.runtime.precision == FAST and self.runtime.device.type == "cpu"
         return engines_for(self.modules.values()) if is_quantised else {}
 
+    @cached_property
+    def forwards(self) -> dict[str, Forward]:
+        device, precision, *_ = self.runtime
+        return {
+            key: Forward(network, self.preprocessing, device, precision)
+            for key, network in self.modules.items()
+        }
+
     def settings_key(self, images: ImageSet) -> str:
         """A text for all that these images' features depend on, besides networks and pixels."""
         device, precision, *_ = self.runtime
@@ -283,18 +290,21 @@ class _Pass:
                 self._look_up(known[start : start + LOOKED_UP_AT_ONCE])
             self._recall([row for row in self._rows(done=False) if not self.digests[row]])
 
-        _, height, width = self.encoder.preprocessing.shape
-        size = min(MAX_BATCH, max(MIN_BATCH, PIXELS_A_BATCH // (height * width)))
-        size = size if self.encoder.runtime.device.type == "cpu" else MAX_BATCH
-        missing = self._rows(done=False)
-        for network in self.encoder.modules.values() if missing else ():
-            frozen(network, self.encoder.runtime.device)
-        framed = self._framed(missing)
+        if missing := self._rows(done=False):
+            self._embed(missing)
+        self._recall(self._rows(done=False))
+        return np.array(self._rows(done=True), int)
+
+    def _embed(self, rows: list[int]) -> None:
+        device, (_, height, width) = self.encoder.runtime.device, self.encoder.preprocessing.shape
+        for network in self.encoder.modules.values():
+            frozen(network, device)
+        size = batch_size(device, height * width)
+        # A GPU leaves the cores free to read its next batch.
+        framed = self._framed(rows, ahead=0 if device.type == "cpu" else size)
         while batch := dict(itertools.islice(framed, size)):
             self._look_up(list(batch))  # A copy, or another command, may have stored them by now.
             self._compute(batch)
-        self._recall(self._rows(done=False))
-        return np.array(self._rows(done=True), int)
 
     def _rows(self, done: bool) -> list[int]:
         return np.flatnonzero(np.all(list(self.is_done.values()), axis=0) == done).tolist()
@@ -331,7 +341,7 @@ class _Pass:
                 for part, vector in vectors.items():
                     self._fill(part, row, np.asarray(vector))
 
-    def _framed(self, rows: list[int]) -> Iterator[tuple[int, np.ndarray]]:
+    def _framed(self, rows: list[int], ahead: int) -> Iterator[tuple[int, np.ndarray]]:
         """Yield the row and the pixels of each readable image, at the networks' size."""
         images, steps = self.images.select(np.array(rows, int)), self.encoder.preprocessing
         needs_digest, runtime = self.store and not images.has_files, self.encoder.runtime
@@ -347,25 +357,26 @@ class _Pass:
         else:
             others = len(self.images) - len(rows)
             results = read_each(
-                images, frame, runtime.unreadable, runtime.threads, "Embedding images", others
+                images,
+                frame,
+                runtime.unreadable,
+                runtime.threads,
+                "Embedding images",
+                others,
+                ahead,
             )
         for index, (framed, digest) in results:
             self.digests[rows[index]] = digest or self.digests[rows[index]]
             yield rows[index], framed
 
-    @torch.no_grad()
     def _compute(self, batch: dict[int, np.ndarray]) -> None:
-        device, precision, *_ = self.encoder.runtime
-        for part, network in self.encoder.modules.items():
+        for part, forward in self.encoder.forwards.items():
             if not (rows := [row for row in batch if not self.is_done[part][row]]):
                 continue
             firsts = {self.digests[row] or row: row for row in reversed(rows)}  # Copies go once.
             distinct = sorted(firsts.values())
-            inputs = self.encoder.preprocessing.normalise(np.stack([batch[k] for k in distinct]))
-            with scoring(device, precision), driven_by(self.encoder.engines):
-                outputs = network(inputs.to(device)).float().cpu().numpy()
-            if not np.isfinite(outputs).all():
-                raise NotFinite("The block's features are not finite: its training diverged.")
+            with driven_by(self.encoder.engines):
+                outputs = forward(np.stack([batch[row] for row in distinct]))
             vectors = dict(zip(distinct, outputs, strict=True))
             for row in rows:
                 self._fill(part, row, vectors[firsts[self.digests[row] or row]])

@@ -75,7 +75,8 @@ def whiten(*views: Tensor) -> list[Tensor]:
     The transform is that of all ranks' rows, and no gradient passes through it.
     """
     rows = torch.cat([gather(at_least_fp32(view.detach())) for view in views])
-    variances, axes = torch.linalg.eigh(rows.T.cov().reshape(rows.shape[1], -1))
+    centred = rows - rows.mean(dim=0)
+    variances, axes = torch.linalg.eigh(centred.T @ centred / (len(rows) - 1))
     variances = variances.clamp(min=0) + WHITENING_FLOOR * variances.mean() + EPS**2
     transform = axes * variances.rsqrt() @ axes.T
     return [(view - rows.mean(dim=0)) @ transform for view in views]

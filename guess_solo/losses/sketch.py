@@ -27,7 +27,7 @@ def sketch(views: Tensor) -> Tensor:
     views = at_least_fp32(views)
     if views.shape[-1] > LARGEST_SIDE:
         views = pooled(views, LARGEST_SIDE)
-    grey = sum(views.split(1, dim=1), torch.zeros(())) / views.shape[1]
+    grey = sum(views.split(1, dim=1), views.new_zeros(())) / views.shape[1]
     across, down = grey[..., 1:, :].diff(dim=3), grey[..., 1:].diff(dim=2)
     diagonals = [(across + down) / math.sqrt(2), (across - down) / math.sqrt(2)]
     edges = pooled(torch.cat([across, down, *diagonals], dim=1).abs(), EDGE_CELLS)

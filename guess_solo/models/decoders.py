@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 from torch import Tensor, nn
 from torchvision.models import ResNet
 
@@ -35,8 +36,16 @@ class _FirstMap(nn.Module):
         return self.stretch(maps.relu())
 
 
+class _Upsample(nn.Upsample):
+    """Repeats values in their own type. CUDA's autocast would make them fp32, twice as large."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        with torch.autocast("cuda", enabled=False):
+            return super().forward(maps)
+
+
 def _resize(size: Sides, new_size: Sides) -> nn.Module:
-    return nn.Identity() if size == new_size else nn.Upsample(size=new_size)
+    return nn.Identity() if size == new_size else _Upsample(size=new_size)
 
 
 def _halve(size: Sides) -> Sides:
@@ -82,7 +91,7 @@ def _general_decoder(features: int, latent: int, shape: Shape) -> nn.Module:
     layers: list[nn.Module] = [_FirstMap(latent, channels, sizes[0])]
     for size in sizes[1:]:
         narrower = max(channels // 2, 16)
-        layers += [conv_block(channels, narrower), nn.Upsample(size=size)]
+        layers += [conv_block(channels, narrower), _Upsample(size=size)]
         channels = narrower
     # Predicting 2 x 2 pixels a position spares a wide map at full size, the costliest part.
     to_pixels = [nn.Conv2d(channels, shape[0] * 4, 3, padding=1), nn.PixelShuffle(2)]

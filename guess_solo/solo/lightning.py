@@ -11,10 +11,12 @@ from guess_solo.solo.discovery import IS_MAIN
 
 if TYPE_CHECKING or not IS_MAIN:
     import pytorch_lightning as pl
+    from pytorch_lightning.plugins import environments
 else:
     import lightning.pytorch as pl
+    from lightning.pytorch.plugins import environments
 
-__all__ = ["is_logging_step", "is_rank_zero", "pl", "quieten"]
+__all__ = ["environments", "is_logging_step", "is_rank_zero", "pl", "quieten"]
 
 if not torch.cuda.is_available():
     # Lightning sets this, and every optimiser step would then search for NVIDIA's library anew.

@@ -30,6 +30,9 @@ _COUNTED: dict[tuple[type, str, tuple[int, ...]], int] = {}
 SoloConfig = DictConfig
 """What solo-learn hands to a method's constructor."""
 
+HeldLog = tuple[str, Any, tuple[Any, ...], dict[str, Any]]
+"""The arguments of a call of `log` that is yet to be made."""
+
 BASE_DEFAULTS: dict[str, Any] = {
     "accumulate_grad_batches": 1,
     "backbone.kwargs": {},
@@ -133,6 +136,8 @@ class BlockModule(solo.methods.BaseMethod):
     last_projections: Tensor | None = None
     last_target: Matrix = None
     """The latest step's features, projections and target, for the monitors."""
+    held_logs: list[HeldLog] | None = None
+    """While this is a list, `log` only adds to it."""
 
     @classmethod
     def option_keys(cls) -> Collection[str] | None:
@@ -196,6 +201,8 @@ class BlockModule(solo.methods.BaseMethod):
 
     def log(self, name: str, value: Any, *args: Any, **kwargs: Any) -> None:
         """Log a value without making all ranks meet for it on steps that are not written."""
+        if self.held_logs is not None:
+            return self.held_logs.append((name, value, args, kwargs))
         is_shared = kwargs.get("sync_dist") and not args and world_size() > 1
         if not is_shared or self._current_fx_name != "training_step":
             return super().log(name, value, *args, **kwargs)

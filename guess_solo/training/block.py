@@ -1,6 +1,7 @@
 """Trains one block, or continues it. A block is an ordinary solo-learn run."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -33,7 +34,11 @@ log = logging.getLogger(__name__)
 
 
 def train_block(
-    cfg: Config, block: int, images: Splits, autoencoder_store: Path | None = None
+    cfg: Config,
+    block: int,
+    images: Splits,
+    autoencoder_store: Path | None = None,
+    callbacks: Sequence[pl.Callback] = (),
 ) -> None:
     """Train a block. An autoencoder that another run has left in the store is taken from it."""
     run = Run.of(cfg)
@@ -44,10 +49,11 @@ def train_block(
     if cfg.deterministic:
         allow_determinism()
     if not run.is_started() and is_rank_zero():
-        check_memory(lambda: _trial_method(cfg, images[0]), cfg)
+        counts = len(images[0].classes), images[0].count_orbits()
+        check_memory(lambda: create_method(cfg, 0, *counts), cfg)
     model, data = prepare_block(cfg, block, images, is_new=not start)
     sharing = share_autoencoder(model, cfg, block, autoencoder_store) if autoencoder_store else []
-    with create_trainer(cfg, run, block, sharing) as trainer:
+    with create_trainer(cfg, run, block, [*sharing, *callbacks]) as trainer:
         try:
             trainer.fit(model, datamodule=data, ckpt_path=start, weights_only=True)
         except torch.linalg.LinAlgError as error:
@@ -104,28 +110,18 @@ def create_method(cfg: Config, block: int, num_classes: int, num_orbits: int = 1
     model = method_class(cfg.method)(settings)
     if not settings.performance.disable_channel_last:
         model.to(memory_format=torch.channels_last)
-    if cfg.performance.compile:
-        decoders = (part for name, part in model.named_modules() if name.endswith("decoder"))
-        for part in (*model.backbones(), *decoders):
-            part.compile(dynamic=False)  # In place, so the checkpoint's keys stay.
     return model
 
 
 def restore_method(cfg: Config, block: int, checkpoint: dict[str, Any]) -> BlockModule:
     """A block with all its heads, on the CPU and in evaluation mode."""
     cfg, data = cfg.model_copy(deep=True), checkpoint[CHECKPOINT_KEY]["config"]["data"]
-    cfg.accelerator, cfg.performance.compile = "cpu", False
+    cfg.accelerator = "cpu"
     with torch.random.fork_rng(devices=[]):
         model = create_method(cfg, block, data["num_classes"], data.get("num_orbits", 1))
     model.on_load_checkpoint(checkpoint)
     model.load_state_dict(checkpoint["state_dict"])
     return model.eval()
-
-
-def _trial_method(cfg: Config, images: ImageSet) -> BlockModule:
-    cfg = cfg.model_copy(update={"performance": cfg.performance.model_copy()})
-    cfg.performance.compile = False
-    return create_method(cfg, 0, len(images.classes), images.count_orbits())
 
 
 def _note_missing_canonicals(images: ImageSet) -> None:

@@ -20,7 +20,10 @@ from guess_solo.models.sizes import sides
 
 def load_images(cfg: Config, named: Splits | None = None) -> Splits:
     """Both splits, read and ready to train on. `named` spares a second listing of them."""
-    listed, held_out = training_splits(cfg, named)
+    return read_splits(cfg, *training_splits(cfg, named))
+
+
+def read_splits(cfg: Config, listed: ImageSet, held_out: ImageSet | None) -> Splits:
     train = _read(listed, cfg)
     if method_class(cfg.method).uses_labels:
         check_read(listed, train.class_counts(), cfg.data.place)

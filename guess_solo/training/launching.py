@@ -6,23 +6,24 @@ from typing import Any
 
 from torch import nn
 
-from guess_solo.config.hardware import count_devices, trainer_hardware
+from guess_solo.config.hardware import (
+    INTERACTIVE_JOBS,
+    count_devices,
+    is_in_a_slurm_shell,
+    trainer_hardware,
+)
 from guess_solo.config.schema import Machine
 from guess_solo.errors import InputError
-from guess_solo.solo.lightning import is_logging_step, pl
+from guess_solo.models.synced_norm import with_synced_norms
+from guess_solo.solo.lightning import environments, is_logging_step, pl
 
 PATIENCE = timedelta(hours=4)
 """The other ranks wait while the first one takes the checksums of all images."""
 
 
 class SyncedNorms(pl.plugins.TorchSyncBatchNorm):
-    """Converts BatchNorm as timm does, since torch drops the activation in timm's layers."""
-
     def apply(self, model: nn.Module) -> nn.Module:
-        from timm.layers import convert_sync_batchnorm
-
-        is_done = any(isinstance(part, nn.SyncBatchNorm) for part in model.modules())
-        return model if is_done else convert_sync_batchnorm(model)
+        return with_synced_norms(model)
 
     def revert(self, model: nn.Module) -> nn.Module:
         return model  # Outside training, a synced layer is an ordinary one.
@@ -43,11 +44,18 @@ def trainer_arguments(cfg: Machine) -> dict[str, Any]:
     check_launcher(cfg)
     if arguments["sync_batchnorm"]:
         arguments["plugins"].append(SyncedNorms())
+    if is_in_a_slurm_shell() and "TORCHELASTIC_RUN_ID" not in os.environ:
+        arguments["plugins"].append(environments.LightningEnvironment())  # It starts the ranks.
     if (name := arguments["strategy"]) != "auto":
         arguments["strategy"] = pl.strategies.DDPStrategy(
             timeout=PATIENCE, find_unused_parameters=name != "ddp"
         )
     return arguments
+
+
+def _is_a_slurm_task() -> bool:
+    is_interactive = os.environ.get("SLURM_JOB_NAME") in INTERACTIVE_JOBS or is_in_a_slurm_shell()
+    return "SLURM_NTASKS" in os.environ and not is_interactive
 
 
 def check_launcher(cfg: Machine) -> None:
@@ -59,14 +67,16 @@ def check_launcher(cfg: Machine) -> None:
             raise InputError(
                 f"The launcher has started {env['WORLD_SIZE']} process(es), but {asked}."
             )
-    elif "SLURM_NTASKS" in env and env.get("SLURM_JOB_NAME") not in ("bash", "interactive"):
+    elif _is_a_slurm_task():
         # Without srun, a batch script is one process, however many tasks it has asked for.
         outside_a_step = "1" if env.get("ENVIRONMENT") == "BATCH" else env["SLURM_NTASKS"]
+        srun = f"srun --nodes={cfg.num_nodes} --ntasks-per-node={count_devices(cfg)}"
         if (tasks := int(env.get("SLURM_STEP_NUM_TASKS", outside_a_step))) != ranks:
             raise InputError(
-                f"SLURM has started {tasks} task(s), but {asked}. Start the command with: "
-                f"srun --nodes={cfg.num_nodes} --ntasks-per-node={count_devices(cfg)}"
+                f"SLURM has started {tasks} task(s), but {asked}. Start the command with: {srun}"
             )
+        if tasks > 1 and "SLURM_NTASKS_PER_NODE" not in env:
+            raise InputError(f"Lightning does not take --ntasks. Start the command with: {srun}")
     elif cfg.num_nodes > 1 and "LSB_JOBID" not in env and "OMPI_COMM_WORLD_SIZE" not in env:
         node = env.get("GROUP_RANK", env.get("NODE_RANK", ""))
         if node not in map(str, range(cfg.num_nodes)) or not {"MASTER_ADDR", "MASTER_PORT"} <= {

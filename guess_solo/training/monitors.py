@@ -2,6 +2,7 @@
 
 import logging
 import math
+import sys
 import time
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch import Tensor
 from guess_solo.errors import Diverged
 from guess_solo.losses.correlation import off_diagonal_rms
 from guess_solo.solo.lightning import pl
+from guess_solo.training.timetables import Chore, EveryFewEpochs, has_taken_all_steps
 
 log = logging.getLogger(__name__)
 
@@ -19,11 +21,15 @@ COLLAPSED_RANK_SHARE = 0.05
 COLLAPSED_SPREAD = 0.01
 STARVED_SHARE = 0.5
 STARVED_SECONDS = 10
+NEVER = sys.maxsize
 
 
 def effective_rank(features: Tensor) -> float:
     """The exponential of the entropy of the centred features' singular values. 0 if all agree."""
-    values = torch.linalg.svdvals(features - features.mean(dim=0))
+    centred = (features - features.mean(dim=0)).double()
+    # The eigenvalues of the smaller product are their squares, in a fraction of an SVD's time.
+    product = centred.T @ centred if len(centred) > centred.shape[1] else centred @ centred.T
+    values = torch.linalg.eigvalsh(product).clamp(min=0).sqrt()
     return math.exp(torch.special.entr(values / values.sum()).sum()) if values.any() else 0.0
 
 
@@ -51,14 +57,45 @@ class FiniteLoss(pl.Callback):
             raise Diverged(f"The loss is not finite in epoch {trainer.current_epoch + 1}.")
 
 
-class Geometry(pl.Callback):
-    """Logs ranks, the features' spread and the target's size, on each epoch's last batch."""
+class Validation(Chore):
+    """Tells Lightning, at each epoch's last step, whether to validate after it."""
+
+    def on_train_epoch_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        trainer.check_val_every_n_epoch = NEVER
+
+    def on_train_batch_end(
+        self, trainer: pl.Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        if batch_idx + 1 < trainer.num_training_batches:
+            return
+        steps_an_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
+        is_last = trainer.global_step + steps_an_epoch > trainer.estimated_stepping_batches
+        is_counted = isinstance(self.timetable, EveryFewEpochs)  # Lightning's key adds no last one.
+        if self.is_due(trainer, trainer.current_epoch + 1) or (is_last and not is_counted):
+            trainer.check_val_every_n_epoch = 1
+
+    def on_validation_start(self, *_: Any) -> None:
+        self.begin()
+
+    def on_validation_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        if not trainer.sanity_checking:
+            self.end()
+
+
+class Geometry(Chore):
+    """Logs ranks, the features' spread and the target's size, on an epoch's last batch."""
 
     has_warned = False
 
     def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: Any) -> None:
         if pl_module.last_features is None:  # A user's step need not run solo-learn's.
             return
+        if has_taken_all_steps(trainer) or self.is_due(trainer, trainer.current_epoch + 1):
+            self.begin()
+            self._measure(pl_module)
+            self.end()
+
+    def _measure(self, pl_module: Any) -> None:
         features = pl_module.last_features.cpu().double()
         rank, width = effective_rank(features), spread(features)
         metrics = {"train_effective_rank": rank, "train_feature_spread": width}

@@ -1,51 +1,88 @@
 """Saves a block's checkpoint so that no kill, full disk or divergence spoils the last one."""
 
+import copy
 import math
 import shutil
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from guess_solo.callbacks import tensors_in
 from guess_solo.errors import Diverged
 from guess_solo.runs.checkpoints import write_plain
 from guess_solo.runs.files import replacing
 from guess_solo.runs.folder import Run
 from guess_solo.runs.networks import CENTRE_KEY
 from guess_solo.solo.lightning import pl
+from guess_solo.training.timetables import Chore, Timetable, has_taken_all_steps
 
 
 class AtomicWrites(pl.plugins.TorchCheckpointIO):
-    """Writes checkpoints atomically, which Lightning's own writer does not."""
+    """Writes a checkpoint while training goes on, and atomically, unlike Lightning's own."""
+
+    def __init__(self) -> None:
+        self.writing: Future[None] | None = None
 
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
     ) -> None:
-        write_plain(checkpoint, Path(path))
+        self.wait()
+        thread = ThreadPoolExecutor(1)
+        self.writing = thread.submit(write_plain, _copy_on_the_host(checkpoint), Path(path))
+        thread.shutdown(wait=False)
+
+    def wait(self) -> None:
+        """Return once the last checkpoint is on the disk, or raise what kept it from there."""
+        writing, self.writing = self.writing, None
+        if writing:
+            writing.result()
+
+    def raise_if_failed(self) -> None:
+        if self.writing and self.writing.done():
+            self.wait()
+
+    teardown = wait  # Lightning calls it however a training ends.
 
 
-class BlockCheckpointer(pl.Callback):
-    """Saves to one path every `frequency` epochs, and after the last."""
+def _copy_on_the_host(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    copies = {id(tensor): tensor.detach().to("cpu", copy=True) for tensor in tensors_in(checkpoint)}
+    return copy.deepcopy(checkpoint, memo=copies)
 
-    def __init__(self, path: Path, frequency: int, keep_previous: bool) -> None:
-        self.path, self.frequency, self.keep_previous = path, frequency, keep_previous
+
+class BlockCheckpointer(Chore):
+    """Saves to one path when its timetable says so, and after the last epoch."""
+
+    def __init__(self, path: Path, timetable: Timetable, keep_previous: bool = False) -> None:
+        super().__init__(timetable)
+        self.path, self.keep_previous = path, keep_previous
 
     def save(self, trainer: pl.Trainer) -> None:
+        self.begin()
         weights = trainer.lightning_module.state_dict().values()
         if not trainer.strategy.reduce_boolean_decision(all(w.isfinite().all() for w in weights)):
             raise Diverged(f"The weights are not finite in epoch {trainer.current_epoch + 1}.")
         trainer.save_checkpoint(self.path, weights_only=False)
+        self.end()
 
     def on_train_epoch_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         # Lightning hands over an epoch's figures after its checkpoint, and would buffer them.
         for logger in trainer.loggers:
             logger.save()
 
-    def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        is_last = trainer.global_step >= trainer.estimated_stepping_batches
-        if is_last or (trainer.current_epoch + 1) % self.frequency == 0:
-            self.save(trainer)
-            if self.keep_previous and trainer.is_global_zero:
-                with replacing(self.path.with_stem(f"epoch-{trainer.current_epoch}")) as draft:
-                    shutil.copyfile(self.path, draft)
+    def on_train_batch_end(self, trainer: Any, *_: Any) -> None:
+        trainer.strategy.checkpoint_io.raise_if_failed()
+
+    def on_train_epoch_end(self, trainer: Any, pl_module: pl.LightningModule) -> None:
+        is_last = has_taken_all_steps(trainer)
+        if not (is_last or self.is_due(trainer, trainer.current_epoch + 1)):
+            return
+        self.save(trainer)
+        if is_last or self.keep_previous:
+            trainer.strategy.checkpoint_io.wait()
+            trainer.strategy.barrier()  # Other ranks may go on to read it.
+        if self.keep_previous and trainer.is_global_zero:
+            with replacing(self.path.with_stem(f"epoch-{trainer.current_epoch}")) as draft:
+                shutil.copyfile(self.path, draft)
 
 
 class Snapshots(pl.Callback):

@@ -13,9 +13,11 @@ from guess_solo.messages import Progress
 from guess_solo.runs.folder import Run
 from guess_solo.solo.any_lightning import seed_epoch
 from guess_solo.solo.lightning import pl
+from guess_solo.training.fast_path import FastPath
 from guess_solo.training.launching import RareSigtermChecks, trainer_arguments
-from guess_solo.training.monitors import DataWait, FiniteLoss, Geometry
+from guess_solo.training.monitors import DataWait, FiniteLoss, Geometry, Validation
 from guess_solo.training.saving import AtomicWrites, BlockCheckpointer, Snapshots
+from guess_solo.training.timetables import Timetables
 from guess_solo.training.tracking import Logs, wandb_logger
 
 log = logging.getLogger(__name__)
@@ -30,6 +32,7 @@ class EpochSummary(pl.Callback):
     def on_train_epoch_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self.start = time.perf_counter()
         self.losses: list[Any] = []
+        self.has_validated = False
         total = trainer.estimated_stepping_batches
         self.progress = self.progress or Progress(trainer.global_step, total)
 
@@ -43,11 +46,13 @@ class EpochSummary(pl.Callback):
                 "%s, %s%s", self.place(trainer), steps, self.progress.left(trainer.global_step)
             )
 
+    def on_validation_end(self, *_: Any) -> None:
+        self.has_validated = True
+
     def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         line = f"{self.place(trainer)}: loss {sum(self.losses) / len(self.losses):.4f}"
-        if (trainer.current_epoch + 1) % (trainer.check_val_every_n_epoch or 1) == 0 and (
-            accuracy := trainer.callback_metrics.get("val_acc1")
-        ):
+        accuracy = trainer.callback_metrics.get("val_acc1")
+        if self.has_validated and accuracy is not None:
             line += f", online probe {accuracy:.1f}%"
         left = self.progress.left(trainer.global_step) if self.progress else ""
         log.info("%s (%.0f s%s)", line, time.perf_counter() - self.start, left)
@@ -84,11 +89,13 @@ def create_trainer(
     cfg: Config, run: Run, block: int, extra: Sequence[pl.Callback] = ()
 ) -> contextlib.AbstractContextManager[pl.Trainer]:
     """The trainer for the pretraining of one block, as a context manager."""
-    callbacks = [DataWait(), Geometry(), *extra]
+    timetables = Timetables.of(cfg)
+    monitors = [DataWait(), Validation(timetables.validation), Geometry(timetables.monitors)]
+    callbacks = [FastPath(cfg), *monitors, *extra]
     if cfg.checkpoint.enabled:
-        frequency, keep_previous = cfg.checkpoint.frequency, cfg.checkpoint.keep_prev
+        path, keep_previous = run.checkpoint_path(block), cfg.checkpoint.keep_prev
         callbacks.append(Snapshots(run, block, cfg.checkpoint.snapshots))
-        callbacks.append(BlockCheckpointer(run.checkpoint_path(block), frequency, keep_previous))
+        callbacks.append(BlockCheckpointer(path, timetables.checkpoint, keep_previous))
     config = cfg.model_dump(mode="json") | {"block": block}
     logs = Logs(run.block_path(block), cfg.name, f"block-{block}", config)
     flags = cfg.model_dump(include=set(TrainerFlags.model_fields))

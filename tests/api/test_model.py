@@ -31,7 +31,7 @@ def predicted(run, images, out, *more):
 
 
 def test_embeddings_are_the_blocks_features_side_by_side(run, images, tmp_path, monkeypatch):
-    monkeypatch.setattr("guess_solo.features.encoder.PIXELS_A_BATCH", 1)  # So there are two.
+    monkeypatch.setattr("guess_solo.features.forward.PIXELS_A_BATCH", 1)  # So there are two.
     folder = shutil.copytree(images / "train", tmp_path / "new")
     files, model = replace(images_at(folder), centre=None), guess_solo.load(run)
     (folder / "green/broken.png").touch()

@@ -56,9 +56,10 @@ def test_the_duration_covers_all_blocks_and_the_autoencoder(tiny, tmp_path, monk
 
     monkeypatch.setattr(trainer.EpochSummary, "on_train_batch_end", two_seconds)
     plain = speed.measure(load_config("barlow_twins_cpu", [*tiny, "ensemble.size=5"]), tmp_path)
-    assert (plain.images_a_second, plain.expected_seconds) == (8, 5 * 2 * 3 * 2)
+    assert plain.images_a_second == 8
+    assert plain.expected_seconds * (1 - plain.chores_share) == pytest.approx(5 * 2 * 3 * 2)
     keys = [*tiny, "method_kwargs.ae_pretrain_epochs=100"]
-    assert 300 < speed.measure(load_config("guess_cpu", keys), tmp_path).expected_seconds < 612
+    assert 300 < speed.measure(load_config("guess_cpu", keys), tmp_path).expected_seconds < 640
     assert not (tmp_path / "run").exists()
 
 

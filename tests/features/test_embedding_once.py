@@ -14,7 +14,7 @@ import guess_solo
 from guess_solo import messages
 from guess_solo.api import reporting
 from guess_solo.cli import main
-from guess_solo.features import digests, encoder, fitting
+from guess_solo.features import digests, encoder, fitting, forward
 from guess_solo.models.small import NarrowNet
 from tests.adaptation.test_adapt import command, stand_in, with_student
 from tests.helpers import Stopped, counting_passes, stopped_after_a_save, write_images
@@ -122,7 +122,7 @@ def test_networks_that_a_caller_changes_give_other_features(run, photos):
 
 
 def test_a_stopped_command_loses_one_batch_and_a_damaged_store_only_time(run, photos, monkeypatch):
-    monkeypatch.setattr(encoder, "PIXELS_A_BATCH", 1)
+    monkeypatch.setattr(forward, "PIXELS_A_BATCH", 1)
     model, calls = guess_solo.load(run, ["ensemble.size=1"]), []
 
     def stop_at_the_third(*_):
@@ -133,7 +133,7 @@ def test_a_stopped_command_loses_one_batch_and_a_damaged_store_only_time(run, ph
     with model.backbones[0].register_forward_hook(stop_at_the_third), pytest.raises(Stopped):
         model.embed(photos)
     features, count = passes(model, photos)
-    assert count == 60 - 2 * encoder.MIN_BATCH
+    assert count == 60 - 2 * forward.MIN_BATCH
     (run / "features.sqlite").write_bytes(b"damaged" * 1000)
     assert [passes(model, photos)[1] for _ in range(2)] == [60, 0]
     np.testing.assert_allclose(model.embed(photos).embeddings, features, atol=1e-6)

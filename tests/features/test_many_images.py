@@ -12,7 +12,7 @@ from pyarrow import parquet
 
 import guess_solo
 from guess_solo.cli import main
-from guess_solo.features import encoder, neighbours
+from guess_solo.features import encoder, forward, neighbours
 from guess_solo.features.ranks import Ranks
 from guess_solo.review import choosing, lists
 from tests.helpers import python
@@ -123,7 +123,7 @@ def on_a_rank(words, dies_after=None):
         counts.append(len(batch))
         Path(f"rank-{rank}").write_text(str(sum(counts)))
 
-    encoder._Pass._compute, encoder.MAX_BATCH = counting, 20
+    encoder._Pass._compute, forward.MAX_BATCH = counting, 20
     assert main(words) == 0
 
 

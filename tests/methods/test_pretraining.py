@@ -12,7 +12,7 @@ def steps(monkeypatch):
 
     def recording(trainer, model, optimizer, *rest):
         rate = optimizer.param_groups[0]["lr"]
-        with model.decoder.register_forward_hook(
+        with model.autoencoder.decoder.register_forward_hook(
             lambda *args: record.append((rate, args[2].dtype))
         ):
             return step(trainer, model, optimizer, *rest)

@@ -12,7 +12,8 @@ from guess_solo.runs.folder import Run
 from guess_solo.training.launching import SyncedNorms, check_launcher
 from tests.processes import Forked
 
-SRUN = {"SLURM_NTASKS": 2, "SLURM_STEP_NUM_TASKS": 2}
+NTASKS = {"SLURM_NTASKS": 2, "SLURM_STEP_NUM_TASKS": 2}
+SRUN = NTASKS | {"SLURM_NTASKS_PER_NODE": 2}
 SBATCH = {"SLURM_NTASKS": 2, "ENVIRONMENT": "BATCH"}
 NODE = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 1}
 
@@ -32,6 +33,7 @@ def test_syncing_keeps_timms_activations():
         (SRUN, 1, 1, "started 2 task"),
         (SRUN, 2, 2, "need 4. Start the command with: srun --nodes=2 --ntasks-per-node=2"),
         (SRUN, 2, 1, None),
+        (NTASKS, 2, 1, "--ntasks-per-node=2"),
         (SBATCH, 2, 1, "started 1 task"),
         (SBATCH, 1, 1, None),
         (SRUN | {"SLURM_JOB_NAME": "bash"}, 4, 1, None),

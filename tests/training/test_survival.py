@@ -1,3 +1,4 @@
+import concurrent.futures
 import resource
 import shutil
 import signal
@@ -58,6 +59,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(tiny, tmp_path, monkeypatch):
             resource.setrlimit(resource.RLIMIT_FSIZE, (5000, limits[1]))
         try:
             save(self, trainer)
+            concurrent.futures.wait([trainer.strategy.checkpoint_io.writing])
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 

@@ -1,6 +1,5 @@
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from guess_solo.data.batched import BatchedViews
 from guess_solo.runs.checkpoints import read_checkpoint
@@ -10,26 +9,15 @@ from guess_solo.training.block import create_method, prepare_block
 from guess_solo.training.configuring import load_config
 from guess_solo.training.images import load_images
 from guess_solo.training.trainer import create_trainer
-from tests.helpers import BASELINES, build, random_batch, stopped_after_a_save, train, weights
-
-aten = torch.ops.aten
-
-
-class Waits(TorchDispatchMode):
-    """Records the operations for which a GPU's host would wait."""
-
-    def __init__(self):
-        super().__init__()
-        self.seen = []
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        is_masked = func.overloadpacket in (aten.index, aten.index_put_) and any(
-            index is not None and index.dtype == torch.bool for index in args[1]
-        )
-        waiting = (aten._local_scalar_dense, aten.nonzero, aten.masked_select, aten.equal)
-        if is_masked or func.overloadpacket in waiting:
-            self.seen.append(func)
-        return func(*args, **(kwargs or {}))
+from tests.helpers import (
+    BASELINES,
+    Waits,
+    build,
+    random_batch,
+    stopped_after_a_save,
+    train,
+    weights,
+)
 
 
 @pytest.mark.parametrize(

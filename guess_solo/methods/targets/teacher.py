@@ -104,7 +104,7 @@ class Preparation(pl.Callback):
         )
         raw = torch.zeros(len(images), target.teachers.num_features, device=device)
         with trainer.precision_plugin.forward_context():
-            raw[share] = torch.cat([target.teachers.raw(batch.to(device)) for batch, _ in batches])
+            raw[share] = torch.cat([target.teachers.raw(batch) for batch, _ in batches])
         raw = trainer.strategy.reduce(raw, reduce_op="sum")
         target.teachers.centre.copy_(raw.mean(dim=0))
         if target.keeps:
