@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 EXPERIMENTS := $(addprefix reproduce-,adapt table1 table2 table3 barlow-variants ablations rates readings quick scaling autoencoder orbits)
 
-.PHONY: install demo test test-slow lint bench gpu $(EXPERIMENTS)
+.PHONY: install demo test test-slow lint bench gpu gpu-bundle $(EXPERIMENTS)
 
 install: .venv/installed
 
@@ -25,6 +25,9 @@ bench: install
 
 gpu: install
 	$(BIN)/python -m benchmarks.gpu $(ARGS)
+
+gpu-bundle: install
+	$(BIN)/python -m benchmarks.gpu.bundle $(ARGS)
 
 test: install
 	$(BIN)/pytest -m 'not slow' --numprocesses auto --maxprocesses 4 --dist worksteal

@@ -1,6 +1,10 @@
-"""What only a GPU can show. `pytest tests/test_cuda.py` runs it where there is one."""
+"""What only a GPU can show. `pytest tests/test_cuda.py` runs it where there is one.
+
+With TEST_DEVICE=cpu, it rehearses the tests themselves.
+"""
 
 import json
+import os
 
 import numpy as np
 import pytest
@@ -9,6 +13,9 @@ import torch
 import guess_solo
 from guess_solo.cli import main
 from guess_solo.config.hardware import allow_determinism
+from guess_solo.data.preprocessing import Preprocessing
+from guess_solo.features.forward import Forward
+from guess_solo.training import trainer
 from tests.helpers import (
     BASELINES,
     assert_learnt,
@@ -18,20 +25,24 @@ from tests.helpers import (
     train,
     weights,
 )
+from tests.models.test_synced_norm import compare_all
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+DEVICE = os.environ.get("TEST_DEVICE", "cuda")
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+pytestmark = [needs_cuda] if DEVICE == "cuda" else []
 allow_determinism()
 
 OURS = [
     "guess", "guess_e", "guess_plus", "barlow_twins_tuned", "barlow_twins_gaussian",
     "barlow_twins_autoencoder", "orbit_joint", "orbit_exemplar",
 ]  # fmt: skip
+COMPILED = "performance.compile=true"
 METHODS = {name: [] for name in OURS} | BASELINES
 
 
 @pytest.fixture
 def on_gpu(tiny):
-    return [*tiny, "accelerator=cuda"]
+    return [*tiny, f"accelerator={DEVICE}"]
 
 
 @pytest.mark.parametrize("precision", ["32-true", "bf16-mixed", "16-mixed"])
@@ -54,7 +65,7 @@ def test_the_quick_recipe_learns(on_gpu, precision):
 @pytest.mark.parametrize("method", ["guess", "guess_plus", "barlow_twins", "orbit_joint"])
 def test_an_epoch_has_the_loss_of_the_cpu(on_gpu, method):
     options = [*on_gpu, f"method={method}", "max_epochs=1", "optimizer.name=sgd"]
-    runs = [train("guess_cpu", *options, f"accelerator={k}", f"name={k}") for k in ("cpu", "cuda")]
+    runs = [train("guess_cpu", *options, f"accelerator={k}", f"name={k}") for k in ("cpu", DEVICE)]
     cpu, gpu = (logged(run.block_path(0), "train_ssl_loss_epoch") for run in runs)
     assert gpu == pytest.approx(cpu, rel=0.02)
 
@@ -77,9 +88,62 @@ def test_a_deterministic_run_resumes_exactly(on_gpu, method, saves, precision):
         torch.use_deterministic_algorithms(False)
 
 
+@pytest.mark.parametrize(
+    ("method", "keys"),
+    [
+        ("barlow_twins", "precision=bf16-mixed"),
+        ("barlow_twins", "precision=bf16-mixed performance.cuda_graphs=true"),
+        ("guess", "precision=bf16-mixed"),
+        ("guess", "precision=16-mixed performance.cuda_graphs=true"),
+        ("guess_plus", "precision=bf16-mixed"),
+    ],
+)
+def test_a_compiled_step_learns_as_an_eager_one(on_gpu, caplog, method, keys):
+    from torch._dynamo.utils import counters
+
+    options, losses = [*on_gpu, f"method={method}", "optimizer.lr=0.001", "max_epochs=4"], []
+    for name, more in [("eager", keys.split()[:1]), ("run", [*keys.split(), COMPILED])]:
+        counters.clear()
+        block = train("guess_cpu", *options, f"name={name}", *more).block_path(0)
+        losses.append(logged(block, "train_ssl_loss_epoch"))
+    assert "without torch.compile" not in caplog.text and counters["stats"]["unique_graphs"]
+    assert not counters["graph_break"] and not counters["inductor"]["cudagraph_skips"]
+    assert losses[1] == pytest.approx(losses[0], rel=0.1)
+
+
+@needs_cuda
+@pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
+@pytest.mark.parametrize("method", ["guess", "guess_e", "guess_plus", "barlow_twins"])
+def test_a_step_and_its_views_never_wait(on_gpu, monkeypatch, method, precision):
+    def watch_the_third_step(self, own_trainer, *_):
+        torch.cuda.set_sync_debug_mode("error" if own_trainer.global_step == 2 else "default")
+
+    monkeypatch.setattr(trainer.EpochSeeds, "on_train_batch_end", watch_the_third_step)
+    keys = [f"method={method}", f"precision={precision}", "data.epoch_size=96", "max_epochs=1"]
+    try:
+        assert train("guess_cpu", *on_gpu, *keys).is_finished(0)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+def test_synced_norms_have_the_kernels_that_they_need(tmp_path):
+    torch.multiprocessing.spawn(compare_all, (DEVICE, (tmp_path / "meeting").as_uri()), nprocs=2)
+
+
+@needs_cuda
+def test_a_network_that_overflows_fp16_is_embedded_in_fp32():
+    layer = torch.nn.Linear(48, 2, bias=False, device="cuda")
+    torch.nn.init.constant_(layer.weight, 2000)
+    steps = Preprocessing(4, 4, (0, 0, 0), (1, 1, 1))
+    forward = Forward(
+        torch.nn.Sequential(torch.nn.Flatten(), layer), steps, layer.weight.device, "fast"
+    )
+    assert forward(np.full((3, 4, 4, 3), 255, np.uint8)).tolist() == [[96_000] * 2] * 3
+
+
 def test_a_run_is_used_alike_on_the_gpu_and_the_cpu(on_gpu, images, tmp_path):
     path = train("guess_cpu", *on_gpu, "ensemble.size=2").path
-    gpu, cpu = (guess_solo.load(path, [f"accelerator={kind}"]) for kind in ("cuda", "cpu"))
+    gpu, cpu = (guess_solo.load(path, [f"accelerator={kind}"]) for kind in (DEVICE, "cpu"))
     features = [model.embed(images / "val").embeddings for model in (gpu, cpu)]
     np.testing.assert_allclose(*features, atol=1e-5)
     assert (gpu.predict(images / "val").vote == cpu.predict(images / "val").vote).all()
@@ -117,7 +181,7 @@ def test_adapting_and_fine_tuning(networks, digits, tmp_path):
     labels, out = digits / "train", tmp_path / "run"
     chosen = {"backbone": networks["teacher"], "student": networks["student"], "size": 32}
     model = guess_solo.adapt(labels, out, labels, **chosen, minutes=0.4)
-    assert next(model.backbones[0].parameters()).is_cuda
+    assert next(model.backbones[0].parameters()).device.type == DEVICE
     assert model.evaluate(digits)["verdict"]["run"]["value"] > 50
     assert main(["report", str(out), f"--data={labels}"]) == 0
     assert main(["transfer", str(out), "--task=classification", f"--data={digits}"]) == 0
@@ -129,7 +193,7 @@ def test_descriptors_maps_and_strangeness(networks, digits, tmp_path):
     )
     on_cpu = guess_solo.load(model.path, ["accelerator=cpu"]).predict(digits / "val")
     result = model.predict(digits / "val", maps=tmp_path / "maps")
-    assert next(model.backbones[0].parameters()).is_cuda
+    assert next(model.backbones[0].parameters()).device.type == DEVICE
     assert (result.vote == on_cpu.vote).mean() > 0.95 and len(result.maps) == 120
     zeros = [(path, "zero") for path in digits.glob("train/digit 0/*")]
     assert model.predict(digits / "val", zeros).strangeness.std() > 0

@@ -5,12 +5,10 @@ from functools import partial
 import pytest
 import torch
 
-from benchmarks import blocks, fitting, gpu, loss, peers, scaling, views, workload
+from benchmarks import blocks, fitting, loss, peers, scaling, views, workload
 from benchmarks.race import Race, Ratio, Timing, run
 from benchmarks.report import verdict
-from guess_solo.runs.folder import Run
 from guess_solo.training.block import create_method
-from tests.helpers import ROOT, python
 
 SMALL = ("scale=cpu", "backbone.kwargs.width=4", "optimizer.batch_size=8", "accelerator=cpu")
 
@@ -60,17 +58,6 @@ def test_a_ratio_is_of_medians_and_of_the_fastest_rival():
     assert verdict(Ratio(("peer",), "ours", at_least=3), timings) == f"{line}at least 3, met)"
     assert "missed" in verdict(Ratio(("peer",), "ours", at_least=3.1), timings)
     assert "missed" in verdict(Ratio(("peer",), "ours", at_most=2.9), timings)
-
-
-@pytest.mark.slow
-def test_the_gpu_stages_train_both_methods_alike_and_are_not_repeated(tiny, tmp_path):
-    keys = [key for key in tiny if not key.startswith(("name", "checkpoint", "max_epochs"))]
-    command = ["-m", "benchmarks.gpu", "--stages=check,barlow_twins,guess", "--minutes=0.03"]
-    python(*command, f"--out={tmp_path}", *keys, cwd=ROOT)
-    ours, theirs = (Run(tmp_path / "runs" / name).read_config() for name in gpu.TRAINED)
-    assert ours.max_epochs == theirs.max_epochs == gpu.epochs_that_fit(tmp_path, 0.03)
-    assert all((tmp_path / f"{name}.json").exists() for name in gpu.TRAINED)
-    assert "==" not in python(*command, f"--out={tmp_path}", *keys, cwd=ROOT).stdout
 
 
 def test_blocks_that_err_alike_gain_only_from_a_vote_across_kinds():

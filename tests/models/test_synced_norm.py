@@ -43,8 +43,9 @@ def compare_with_one_rank(shape, dtype, settings, tolerance, is_compiled=False):
         torch.testing.assert_close(ours.grad, theirs.grad, rtol=tolerance, atol=10 * tolerance)
 
 
-def compare_all():
-    dist.init_process_group("gloo")
+def compare_all(rank=-1, device="cpu", meeting="env://"):
+    dist.init_process_group("gloo", meeting, rank=rank, world_size=2)
+    torch.set_default_device(device)
     for is_compiled in (False, True):
         compare_with_one_rank((4, 5, 3), torch.float32, {}, 1e-5, is_compiled)
         compare_with_one_rank((4, 5, 3), torch.bfloat16, {}, 0.02, is_compiled)

@@ -1,0 +1,65 @@
+"""The first stage: `guess-solo check` in both half precisions and the GPU's tests, side by side."""
+
+import contextlib
+import time
+
+import torch
+
+from benchmarks.gpu.call import Call, Table, last_line
+from benchmarks.gpu.children import child, wait
+from guess_solo.config.hardware import count_cores
+
+SHOWN = ("part", "found")
+MAX_TEST_WORKERS, BYTES_A_WORKER = 12, 2 * 2**30
+FAILURE_LINES = 25
+
+
+def parts(call: Call) -> dict[str, list[str]]:
+    """Each as the arguments of `python -m`."""
+    tests = ["pytest", "tests/test_cuda.py", "-q", "--tb=short", "--disable-warnings", "-rf"]
+    tests += ["-p", "no:cacheprovider", "--dist=worksteal", f"--numprocesses={_test_workers(call)}"]
+    check = ["guess_solo", "check"]
+    if call.is_rehearsal:
+        return {"check": [*check, "accelerator=cpu"], "tests": tests}
+    if not torch.cuda.is_available():
+        return {"check": check}
+    has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+    precisions = ["bf16-mixed", "16-mixed"] if has_bf16 else ["16-mixed"]
+    checks = {f"check in {name}": [*check, f"precision={name}"] for name in precisions}
+    return checks | {"tests": tests}
+
+
+def _test_workers(call: Call) -> int:
+    workers = min(MAX_TEST_WORKERS, count_cores() - 2)
+    if torch.cuda.is_available() and not call.is_rehearsal:
+        workers = min(workers, torch.cuda.mem_get_info()[0] // BYTES_A_WORKER - 2)
+    return max(1, workers)
+
+
+def run(call: Call, table: Table) -> None:
+    start = time.time()
+    environment = {
+        "OMP_NUM_THREADS": "1",
+        "TORCHINDUCTOR_COMPILE_THREADS": "2",
+        "TEST_DEVICE": "cpu" if call.is_rehearsal else "cuda",
+    }
+    with contextlib.ExitStack() as stack:
+        running = {}
+        for name, words in parts(call).items():
+            if not table.has({"part": name, "changes": call.changes}):
+                if words[1] == "check":
+                    words.append(f"--out={call.log_path(name).with_suffix('.json')}")
+                running[name] = stack.enter_context(
+                    child(words, call.log_path(name), **environment)
+                )
+        for name, process in running.items():
+            status, output = wait(process), call.log_path(name).read_text()
+            if status:
+                failed = [line for line in output.splitlines() if line.lower().startswith("failed")]
+                print("\n".join((failed or output.splitlines())[-FAILURE_LINES:]))
+            table.put(
+                {"part": name, "changes": call.changes},
+                found=last_line(output),
+                seconds=round(time.time() - start),
+                failure=f"status {status}" if status else "",
+            )

@@ -1,0 +1,159 @@
+"""The second stage: real epochs with each speed setting on and off, beside solo-learn's script.
+
+Every row has a process of its own, since cuDNN keeps its choices. See `epochs.py`.
+"""
+
+import contextlib
+import json
+import os
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from benchmarks.gpu.call import Call, Table, last_line
+from benchmarks.gpu.children import child, wait
+from guess_solo.config.hardware import count_cores
+
+SHOWN = (
+    "recipe",
+    "setting",
+    "epoch_seconds",
+    "chores_percent",
+    "is_compiled",
+    "cold_start_seconds",
+)
+EAGER, SMALL = "performance.compile=false", "optimizer.batch_size=256"
+GRAPHS = "performance.cuda_graphs=true"
+THEIRS = "solo-learn's barlow_twins"
+TIMED_EPOCHS = 3
+CORES_A_COMPILER, BYTES_A_COMPILER = 2, 12 * 2**30
+
+
+class Row(NamedTuple):
+    recipe: str
+    keys: tuple[str, ...] = ()
+
+    @property
+    def setting(self) -> str:
+        return " ".join(self.keys) or "default"
+
+    @property
+    def compiles(self) -> bool:
+        return self.recipe != THEIRS and EAGER not in self.keys
+
+
+def rows() -> list[Row]:
+    """Those that matter most come first. A setting that would compile anew is tried eagerly."""
+    cores = count_cores()
+    workers = dict.fromkeys([cores, max(1, cores * 3 // 4), max(1, cores // 2)])
+    theirs = [Row(THEIRS, (f"data.num_workers={count}",)) for count in workers]
+    settings = [
+        (EAGER,),
+        (GRAPHS,),
+        (EAGER, "benchmark=false"),
+        (EAGER, "performance.disable_channel_last=true"),
+        (EAGER, "optimizer.kwargs.fused=null"),
+        (EAGER, "checkpoint.frequency=1", "check_val_every_n_epoch=1"),
+        (SMALL,),
+        (SMALL, EAGER),
+        (SMALL, GRAPHS),
+    ]
+    return [
+        Row("barlow_twins"),
+        *(theirs if os.environ.get("SOLO_LEARN") else []),
+        Row("guess_e"),
+        Row("guess"),
+        *(Row("barlow_twins", keys) for keys in settings),
+        Row("guess_e", (EAGER,)),
+        Row("guess", (EAGER,)),
+    ]
+
+
+def run(call: Call, table: Table) -> None:
+    if not os.environ.get("SOLO_LEARN"):
+        print("SOLO_LEARN names no checkout of solo-learn, so its script is not timed.")
+    left = [row for row in rows() if not table.has(_key(row, call))]
+    _compile_side_by_side([row for row in left if row.compiles], call)
+    with contextlib.ExitStack() as stack:
+        waiting = (stack.enter_context(_timer(row, call)) for row in left)
+        process = next(waiting, None)
+        for row in left:
+            call.check_time()
+            assert process
+            following = next(waiting, None)  # It loads torch while this row is timed.
+            _begin(process, row, call, TIMED_EPOCHS)
+            figures = _figures(process, _log_path(row, call))
+            if (cold := _cold_path(row, call)).exists():
+                figures["cold_start_seconds"] = cold.read_text()
+            table.put(_key(row, call), **figures)
+            print(
+                f"{row.recipe}, {row.setting}: {figures.get('epoch_seconds', 'failed')}", flush=True
+            )
+            process = following
+
+
+def _compile_side_by_side(compiled: list[Row], call: Call) -> None:
+    """Fill torch's cache of compiled code, which leaves the GPU idle, for several rows at once."""
+    at_once = count_cores() // CORES_A_COMPILER
+    if torch.cuda.is_available():
+        at_once = min(at_once, torch.cuda.mem_get_info()[0] // BYTES_A_COMPILER)
+    at_once = max(1, at_once)
+    left = [row for row in compiled if not _cold_path(row, call).exists()]
+    for start in range(0, len(left), at_once):
+        call.check_time()
+        with contextlib.ExitStack() as stack:
+            group = left[start : start + at_once]
+            processes = [stack.enter_context(_timer(row, call)) for row in group]
+            for row, process in zip(group, processes, strict=True):
+                _begin(process, row, call, timed_epochs=0)
+            for row, process in zip(group, processes, strict=True):
+                # A failure is left for the timed row to show.
+                if seconds := _figures(process, _log_path(row, call)).get("start_seconds"):
+                    _cold_path(row, call).write_text(str(seconds))
+
+
+@contextlib.contextmanager
+def _timer(row: Row, call: Call) -> Iterator[subprocess.Popen[str]]:
+    """A process that waits for `_begin`."""
+    if row.recipe == THEIRS:
+        checkout = str(Path(os.environ["SOLO_LEARN"]).resolve())
+        words = ["benchmarks.gpu.their_script", checkout]
+    else:
+        words = ["benchmarks.gpu.epochs"]
+    with child(words, _log_path(row, call)) as process:
+        yield process
+
+
+def _begin(process: subprocess.Popen[str], row: Row, call: Call, timed_epochs: int) -> None:
+    # A rehearsal's sizes overrule a row's.
+    keys = [*row.keys, *call.keys] if call.is_rehearsal else [*call.keys, *row.keys]
+    order = {"recipe": row.recipe, "keys": keys, "timed_epochs": timed_epochs}
+    with contextlib.suppress(BrokenPipeError):  # Its log says why it has ended.
+        print(
+            json.dumps(order | {"is_rehearsal": call.is_rehearsal}), file=process.stdin, flush=True
+        )
+
+
+def _figures(process: subprocess.Popen[str], log: Path) -> dict[str, Any]:
+    status, output = wait(process), log.read_text()
+    found = [line for line in output.splitlines() if line.startswith('{"')]
+    if status or not found:
+        return {"failure": last_line(output) or f"status {status}"}
+    fallbacks = [line for line in output.splitlines() if "without torch.compile" in line]
+    return json.loads(found[-1]) | {"failure": fallbacks[0] if fallbacks else ""}
+
+
+def _key(row: Row, call: Call) -> dict[str, str]:
+    return {"recipe": row.recipe, "setting": row.setting, "changes": call.changes}
+
+
+def _log_path(row: Row, call: Call) -> Path:
+    return call.log_path(" ".join(["speed", *_key(row, call).values()]))
+
+
+def _cold_path(row: Row, call: Call) -> Path:
+    """Holds the time of a row's first epoch with an empty cache."""
+    return _log_path(row, call).with_suffix(".cold")
