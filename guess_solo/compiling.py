@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from guess_solo.errors import InputError
 from guess_solo.messages import duration
 
 log = logging.getLogger(__name__)
@@ -16,6 +17,7 @@ COMPILING_SECONDS, SAVED_SHARE = 120, 0.25
 """What compiling is assumed to cost, and the share of a step that it is assumed to save."""
 UNTIMED_STEPS, TIMED_STEPS = 3, 10
 """cuDNN tries its algorithms during the first steps."""
+HINT = "performance.compile=false switches compiling off."
 
 DYNAMO_SETTINGS = {
     # To overlap communication, DDP would cut the graph into pieces. Both views share the weights,
@@ -47,7 +49,7 @@ class Compiler:
     def __init__(self, is_wanted: bool | None = False, cuda_graphs: bool = False) -> None:
         self.is_wanted, self.cuda_graphs = is_wanted, cuda_graphs
         self.is_on = False
-        self._steps = 0
+        self._steps, self._has_other_ranks = 0, False
         self._compiled: dict[Callable[..., Any], Callable[..., Any]] = {}
 
     def begin_step(self, trainer: Any, steps_left: float) -> None:
@@ -61,12 +63,18 @@ class Compiler:
 
     def run(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if self.is_on:
-            from torch._dynamo.exc import TorchDynamoException  # Dynamo loads slowly.
+            from torch._dynamo.exc import ShortenTraceback, TorchDynamoException  # It loads slowly.
 
             try:
                 return self._run_compiled(function, *args, **kwargs)
             except TorchDynamoException as error:
+                # Tracing fails on all ranks alike. Building may not, and they cannot be told now.
+                if self._has_other_ranks and isinstance(error, ShortenTraceback):
+                    raise InputError(f"Compiling failed ({_first_line(error)}). {HINT}") from error
                 self._give_up(_first_line(error))
+            except RuntimeError as error:  # The step has begun, so it cannot be taken again.
+                error.add_note(f"The step was compiled. {HINT}")
+                raise
         return function(*args, **kwargs)
 
     def _run_compiled(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -101,13 +109,11 @@ class Compiler:
             self.run(_doubled, torch.ones(2, device=trainer.strategy.root_device))
             if not trainer.strategy.reduce_boolean_decision(self.is_on) and self.is_on:
                 self._give_up("it fails on another rank")
+            self._has_other_ranks = True
 
     def _give_up(self, reason: str) -> None:
         self.is_wanted = self.is_on = False
-        log.warning(
-            "Training goes on without torch.compile (%s). performance.compile=false skips the try.",
-            reason,
-        )
+        log.warning("Training goes on without torch.compile (%s). %s", reason, HINT)
 
 
 def _time_when_idle(device: torch.device) -> float:

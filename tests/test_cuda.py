@@ -16,6 +16,7 @@ from guess_solo.config.hardware import allow_determinism
 from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.features.forward import Forward
 from guess_solo.training import trainer
+from guess_solo.training.block import create_method
 from tests.helpers import (
     BASELINES,
     assert_learnt,
@@ -89,26 +90,35 @@ def test_a_deterministic_run_resumes_exactly(on_gpu, method, saves, precision):
 
 
 @pytest.mark.parametrize(
-    ("method", "keys"),
+    ("method", "precision", "has_graphs"),
     [
-        ("barlow_twins", "precision=bf16-mixed"),
-        ("barlow_twins", "precision=bf16-mixed performance.cuda_graphs=true"),
-        ("guess", "precision=bf16-mixed"),
-        ("guess", "precision=16-mixed performance.cuda_graphs=true"),
-        ("guess_plus", "precision=bf16-mixed"),
+        ("barlow_twins", "bf16-mixed", False),
+        ("barlow_twins", "16-mixed", True),
+        ("guess", "bf16-mixed", False),
+        ("guess", "bf16-mixed", True),
+        ("guess_plus", "bf16-mixed", False),
     ],
 )
-def test_a_compiled_step_learns_as_an_eager_one(on_gpu, caplog, method, keys):
+def test_a_compiled_step_learns_as_an_eager_one(on_gpu, caplog, method, precision, has_graphs):
     from torch._dynamo.utils import counters
 
-    options, losses = [*on_gpu, f"method={method}", "optimizer.lr=0.001", "max_epochs=4"], []
-    for name, more in [("eager", keys.split()[:1]), ("run", [*keys.split(), COMPILED])]:
-        counters.clear()
-        block = train("guess_cpu", *options, f"name={name}", *more).block_path(0)
-        losses.append(logged(block, "train_ssl_loss_epoch"))
+    options = [*on_gpu, f"method={method}", f"precision={precision}", "max_epochs=8"]
+    options += ["optimizer.lr=0.001", f"method_kwargs.proj_output_dim={64 if has_graphs else 8}"]
+    eager = train("guess_cpu", *options, "name=eager")
+    torch.compiler.reset()
+    counters.clear()
+    compiled = train("guess_cpu", *options, COMPILED, f"performance.cuda_graphs={has_graphs}")
     assert "without torch.compile" not in caplog.text and counters["stats"]["unique_graphs"]
     assert not counters["graph_break"] and not counters["inductor"]["cudagraph_skips"]
-    assert losses[1] == pytest.approx(losses[0], rel=0.1)
+    if has_graphs and DEVICE == "cuda":
+        assert counters["inductor"]["cudagraph_recorded_non_static_inputs"]
+
+    start = create_method(eager.read_config(), 0, 3).state_dict()
+    ends = [weights(run.checkpoint_path(0)) for run in (eager, compiled)]
+    for part in ["backbone.", "projector."] + ["autoencoders."] * (method == "guess"):
+        keys = [key for key in start if key.startswith(part) and start[key].ndim > 1]
+        changes = [torch.cat([(end[key] - start[key]).flatten() for key in keys]) for end in ends]
+        assert torch.cosine_similarity(*changes, dim=0) > 0.8, part
 
 
 @needs_cuda

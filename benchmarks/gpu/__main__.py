@@ -7,6 +7,7 @@ something has failed, and 75 if time ran out, in which case the same command goe
 import _thread
 import argparse
 import math
+import signal
 import sys
 import threading
 import time
@@ -96,6 +97,7 @@ def create_parser() -> argparse.ArgumentParser:
     add("--stages", help=f"some of {','.join(STAGES)} (default: all, without a time limit)")
     add("--minutes", type=float, help="after which nothing is begun (default with --stages: 9)")
     add("--datasets", default="cifar10", help="one data set, as for guess-solo reproduce")
+    add("--rows", default="", help="only rows of speed and search that contain one of A,B,...")
     add("--seed", type=int, default=1)
     add("--out", type=Path, default=Path("results/gpu"))
     add("--rehearse", action="store_true", help="run on the CPU, at a tiny size")
@@ -116,13 +118,20 @@ def main() -> int:
     minutes = args.minutes or (9 if args.stages else math.inf)
     deadline = args.started + 60 * minutes
     if math.isfinite(deadline):  # As Ctrl-C, which every training is ready for.
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         alarm = threading.Timer(deadline + GRACE_SECONDS - time.time(), _thread.interrupt_main)
         alarm.daemon = True
         alarm.start()
     print_messages()
     quieten()
     call = Call(
-        args.out.resolve(), deadline, args.datasets, args.seed, args.overrides, args.rehearse
+        out=args.out.resolve(),
+        deadline=deadline,
+        dataset=args.datasets,
+        seed=args.seed,
+        overrides=args.overrides,
+        is_rehearsal=args.rehearse,
+        rows=args.rows,
     )
     return run_stages(names, call)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from guess_solo import spreadsheet
+from guess_solo.errors import InputError
 from guess_solo.runs.files import write_text
 
 ROOT = Path(__file__).parents[2]
@@ -70,6 +71,14 @@ class Call:
     seed: int
     overrides: Sequence[str]
     is_rehearsal: bool
+    rows: str = ""
+
+    def chosen(self, labels: Sequence[str]) -> list[str]:
+        """Those that contain one of the texts in `rows`, which commas separate."""
+        found = [label for label in labels if any(t in label for t in self.rows.split(","))]
+        if not found:
+            raise InputError(f"No row contains {self.rows}. The rows are: {'; '.join(labels)}.")
+        return found
 
     @property
     def keys(self) -> list[str]:

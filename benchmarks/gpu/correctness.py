@@ -10,29 +10,36 @@ from benchmarks.gpu.children import child, wait
 from guess_solo.config.hardware import count_cores
 
 SHOWN = ("part", "found")
-MAX_TEST_WORKERS, BYTES_A_WORKER = 12, 2 * 2**30
+MAX_TEST_WORKERS, BYTES_A_WORKER = 6, 2 * 2**30
 FAILURE_LINES = 25
 
 
 def parts(call: Call) -> dict[str, list[str]]:
     """Each as the arguments of `python -m`."""
-    tests = ["pytest", "tests/test_cuda.py", "-q", "--tb=short", "--disable-warnings", "-rf"]
-    tests += ["-p", "no:cacheprovider", "--dist=worksteal", f"--numprocesses={_test_workers(call)}"]
+    pytest = ["pytest", "tests/test_cuda.py", "-v", "--tb=short", "--disable-warnings", "-rf"]
+    pytest += ["-p", "no:cacheprovider", "--dist=worksteal"]
+    workers = f"--numprocesses={_test_workers(call)}"
+    # The few tests that compile take longest, so each gets a process of its own if it can.
+    tests = {
+        "tests": [*pytest, workers, "-k", "not compiled"],
+        "tests that compile": [*pytest, workers, "-k", "compiled"],
+    }
     check = ["guess_solo", "check"]
     if call.is_rehearsal:
-        return {"check": [*check, "accelerator=cpu"], "tests": tests}
+        return {"check": [*check, "accelerator=cpu"]} | tests
     if not torch.cuda.is_available():
         return {"check": check}
     has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
     precisions = ["bf16-mixed", "16-mixed"] if has_bf16 else ["16-mixed"]
     checks = {f"check in {name}": [*check, f"precision={name}"] for name in precisions}
-    return checks | {"tests": tests}
+    return checks | tests
 
 
 def _test_workers(call: Call) -> int:
-    workers = min(MAX_TEST_WORKERS, count_cores() - 2)
+    """For each of the two parts with tests. The checks take two more processes."""
+    workers = min(MAX_TEST_WORKERS, (count_cores() - 2) // 2)
     if torch.cuda.is_available() and not call.is_rehearsal:
-        workers = min(workers, torch.cuda.mem_get_info()[0] // BYTES_A_WORKER - 2)
+        workers = min(workers, (torch.cuda.mem_get_info()[0] // BYTES_A_WORKER - 2) // 2)
     return max(1, workers)
 
 
@@ -59,7 +66,7 @@ def run(call: Call, table: Table) -> None:
                 print("\n".join((failed or output.splitlines())[-FAILURE_LINES:]))
             table.put(
                 {"part": name, "changes": call.changes},
-                found=last_line(output),
+                found=last_line(output).strip("= "),
                 seconds=round(time.time() - start),
                 failure=f"status {status}" if status else "",
             )

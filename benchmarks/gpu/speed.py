@@ -4,6 +4,7 @@ Every row has a process of its own, since cuDNN keeps its choices. See `epochs.p
 """
 
 import contextlib
+import itertools
 import json
 import os
 import subprocess
@@ -51,7 +52,6 @@ def rows() -> list[Row]:
     workers = dict.fromkeys([cores, max(1, cores * 3 // 4), max(1, cores // 2)])
     theirs = [Row(THEIRS, (f"data.num_workers={count}",)) for count in workers]
     settings = [
-        (EAGER,),
         (GRAPHS,),
         (EAGER, "benchmark=false"),
         (EAGER, "performance.disable_channel_last=true"),
@@ -62,8 +62,9 @@ def rows() -> list[Row]:
         (SMALL, GRAPHS),
     ]
     return [
-        Row("barlow_twins"),
+        Row("barlow_twins", (EAGER,)),
         *(theirs if os.environ.get("SOLO_LEARN") else []),
+        Row("barlow_twins"),
         Row("guess_e"),
         Row("guess"),
         *(Row("barlow_twins", keys) for keys in settings),
@@ -75,8 +76,16 @@ def rows() -> list[Row]:
 def run(call: Call, table: Table) -> None:
     if not os.environ.get("SOLO_LEARN"):
         print("SOLO_LEARN names no checkout of solo-learn, so its script is not timed.")
-    left = [row for row in rows() if not table.has(_key(row, call))]
+    by_label = {f"{row.recipe} {row.setting}": row for row in rows()}
+    chosen = [by_label[label] for label in call.chosen(list(by_label))]
+    left = [row for row in chosen if not table.has(_key(row, call))]
+    first = list(itertools.takewhile(lambda row: not row.compiles, left))
+    _time_in_turn(first, call, table)
     _compile_side_by_side([row for row in left if row.compiles], call)
+    _time_in_turn(left[len(first) :], call, table)
+
+
+def _time_in_turn(left: list[Row], call: Call, table: Table) -> None:
     with contextlib.ExitStack() as stack:
         waiting = (stack.enter_context(_timer(row, call)) for row in left)
         process = next(waiting, None)
@@ -128,8 +137,9 @@ def _timer(row: Row, call: Call) -> Iterator[subprocess.Popen[str]]:
 
 
 def _begin(process: subprocess.Popen[str], row: Row, call: Call, timed_epochs: int) -> None:
-    # A rehearsal's sizes overrule a row's.
-    keys = [*row.keys, *call.keys] if call.is_rehearsal else [*call.keys, *row.keys]
+    keys = [*call.keys, *row.keys]
+    if call.is_rehearsal:  # Its sizes overrule a row's, and one row compiles as a GPU would.
+        keys = [*row.keys, *call.keys, *["performance.compile=true"] * (row == Row("barlow_twins"))]
     order = {"recipe": row.recipe, "keys": keys, "timed_epochs": timed_epochs}
     with contextlib.suppress(BrokenPipeError):  # Its log says why it has ended.
         print(

@@ -42,7 +42,7 @@ def train_table_row(label: str, call: Call, table: Table) -> None:
 def search(call: Call, table: Table) -> None:
     """Each candidate is scored on a part of the training images, and never on the test images."""
     experiment = load_experiment(str(CANDIDATES))
-    _measure_rows(experiment, list(experiment.parts[0].rows), call, table)
+    _measure_rows(experiment, call.chosen(list(experiment.parts[0].rows)), call, table)
 
 
 def _measure_rows(experiment: Experiment, labels: list[str], call: Call, table: Table) -> None:

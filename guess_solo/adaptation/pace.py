@@ -8,7 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from guess_solo.config.hardware import autocast, choose_device, choose_precision, memory_format
+from guess_solo.config.hardware import (
+    autocast,
+    choose_device,
+    choose_precision,
+    memory_format,
+    tuning_as_in_training,
+)
 from guess_solo.config.schema import Config
 from guess_solo.data.augmenting import augment
 from guess_solo.data.batched import MAX_RESIDENT_SIDE
@@ -48,7 +54,8 @@ def seconds_a_step(cfg: Config, side: int) -> float:
         optimizer.step()
         return loss
 
-    return _usual(step)
+    with tuning_as_in_training(cfg):
+        return _usual(step)
 
 
 def _usual(work: Callable[[], Tensor]) -> float:

@@ -117,6 +117,21 @@ def scoring(device: torch.device, precision: str) -> Iterator[None]:
             kind.fp32_precision = setting
 
 
+def wants_cudnn_tuning(cfg: Config) -> bool:
+    return not cfg.deterministic if cfg.benchmark is None else cfg.benchmark
+
+
+@contextlib.contextmanager
+def tuning_as_in_training(cfg: Config) -> Iterator[None]:
+    """For a trial step. cuDNN keeps its first choice for a shape, whether it was tuned or not."""
+    before = torch.backends.cudnn.benchmark
+    torch.backends.cudnn.benchmark = wants_cudnn_tuning(cfg)
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
+
+
 def memory_format(device: torch.device) -> torch.memory_format:
     """Channels last, which is faster, except on MPS, where it gives wrong gradients."""
     return torch.contiguous_format if device.type == "mps" else torch.channels_last

@@ -9,8 +9,9 @@ from torch import nn
 
 from guess_solo.callbacks import AutoencoderPretraining
 from guess_solo.compiling import Compiler
-from guess_solo.config.hardware import choose_device
+from guess_solo.config.hardware import choose_device, wants_cudnn_tuning
 from guess_solo.config.schema import Config
+from guess_solo.messages import log
 from guess_solo.methods.base import Method
 from guess_solo.methods.outside import references
 from guess_solo.solo.lightning import pl
@@ -26,10 +27,6 @@ def wants_compiling(cfg: Config) -> bool | None:
     if cfg.performance.cuda_graphs:
         return True
     return False if cfg.deterministic else None
-
-
-def wants_cudnn_tuning(cfg: Config) -> bool:
-    return not cfg.deterministic if cfg.benchmark is None else cfg.benchmark
 
 
 def compiles_whole(cfg: Config, model: BlockModule) -> bool:
@@ -55,6 +52,9 @@ class FastPath(pl.Callback):
         if compiles_whole(self.cfg, pl_module):
             self._replace(pl_module, "training_step", partial(self._whole_step, pl_module))
             return
+        if self.compiler.cuda_graphs:  # A momentum network's weights, for one, move in memory.
+            log.warning("CUDA graphs need a step that is compiled whole, so they are left out.")
+            self.compiler.cuda_graphs = False
         decoders = [part for name, part in pl_module.named_modules() if name.endswith("decoder")]
         for network in (*pl_module.backbones(), *decoders):
             self._replace(network, "forward", partial(self._forward, trainer, network.forward))
@@ -63,8 +63,10 @@ class FastPath(pl.Callback):
         steps_left = trainer.estimated_stepping_batches - trainer.global_step
         self.compiler.begin_step(trainer, steps_left * trainer.accumulate_grad_batches)
 
-    def on_validation_start(self, *_: Any) -> None:
-        torch.backends.cudnn.benchmark = False  # Its last batch would be tuned for, at a loss.
+    def on_validation_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        # Its last batch would be tuned for, at a loss. A sanity check chooses for the training too.
+        if not trainer.sanity_checking:
+            torch.backends.cudnn.benchmark = False
 
     def on_validation_end(self, *_: Any) -> None:
         self._tune_cudnn()

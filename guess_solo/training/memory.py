@@ -7,7 +7,13 @@ from collections.abc import Callable
 import torch
 
 from guess_solo.callbacks import views_in
-from guess_solo.config.hardware import autocast, choose_device, choose_precision, whole_batch
+from guess_solo.config.hardware import (
+    autocast,
+    choose_device,
+    choose_precision,
+    tuning_as_in_training,
+    whole_batch,
+)
 from guess_solo.config.schema import Config
 from guess_solo.errors import NO_MEMORY, InputError
 from guess_solo.losses.batch import world_size
@@ -34,7 +40,8 @@ def check_memory(create: Callable[[], BlockModule], cfg: Config) -> None:
 def _fits(create: Callable[[], BlockModule], cfg: Config, size: int) -> bool:
     device = choose_device(cfg)
     try:
-        _step_of_each_phase(create().to(device), size, choose_precision(cfg, device))
+        with tuning_as_in_training(cfg):
+            _step_of_each_phase(create().to(device), size, choose_precision(cfg, device))
     except (MemoryError, RuntimeError) as error:
         # Training will name any other fault, such as a loss that needs its trainer here.
         return not re.search(NO_MEMORY, f"{type(error).__name__}: {error}")

@@ -46,7 +46,8 @@ def compare_with_one_rank(shape, dtype, settings, tolerance, is_compiled=False):
 def compare_all(rank=-1, device="cpu", meeting="env://"):
     dist.init_process_group("gloo", meeting, rank=rank, world_size=2)
     torch.set_default_device(device)
-    for is_compiled in (False, True):
+    # On a GPU, gloo crashes in the kind of all_gather that a compiled graph uses.
+    for is_compiled in (False, True) if device == "cpu" else (False,):
         compare_with_one_rank((4, 5, 3), torch.float32, {}, 1e-5, is_compiled)
         compare_with_one_rank((4, 5, 3), torch.bfloat16, {}, 0.02, is_compiled)
         compare_with_one_rank((6,), torch.float32, {"affine": False}, 1e-5, is_compiled)

@@ -9,10 +9,11 @@ import torch
 from torch._subclasses import FakeTensorMode
 
 from guess_solo import compiling
+from guess_solo.config.hardware import wants_cudnn_tuning
 from guess_solo.errors import InputError
 from guess_solo.losses import barlow_twins_loss
 from guess_solo.models.decoders import _resize
-from guess_solo.training import fast_path, trainer
+from guess_solo.training import fast_path, memory, trainer
 from guess_solo.training.configuring import load_config
 from tests.helpers import BASELINES, logged, same, train, weights
 from tests.processes import on_two_ranks
@@ -112,6 +113,18 @@ def test_no_rank_compiles_if_one_cannot(tiny):
     assert "on another rank" in on_two_ranks(train_where_the_second_rank_cannot_compile, options)
 
 
+def test_a_rank_does_not_leave_the_others_once_they_have_agreed(monkeypatch):
+    def build_the_trial_alone(graph, inputs):
+        return graph.forward if inputs[0].ndim == 1 else refuse(graph, inputs)
+
+    trace_instead_of_compiling(monkeypatch.setattr, build_the_trial_alone)
+    strategy = SimpleNamespace(root_device="cpu", reduce_boolean_decision=bool)
+    compiler = compiling.Compiler(True)
+    compiler.begin_step(SimpleNamespace(world_size=2, strategy=strategy), 1)
+    with pytest.raises(InputError, match=r"no C compiler.*performance\.compile=false"):
+        compiler.run(barlow_twins_loss, *torch.randn(2, 4, 4))
+
+
 def test_a_compiled_loss_has_its_gradient_in_fp32(monkeypatch):
     trace_instead_of_compiling(monkeypatch.setattr, "aot_eager")
     z = torch.randn(2, 64, 32, generator=torch.Generator().manual_seed(0), requires_grad=True)
@@ -151,7 +164,7 @@ def test_a_run_is_compiled_if_its_steps_left_repay_that(
 def test_the_defaults(monkeypatch, device, keys, compiles, tunes):
     monkeypatch.setattr(fast_path, "choose_device", lambda cfg: torch.device(device))
     cfg = load_config("guess", keys)
-    assert (fast_path.wants_compiling(cfg), fast_path.wants_cudnn_tuning(cfg)) == (compiles, tunes)
+    assert (fast_path.wants_compiling(cfg), wants_cudnn_tuning(cfg)) == (compiles, tunes)
 
 
 @pytest.mark.parametrize("key", ["performance.compile=false", "accumulate_grad_batches=2"])
@@ -168,8 +181,10 @@ def test_cudnn_is_tuned_in_training_steps_alone(tiny, monkeypatch):
 
     for name in ("train", "validation"):
         monkeypatch.setattr(trainer.EpochSummary, f"on_{name}_batch_start", note(name))
-    train("barlow_twins_cpu", *tiny)
-    assert seen == {("train", True), ("validation", False)} and not torch.backends.cudnn.benchmark
+    monkeypatch.setattr(memory, "_step_of_each_phase", note("trial"))  # Its choices would stay.
+    train("guess_cpu", *tiny)
+    assert seen == {("trial", True), ("train", True), ("validation", False)}
+    assert not torch.backends.cudnn.benchmark
 
 
 @pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="needs CUDA's rules of autocast")
