@@ -26,10 +26,7 @@ NEVER = sys.maxsize
 
 def effective_rank(features: Tensor) -> float:
     """The exponential of the entropy of the centred features' singular values. 0 if all agree."""
-    centred = (features - features.mean(dim=0)).double()
-    # The eigenvalues of the smaller product are their squares, in a fraction of an SVD's time.
-    product = centred.T @ centred if len(centred) > centred.shape[1] else centred @ centred.T
-    values = torch.linalg.eigvalsh(product).clamp(min=0).sqrt()
+    values = torch.linalg.svdvals(features - features.mean(dim=0))
     return math.exp(torch.special.entr(values / values.sum()).sum()) if values.any() else 0.0
 
 
