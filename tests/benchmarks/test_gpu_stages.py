@@ -40,7 +40,7 @@ def test_a_training_goes_on_over_many_calls_and_ends_as_in_one(images, tmp_path,
 
 
 def test_guess_takes_the_autoencoder_of_guess_e(images, tmp_path, caplog, capsys):
-    caplog.set_level("INFO")
+    caplog.set_level("INFO", "guess_solo")
     assert stages.run_stages(["guess_e", "guess"], rehearsal(tmp_path, images)) == 0
     assert caplog.text.count("Taking the pretrained autoencoder") == 1
     *_, header, first, second, ending = capsys.readouterr().out.splitlines()

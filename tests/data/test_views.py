@@ -67,7 +67,7 @@ def test_views_are_the_same_in_workers_that_unpickle_them_and_leave_the_generato
 def test_a_view_without_augmentation_is_the_evaluation_image():
     plain = view(rrc={"enabled": False})
     [(_, views, _)] = AugmentedViews(pictures(), [plain]).__getitems__([(3, 0)])
-    assert torch.equal(views[0], PlainImages(pictures(), plain).__getitems__([3])[0][0])
+    assert torch.equal(views[0], PlainImages(pictures(), plain).batch([3])[0])
 
 
 def test_plain_images_of_the_right_size_skip_pillow_and_come_out_alike():
@@ -75,7 +75,7 @@ def test_plain_images_of_the_right_size_skip_pillow_and_come_out_alike():
     plain = view(rrc={"enabled": False}, crop_size=12)
     images = PlainImages(square, plain)
     [(_, views, _)] = AugmentedViews(square, [plain]).__getitems__([(3, 0)])
-    (_, _), (image, label) = images.__getitems__([5, 3])
+    [((_, image), (_, label))] = images.loader(2, 0, torch.device("cpu"), [5, 3])
     assert images.is_batched and label == 3 and torch.equal(image, views[0])
 
 

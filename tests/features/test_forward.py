@@ -33,7 +33,7 @@ def amplifier(*after):
 
 
 def test_half_precision_is_kept_until_an_image_overflows(in_half, caplog):
-    caplog.set_level("INFO")
+    caplog.set_level("INFO", "guess_solo")
     network = in_half(amplifier())
     assert network(DARK)[0] == pytest.approx([19_200, 9_600], rel=1e-3)
     assert network.precision == "fast"

@@ -69,7 +69,8 @@ def epochs_of(run, metric):
 def test_the_defaults_go_by_the_clock_and_change_no_weight(tiny, monkeypatch, caplog):
     every = train("barlow_twins_cpu", *tiny, "max_epochs=10", "name=every")
     saves = use_a_false_clock(monkeypatch.setattr, a_step=9)
-    caplog.set_level("INFO")
+    caplog.set_level("INFO", "guess_solo")
+    caplog.clear()
     run = train("barlow_twins_cpu", *tiny, "max_epochs=10", *BY_THE_CLOCK)
     assert [epoch for _, epoch in saves] == [1, 4, 7, 10]
     assert epochs_of(run, "val_acc1") == [1, 6, 8, 10]
