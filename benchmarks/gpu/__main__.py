@@ -98,7 +98,7 @@ def create_parser() -> argparse.ArgumentParser:
     add("--minutes", type=float, help="after which nothing is begun (default with --stages: 9)")
     add("--datasets", default="cifar10", help="one data set, as for guess-solo reproduce")
     add("--rows", default="", help="only rows of speed and search that contain one of A,B,...")
-    add("--seed", type=int, default=1)
+    add("--seed", "--seeds", type=int, default=1, help="of the trainings and the search")
     add("--out", type=Path, default=Path("results/gpu"))
     add("--rehearse", action="store_true", help="run on the CPU, at a tiny size")
     add("--started", type=float, default=time.time(), help=argparse.SUPPRESS)
@@ -115,7 +115,8 @@ def main() -> int:
         parser.error("torch finds no GPU. --rehearse runs on the CPU.")
     check_overrides(args.overrides)
 
-    minutes = args.minutes or (9 if args.stages else math.inf)
+    usual_minutes = 9 if args.stages else math.inf
+    minutes = usual_minutes if args.minutes is None else args.minutes
     deadline = args.started + 60 * minutes
     if math.isfinite(deadline):  # As Ctrl-C, which every training is ready for.
         signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.

@@ -12,15 +12,18 @@ import sys
 import tarfile
 import tempfile
 import tomllib
+import zipfile
 from collections.abc import Iterable
 from importlib import metadata
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from guess_solo.data.sources.published import download
+from benchmarks.gpu.call import slug
+from guess_solo.data.sources.published import DOWNLOADS, download
 from guess_solo.errors import InputError, exit_status
+from guess_solo.runs.files import checksum, replacing, write_json
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
@@ -97,18 +100,54 @@ def pack(root: Path, names: Iterable[str], archive: Path) -> None:
             packed.add(root / name, name, filter=kept)
 
 
-def put_images(archive: Path | None, folder: Path) -> None:
-    """Leave one archive in the folder: the given one, or else an earlier one or CIFAR-10."""
-    if archive is None and any(folder.glob("*")):
+def describe_images(archive: Path) -> dict[str, str]:
+    """The archive's format, the folder in it that holds the splits, and a name for its rows."""
+    if tarfile.is_tarfile(archive):
+        with tarfile.open(archive) as tar:
+            kind, names = "tar", tar.getnames()
+    elif zipfile.is_zipfile(archive):
+        with zipfile.ZipFile(archive) as zipped:
+            kind, names = "zip", zipped.namelist()
+    else:
+        raise InputError(f"{archive} is neither a tar nor a zip file.")
+    folders = {folder for name in names for folder in PurePosixPath(name).parents}
+    starts = ("train", DOWNLOADS["cifar10"].folder)
+    roots = {f.parent for f in folders if f.name in starts and "__MACOSX" not in f.parts}
+    if not roots:
+        raise InputError(f"{archive} has no folder train/, and is not CIFAR-10's own archive.")
+    stem = re.sub(r"\.(zip|tgz|tar(\.\w+)?)$", "", archive.name)
+    return {
+        "format": kind,
+        "folder": str(min(roots, key=lambda root: len(root.parts))),
+        "name": f"{slug(stem)}-{checksum(archive)[:6]}",
+    }
+
+
+def put_images(archive: Path | None, out: Path) -> None:
+    """Give the bundle these images. Without any, it keeps its own or gets CIFAR-10."""
+    if archive is None and (out / "images.json").exists():
         return
     with tempfile.TemporaryDirectory() as scratch:
-        if archive is None:
-            download("cifar10", Path(scratch), train=True)
-            [archive] = Path(scratch).glob("*.tar.gz")
-        copy = Path(shutil.copyfile(archive, Path(scratch, "copy")))  # It may lie in the folder.
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
-        shutil.move(copy, folder / archive.name)
+        archive = archive or _downloaded_cifar(Path(scratch))
+        description = describe_images(archive)
+        out.mkdir(parents=True, exist_ok=True)
+        with replacing(out / "images.archive") as draft:
+            shutil.copyfile(archive, draft)
+        write_json(out / "images.json", description)
+
+
+def _downloaded_cifar(folder: Path) -> Path:
+    try:
+        download("cifar10", folder, train=True)
+    except InputError as error:
+        raise InputError("Cannot download CIFAR-10. Name an archive with --images.") from error
+    return next(folder.glob("*.tar.gz"))
+
+
+def _minor_version(text: str) -> str:
+    if not (found := re.fullmatch(r"(3\.\d+)(\.\d+)?", text)):
+        raise argparse.ArgumentTypeError(f"{text} is not a version such as 3.12")
+    return found[1]
 
 
 def create_parser() -> argparse.ArgumentParser:
@@ -116,7 +155,12 @@ def create_parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--images", type=Path, help="a tar or zip with train/ and test/ (default: CIFAR-10)")
     add("--has", type=Path, default=HERE / "usual-packages.txt", help="that machine's pip freeze")
-    add("--python", default="3.12", help="that machine's version (default: %(default)s)")
+    add(
+        "--python",
+        type=_minor_version,
+        default="3.12",
+        help="that machine's version (default: %(default)s)",
+    )
     add("--machine", default="x86_64", help="its processor (default: %(default)s)")
     add("--out", type=Path, default=Path("build/gpu-bundle"), help="default: %(default)s")
     return parser
@@ -124,17 +168,17 @@ def create_parser() -> argparse.ArgumentParser:
 
 def main() -> None:
     args, checkout = create_parser().parse_args(), os.environ.get("SOLO_LEARN")
-    if args.images and not (args.images.is_file() and _is_an_archive(args.images)):
-        raise InputError(f"--images must name a tar or zip file, and {args.images} is none.")
+    for flag, path in [("--images", args.images), ("--has", args.has)]:
+        if path and not path.is_file():
+            raise InputError(f"{flag} must name a file, and {path} is none.")
     if checkout and not Path(checkout, "main_pretrain.py").is_file():
         raise InputError(f"SOLO_LEARN must name a checkout of solo-learn, and {checkout} is none.")
     if args.out.is_dir() and any(args.out.iterdir()) and not (args.out / "run.py").is_file():
         raise InputError(f"{args.out} holds other files than a bundle's. Name another --out.")
     versions = missing_packages(names_in(args.has), args.python)
 
-    args.out.mkdir(parents=True, exist_ok=True)
+    put_images(args.images, args.out)
     shutil.copyfile(HERE / "unpack_and_run.py", args.out / "run.py")
-    put_images(args.images, args.out / "images")
     fetch_wheels(versions, args.python, args.machine, args.out / "wheels")
     pack(ROOT, PROJECT, args.out / "project.tar.gz")
     if checkout:
@@ -144,11 +188,6 @@ def main() -> None:
     if not (args.out / "solo-learn.tar.gz").exists():
         print("It cannot time solo-learn's script. For that, set SOLO_LEARN to a checkout.")
     print(f"On the GPU machine, run: python {args.out}/run.py --stages correctness")
-
-
-def _is_an_archive(path: Path) -> bool:
-    suffixes = (suffix for _, known, _ in shutil.get_unpack_formats() for suffix in known)
-    return path.name.endswith(tuple(suffixes))
 
 
 if __name__ == "__main__":

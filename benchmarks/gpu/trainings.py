@@ -31,7 +31,16 @@ from guess_solo.training.images import load_images
 from guess_solo.training.saving import BlockCheckpointer
 from guess_solo.training.timetables import Timetable, has_taken_all_steps
 
-SHOWN = ("row", "seed", "linear", "knn", "train_seconds", "epoch_seconds", "chores_percent")
+SHOWN = (
+    "row",
+    "images",
+    "seed",
+    "linear",
+    "knn",
+    "train_seconds",
+    "epoch_seconds",
+    "chores_percent",
+)
 CANDIDATES = Path(__file__).with_name("candidates.yaml")
 
 

@@ -5,12 +5,15 @@ nothing anywhere else.
 """
 
 import hashlib
+import json
 import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 BUNDLE = Path(__file__).resolve().parent
@@ -32,23 +35,38 @@ def once(source: Path, name: str, fill: Callable[[Path, Path], None]) -> Path:
     return folder
 
 
+def check_python(listing: Path) -> None:
+    """The first line of the wheels' listing says what Python they are for."""
+    version, first = "{}.{}".format(*sys.version_info), listing.read_text().partition("\n")[0]
+    if f"Python {version} " not in first:
+        sys.exit(
+            f"This bundle is for {first[2:]}, and {sys.executable} is {version}. "
+            f"Use another Python, or make the bundle again with --python {version}."
+        )
+
+
 def install(listing: Path, folder: Path) -> None:
-    """The wheels beside the listing, whose first line says what Python they are for."""
-    version = "{}.{}".format(*sys.version_info)
-    if f"Python {version} " not in (first := listing.read_text().partition("\n")[0]):
-        sys.exit(f"This bundle is for {first[2:]}. Make it again with --python {version}.")
     if wheels := [str(path) for path in listing.parent.glob("*.whl")]:
         offline = ["--no-index", "--no-deps", "--no-cache-dir", "--disable-pip-version-check"]
         pip = [sys.executable, "-m", "pip", "install", "--quiet", "--quiet", *offline]
         subprocess.run([*pip, f"--target={folder}", *wheels], check=True)
 
 
+def unpack_images(described: dict[str, str], archive: Path, folder: Path) -> None:
+    """Leave the splits directly in the folder, whatever the archive has around them."""
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        shutil.unpack_archive(archive, scratch, described["format"])
+        for path in Path(scratch, described["folder"]).iterdir():
+            path.rename(folder / path.name)
+
+
 def main() -> None:
     started = time.time()
-    packages = once(BUNDLE / "wheels/requirements.txt", "packages", install)
+    check_python(listing := BUNDLE / "wheels/requirements.txt")
+    packages = once(listing, "packages", install)
     project = once(BUNDLE / "project.tar.gz", "project", shutil.unpack_archive)
-    [archive] = (BUNDLE / "images").iterdir()
-    images = once(archive, f"images/{archive.name.partition('.')[0]}", shutil.unpack_archive)
+    described = json.loads((BUNDLE / "images.json").read_text())
+    images = once(BUNDLE / "images.archive", described["name"], partial(unpack_images, described))
     paths = [str(project), str(packages), *filter(None, [os.environ.get("PYTHONPATH")])]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths), "PYTHONUNBUFFERED": "1"}
     if (theirs := BUNDLE / "solo-learn.tar.gz").exists():

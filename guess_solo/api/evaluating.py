@@ -60,10 +60,8 @@ class Scoring:
         source = named or classifiers_labels(loaded, self.stored) or loaded.given
         self.cfg = cfg = config_for_use(loaded.run.config, [*loaded.overrides, *asked], source)
         if loaded.unfinished:
-            count = len(loaded.networks)
-            log.warning(
-                "The run is not finished. Scoring the last checkpoints of %d block(s).", count
-            )
+            places = ", ".join(map(loaded.run.describe_checkpoint, loaded.unfinished))
+            log.warning("The run is not finished. Scoring the last checkpoints: %s.", places)
 
         encoder = loaded.encoder
         if cfg.data.is_published and cfg.data.centre != loaded.run.config.data.centre:

@@ -93,6 +93,7 @@ def _forecast(cfg: Config, sample: Sample, trial: Trial) -> Speed:
         return seconds * count_chores(timetable, math.ceil(epochs), an_epoch, seconds)
 
     timetables = Timetables.of(cfg)
+    timetables.checkpoint.background_seconds = trial.last_write
     chores = total(timetables.validation, trial.validation)
     chores += total(timetables.monitors, trial.monitors)
     saving = total(timetables.checkpoint, trial.checkpoint)

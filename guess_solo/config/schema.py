@@ -134,7 +134,9 @@ class Performance(Options):
     @model_validator(mode="after")
     def _compiles_its_graphs(self) -> Self:
         if self.cuda_graphs and self.compile is False:
-            raise ValueError("performance.cuda_graphs needs performance.compile=true.")
+            raise ValueError(
+                "performance.cuda_graphs compiles, which performance.compile=false forbids."
+            )
         return self
 
 

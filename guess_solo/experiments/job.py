@@ -107,12 +107,12 @@ class Job(BaseModel):
         return self.block is not None and not Run.of(self.cfg).is_finished(self.block)
 
     def flops_left(self) -> float:
-        """The share of `flops` for the epochs that are left, counting the last saved one."""
+        """The share of `flops` for the epochs that are left."""
         if not self.needs_training():
             return 0
         last = self.checkpoint_path
-        epoch = training_state(last).epoch if last and last.exists() else 0
-        return self.flops * (1 - epoch / self.cfg.max_epochs) if epoch else self.flops
+        done = training_state(last).epochs_done if last and last.exists() else 0
+        return self.flops * (1 - done / self.cfg.max_epochs) if done else self.flops
 
     def run(self) -> None:
         try:

@@ -51,7 +51,7 @@ def run_report(
     """The page for a `block`. With `scores`, `cfg` names the labelled images that they are of."""
     path = run.checkpoint_path(block)
     checkpoint = read_checkpoint(path)
-    stored, model = checkpoint[CHECKPOINT_KEY], _method(run.config, block, checkpoint)
+    model = _method(run.config, block, checkpoint)
     encoder = encoder.of([network_in(checkpoint, path, cfg)])
     with chart_style():
         curves = charts.curves([run.block_path(k) for k in range(cfg.ensemble.size)])
@@ -64,14 +64,22 @@ def run_report(
         __package__,
         "run.html",
         title=f"{cfg.name}: {cfg.method}",
-        state=f"Block {block} is {'' if stored['finished'] else 'not '}finished, "
-        f"after {checkpoint['global_step']:,} steps."
-        if cfg.is_trained
-        else "No network was trained.",
+        state=_state(run, block, checkpoint),
         sections=sections,
         scores=summary,
         galleries=galleries,
         config=run.config_path.read_text(encoding="utf-8"),
+    )
+
+
+def _state(run: Run, block: int, checkpoint: dict[str, Any]) -> str:
+    if not run.config.is_trained:
+        return "No network was trained."
+    if checkpoint[CHECKPOINT_KEY]["finished"]:
+        return f"Block {block} is finished, after {checkpoint['global_step']:,} steps."
+    return (
+        f"Block {block} is not finished. This is its last checkpoint, "
+        f"{run.describe_checkpoint(block)}. The curves also show any epochs after that."
     )
 
 

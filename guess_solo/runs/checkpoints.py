@@ -151,8 +151,8 @@ def backbone_in(checkpoint: dict[str, Any], path: Path) -> nn.Module:
 
 class TrainingState(NamedTuple):
     is_finished: bool
-    epoch: int
-    """The last epoch that was saved, counted from 0."""
+    epochs_done: int
+    """Of the main phase, up to the checkpoint."""
     seconds: float
     """The time spent training, over all the block's starts."""
 
@@ -167,6 +167,5 @@ def _training_state(path: Path, _: Stamp | None) -> TrainingState:
     checkpoint = read_checkpoint(path)
     timer = checkpoint.get("callbacks", {}).get("Timer")
     seconds = timer["time_elapsed"]["train"] if timer else 0.0
-    return TrainingState(
-        checkpoint[CHECKPOINT_KEY]["finished"], checkpoint.get("epoch", 0), seconds
-    )
+    epochs_done = checkpoint.get("epoch", 0) + 1 if checkpoint.get("global_step") else 0
+    return TrainingState(checkpoint[CHECKPOINT_KEY]["finished"], epochs_done, seconds)

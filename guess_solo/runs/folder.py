@@ -136,6 +136,13 @@ class Run:
         path = self.checkpoint_path(block)
         return path.exists() and training_state(path).is_finished
 
+    def describe_checkpoint(self, block: int) -> str:
+        """How far an unfinished block had come at its checkpoint, which its logs may outrun."""
+        if not (path := self.checkpoint_path(block)).exists():
+            return f"block-{block} has none"
+        done = training_state(path).epochs_done
+        return f"block-{block} after {done} of {self.config.max_epochs} epochs"
+
     def check_finished(self, blocks: int) -> None:
         for block in range(blocks):
             if not self.is_finished(block):

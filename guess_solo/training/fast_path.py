@@ -44,6 +44,8 @@ class FastPath(pl.Callback):
 
     def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
         self._tune_cudnn()
+        if self.cfg.performance.cuda_graphs and not self.compiler.cuda_graphs:
+            log.warning("performance.cuda_graphs has no effect without CUDA.")
         if self.compiler.is_wanted is False:
             return
         for callback in trainer.callbacks:

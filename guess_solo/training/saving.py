@@ -3,6 +3,7 @@
 import copy
 import math
 import shutil
+import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -22,14 +23,21 @@ class AtomicWrites(pl.plugins.TorchCheckpointIO):
 
     def __init__(self) -> None:
         self.writing: Future[None] | None = None
+        self.write_seconds = math.inf
+        """Of the last write, if this rank has finished one."""
 
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
     ) -> None:
         self.wait()
         thread = ThreadPoolExecutor(1)
-        self.writing = thread.submit(write_plain, _copy_on_the_host(checkpoint), Path(path))
+        self.writing = thread.submit(self._write, _copy_on_the_host(checkpoint), Path(path))
         thread.shutdown(wait=False)
+
+    def _write(self, checkpoint: dict[str, Any], path: Path) -> None:
+        start = time.monotonic()
+        write_plain(checkpoint, path)
+        self.write_seconds = time.monotonic() - start
 
     def wait(self) -> None:
         """Return once the last checkpoint is on the disk, or raise what kept it from there."""
@@ -55,6 +63,10 @@ class BlockCheckpointer(Chore):
     def __init__(self, path: Path, timetable: Timetable, keep_previous: bool = False) -> None:
         super().__init__(timetable)
         self.path, self.keep_previous = path, keep_previous
+
+    def is_due(self, trainer: Any, epochs_done: int) -> bool:
+        self.timetable.background_seconds = trainer.strategy.checkpoint_io.write_seconds
+        return super().is_due(trainer, epochs_done)
 
     def save(self, trainer: pl.Trainer) -> None:
         self.begin()

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from guess_solo.config.schema import Config
 from guess_solo.solo.lightning import pl
 
-VALIDATION_SHARE, MONITORS_SHARE = 0.01, 0.005
+CHECKPOINT_SHARE, VALIDATION_SHARE, MONITORS_SHARE = 0.005, 0.01, 0.005
 UNSAVED_SECONDS = 90
 """A kill may lose two minutes. The rest of them is for a slower epoch, and for the writing."""
 
@@ -20,6 +20,9 @@ class Timetable:
     """Says after which epochs a chore is due. Times are in seconds, on any one clock."""
 
     durations: list[float] = field(default_factory=list, init=False)
+    """How long the chore has held the training up, each time."""
+    background_seconds: float = field(default=0, kw_only=True)
+    """How long it goes on after that."""
     first_start: float = field(default=0, init=False)
     last_start: float = field(default=0, init=False)
 
@@ -58,13 +61,19 @@ class ShareOfTheTime(Timetable):
 
 @dataclass
 class BeforeMuchIsUnsaved(Timetable):
-    """Due after the first epoch, and whenever another like the last would leave much unsaved."""
+    """Due after the first epoch, and whenever another like the last would leave much unsaved.
+
+    A checkpoint that costs little is due as often as fits into a share of the time.
+    """
 
     last_asked: float = field(default=0, init=False)
 
     def is_due(self, epochs_done: int, now: float) -> bool:
         last_epoch, self.last_asked = now - self.last_asked, now
-        return not self.durations or now + last_epoch - self.last_start > UNSAVED_SECONDS
+        if not self.durations:
+            return True
+        unsaved, cost = now - self.last_start, self.durations[-1] + self.background_seconds
+        return unsaved + last_epoch > UNSAVED_SECONDS or cost <= CHECKPOINT_SHARE * unsaved
 
 
 class Timetables(NamedTuple):

@@ -3,12 +3,14 @@
 import math
 import os
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from benchmarks.gpu import __main__ as stages
 from benchmarks.gpu import bundle, call, correctness, speed, trainings
+from guess_solo.errors import InputError
 from guess_solo.experiments.data_sets import find_data_set
 from guess_solo.experiments.spec import load_experiment
 from guess_solo.runs.folder import read_curve
@@ -44,7 +46,7 @@ def test_guess_takes_the_autoencoder_of_guess_e(images, tmp_path, caplog, capsys
     assert stages.run_stages(["guess_e", "guess"], rehearsal(tmp_path, images)) == 0
     assert caplog.text.count("Taking the pretrained autoencoder") == 1
     *_, header, first, second, ending = capsys.readouterr().out.splitlines()
-    assert header.split()[:4] == ["row", "seed", "linear", "knn"] and ending == "Done."
+    assert header.split()[:4] == ["row", "images", "seed", "linear"] and ending == "Done."
     assert (first.split()[0], second.split()[0]) == ("GUESS-1-E", "GUESS-1")
 
 
@@ -81,6 +83,21 @@ def test_the_bundle_has_wheels_of_what_a_machine_lacks(tmp_path):
     assert {"timm", "aiohttp"} <= missing.keys() and not {"torch", "hydra-core"} & missing.keys()
 
 
+def test_a_bundles_images_are_found_in_their_archive_and_named_by_their_content(images, tmp_path):
+    def described(name, kind, *folders):
+        return bundle.describe_images(Path(shutil.make_archive(tmp_path / name, kind, *folders)))
+
+    flat = described("set v1.2", "gztar", images)
+    wrapped = described("set v1.2", "zip", images.parent, images.name)
+    assert (flat["folder"], wrapped["folder"]) == (".", images.name)
+    assert flat["name"].startswith("set-v1.2-") and flat["name"] != wrapped["name"]
+    with pytest.raises(InputError, match="train/"):
+        described("classes", "tar", images / "train")
+    (tmp_path / "junk.zip").write_text("junk")
+    with pytest.raises(InputError, match="neither"):
+        bundle.describe_images(tmp_path / "junk.zip")
+
+
 @pytest.mark.slow
 def test_a_speed_row_times_epochs_in_a_process_of_its_own(images, tmp_path, monkeypatch):
     rows = [speed.Row("guess"), speed.Row("guess", ("optimizer.nam=adam", speed.EAGER))]
@@ -96,7 +113,7 @@ def test_a_speed_row_times_epochs_in_a_process_of_its_own(images, tmp_path, monk
 
 @pytest.mark.slow
 def test_a_bundle_runs_a_stage_elsewhere(images, tmp_path):
-    archive = shutil.make_archive(tmp_path / "colours", "zip", images)
+    archive = shutil.make_archive(tmp_path / "colours v1.2", "zip", images.parent, images.name)
     (has := tmp_path / "has.txt").write_text(python("-m", "pip", "list").stdout)
     version = python("-V").stdout.split()[1].rpartition(".")[0]
     flags = [f"--images={archive}", f"--has={has}", f"--python={version}"]
@@ -105,4 +122,4 @@ def test_a_bundle_runs_a_stage_elsewhere(images, tmp_path):
     first, again = (python(*command, cwd=tmp_path).stdout for _ in range(2))
     assert "Unpacking" in first and "Unpacking" not in again and again.endswith("Done.\n")
     [row] = call.Table(tmp_path / "results/gpu/trainings-rehearsal.csv").rows()
-    assert row["images"] == "colours" and float(row["knn"]) > 50
+    assert row["images"].startswith("colours-v1.2-") and float(row["knn"]) > 50

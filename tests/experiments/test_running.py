@@ -130,7 +130,7 @@ def test_the_estimate_counts_only_the_training_that_is_left(reproduce, trial):
 
     with stopped_after_a_save(3):
         reproduce(*arguments)
-    assert job.flops_left() == job.flops / 2
+    assert job.flops_left() == job.flops / 4
 
     reproduce(*arguments)
     assert job.flops_left() == 0

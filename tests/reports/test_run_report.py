@@ -29,5 +29,6 @@ def test_an_unfinished_run_of_any_method_without_labels(tiny, images, tmp_path, 
         train("guess_cpu", *tiny, *flat, f"method={method}", *BASELINES.get(method, []))
     assert main(["report", str(tmp_path / "run")]) == 0
     page = (tmp_path / "run/report.html").read_text()
+    assert f"after {0 if method == 'guess_e' else 1} of 2 epochs" in page
     assert "is not finished" in page and "Map of the features" in page
     assert ("beside its target" in page) == (method != "swav")

@@ -20,6 +20,7 @@ BY_THE_CLOCK = ["checkpoint.frequency=null", "check_val_every_n_epoch=null"]
 @pytest.mark.parametrize("epoch", [1.3, 4, 29, 44, 46, 61, 100, 130, 900])
 def test_a_kill_loses_two_minutes_or_an_epoch(epoch):
     timetable = Timetables.of(load_config("guess")).checkpoint
+    timetable.background_seconds = 2.3
     count_chores(timetable, 1, epoch, 0)
     saves = [epoch]
     for done in range(2, 300):
@@ -39,6 +40,13 @@ def test_the_chores_take_under_three_percent(epochs, epoch):
     assert min(spent) > 0 and sum(spent) < 0.03 * epochs * epoch
 
 
+@pytest.mark.parametrize(("write", "count"), [(0.02, 21), (0.2, 6), (2, 4)])
+def test_a_cheap_checkpoint_is_saved_sooner(write, count):
+    timetable = Timetables.of(load_config("guess")).checkpoint
+    timetable.background_seconds = write
+    assert count_chores(timetable, epochs=100, epoch_seconds=2, seconds=0.025) == count
+
+
 def use_a_false_clock(patch, a_step=10):
     """A step takes `a_step` seconds, a validation 0.6 and the monitors 0.5. Returns the saves."""
     now, saves = [0.0], []
@@ -55,6 +63,7 @@ def use_a_false_clock(patch, a_step=10):
         patch(owner, name, slower)
 
     patch(timetables, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    patch(timetables, "CHECKPOINT_SHARE", 0)
     slowed(trainer.EpochSummary, "on_train_batch_end", a_step)
     slowed(Validation, "on_validation_end", 0.6)
     slowed(Geometry, "_measure", 0.5)
@@ -99,6 +108,7 @@ def test_both_phases_resume_exactly_from_a_save_by_the_clock(tiny, monkeypatch, 
     options = [*tiny, *BY_THE_CLOCK, "max_epochs=8", "method_kwargs.ae_pretrain_epochs=6"]
     unbroken, ticks = train("guess_cpu", *options, "name=unbroken"), itertools.count(step=18)
     monkeypatch.setattr(timetables, "time", SimpleNamespace(monotonic=lambda: next(ticks)))
+    monkeypatch.setattr(timetables, "CHECKPOINT_SHARE", 0)
     with stopped_after_a_save(stop_at), pytest.MonkeyPatch.context() as patch:
         patch.setattr(timetables, "UNSAVED_SECONDS", 90)
         train("guess_cpu", *options)
