@@ -29,7 +29,7 @@ DYNAMO_SETTINGS = {
 AUTOGRAD_SETTINGS = {
     # torch would assume autocast in the backward pass, and round the losses' fp32 gradients.
     "backward_pass_autocast": "off",
-    # A failure must come before the step has run, so that it can be taken eagerly.
+    # A failure must come before the step has run, to take it eagerly. torch 2.9 lacks this.
     "force_non_lazy_backward_lowering": True,
 }
 
@@ -86,7 +86,8 @@ class Compiler:
             self._compiled[function] = torch.compile(function, dynamic=False, mode=mode)
         dynamo: Any = dynamo_config
         autograd: Any = autograd_config
-        with dynamo.patch(DYNAMO_SETTINGS), autograd.patch(AUTOGRAD_SETTINGS):
+        known = {key: value for key, value in AUTOGRAD_SETTINGS.items() if hasattr(autograd, key)}
+        with dynamo.patch(DYNAMO_SETTINGS), autograd.patch(known):
             return self._compiled[function](*args, **kwargs)
 
     def _time_and_decide(self, trainer: Any, steps_left: float) -> None:

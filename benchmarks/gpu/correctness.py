@@ -6,7 +6,7 @@ import time
 import torch
 
 from benchmarks.gpu.call import Call, Table, last_line
-from benchmarks.gpu.children import child, wait
+from benchmarks.gpu.children import child
 from guess_solo.config.hardware import count_cores
 
 SHOWN = ("part", "found")
@@ -59,14 +59,20 @@ def run(call: Call, table: Table) -> None:
                 running[name] = stack.enter_context(
                     child(words, call.log_path(name), **environment)
                 )
-        for name, process in running.items():
-            status, output = wait(process), call.log_path(name).read_text()
-            if status:
-                failed = [line for line in output.splitlines() if line.lower().startswith("failed")]
-                print("\n".join((failed or output.splitlines())[-FAILURE_LINES:]))
-            table.put(
-                {"part": name, "changes": call.changes},
-                found=last_line(output).strip("= "),
-                seconds=round(time.time() - start),
-                failure=f"status {status}" if status else "",
-            )
+        while running:
+            time.sleep(0.1)
+            for name in [name for name, process in running.items() if process.poll() is not None]:
+                _record(name, running.pop(name).returncode, time.time() - start, call, table)
+
+
+def _record(name: str, status: int, seconds: float, call: Call, table: Table) -> None:
+    output = call.log_path(name).read_text()
+    if status:
+        failed = [line for line in output.splitlines() if line.lower().startswith("failed")]
+        print("\n".join((failed or output.splitlines())[-FAILURE_LINES:]))
+    table.put(
+        {"part": name, "changes": call.changes},
+        found=last_line(output).strip("= "),
+        seconds=round(seconds),
+        failure=f"status {status}" if status else "",
+    )

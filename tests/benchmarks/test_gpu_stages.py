@@ -55,7 +55,8 @@ def test_a_failed_part_ends_the_stages_and_alone_is_run_again(images, tmp_path, 
     monkeypatch.setattr(correctness, "parts", lambda _: parts)
     own = rehearsal(tmp_path, images)
     assert stages.run_stages(["correctness", "guess"], own) == 1
-    assert "ZeroDivisionError" in own.table("correctness").rows()[1]["found"]
+    found = {row["part"]: row["found"] for row in own.table("correctness").rows()}
+    assert "ZeroDivisionError" in found["bad"]
     assert not own.table("trainings").rows()
     parts["good"], parts["bad"] = parts["bad"], parts["good"]
     assert stages.run_stages(["correctness"], own) == 0
