@@ -229,7 +229,8 @@ class _Objective(nn.Module):
     def __init__(self, autoencoder: nn.Module, loss: Loss, compiler: Compiler) -> None:
         super().__init__()
         self.autoencoder, self.compiler = autoencoder, compiler
-        self.loss = partial(loss)  # The parameters of a loss that is a module are not trained.
+        # If the loss is a module, `partial` keeps it and its parameters from being registered.
+        self.loss = partial(loss)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.compiler.run(self._loss_on, images)

@@ -68,7 +68,8 @@ class Compiler:
             try:
                 return self._run_compiled(function, *args, **kwargs)
             except TorchDynamoException as error:
-                # Tracing fails on all ranks alike. Building may not, and they cannot be told now.
+                # A failure to trace hits all ranks, so all fall back. A failure to build kernels
+                # (a ShortenTraceback) may hit one, and the others are already inside the step.
                 if self._has_other_ranks and isinstance(error, ShortenTraceback):
                     raise InputError(f"Compiling failed ({_first_line(error)}). {HINT}") from error
                 self._give_up(_first_line(error))

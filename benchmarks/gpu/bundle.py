@@ -20,13 +20,12 @@ from pathlib import Path, PurePosixPath
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from benchmarks.gpu.call import slug
+from benchmarks.gpu.call import ROOT, slug
 from guess_solo.data.sources.published import DOWNLOADS, download
 from guess_solo.errors import InputError, exit_status
 from guess_solo.runs.files import checksum, replacing, write_json
 
 HERE = Path(__file__).parent
-ROOT = HERE.parents[1]
 PROJECT = ("benchmarks", "configs", "guess_solo", "hydra_plugins", "tests", "pyproject.toml")
 SOLO_LEARN = ("solo", "main_pretrain.py", "LICENSE")
 LEFT_OUT = ("__pycache__", "tests/stored")

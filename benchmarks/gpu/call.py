@@ -46,11 +46,8 @@ class Table:
     def put(self, key: Mapping[str, object], **figures: object) -> None:
         """Add a row, in place of any earlier one with that key."""
         self.has_new_failure |= bool(figures.get("failure"))
-        new = {**key, **figures, "torch": torch.__version__}
-        rows: list[Mapping[str, object]] = [
-            *(row for row in self.rows() if not _matches(row, key)),
-            new,
-        ]
+        rows: list[Mapping[str, object]] = [row for row in self.rows() if not _matches(row, key)]
+        rows.append({**key, **figures, "torch": torch.__version__})
         columns = list(dict.fromkeys([*(name for row in rows for name in row), "failure"]))
         cells = [[row.get(name, "") for name in columns] for row in rows]
         write_text(self.path, spreadsheet.to_csv([columns, *cells]))

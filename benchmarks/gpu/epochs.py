@@ -50,11 +50,9 @@ class EpochTimes(pl.Callback):
         total = 0.0
         for chore in self.chores:
             if chore.timetable.durations:
-                seconds, unused = (
-                    statistics.median(chore.timetable.durations),
-                    replace(chore.timetable),
-                )
-                total += seconds * count_chores(unused, epochs, epoch_seconds, seconds)
+                seconds = statistics.median(chore.timetable.durations)
+                timetable = replace(chore.timetable)  # Its settings, without its history.
+                total += seconds * count_chores(timetable, epochs, epoch_seconds, seconds)
         return total
 
 

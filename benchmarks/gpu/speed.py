@@ -138,13 +138,18 @@ def _timer(row: Row, call: Call) -> Iterator[subprocess.Popen[str]]:
 
 def _begin(process: subprocess.Popen[str], row: Row, call: Call, timed_epochs: int) -> None:
     keys = [*call.keys, *row.keys]
-    if call.is_rehearsal:  # Its sizes overrule a row's, and one row compiles as a GPU would.
-        keys = [*row.keys, *call.keys, *["performance.compile=true"] * (row == Row("barlow_twins"))]
-    order = {"recipe": row.recipe, "keys": keys, "timed_epochs": timed_epochs}
+    if call.is_rehearsal:
+        keys = [*row.keys, *call.keys]  # Its tiny sizes overrule the row's.
+        if row == Row("barlow_twins"):
+            keys.append("performance.compile=true")  # A CPU would compile no row by itself.
+    order = {
+        "recipe": row.recipe,
+        "keys": keys,
+        "timed_epochs": timed_epochs,
+        "is_rehearsal": call.is_rehearsal,
+    }
     with contextlib.suppress(BrokenPipeError):  # Its log says why it has ended.
-        print(
-            json.dumps(order | {"is_rehearsal": call.is_rehearsal}), file=process.stdin, flush=True
-        )
+        print(json.dumps(order), file=process.stdin, flush=True)
 
 
 def _figures(process: subprocess.Popen[str], log: Path) -> dict[str, Any]:

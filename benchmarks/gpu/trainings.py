@@ -24,12 +24,12 @@ from guess_solo.experiments.spec import Experiment, load_experiment, load_scale
 from guess_solo.features.encoder import encoder_for
 from guess_solo.runs.checkpoints import load_backbone, training_state
 from guess_solo.runs.folder import Run
-from guess_solo.solo.lightning import pl
+from guess_solo.solo.lightning import has_taken_all_steps, pl
 from guess_solo.training.block import train_block
 from guess_solo.training.continuing import check_continuable
 from guess_solo.training.images import load_images
 from guess_solo.training.saving import BlockCheckpointer
-from guess_solo.training.timetables import Timetable, has_taken_all_steps
+from guess_solo.training.timetables import Timetable
 
 SHOWN = (
     "row",

@@ -174,7 +174,8 @@ def _train_briefly(cfg: Config, sample: Sample, folder: Path, compiles: bool) ->
     callbacks: Any = {type(callback): callback for callback in trainer.callbacks}  # type: ignore[attr-defined]
 
     def last_duration(chore: type) -> float:
-        return sum(callbacks[chore].timetable.durations[-1:]) if chore in callbacks else 0
+        durations = callbacks[chore].timetable.durations if chore in callbacks else []
+        return durations[-1] if durations else 0
 
     scored = len(sample.images[1] or ())
     return Trial(
@@ -208,6 +209,7 @@ class _Watch(DataWait):
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, *_: Any) -> None:
         self.steps += 1
         if self.is_warm:
+            # After a training's very last step, its checkpoint's write could not be timed apart.
             is_near_the_end = trainer.fit_loop.batch_idx + 2 == trainer.num_training_batches
             if is_near_the_end or time.perf_counter() - self.start >= SECONDS:
                 self.seconds = self._seconds_when_idle(outputs)

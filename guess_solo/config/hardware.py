@@ -118,7 +118,9 @@ def scoring(device: torch.device, precision: str) -> Iterator[None]:
 
 
 def wants_cudnn_tuning(cfg: Config) -> bool:
-    return not cfg.deterministic if cfg.benchmark is None else cfg.benchmark
+    if cfg.benchmark is not None:
+        return cfg.benchmark
+    return not cfg.deterministic
 
 
 @contextlib.contextmanager

@@ -33,7 +33,7 @@ def batch_size(device: torch.device, pixels_an_image: int) -> int:
 
 @dataclass
 class Forward:
-    """It remembers a batch that did not fit, and a precision that did not do."""
+    """A network's pass. It halves a batch that does not fit, and leaves fp16 if that fails."""
 
     network: nn.Module
     preprocessing: Preprocessing

@@ -41,7 +41,7 @@ class Ranks(NamedTuple):
         if "MASTER_ADDR" not in os.environ:
             os.environ |= _meeting_place_under_slurm()
         dist.init_process_group("gloo", rank=self.rank, world_size=self.size, timeout=ARRIVAL)
-        _patient_group()
+        _patient_group()  # All ranks must create it together, so before one can be lost.
 
     def wait(self) -> None:
         """Wait for all other ranks. If one is lost, the first goes on and does its share."""
@@ -60,9 +60,10 @@ def _meeting_place_under_slurm() -> dict[str, str]:
 
     nodes = os.environ["SLURM_STEP_NODELIST"]
     job, step = int(os.environ["SLURM_JOB_ID"]), int(os.environ["SLURM_STEP_ID"])
+    port = 15_000 + (job + 1009 * step) % 10_000  # The factor keeps nearby jobs' steps apart.
     return {
         "MASTER_ADDR": environments.SLURMEnvironment.resolve_root_node_address(nodes),
-        "MASTER_PORT": str(15_000 + (job + 1009 * step) % 10_000),
+        "MASTER_PORT": str(port),
     }
 
 

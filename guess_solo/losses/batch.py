@@ -75,11 +75,12 @@ def whiten(*views: Tensor) -> list[Tensor]:
     The transform is that of all ranks' rows, and no gradient passes through it.
     """
     rows = torch.cat([gather(at_least_fp32(view.detach())) for view in views])
-    centred = rows - rows.mean(dim=0)
+    mean = rows.mean(dim=0)
+    centred = rows - mean
     variances, axes = torch.linalg.eigh(centred.T @ centred / (len(rows) - 1))
     variances = variances.clamp(min=0) + WHITENING_FLOOR * variances.mean() + EPS**2
     transform = axes * variances.rsqrt() @ axes.T
-    return [(view - rows.mean(dim=0)) @ transform for view in views]
+    return [(view - mean) @ transform for view in views]
 
 
 @torch.no_grad()

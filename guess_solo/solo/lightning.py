@@ -16,7 +16,14 @@ else:
     import lightning.pytorch as pl
     from lightning.pytorch.plugins import environments
 
-__all__ = ["environments", "is_logging_step", "is_rank_zero", "pl", "quieten"]
+__all__ = [
+    "environments",
+    "has_taken_all_steps",
+    "is_logging_step",
+    "is_rank_zero",
+    "pl",
+    "quieten",
+]
 
 if not torch.cuda.is_available():
     # Lightning sets this, and every optimiser step would then search for NVIDIA's library anew.
@@ -34,6 +41,10 @@ def is_logging_step(trainer: Any) -> bool:
     """Whether the figures of the step that is under way, or about to be, will be written."""
     every = trainer.log_every_n_steps
     return bool(every) and (trainer.global_step + 1) % every == 0
+
+
+def has_taken_all_steps(trainer: pl.Trainer) -> bool:
+    return trainer.global_step >= trainer.estimated_stepping_batches
 
 
 def quieten() -> None:

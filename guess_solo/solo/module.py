@@ -20,7 +20,7 @@ from guess_solo.models.sizes import sides
 from guess_solo.optim.optimizers import create_optimizer, create_scheduler
 from guess_solo.solo.backbones import Architecture, solo_learns_stem
 from guess_solo.solo.discovery import IS_MAIN, solo
-from guess_solo.solo.lightning import is_logging_step
+from guess_solo.solo.lightning import has_taken_all_steps, is_logging_step
 
 TRAINED = 3
 """A training step's cost in forward passes, since a backward pass costs two."""
@@ -202,7 +202,8 @@ class BlockModule(solo.methods.BaseMethod):
     def log(self, name: str, value: Any, *args: Any, **kwargs: Any) -> None:
         """Log a value without making all ranks meet for it on steps that are not written."""
         if self.held_logs is not None:
-            return self.held_logs.append((name, value, args, kwargs))
+            self.held_logs.append((name, value, args, kwargs))
+            return None
         is_shared = kwargs.get("sync_dist") and not args and world_size() > 1
         if not is_shared or self._current_fx_name != "training_step":
             return super().log(name, value, *args, **kwargs)
@@ -251,5 +252,5 @@ class BlockModule(solo.methods.BaseMethod):
             "solo_learn": "main" if IS_MAIN else "1.0.2",
             "config": plain(self.cfg),
             "uses_labels": self.uses_labels,
-            "finished": self.trainer.global_step >= self.trainer.estimated_stepping_batches,
+            "finished": has_taken_all_steps(self.trainer),
         }

@@ -30,7 +30,7 @@ def wants_compiling(cfg: Config) -> bool | None:
 
 
 def compiles_whole(cfg: Config, model: BlockModule) -> bool:
-    """Whether its step is known to be one graph. Any other may read the epoch, say."""
+    """Whether its step is known to be one graph. Another method's may depend on the epoch."""
     return not references(cfg) and (isinstance(model, Method) or cfg.method == "barlow_twins")
 
 
@@ -66,7 +66,8 @@ class FastPath(pl.Callback):
         self.compiler.begin_step(trainer, steps_left * trainer.accumulate_grad_batches)
 
     def on_validation_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        # Its last batch would be tuned for, at a loss. A sanity check chooses for the training too.
+        # Tuning for the smaller last batch would cost more than it saves. But a sanity check comes
+        # before the first step, and cuDNN would keep its untuned choices for the training.
         if not trainer.sanity_checking:
             torch.backends.cudnn.benchmark = False
 
@@ -107,7 +108,8 @@ def step_and_its_logs(model: BlockModule, batch: Any) -> tuple[Any, list[HeldLog
     """A training step that returns what it would log, since logging would break the graph."""
     logs: list[HeldLog] = []
     model.held_logs = logs
-    loss = type(model).training_step(model, batch, 0)  # Each other number would be a new graph.
+    # These steps ignore the batch's index, and each new index could compile the graph again.
+    loss = type(model).training_step(model, batch, 0)
     model.held_logs = None
     return loss, logs
 

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from guess_solo.errors import Diverged
 from guess_solo.losses.correlation import off_diagonal_rms
-from guess_solo.solo.lightning import pl
-from guess_solo.training.timetables import Chore, EveryFewEpochs, has_taken_all_steps
+from guess_solo.solo.lightning import has_taken_all_steps, pl
+from guess_solo.training.timetables import Chore, EveryFewEpochs
 
 log = logging.getLogger(__name__)
 

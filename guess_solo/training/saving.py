@@ -14,8 +14,8 @@ from guess_solo.runs.checkpoints import write_plain
 from guess_solo.runs.files import replacing
 from guess_solo.runs.folder import Run
 from guess_solo.runs.networks import CENTRE_KEY
-from guess_solo.solo.lightning import pl
-from guess_solo.training.timetables import Chore, Timetable, has_taken_all_steps
+from guess_solo.solo.lightning import has_taken_all_steps, pl
+from guess_solo.training.timetables import Chore, Timetable
 
 
 class AtomicWrites(pl.plugins.TorchCheckpointIO):

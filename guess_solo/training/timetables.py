@@ -120,7 +120,3 @@ class Chore(pl.Callback):
 
     def end(self) -> None:
         self.timetable.note(self.start, time.monotonic())
-
-
-def has_taken_all_steps(trainer: pl.Trainer) -> bool:
-    return trainer.global_step >= trainer.estimated_stepping_batches
