@@ -11,7 +11,7 @@ from PIL import Image
 
 import guess_solo
 from benchmarks.race import Race, Ratio, Trial, timed
-from guess_solo.adaptation.options import DESCRIBED_SIZE, DINOV2
+from guess_solo.classify.adapt.options import DESCRIBED_SIZE, DINOV2
 from guess_solo.features.engines import driven_by
 
 SIZES = {"500 x 375": ((500, 375), 96), "4,000 x 3,000": ((4000, 3000), 32)}

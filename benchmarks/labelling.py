@@ -19,11 +19,11 @@ import numpy as np
 import torch
 
 from benchmarks.stored import make
-from guess_solo.app.opening import open_sitting
-from guess_solo.app.sheet import Entry
-from guess_solo.app.sitting import Sitting
+from guess_solo.classify.app.opening import open_session
+from guess_solo.classify.app.session import Session
+from guess_solo.classify.app.sheet import Entry
+from guess_solo.classify.review.choosing import offer
 from guess_solo.data.classes import Classes, labels_for
-from guess_solo.review.choosing import offer
 
 COLUMNS, CAPACITY, ROUND = 8, 32, 25
 BUDGET, GOAL, MAX_ACTIONS = 200, 95, 700
@@ -34,12 +34,12 @@ Progress = Iterator[tuple[int, float]]
 class ScriptedUser:
     """Knows each image's class from its folder, and types each class's name once, in full."""
 
-    def __init__(self, sitting: Sitting) -> None:
-        self.sitting, self.actions = sitting, 0
-        self.truth = np.array([Path(path).parent.name for path in sitting.collection.paths])
+    def __init__(self, session: Session) -> None:
+        self.session, self.actions = session, 0
+        self.truth = np.array([Path(path).parent.name for path in session.collection.paths])
 
     def on_the_page(self) -> Progress:
-        for section in self.sitting.grids.groups(COLUMNS).sections:
+        for section in self.session.grids.groups(COLUMNS).sections:
             [(name, count)] = Counter(self.truth[section.images].tolist()).most_common(1)
             if exceptions := len(section.images) - count:
                 self.actions += exceptions + 2  # Select them, invert, and later move on.
@@ -47,12 +47,12 @@ class ScriptedUser:
         self.actions += 1
         for turn in range(MAX_ACTIONS):
             yield self.actions, self._share_right()
-            grid = self.sitting.next(turn, CAPACITY)
+            grid = self.session.next(turn, CAPACITY)
             images = grid.sections[0].images
             if grid.proposal:
                 wrong = [image for image in images if self.truth[image] != grid.proposal]
                 self.actions += len(wrong)
-                self.sitting.refuse(wrong, grid.proposal)
+                self.session.refuse(wrong, grid.proposal)
                 self._give([image for image in images if image not in wrong], grid.proposal)
             for image in () if grid.proposal else images:
                 self._give([image], self.truth[image], grid.kind == "checks")
@@ -60,7 +60,7 @@ class ScriptedUser:
     def one_by_one(self) -> Progress:
         """The images that `review` chooses, at one click each. The commands count for nothing."""
         names, labels = np.unique(self.truth, return_inverse=True)
-        learner, known = self.sitting.learner, torch.full((len(labels),), -1)
+        learner, known = self.session.learner, torch.full((len(labels),), -1)
         features, classes = learner.features(torch.arange(len(labels))), Classes.of(names.tolist())
         while True:
             chosen = offer(learner.head, features, known, classes, learner.order, ROUND, 0).chosen
@@ -70,14 +70,14 @@ class ScriptedUser:
             yield self.actions, self._share_right()
 
     def _give(self, images: list[int], name: str, are_checks: bool = False) -> None:
-        is_new = name not in self.sitting.labelling.classes
+        is_new = name not in self.session.labelling.classes
         self.actions += len(name) + 2 if is_new else 1
-        self.sitting.labelling.create(name)
-        self.sitting.answer("label", dict.fromkeys(images, Entry()), str(name), are_checks)
+        self.session.labelling.create(name)
+        self.session.answer("label", dict.fromkeys(images, Entry()), str(name), are_checks)
 
     def _share_right(self) -> float:
         """By its label, or else by the classifier that `predict` would use."""
-        fit, learner = self.sitting.fit, self.sitting.learner
+        fit, learner = self.session.fit, self.session.learner
         head = learner.head_for(fit).fit(learner.features(fit.labelled), fit.targets)
         chosen = head.predict(learner.features(torch.arange(len(self.truth))))
         chosen[fit.labelled] = fit.targets
@@ -87,7 +87,7 @@ class ScriptedUser:
 def effort(run: Path, images: Path) -> None:
     for way in (ScriptedUser.on_the_page, ScriptedUser.one_by_one):
         with tempfile.TemporaryDirectory() as name:
-            user = ScriptedUser(open_sitting(run, [images], Path(name, "labels.csv"), []))
+            user = ScriptedUser(open_session(run, [images], Path(name, "labels.csv"), []))
             within, needed = 0.0, None
             for actions, right in way(user):
                 within = right if actions <= BUDGET else within
@@ -100,13 +100,13 @@ def effort(run: Path, images: Path) -> None:
 def latency(root: Path) -> None:
     """With the default's features."""
     make(root, 20_000, minutes=None, labels=500)
-    sitting, seconds = open_sitting(root / "run", [root / "images"], root / "labels.csv", []), []
-    grid = sitting.next(0, 1)
+    session, seconds = open_session(root / "run", [root / "images"], root / "labels.csv", []), []
+    grid = session.next(0, 1)
     for turn in range(1, 25):
-        start, name = time.perf_counter(), grid.proposal or sitting.labelling.classes[0]
-        sitting.answer("label", {grid.sections[0].images[0]: Entry()}, name, False)
-        sitting.state()
-        grid = sitting.next(turn, CAPACITY)
+        start, name = time.perf_counter(), grid.proposal or session.labelling.classes[0]
+        session.answer("label", {grid.sections[0].images[0]: Entry()}, name, False)
+        session.state()
+        grid = session.next(turn, CAPACITY)
         seconds.append(time.perf_counter() - start)
     usual, longest = 1000 * statistics.median(seconds), 1000 * max(seconds)
     print(f"From an answer to the next grid: {usual:.0f} ms, and at most {longest:.0f}")

@@ -20,18 +20,18 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 import guess_solo
-from guess_solo.api.model import Model
+from guess_solo.classify.heads.head import Head
+from guess_solo.classify.model import Model
+from guess_solo.classify.review.choosing import offer
+from guess_solo.classify.review.copies import find_copies
+from guess_solo.classify.review.matching import Thumbnails, thumbnail
+from guess_solo.classify.review.outliers import strangeness
+from guess_solo.classify.review.suspects import suspects
 from guess_solo.data.classes import Classes
 from guess_solo.data.decoding import read_image
 from guess_solo.data.sources.files import list_images
 from guess_solo.features.encoder import undescribed
 from guess_solo.features.neighbours import nearest, neighbours, sample_of, unit
-from guess_solo.heads.head import Head
-from guess_solo.review.choosing import offer
-from guess_solo.review.copies import find_copies
-from guess_solo.review.matching import Thumbnails, thumbnail
-from guess_solo.review.outliers import strangeness
-from guess_solo.review.suspects import suspects
 
 SEEDS, ROUNDS, PLANTED = range(5), 4, 100
 Scores = Iterator[tuple[str, float]]

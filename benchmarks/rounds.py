@@ -15,7 +15,7 @@ import sklearn.linear_model
 import sklearn.manifold  # noqa: F401
 import timm  # noqa: F401
 
-import guess_solo.review.page  # noqa: F401
+import guess_solo.classify.review.page  # noqa: F401
 from guess_solo.cli import main
 from guess_solo.runs.folder import Run
 

@@ -16,24 +16,24 @@ import torch
 from torch import Tensor
 
 import guess_solo
+from guess_solo.classify.heads import measures
+from guess_solo.classify.heads.audit import score_for
+from guess_solo.classify.heads.head import Answers, Head
+from guess_solo.classify.heads.learning import learning_curve
+from guess_solo.classify.heads.ood import OODDetector
+from guess_solo.classify.heads.ridge import image_weights
+from guess_solo.classify.heads.sequential import mean_interval
+from guess_solo.classify.heads.trust import Examples, Trust
+from guess_solo.classify.known import KNOWN
+from guess_solo.classify.review.choosing import offer
+from guess_solo.classify.suite.draws import Budget
+from guess_solo.classify.suite.running import SUITE
 from guess_solo.data.classes import Classes
 from guess_solo.data.sources.given import data_of
 from guess_solo.data.splits import named_splits
-from guess_solo.experiments.adapt.draws import Budget
-from guess_solo.experiments.adapt.running import SUITE
 from guess_solo.experiments.report.markup import markdown_grid
 from guess_solo.features.encoder import undescribed
 from guess_solo.features.neighbours import sample_of
-from guess_solo.heads import measures
-from guess_solo.heads.checks import score_for
-from guess_solo.heads.familiarity import Familiar
-from guess_solo.heads.head import Answers, Head
-from guess_solo.heads.known import KNOWN
-from guess_solo.heads.learning import learning_curve
-from guess_solo.heads.ridge import image_weights
-from guess_solo.heads.sequential import mean_interval
-from guess_solo.heads.trust import Examples, Trust
-from guess_solo.review.choosing import offer
 
 DRAWS, STRANGERS = 5, 100
 ROUND, LABELS = 50, 300
@@ -99,7 +99,7 @@ def confidence(data: Embedded) -> Figures:
 def strangers(data: Embedded, others: list[Embedded]) -> Figures:
     """All runs have one backbone, so an image's own features follow from those in another run."""
     known = sample_of(undescribed(data.train.vectors, data.head.groups), KNOWN)
-    familiar, own = Familiar.fit(known), undescribed(data.test.vectors, data.head.groups)
+    familiar, own = OODDetector.fit(known), undescribed(data.test.vectors, data.head.groups)
     yield "Own test images unfamiliar", 100 * float((familiar.strangeness(own) > 1).float().mean())
     for other in others:
         theirs = sample_of(undescribed(other.test.vectors, other.head.groups), STRANGERS)

@@ -4,9 +4,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from guess_solo.api.adapting import adapt
-    from guess_solo.api.model import load
-    from guess_solo.api.training import prepare, pretrain
+    from guess_solo.api import prepare, pretrain
+    from guess_solo.classify.adapt.adapting import adapt
+    from guess_solo.classify.model import load
 
 __all__ = [
     "adapt",
@@ -20,13 +20,18 @@ __all__ = [
     "pretrain",
 ]
 
-_FUNCTIONS = {"adapt": "adapting", "load": "model", "prepare": "training", "pretrain": "training"}
+_MODULES = {
+    "adapt": "classify.adapt.adapting",
+    "load": "classify.model",
+    "prepare": "api",
+    "pretrain": "api",
+}
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that the losses and `--help` stay light."""
-    if name in _FUNCTIONS:
-        return getattr(importlib.import_module(f"{__name__}.api.{_FUNCTIONS[name]}"), name)
+    if name in _MODULES:
+        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
     if name in __all__:
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

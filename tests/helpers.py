@@ -120,8 +120,8 @@ def train(recipe, *overrides):
 
 def evaluate(run, overrides=(), untrained=False, shots=()):
     """What `guess-solo evaluate` writes. The run need not be finished."""
-    from guess_solo.api.evaluating import Scoring
-    from guess_solo.api.loaded import LoadedRun
+    from guess_solo.classify.loaded import LoadedRun
+    from guess_solo.classify.scoring import Scoring
 
     loaded = LoadedRun(type(run).open(run.path), overrides, takes_unfinished=True)
     return Scoring(loaded, None, shots).report(untrained)

@@ -5,8 +5,8 @@ import importlib
 
 gc.disable()
 for name in (
-    "guess_solo.cli.reproduce", "guess_solo.cli.transfer", "guess_solo.api.training",
-    "guess_solo.detection.transfer", "guess_solo.reports.run", "pytest", "timm",
+    "guess_solo.cli.reproduce", "guess_solo.cli.transfer", "guess_solo.api",
+    "guess_solo.detection.transfer", "guess_solo.classify.report.page", "pytest", "timm",
 ):  # fmt: skip
     importlib.import_module(name)
 gc.freeze()

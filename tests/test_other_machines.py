@@ -14,7 +14,7 @@ import timm
 import torch
 
 import guess_solo
-from guess_solo.adaptation import pace, schedule
+from guess_solo.classify.adapt import pace, schedule
 from guess_solo.config.hardware import scoring
 from guess_solo.config.teacher import Teacher
 from guess_solo.data.sources.given import data_of

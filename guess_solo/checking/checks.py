@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from guess_solo.api.model import load
+from guess_solo.classify.model import load
 from guess_solo.config.hardware import choose_device, choose_precision
 from guess_solo.config.schedule import PAPER_EPOCHS
 from guess_solo.config.schema import Config, Machine

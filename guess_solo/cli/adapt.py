@@ -2,10 +2,10 @@
 
 from argparse import Namespace
 
-from guess_solo.adaptation.options import AdaptOptions
-from guess_solo.api import adapting
+from guess_solo.classify.adapt import adapting
+from guess_solo.classify.adapt.options import AdaptOptions
+from guess_solo.cli.launcher import Ranks
 from guess_solo.cli.ranks import share
-from guess_solo.features.ranks import Ranks
 from guess_solo.messages import suggest_command
 from guess_solo.runs.folder import Run
 

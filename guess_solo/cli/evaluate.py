@@ -9,13 +9,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from guess_solo.api import evaluating
-from guess_solo.api.loaded import LoadedRun
-from guess_solo.cli.printing import print_table
-from guess_solo.errors import InputError
-from guess_solo.evaluation.checkpoints import evaluate_checkpoints
-from guess_solo.evaluation.few_shot import RESAMPLES
-from guess_solo.heads.wording import (
+from guess_solo.classify import scoring as evaluating
+from guess_solo.classify.heads.wording import (
     CLASS_HEADER,
     FAULT_HEADER,
     SENTENCES,
@@ -28,6 +23,11 @@ from guess_solo.heads.wording import (
     score_header,
     score_rows,
 )
+from guess_solo.classify.loaded import LoadedRun
+from guess_solo.cli.printing import print_table
+from guess_solo.errors import InputError
+from guess_solo.evaluation.checkpoints import evaluate_checkpoints
+from guess_solo.evaluation.few_shot import RESAMPLES
 from guess_solo.messages import printable
 from guess_solo.runs.files import check_writable, write_json
 from guess_solo.runs.folder import Run

@@ -9,8 +9,8 @@ from argparse import Namespace
 
 import uvicorn
 
-from guess_solo.app.opening import open_sitting
-from guess_solo.app.server import create_app
+from guess_solo.classify.app.opening import open_session
+from guess_solo.classify.app.server import create_app
 from guess_solo.errors import InputError
 from guess_solo.messages import log, suggest_command
 
@@ -23,20 +23,20 @@ def label(args: Namespace) -> None:
             f"Cannot listen on port {args.port} ({error}). Name another --port."
         ) from None
     with listener:
-        sitting = open_sitting(args.run, args.images, args.data, args.overrides)
+        session = open_session(args.run, args.images, args.data, args.overrides)
         token = secrets.token_urlsafe()
-        labels = sitting.labelling.sheet.path
+        labels = session.labelling.sheet.path
         address = f"http://127.0.0.1:{listener.getsockname()[1]}/?token={token}"
         log.info("Every answer is saved in %s. Press Ctrl-C to stop.", labels)
         print(address, flush=True)
         if not args.no_browser:  # A browser for the terminal would wait for the page.
             threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
         config = uvicorn.Config(
-            create_app(sitting, token), log_level="warning", timeout_graceful_shutdown=2
+            create_app(session, token), log_level="warning", timeout_graceful_shutdown=2
         )
         with contextlib.suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([listener])
-    if sitting.fit.head:
-        sitting.loaded.classifier(labels)
+    if session.fit.head:
+        session.loaded.classifier(labels)
         table = "--out", args.run / "predictions.csv"
         suggest_command("Classify your images with", "predict", args.run, *args.images, *table)

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 
 import torch
 
-from guess_solo.api.loaded import LoadedRun
-from guess_solo.api.model import Model
+from guess_solo.classify.loaded import LoadedRun
+from guess_solo.classify.model import Model
+from guess_solo.cli.launcher import Ranks
 from guess_solo.config.hardware import choose_device, count_devices
 from guess_solo.errors import InputError
-from guess_solo.features.ranks import Ranks
 from guess_solo.messages import log, print_messages
 from guess_solo.runs.folder import Run
 from guess_solo.runs.using import config_for_use

@@ -9,12 +9,12 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from guess_solo.classify.suite.running import reproduce_adapt
 from guess_solo.config.hardware import effective_rate
 from guess_solo.config.schema import Wandb
 from guess_solo.errors import InputError
 from guess_solo.experiments import estimate
 from guess_solo.experiments import reproduce as steps
-from guess_solo.experiments.adapt.running import reproduce_adapt
 from guess_solo.experiments.plan import Plan
 from guess_solo.experiments.report.writing import check_folder, write_tables
 from guess_solo.experiments.request import Request

@@ -3,7 +3,7 @@
 import logging
 from argparse import Namespace
 
-from guess_solo.api.reviewing import PAGE, files_in
+from guess_solo.classify.review.reviewing import PAGE, files_in
 from guess_solo.cli.ranks import shared_model
 from guess_solo.errors import InputError
 from guess_solo.runs.folder import Run

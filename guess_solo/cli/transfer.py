@@ -7,9 +7,9 @@ import rich
 from rich import box
 from rich.table import Table
 
-from guess_solo.adaptation.finetuning import finetuning_config
-from guess_solo.api.evaluating import Scoring, classifiers_labels
-from guess_solo.api.loaded import LoadedRun
+from guess_solo.classify.adapt.finetuning import finetuning_config
+from guess_solo.classify.loaded import LoadedRun
+from guess_solo.classify.scoring import Scoring, classifiers_labels
 from guess_solo.cli.evaluate import show
 from guess_solo.cli.parser import paths
 from guess_solo.config.data import Data

@@ -3,10 +3,10 @@
 import logging
 from argparse import Namespace
 
-from guess_solo.api.feature_files import check_parquet, is_parquet
-from guess_solo.api.loaded import LoadedRun
-from guess_solo.api.model import load
-from guess_solo.api.outputs import Predictions
+from guess_solo.classify.feature_files import check_parquet, is_parquet
+from guess_solo.classify.loaded import LoadedRun
+from guess_solo.classify.model import load
+from guess_solo.classify.results import Predictions
 from guess_solo.cli.printing import print_table
 from guess_solo.cli.ranks import shared_model
 from guess_solo.errors import InputError
@@ -64,7 +64,7 @@ def export(args: Namespace) -> None:
 
 
 def report(args: Namespace) -> None:
-    from guess_solo.api.reporting import report_page
+    from guess_solo.classify.report.gathering import report_page
 
     run = Run.open(args.run)
     out = args.out or run.report_path

@@ -12,11 +12,12 @@ from timm.models import ResNet, VisionTransformer
 
 import guess_solo
 from guess_solo import messages
-from guess_solo.api import reporting
+from guess_solo.classify import patches
+from guess_solo.classify.report import gathering as reporting
 from guess_solo.cli import main
-from guess_solo.features import digests, encoder, fitting, forward
+from guess_solo.features import digests, encoder, forward
 from guess_solo.models.small import NarrowNet
-from tests.adaptation.test_adapt import command, stand_in, with_student
+from tests.classify.adapt.test_adapt import command, stand_in, with_student
 from tests.helpers import Stopped, counting_passes, stopped_after_a_save, write_images
 from tests.pretrained import write_digits
 
@@ -45,7 +46,7 @@ def use(*names):
 
 @pytest.mark.parametrize("flags", [[], ["--minutes=0"]])
 def test_every_command_together_takes_one_pass(networks, photos, capsys, monkeypatch, flags):
-    monkeypatch.setattr(fitting, "MAX_IMAGES", 25)
+    monkeypatch.setattr(patches, "MAX_IMAGES", 25)
     words = command(networks, photos, "run", *flags, "--data=labels.csv")
     with counting_passes(PatchEmbed) as seen:
         assert main([*words, "evaluation.probe_epochs=1"]) == 0
@@ -165,7 +166,7 @@ def test_a_second_review_repeats_no_search_and_long_work_shows_progress(
     assert main(words) == 0
     shown, first = capsys.readouterr().err, (photos.parent / "out/duplicates.csv").read_text()
     assert "Embedding images: 30 of 61" in shown and "Looking for copies: 30 of 61" in shown
-    monkeypatch.setattr("guess_solo.review.lists._copies", None)
-    monkeypatch.setattr("guess_solo.review.page.tsne", None)
+    monkeypatch.setattr("guess_solo.classify.review.lists._copies", None)
+    monkeypatch.setattr("guess_solo.classify.review.page.tsne", None)
     assert main(words) == 0
     assert (photos.parent / "out/duplicates.csv").read_text() == first and "copy.png" in first

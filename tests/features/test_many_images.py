@@ -11,10 +11,10 @@ import torch
 from pyarrow import parquet
 
 import guess_solo
+from guess_solo.classify.review import choosing, lists
 from guess_solo.cli import main
+from guess_solo.cli.launcher import Ranks
 from guess_solo.features import encoder, forward, neighbours
-from guess_solo.features.ranks import Ranks
-from guess_solo.review import choosing, lists
 from tests.helpers import python
 from tests.processes import on_two_ranks
 

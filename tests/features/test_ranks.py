@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from guess_solo.cli import launcher as ranks
 from guess_solo.cli import main
 from guess_solo.config.schema import Machine
-from guess_solo.features import ranks
 from guess_solo.training.launching import trainer_arguments
 from tests.processes import on_two_ranks
 

@@ -16,7 +16,7 @@ from guess_solo.optim.muon import Muon, orthogonalised
 from guess_solo.training.configuring import load_config
 from guess_solo.training.cost import training_flops
 from guess_solo.training.images import load_images
-from tests.export.test_exports import run_onnx
+from tests.classify.export.test_exports import run_onnx
 from tests.helpers import (
     assert_learnt,
     counting_passes,

@@ -1,3 +1,0 @@
-"""What `guess_solo.adapt`, `pretrain` and `load` do and return."""
-
-__all__: list[str] = []

@@ -1,0 +1,360 @@
+"""Starts an adaptation, or continues it under the choices that it stored."""
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from torch import nn
+
+from guess_solo.classify.adapt.frozen import frozen_config, store_frozen
+from guess_solo.classify.adapt.options import (
+    DESCRIBED_SIZE,
+    DINOV2,
+    INSPECTED_SIZE,
+    AdaptOptions,
+    ImageStats,
+    data_for,
+    placed_at,
+    size_for,
+)
+from guess_solo.classify.heads.wording import (
+    SENTENCES,
+    describe_checks,
+    describe_ranking,
+    describe_scoring,
+    score_rows,
+)
+from guess_solo.classify.loaded import LoadedRun
+from guess_solo.classify.model import Model
+from guess_solo.classify.patches import fit_descriptors, likeness_in_8_bits
+from guess_solo.config.data import Data
+from guess_solo.config.fingerprint import changed_values
+from guess_solo.config.hardware import FAST, count_devices, describe_hardware, keep_freed_memory
+from guess_solo.config.overrides import key_of, listed, merged, overridden
+from guess_solo.config.schema import DESCRIBED, FROZEN, Config
+from guess_solo.config.section import Role
+from guess_solo.data.image_set import ImageSet
+from guess_solo.data.sources.given import Given, Images, Place, data_of, named_data
+from guess_solo.data.splits import (
+    check_each_class,
+    check_no_label_is_lost,
+    has_one_class,
+    labelled_only,
+    load_splits,
+    named_splits,
+)
+from guess_solo.errors import InputError, NothingToScore, NoWeights
+from guess_solo.features.encoder import encoder_for
+from guess_solo.features.store import Store
+from guess_solo.messages import log, print_messages_unless_handled
+from guess_solo.models.sizes import sides
+from guess_solo.runs.files import check_writable, write_json
+from guess_solo.runs.folder import Run
+from guess_solo.runs.pretrained import starting_weights
+
+MIN_LIKENESS = 0.9
+PLANNING_SECONDS = 4 * 3600
+WITHOUT_THE_HUB = (
+    "Without the Hugging Face Hub, there are two ways:\n"
+    "- Copy a network's model.safetensors from huggingface.co/timm, and name it as "
+    "--backbone NAME=FILE. The same goes for --student.\n"
+    "- Train from scratch: guess-solo pretrain --config quick_cpu.yaml data.dataset=custom "
+    "data.train_path=IMAGES"
+)
+
+
+def adapt(
+    images: Images,
+    out: Place,
+    data: Images = None,
+    *,
+    backbone: str = DINOV2,
+    size: int | None = None,
+    student: str | None = None,
+    minutes: float | None = None,
+    overrides: Sequence[str] = (),
+) -> Model:
+    """Adapt a pretrained network to images, as `guess-solo adapt` does.
+
+    Args:
+        images: The images to learn from. They need no labels.
+        out: A new folder for the run, or one to continue.
+        data: Labelled images. They fit the classifier and give the verdict, and train nothing.
+        backbone: A pretrained timm model's `NAME`, or `NAME=FILE` for any checkpoint.
+        size: The side, in pixels, to which images are squeezed. By default it suits them.
+        student: A small timm model that learns the backbone's features, and is then the result.
+        minutes: The time to train a student for, by default 10. With 0, nothing is trained or
+            fitted, and the pretrained network is taken as it is.
+        overrides: Config keys, as `key=value` strings.
+
+    Returns:
+        The run, as `load` would give it.
+    """
+    asked = {"backbone": backbone, "size": size, "student": student, "minutes": minutes}
+    return adapt_with(
+        images, out, data, AdaptOptions.parse(asked | {"overrides": listed(overrides)})
+    )
+
+
+def adapt_with(
+    images: Images,
+    out: Place,
+    data: Images,
+    options: AdaptOptions,
+    share: Callable[[], None] | None = None,
+) -> Model:
+    """Do what `adapt` does. `share` may embed with other ranks, once the run is made."""
+    print_messages_unless_handled()
+    start, run, overrides = time.perf_counter(), Run(Path(out).expanduser()), options.overrides
+    source = run.split(named_data(images, overrides=overrides))
+    is_one_class = trains_on_good_images(source)
+    if data is not None and not run.classifier_path.exists():  # Faults show before the work.
+        labels = data_of(data, source.channels, overrides)
+        known, held_out = load_splits(labels)
+        check_each_class(known := labelled_only(known, labels, least=1), labels)
+        check_no_label_is_lost(held_out, labels)
+        log.info("Afterwards, %d labelled images will give a classifier.", len(known))
+        is_one_class = has_one_class(known, labels)
+    if options.minutes and not options.student and not run.is_started():
+        log.info("Only a --student is trained, so the minutes are not needed.")
+
+    cfg = adapt_run(run, source, options, is_one_class)
+    if share and not options.student:
+        share()
+    given = cfg.data if source.given else None
+    loaded = LoadedRun(Run.open(run.path), keys_for_use(overrides), given)
+    if cfg.is_trained and not _is_first_rank():
+        return Model(loaded)
+    new = _not_trained_on(run, named_splits(cfg.data.holding(source.given))[0])
+    if new and not is_one_class:  # Strangeness comes from patches, which are not stored.
+        loaded.fill_store(new)
+    if data is not None:
+        loaded.classifier(data)
+        _give_verdict(loaded, data)
+    log.info("%s is ready, after %s.", run.path, _duration(time.perf_counter() - start))
+    return Model(loaded)
+
+
+def keys_for_use(overrides: Sequence[str]) -> list[str]:
+    """The overrides that still apply once the run is made."""
+    usable = set(Config.keys_of(Role.USE)) - {"ensemble.size"}  # The run has stored that one.
+    return [item for item in overrides if key_of(item) in usable and "_path" not in key_of(item)]
+
+
+def adapt_run(run: Run, data: Data, options: AdaptOptions, is_one_class: bool = False) -> Config:
+    """Train the run as far as it is not trained yet, and return its config."""
+    options = options.settled()
+    try:
+        if run.is_started() or (options.student and _is_planned_for_ranks(run, options)):
+            cfg = _stored(run, data, options)
+        else:
+            cfg = _new(run, data, options, is_one_class)
+        if cfg.is_trained:
+            _train(cfg)
+        else:
+            store_frozen(cfg, partial(_described, cfg, Store(run.store_path)))
+    except NoWeights as error:
+        raise InputError(f"{error}\n{WITHOUT_THE_HUB}") from error
+    return cfg
+
+
+def trains_on_good_images(data: Data) -> bool:
+    """Whether all training images are of one class and others are held out, as in MVTec."""
+    return bool(data.val_path) and has_one_class(load_splits(data)[0], data)
+
+
+def promised_seconds(run: Run) -> float:
+    return json.loads(_options_path(run).read_bytes())["promised_seconds"]
+
+
+def _is_first_rank() -> bool:
+    from guess_solo.solo.lightning import is_rank_zero  # Only a student needs Lightning.
+
+    return is_rank_zero()
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 90 else f"{seconds / 60:.1f} min"
+
+
+def _options_path(run: Run) -> Path:
+    return run.path / "adapt.json"
+
+
+def _is_planned_for_ranks(run: Run, options: AdaptOptions) -> bool:
+    """Whether the first rank has chosen the steps. Timing itself, each would choose others."""
+
+    def is_planned() -> bool:
+        with contextlib.suppress(InputError, OSError, ValueError, LookupError):
+            begun, stored = run.read_config(), json.loads(_options_path(run).read_bytes())
+            is_shared = count_devices(begun) * begun.num_nodes > 1
+            return is_shared and stored["wish"] == options.model_dump(exclude={"overrides"})
+        return False
+
+    deadline = time.monotonic() + PLANNING_SECONDS
+    while not _is_first_rank() and not is_planned():
+        if time.monotonic() > deadline:
+            raise InputError(f"The first rank has not begun {run.path}. Do all ranks see it?")
+        time.sleep(0.2)
+    return is_planned()
+
+
+def _new(run: Run, data: Data, options: AdaptOptions, is_one_class: bool) -> Config:
+    """Choose the config of a new run, and store the options that it was asked for with."""
+    check_writable(run.config_path)
+    if not _options_path(run).exists() and run.path.exists() and any(run.path.iterdir()):
+        raise InputError(f"{run.path} holds other files. Name a new or empty folder as --out.")
+    data = data_for(run, data, options)
+    stats, seconds = ImageStats.of(load_splits(data)[0], data), 0.0
+    network, keys = options.student or options.backbone, options.overrides
+    if options.minutes:
+        cfg, seconds = _student(run, data, options, stats)
+    elif options.minutes == 0:
+        size = size_for(network, options.size, stats.frozen_size)
+        cfg = frozen_config(run, data, FROZEN, network, size, keys)
+        log.info("Taking %s as it is, at %d px.", cfg.backbone.name, cfg.input_view.crop_size)
+    else:
+        usual = INSPECTED_SIZE if is_one_class and stats.side >= DESCRIBED_SIZE else DESCRIBED_SIZE
+        size = size_for(network, options.size, usual)
+        fast = [] if is_one_class else [f"evaluation.precision={FAST}"]
+        cfg = frozen_config(run, data, DESCRIBED, network, size, [*fast, *keys])
+        starting_weights(cfg)  # A fault leaves no folder.
+        log.info(
+            "Fitting descriptors of %s's patches to your images, at %d px.",
+            *(cfg.backbone.name, cfg.input_view.crop_size),
+        )
+    run.config_path.unlink(missing_ok=True)  # Other ranks must not take an earlier plan.
+    stored = {
+        "wish": options.model_dump(exclude={"overrides"}),
+        "promised_seconds": round(seconds, 1),
+    }
+    write_json(_options_path(run), stored)
+    if cfg.teacher.networks == [options.backbone] and not cfg.teacher.joined:
+        cfg.teacher.networks = [str(_teacher(run, cfg, options).path.resolve())]
+    return cfg
+
+
+def _student(
+    run: Run, data: Data, options: AdaptOptions, stats: ImageStats
+) -> tuple[Config, float]:
+    """The student's config, and the seconds that its training should take."""
+    from guess_solo.classify.adapt import schedule
+
+    cfg, images, steps, seconds = schedule.choose_schedule(run, data, options, stats)
+    name, size = cfg.backbone.name, cfg.augmentations[0].crop_size
+    if steps < schedule.MIN_STEPS and (cfg.backbone.pretrained or cfg.backbone.checkpoint):
+        log.warning(
+            "The minutes and the images allow %d steps, and fewer than %d can do harm. So %s is "
+            "taken as it is, at %d px. Give more of either to train it.",
+            *(steps, schedule.MIN_STEPS, name, size),
+        )
+        keys = _untrained_overrides(options.overrides)
+        return frozen_config(run, data, FROZEN, str(options.student), sides(size)[0], keys), 0
+    log.info(
+        "%s at %d px will learn from %s at %d px: %d steps on %d of the %d images, no labels.\n"
+        "It should take %s on %s.",
+        *(name, size, options.backbone, cfg.teacher.size, steps, images, stats.images),
+        *(_duration(seconds), describe_hardware(cfg)),
+    )
+    return cfg, seconds
+
+
+def _untrained_overrides(overrides: Sequence[str]) -> list[str]:
+    """The overrides that apply to a student that is left untrained."""
+    return [item for item in overrides if not key_of(item).startswith(("teacher", "ensemble"))]
+
+
+def _teacher(run: Run, student: Config, options: AdaptOptions) -> Run:
+    """Store the backbone with its descriptors, as a run inside the student's."""
+    teacher, size = Run(run.path / "teacher"), sides(student.teacher.size or DESCRIBED_SIZE)[0]
+    keys = [item for item in options.overrides if key_of(item).startswith(("data.", "accel"))]
+    cfg = frozen_config(teacher, student.data, DESCRIBED, options.backbone, size, keys)
+    store_frozen(cfg, partial(_described, cfg, None))
+    return teacher
+
+
+def _described(cfg: Config, store: Store | None, backbone: nn.Module) -> nn.Module:
+    """Fit the backbone's descriptors. If 8 bits would blur the images, set `cfg` to fp32."""
+    images = load_splits(cfg.data)[0]
+    encoder = partial(encoder_for, cfg, [backbone], cfg.data.centre)
+    is_fast = cfg.evaluation.precision == FAST
+    if is_fast and not likeness_in_8_bits(encoder(store), images) >= MIN_LIKENESS:
+        log.info("8 bits would blur what tells these images apart, so the run keeps to fp32.")
+        cfg.evaluation.precision = "32-true"
+    return fit_descriptors(encoder(store), images)
+
+
+def _stored(run: Run, data: Data, options: AdaptOptions) -> Config:
+    """The config of a run that has begun. Changes to what it learns are refused later."""
+    try:
+        old = json.loads(_options_path(run).read_bytes())["wish"]
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise InputError(f"{run.path} holds a run that adapt did not begin.") from error
+    asked = (AdaptOptions.parse(run.move().follow(old)).settled(), options)
+    if changes := changed_values(*(each.model_dump(exclude={"overrides"}) for each in asked)):
+        raise InputError(
+            f"{run.path} was adapted otherwise ({changes}). Name another --out, or undo the change."
+        )
+    begun = run.read_config()
+    images = data.model_dump(include={"dataset", "train_path", "val_path"})
+    if data.train_path == begun.data.train_path:
+        images["val_path"] = data.val_path or begun.data.val_path
+    is_untaught = options.minutes and not begun.is_trained
+    keys = _untrained_overrides(options.overrides) if is_untaught else options.overrides
+    values = overridden(merged(begun.model_dump(mode="json"), {"data": images}), keys)
+    cfg = Config.parse(placed_at(run, values))
+    cfg.data = _as_begun(run, cfg.data.continuing(begun.data).holding(data.given))
+    log.info("%s is begun, and keeps the choices in its config.yaml.", run.path)
+    return cfg
+
+
+def _train(cfg: Config) -> None:
+    from guess_solo.solo.lightning import quieten
+    from guess_solo.training.ensemble import pretrain
+
+    quieten()
+    keep_freed_memory(cfg)
+    pretrain(cfg)
+
+
+def _as_begun(run: Run, data: Data) -> Data:
+    """The images without those added since the run began, which it does not train on."""
+    if data.given or not run.inventory_path.exists():
+        return data
+    images = named_splits(data)[0]
+    if not (added := _not_trained_on(run, images)) or len(added) == len(images):
+        return data
+    log.info("%d image(s) have been added since it began. They need no training.", len(added))
+    return data.holding(Given(images.source.without(added.rows), None))  # type: ignore[attr-defined]
+
+
+def _not_trained_on(run: Run, images: ImageSet) -> ImageSet:
+    """The images that the run did not begin with. For a frozen run, that is all of them."""
+    inventory, prefix = run.read_inventory(), images.source._prefix
+    is_new = [name.removeprefix(prefix) not in inventory for name in images.names()]
+    return images.select(np.array(is_new))
+
+
+def _give_verdict(loaded: LoadedRun, data: Images) -> None:
+    """Score the run on `data`, store the result and print the verdict."""
+    from guess_solo.classify.scoring import evaluate
+
+    try:
+        report = evaluate(loaded, data)
+    except NothingToScore as error:
+        log.info("There are too few labels to tell how good the classifier is. %s", error)
+        return
+    name = Path(data).expanduser() if isinstance(data, str | os.PathLike) else None
+    loaded.run.write_evaluation(loaded.run.evaluation_path_for(name), report)
+    if "strangeness" in report:
+        return log.info("%s", describe_ranking(report["strangeness"]))
+    log.info("%s", describe_scoring(verdict := report["verdict"]))
+    for row in score_rows(verdict):
+        log.info("  %-17s %6s  (%s)", *row)
+    log.info("%s", SENTENCES[verdict["answer"]])
+    log.info("%s", describe_checks(report))

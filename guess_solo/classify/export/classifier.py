@@ -1,0 +1,179 @@
+"""One ONNX file from an image's pixels, at any size, to the name of its class."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from guess_solo.classify.classifier import Classifier
+from guess_solo.classify.export.onnx import (
+    ANSWER_OUTPUTS,
+    OPSET,
+    STRANGENESS_OUTPUTS,
+    VotingGraph,
+    traced,
+    with_metadata,
+)
+from guess_solo.config.bands import Bands
+from guess_solo.data.bands import LARGEST
+from guess_solo.data.classes import SEPARATOR
+from guess_solo.data.pictures import RGB, WHITE
+from guess_solo.data.preprocessing import MAX_ASPECT_RATIO, Preprocessing
+from guess_solo.errors import InputError
+from guess_solo.features.engines import driven_by, engines_for
+from guess_solo.models import quantised
+from guess_solo.models.grids import Engine
+from guess_solo.models.sizes import cubic, sides
+
+OURS = "guess_solo"
+FIXED_POINT = 2**22
+"""Pillow's resizing weights are whole multiples of one over this, and ours must round alike."""
+
+
+class FromPixels(nn.Module):
+    """`Preprocessing` in operations that hold for any height and width, and then the vote."""
+
+    def __init__(self, voters: VotingGraph, steps: Preprocessing) -> None:
+        super().__init__()
+        self.voters, self.steps = voters, steps
+        is_ranking = "vote" not in voters.outputs
+        self.outputs = STRANGENESS_OUTPUTS if is_ranking else ("vote", *ANSWER_OUTPUTS)
+
+    def forward(self, pixels: Tensor) -> list[Tensor]:
+        found = dict(zip(self.voters.outputs, self.voters(self.inputs(pixels)), strict=True))
+        answer, *details = (found[name] for name in self.outputs)
+        return [answer, *(detail[0] for detail in details)]
+
+    def inputs(self, pixels: Tensor) -> Tensor:
+        """Resize, crop and normalise. Sizes stay whole numbers, as runtimes round differently."""
+        places = [torch.arange(pixels.shape[axis]) for axis in (0, 1)]
+        whole = kept = torch.stack([along.max() + 1 for along in places])
+        if not self.steps.is_whole:
+            kept = torch.minimum(whole, MAX_ASPECT_RATIO * whole.min())
+        resized = torch.tensor(sides(self.steps.resize))
+        if isinstance(self.steps.resize, int):
+            resized = _quotient(resized * kept, kept.min())
+
+        weights = []
+        for axis, crop in enumerate(sides(self.steps.crop)):
+            step, first = kept[axis].double() / resized[axis], ((resized[axis] - crop) / 2).round()
+            centres = (first + torch.arange(crop)[:, None] + 0.5).double() * step
+            positions = places[axis] + 0.5 - ((whole[axis] - kept[axis]) / 2).round()
+            weights.append(cubic(positions.double(), centres, step, kept[axis].double()))
+        if self.steps.bands:
+            image = _scaled(pixels.permute(2, 0, 1).float(), self.steps.bands)
+            image = (weights[0].float() @ image @ weights[1].float().T).clamp(0, WHITE)
+        else:  # Exactly as Pillow: across and then down, in whole grey levels after each.
+            # Older runtimes would fuse a later transposition into a product that lacks doubles.
+            matrices = weights[0], weights[1].T
+            down, across = ((matrix * FIXED_POINT).round() / FIXED_POINT for matrix in matrices)
+            image = _levels(down @ _levels(pixels.permute(2, 0, 1).double() @ across)).float()
+        mean, std = torch.tensor([self.steps.mean, self.steps.std])[..., None, None]
+        return ((image / WHITE - mean) / std)[None]
+
+
+def _quotient(dividend: Tensor, divisor: Tensor) -> Tensor:
+    """A quotient rounded down, by way of the nearest whole number, which any runtime gets right."""
+    nearest = (dividend / divisor).round().long()
+    return nearest - (nearest * divisor > dividend).long()
+
+
+def _scaled(values: Tensor, bands: Bands) -> Tensor:
+    values = values.index_select(0, torch.tensor(bands.pick))
+    low, high = torch.tensor(bands.ranges).T[..., None, None]
+    values = torch.where(values.abs() <= LARGEST, values, low)
+    return ((values - low) * (WHITE / (high - low))).clamp(0, WHITE)
+
+
+def _levels(values: Tensor) -> Tensor:
+    return (values + 0.5).floor().clamp(0, WHITE)
+
+
+def classifier_model(
+    backbones: Sequence[nn.Module], classifier: Classifier, steps: Preprocessing, is_fast: bool
+) -> Any:
+    if len(steps.mean) != RGB and not steps.bands:
+        raise InputError("onnx-classifier takes RGB images, and this run does not. Use onnx.")
+    network = FromPixels(VotingGraph(backbones, classifier), steps)
+    example, free = torch.zeros(37, 41, RGB, dtype=torch.uint8), {0: "height", 1: "width"}
+    if steps.bands and steps.bands.count:
+        example = torch.zeros(37, 41, steps.bands.count)
+    engines = engines_for(backbones, _placeholder) if is_fast else {}
+    with driven_by(engines):
+        opset = quantised.OPSET if engines else OPSET
+        model = traced(network, "pixels", example, free, network.outputs, opset)
+    for transformer in engines:
+        _fill_in(model, quantised.quantised_graph(transformer).graph)
+    if classifier.memory is None:
+        _name_the_vote(model.graph, classifier)
+    return with_metadata(model, classes=classifier.classes)
+
+
+def _placeholder(network: nn.Module) -> Engine:
+    """An engine that leaves one node in the trace, for `_fill_in` to replace."""
+    kinds, shapes = [torch.float32] * 2, [quantised.token_shape(network)] * 2
+
+    def tokens(image: Tensor) -> tuple[Tensor, Tensor]:
+        middle, last = torch.onnx.ops.symbolic_multi_out(
+            f"{OURS}::Tokens", [image], dtypes=kinds, shapes=shapes
+        )
+        return middle, last
+
+    return tokens
+
+
+def _fill_in(model: Any, inner: Any) -> None:
+    """Put the 8-bit graph `inner`, which `predict` runs too, in the place of the placeholders."""
+    from onnx import helper
+
+    nodes = list(model.graph.node)
+    places = [k for k, n in enumerate(model.graph.node) if n.domain == OURS]
+    links = [helper.make_node("Identity", nodes[places[0]].input, ["image"]), *inner.node]
+    for place in places:
+        pairs = zip(("middle", "last"), nodes[place].output, strict=True)
+        links += [
+            helper.make_node("Identity", [ours], [theirs]) for ours, theirs in pairs if theirs
+        ]
+    rest = [node for node in nodes[places[0] :] if node.domain != OURS]
+    opsets = [entry for entry in model.opset_import if entry.domain != OURS]
+    del model.graph.node[places[0] :], model.opset_import[:]
+    model.graph.node.extend([*links, *rest])
+    model.opset_import.extend(opsets)
+    model.graph.initializer.extend(inner.initializer)
+
+
+def _name_the_vote(graph: Any, classifier: Classifier) -> None:
+    """Put `label` in place of the output `vote`. torch has no strings, so it is added here."""
+    from onnx import TensorProto, helper, numpy_helper
+
+    def constant(name: str, values: Any) -> str:
+        graph.initializer.append(numpy_helper.from_array(values, name))
+        return name
+
+    def texts(name: str, values: list[str]) -> str:
+        return constant(name, np.array([text.encode(errors="replace") for text in values], object))
+
+    def node(kind: str, inputs: list[str], output: str, **attributes: Any) -> str:
+        graph.node.append(helper.make_node(kind, inputs, [output], **attributes))
+        return output
+
+    if not classifier.is_multilabel:
+        node("Gather", [texts("names", classifier.classes), "vote"], "label")
+    else:
+        label = empty = texts("label_empty", [""])
+        for column, name in sorted(enumerate(classifier.classes), key=lambda pair: pair[1]):
+            key = f"label_{column}"
+            index = constant(f"{key}_index", np.array(column, np.int64))
+            is_chosen = node("Gather", ["vote", index], f"{key}_is_chosen", axis=1)
+            is_first = node("Equal", [label, empty], f"{key}_is_first")
+            further = node(
+                "StringConcat", [label, texts(f"{key}_tail", [SEPARATOR + name])], f"{key}_further"
+            )
+            longer = node(
+                "Where", [is_first, texts(f"{key}_name", [name]), further], f"{key}_longer"
+            )
+            label = node("Where", [is_chosen, longer, label], key)
+        node("Identity", [label], "label")
+    graph.output[0].CopyFrom(helper.make_tensor_value_info("label", TensorProto.STRING, [1]))

@@ -1,0 +1,3 @@
+"""The page of `guess-solo report`."""
+
+__all__: list[str] = []

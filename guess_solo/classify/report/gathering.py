@@ -1,0 +1,118 @@
+"""Gathers what the page of `guess-solo report` shows."""
+
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from guess_solo.classify.heads import measures, wording
+from guess_solo.classify.heads.head import Head
+from guess_solo.classify.loaded import LoadedRun
+from guess_solo.classify.maps import Maps
+from guess_solo.classify.ranking import Ranking
+from guess_solo.classify.report.page import run_report
+from guess_solo.classify.report.scores import Scores, Summary
+from guess_solo.classify.scoring import Scoring
+from guess_solo.data.classes import labels_for
+from guess_solo.data.image_set import ImageSet
+from guess_solo.data.sources.given import Images
+from guess_solo.errors import InputError, NothingToScore
+from guess_solo.features.encoder import Encoder
+from guess_solo.messages import log
+from guess_solo.reports.pictures import Gallery, Shown
+
+MISTAKES, RIGHT_ANSWERS, STRANGEST = 24, 8, 24
+SIDE = 256
+COLOURS = "Red marks what spoke most for the answer."
+
+
+def report_page(loaded: LoadedRun, block: int, data: Images = None) -> str:
+    """The report's HTML. With `data`, it has scores on those labelled images."""
+    cfg, encoder, summary, charts = loaded.cfg, loaded.encoder, None, None
+    if ranking := Ranking.of(loaded, data):
+        galleries = _strangest(ranking)
+        with contextlib.suppress(NothingToScore):
+            scores = ranking.report()["strangeness"]
+            rows = [(wording.FAULT_HEADER, wording.fault_rows(scores))]
+            summary = Summary(wording.describe_ranking(scores), "", rows)
+    elif data is not None:
+        scoring = Scoring(loaded, data)
+        checks = scoring.checks()
+        charts = Scores(
+            scoring.verdict(),
+            scoring.curve(block),
+            scoring.learning_curve(),
+            wording.describe_error(checks.error_rate(), len(checks)),
+        )
+        cfg, encoder, summary = scoring.cfg, scoring.encoder, charts.summary()
+        galleries = _answers(scoring)
+    else:
+        galleries = _own_labels(loaded)
+    shown = []
+    try:
+        shown += [gallery for gallery in galleries if gallery.items]
+    except InputError as error:
+        log.warning("The page has no heat maps. %s", error)
+    return run_report(loaded.run, cfg, block, encoder, summary, charts, shown)
+
+
+def _strangest(ranking: Ranking) -> Iterator[Gallery]:
+    maps, names = ranking.maps, ranking.maps.images.names()
+    strangeness, labels = np.asarray(maps.strangeness), [*maps.images.classes, "no label"]
+    notes = [f"{s:.3f}, {labels[k]}" for s, k in zip(strangeness, maps.images.labels, strict=True)]
+    items = [
+        Shown(maps.picture(row, SIDE), names[row], notes[row])
+        for row in np.argsort(-strangeness)[:STRANGEST].tolist()
+    ]
+    yield Gallery("The strangest images", "Red marks what is least like any good image.", items)
+
+
+def _answers(scoring: Scoring) -> Iterator[Gallery]:
+    """Galleries of mistakes and right answers, mapped by heads that have not seen them."""
+    folds, answers, train = scoring.folds, scoring.answers, scoring.train
+    if not folds.scored.any():
+        return
+    places, is_right = np.flatnonzero(folds.scored), measures.is_right(answers, folds.truth)
+    given, said = (labels_for(x, folds.classes.names) for x in (folds.truth, answers.chosen))
+    encoder, heads = scoring.fitted_heads()
+
+    def items(rows: np.ndarray) -> list[Shown]:
+        shown: dict[int, Shown] = {}
+        groups = 2 * folds.folds[places[rows]] + (places[rows] >= len(train))
+        for group in np.unique(groups).tolist():
+            (fold, is_test), own = divmod(group, 2), rows[groups == group]
+            images = (scoring.test if is_test else train).select(places[own] - is_test * len(train))
+            notes = [
+                said[k] if is_right[k] else f"Labelled {given[k]}, taken for {said[k]}" for k in own
+            ]
+            found = _with_maps(encoder, heads[fold], images, notes)
+            shown |= {own[index]: item for index, item in found}
+        return [shown[row] for row in rows if row in shown]
+
+    surest = answers.entropy.argsort(stable=True).numpy()
+    wrong, right = surest[~is_right[surest]], np.random.default_rng(0).permutation(surest)
+    which = f"The {MISTAKES} surest of {len(wrong)}" if len(wrong) > MISTAKES else "All of them"
+    yield Gallery("Mistakes", f"{which}. {COLOURS}", items(wrong[:MISTAKES]))
+    yield Gallery("Right answers", COLOURS, items(right[is_right[right]][:RIGHT_ANSWERS]))
+
+
+def _own_labels(loaded: LoadedRun) -> Iterator[Gallery]:
+    stored, encoder = loaded.updater.stored(is_needed=False), loaded.encoder
+    if not stored or not stored.labels.entries or not stored.suits(encoder, loaded.head):
+        return
+    sample = loaded.images(stored.labels.files()).some_orbits(RIGHT_ANSWERS)
+    head = stored.first(len(encoder.networks)).head
+    features = encoder.embed(sample)
+    notes = labels_for(head.predict(features.vectors), stored.classes).tolist()
+    items = [item for _, item in _with_maps(encoder, head, features.images, notes)]
+    yield Gallery("Some of the labelled images", COLOURS, items)
+
+
+def _with_maps(
+    encoder: Encoder, head: Head, images: ImageSet, notes: list[str]
+) -> Iterator[tuple[int, Shown]]:
+    """Yield each image's index, and its picture under a heat map. Lost files are left out."""
+    maps, indices = Maps.of_answers(encoder, head, images), images.rows.tolist()
+    for row, name in enumerate(maps.images.names()):
+        index = indices.index(maps.images.rows[row])
+        yield index, Shown(maps.picture(row, SIDE), name, notes[index])

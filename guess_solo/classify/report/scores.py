@@ -1,0 +1,83 @@
+"""The part of a run's report that needs labels."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from guess_solo.classify.heads import wording
+from guess_solo.classify.heads.verdict import Curve
+from guess_solo.reports.pages import Chart, new_axes
+
+CONFUSED_CLASSES = 30
+
+
+class Summary(NamedTuple):
+    answer: str
+    method: str
+    tables: list[tuple[list[str], list[list[str]]]]
+    """The header and the rows of each table."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    verdict: dict[str, Any]
+    curve: Curve | None
+    learning: dict[str, Any] | None
+    checks: str
+    """What the checks say, in a sentence."""
+
+    def summary(self) -> Summary:
+        verdict, method = self.verdict, f"{wording.describe_scoring(self.verdict)} {self.checks}"
+        if precision := verdict.get("mean_average_precision"):
+            method = f"Mean average precision: {precision['run']:.1f}%. {method}"
+        tables = [
+            (wording.score_header(verdict), wording.score_rows(verdict)),
+            (wording.CLASS_HEADER, wording.class_rows(verdict)),
+        ]
+        return Summary(wording.SENTENCES[verdict["answer"]], method, tables)
+
+    def charts(self) -> list[Chart]:
+        charts = [_accuracy(self.curve)] if self.curve else []
+        charts += [learning_chart(self.learning)] if self.learning else []
+        return [*charts, _confusion(self.verdict)]
+
+
+def learning_chart(curve: dict[str, Any]) -> Chart:
+    figure, axes = new_axes("Labels", f"{curve['measure'].capitalize()} (%)", 2.8)
+    axes.plot(curve["labels"], curve["scores"], "o-")
+    axes.set_xscale("log")
+    axes.set_xticks(curve["labels"], map("{:,}".format, curve["labels"]))
+    axes.minorticks_off()
+    return Chart("Would more labels help?", figure, wording.describe_learning(curve))
+
+
+def _accuracy(curve: Curve) -> Chart:
+    stages, (values, lows, highs) = curve.points, np.array(list(curve.points.values())).T
+    figure, axes = new_axes("Epoch", "Top-1 (%)", 2.8)
+    axes.errorbar(list(stages), values, [values - lows, highs - values], fmt="o-", capsize=3)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    note = (
+        f"On {curve.images} images, with 95% intervals. Epoch 0 is the starting weights. "
+        "If the line still rises at the end, a longer run should gain more."
+    )
+    more = "" if len(stages) > 2 else " checkpoint.snapshots keeps the epochs in between."
+    return Chart("Accuracy as training went", figure, note + more)
+
+
+def _confusion(verdict: dict[str, Any]) -> Chart:
+    hardest = {row[0] for row in wording.class_rows(verdict)[:CONFUSED_CLASSES]}
+    names = [name for name in verdict["classes"] if name in hardest]
+    rows = [verdict["classes"][name] for name in names]
+    shares = [[row["confusion"].get(name, 0) / row["images"] for name in names] for row in rows]
+
+    figure = Figure(figsize=(6.4, 5.6), layout="constrained")
+    axes = figure.add_subplot(xlabel="Predicted", ylabel="Labelled")
+    figure.colorbar(axes.imshow(shares, cmap="Blues", vmin=0, vmax=1), shrink=0.7)
+    short = [name if len(name) <= 20 else f"{name[:19]}…" for name in names]
+    axes.set_xticks(range(len(names)), short, rotation=90, size=8)
+    axes.set_yticks(range(len(names)), short, size=8)
+    which = f", for the {len(names)} hardest classes" if len(names) == CONFUSED_CLASSES else ""
+    return Chart("Confusion matrix", figure, f"The share of each row's images{which}.")

@@ -1,0 +1,167 @@
+"""The four lists of a review, each with its worst or most useful row first."""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from guess_solo.classify.heads.head import Head
+from guess_solo.classify.review.choosing import (
+    CONSIDERED,
+    MAX_KEPT,
+    draw_order,
+    offer,
+    shortlist,
+    uncertainty,
+)
+from guess_solo.classify.review.collection import Collection
+from guess_solo.classify.review.copies import Group, find_copies
+from guess_solo.classify.review.matching import SIDE, Thumbnails, thumbnail
+from guess_solo.classify.review.outliers import strangeness
+from guess_solo.classify.review.suspects import suspects
+from guess_solo.data.classes import labels_for
+from guess_solo.data.pictures import RGB, Picture, size_of
+from guess_solo.data.reading import read_each
+from guess_solo.features.neighbours import neighbours
+
+OUTLIERS, MIN_OUTLIERS = 0.05, 20
+"""The share of the images that is listed, and the least number."""
+MAX_COMPARED = 20_000
+"""Among more images than this, only the closest pairs are searched for copies."""
+
+Row = dict[str, Any]
+
+
+class Lists(NamedTuple):
+    to_label: list[Row]
+    suspect_labels: list[Row]
+    duplicates: list[Row]
+    outliers: list[Row]
+
+
+COLUMNS = {
+    "to_label": ("path", "label", "score", "random"),
+    "suspect_labels": ("path", "label", "suggested", "score"),
+    "duplicates": (
+        "path",
+        "group",
+        "score",
+        "label",
+        "split",
+        "across_splits",
+        "labels_differ",
+        "keep",
+    ),
+    "outliers": ("path", "score"),
+}
+
+
+def lists_of(collection: Collection, head: Head, budget: int, checks: int | None) -> Lists:
+    def rows(name: str, entries: list[tuple[Any, ...]]) -> list[Row]:
+        named = (dict(zip(COLUMNS[name], entry, strict=True)) for entry in entries)
+        return [
+            r | {"path": collection.paths[r["path"]], "score": round(r["score"], 6)} for r in named
+        ]
+
+    head = replace(head, is_multilabel=collection.classes.is_multilabel)
+    return Lists(
+        rows("to_label", _to_label(collection, head, budget, checks)),
+        rows("suspect_labels", suspect_rows(collection, head)),
+        rows("duplicates", _duplicates(collection)),
+        rows("outliers", outlier_rows(collection)),
+    )
+
+
+def _to_label(
+    collection: Collection, head: Head, budget: int, checks: int | None
+) -> list[tuple[Any, ...]]:
+    offered = torch.from_numpy(collection.offered())
+    present = offered[offered < len(collection.images)]
+    order = present[draw_order(collection.digests[index] for index in present.tolist())]
+    if (collection.labels[offered] < 0).sum() > (count := CONSIDERED + budget):
+        waiting = order[collection.labels[order] < 0][: MAX_KEPT + budget]
+        offered = torch.cat([_shortlist(collection, head, offered, count), waiting]).unique()
+    order = torch.searchsorted(offered, order[torch.isin(order, offered)])
+    features, labels = collection.features[offered], collection.labels[offered]
+    found = offer(head, features, labels, collection.classes, order, budget, checks)
+    chosen = zip(offered[found.chosen].tolist(), found.gains.tolist(), strict=True)
+    drawn = [(index, "", 0.0, True) for index in offered[found.checks].tolist()]
+    return [*((index, "", gain, False) for index, gain in chosen), *drawn]
+
+
+def _shortlist(collection: Collection, head: Head, offered: Tensor, count: int) -> Tensor:
+    """The labelled ones of the `offered` images, and some of all the others."""
+    labels, unsure = collection.labels[offered], None
+    known, unlabelled = offered[labels >= 0], offered[labels < 0]
+    if len(labels[labels >= 0].unique()) > 1:
+        targets = collection.classes.targets(labels[labels >= 0])
+        fitted = head.fit(collection.features[known], targets)
+        beliefs = map(fitted.predict_proba, collection.features.parts())
+        unsure = torch.cat([uncertainty(part, targets, head.is_multilabel) for part in beliefs])
+    return torch.cat([known, shortlist(collection.rows, unlabelled, unsure, count)])
+
+
+def outlier_rows(collection: Collection) -> list[tuple[int, float]]:
+    total = len(collection.images)
+    count = min(total, max(MIN_OUTLIERS, math.ceil(OUTLIERS * total)))
+    scores, strangest = strangeness(collection.rows).topk(count)
+    return list(zip(strangest.tolist(), scores.tolist(), strict=True))
+
+
+def suspect_rows(collection: Collection, head: Head) -> list[tuple[Any, ...]]:
+    indices, classes = torch.nonzero(collection.labels >= 0)[:, 0], collection.classes
+    if not len(indices):
+        return []
+    features, labels = collection.features[indices], collection.labels[indices]
+    likeliest, scores = suspects(head, features, labels, classes)
+    given, said = (
+        labels_for(x, classes.names).tolist() for x in (classes.targets(labels), likeliest)
+    )
+    entries = zip(indices.tolist(), given, said, scores.tolist(), strict=True)
+    found = [e for e in entries if e[1] != e[2] and e[0] < len(collection.images)]
+    return sorted(found, key=lambda entry: -entry[3])
+
+
+def _duplicates(collection: Collection) -> list[tuple[Any, ...]]:
+    """The rows of `duplicates.csv`: first groups across splits or labels, then the most alike."""
+
+    def marks(group: Group) -> list[bool]:
+        kinds = (map(collection.split, group), (collection.names[index] for index in group))
+        return [len(set(kind) - {""}) > 1 for kind in kinds]
+
+    groups = groups_of_copies(collection)
+    groups.sort(key=lambda group: (-any(marks(group)), -sorted(group.values())[-2]))
+    return [
+        (index, number, score, collection.names[index], collection.split(index), *marked, not place)
+        for number, (group, marked) in enumerate(zip(groups, map(marks, groups), strict=True), 1)
+        for place, (index, score) in enumerate(group.items())
+    ]
+
+
+def groups_of_copies(collection: Collection) -> list[Group]:
+    return list(map(dict, collection.remember("copies", lambda: _copies(collection))))
+
+
+def _copies(collection: Collection) -> list[list[tuple[int, float]]]:
+    def shrunk(picture: Picture) -> tuple[np.ndarray, int]:
+        return thumbnail(picture), min(size_of(picture))
+
+    def area(index: int) -> int:
+        return math.prod(size_of(images.picture(index)))
+
+    indices, task = torch.arange(len(collection.images)), "Looking for copies"
+    if len(indices) > MAX_COMPARED:
+        cosines, others = (values[:, 0] for values in neighbours(collection.rows, 1))
+        closest = cosines.topk(MAX_COMPARED * 2 // 3).indices
+        indices = torch.cat([closest, others[closest]]).unique()
+    images, count = collection.images.select(indices.numpy()), len(indices)
+    drafts = collection.drafts.select(indices.numpy())
+    pixels, sides = np.empty((count, RGB, SIDE, SIDE), np.uint8), np.empty(count, int)
+    for row, found in read_each(drafts, shrunk, "error", torch.get_num_threads(), task):
+        pixels[row], sides[row] = found
+    thumbnails = Thumbnails(torch.from_numpy(pixels), torch.from_numpy(sides))
+    groups = find_copies(collection.rows[indices], thumbnails, area)
+    return [[(int(indices[k]), score) for k, score in group.items()] for group in groups]

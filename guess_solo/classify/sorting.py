@@ -1,0 +1,56 @@
+"""Puts a link to each image in a folder of its class."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from guess_solo.classify.naming import Names, check_outside, safe_name
+from guess_solo.classify.results import Predictions
+from guess_solo.data.archives import open_file
+from guess_solo.data.classes import classes_of
+from guess_solo.data.finding import is_clutter
+from guess_solo.data.image_set import ImageSet
+from guess_solo.data.sources.names import UNFAMILIAR, UNSURE
+from guess_solo.errors import InputError
+from guess_solo.messages import with_progress
+from guess_solo.runs.files import check_writable
+
+SURE = 0.8
+"""The confidence below which an answer is unsure, unless a bound on the error decides."""
+
+
+def check_sorting(folder: Path, images: ImageSet, inputs: Sequence[Path]) -> None:
+    """Refuse a folder before any work. It must be empty, or an image could be in two classes."""
+    if not images.has_files:
+        raise InputError("Only files can be sorted into folders, and these images are in memory.")
+    check_outside(folder, inputs, "--sort-into")
+    check_writable(folder / UNSURE / "image")
+    if folder.is_dir() and not all(is_clutter(path.name) for path in folder.iterdir()):
+        raise InputError(f"{folder} is not empty. Name a new or empty folder as --sort-into.")
+
+
+def sort_files(result: Predictions, folder: Path) -> None:
+    """Link each image into the folder of each of its classes. A label overrules an answer."""
+    names = Names()
+    unsure, unfamiliar = names.new(UNSURE), names.new(UNFAMILIAR)
+    folders = {name: names.new(safe_name(name)) for name in result.classes.tolist()}
+    is_sure = result.confidence >= SURE if result.accepted is None else result.accepted
+    for row, path in enumerate(with_progress(map(Path, result.paths), "Sorting", len(is_sure))):
+        label = "" if result.labels is None else str(result.labels[row])
+        vote = label or str(result.vote[row])
+        places = [folders[name] for name in ([vote] if vote in folders else classes_of(vote))]
+        if not label and (result.unfamiliar[row] or not is_sure[row]):
+            places = [unfamiliar if result.unfamiliar[row] else unsure]
+        for place in places:
+            suffix = path.suffix and f".{safe_name(path.suffix[1:9])}"
+            _link(path, folder / names.new(Path(place, safe_name(path.stem)), suffix))
+
+
+def _link(source: Path, target: Path) -> None:
+    """Link to a file, or copy it if it lies in an archive or the system has no links."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        target.symlink_to(source.resolve(strict=True))
+    except OSError:
+        with open_file(source) as original, target.open("xb") as copy:
+            shutil.copyfileobj(original, copy)

@@ -1,0 +1,140 @@
+"""The page in a browser, with the real command behind it."""
+
+import contextlib
+import os
+import re
+import signal
+from pathlib import Path
+
+import pytest
+
+import guess_solo
+from guess_solo.classify.app.sheet import Sheet
+from tests.classify.app import browsers
+from tests.helpers import wait_for
+from tests.processes import Forked
+
+HOSTILE = '<img src=x onerror="alert(1)">猫'
+
+
+@pytest.fixture(params=["chromium", pytest.param("firefox", marks=pytest.mark.slow)])
+def opened(request):
+    """Opens a server's page in a new tab of the one profile."""
+    with getattr(browsers, request.param)() as new_tab:
+
+        def open_page(server):
+            (tab := new_tab()).go(server.address)
+            return tab.begin()
+
+        yield open_page
+
+
+@contextlib.contextmanager
+def serving(run="run", *more):
+    server = Forked(
+        "-m", "guess_solo", "label", run, "photos", "--no-browser", *more, cwd=Path.cwd()
+    )
+    try:
+        wait_for(lambda: "token=" in server.log.read_text() or server.poll() is not None)
+        server.address = re.search(r"http://\S+", server.log.read_text())[0]
+        yield server
+    finally:
+        server.wait(0)
+
+
+def labels():
+    entries = Sheet(Path("labels.csv").absolute()).entries
+    return {path: entry.label for path, entry in entries.items() if entry.label}
+
+
+def truth(tab):
+    """The class of the image in focus, as its path gives it."""
+    tab.js("document.getElementById('large-path').replaceChildren()")
+    tab.press("e")
+    tab.shows("#large-path", "photos")
+    tab.press("Escape")
+    return Path(tab.text("#large-path")).parent.name
+
+
+def test_the_keyboard_alone_leads_from_no_labels_to_a_classifier(project, opened):
+    with serving("run", "--data=labels.csv") as server:
+        tab, classes = opened(server), []
+        while len(classes) < 3:
+            if (name := truth(tab)) in classes:
+                tab.press(str(classes.index(name) + 1))
+            else:
+                classes.append(name)
+                tab.press("n", *name, "Enter")
+        named = labels()
+        assert len(named) > 9
+
+        tab.press("Enter")
+        tab.shows("h1", "Are these all blue?")
+        shown = tab.count(".tile")
+        tab.press(" ", "Enter")
+        wait_for(lambda: len(labels()) == len(named) + shown - 1, 60)
+        tab.shows("h1", "Are these all green?")
+        tab.press("u")
+        tab.shows("h1", "Undone")
+        assert labels() == named
+        tab.press("k")
+        tab.shows("h1", "Random checks")
+        name = truth(tab)
+        tab.press("c", *name[:3], "Enter")
+        wait_for(lambda: "true" in Path("labels.csv").read_text(), 60)
+        assert all(Path(path).parent.name == name for path, name in labels().items())
+
+        views = {"s": "Suspect labels", "d": "Copies", "o": "Outliers", "m": "More like this"}
+        for key, title in (views | {"p": "Map", "Enter": "A region"}).items():
+            tab.press(key)
+            tab.shows("h1", title)
+        tab.shows("#standing", "by 1 check")
+        tab.press("f", "Enter")
+        tab.shows("#results", "predictions.csv")
+        os.kill(server.pid, signal.SIGINT)
+        assert "Classify your images" in server.output()
+    result = guess_solo.load("run").predict("photos")
+    assert result.vote.tolist() == [Path(path).parent.name for path in result.paths]
+
+
+def test_answers_outlive_a_reload_a_second_tab_and_a_kill(project, opened):
+    Path("labels.csv").write_text("path,label\nphotos/blue/0.png,blue\nphotos/red/0.png,red\n")
+    with serving("run", "--data=labels.csv") as server:
+        first, second = opened(server), opened(server)
+        first.press("b"), second.press("b")
+        first.press("ArrowRight", "1")
+        second.press(*["ArrowRight"] * 3, " ", "n")
+        second.type(HOSTILE)
+        second.press("Enter")
+        first.shows(".class:last-child .name", HOSTILE)
+        wait_for(lambda: sorted(labels().values()) == [HOSTILE, "blue", "blue", "red"], 60)
+
+        first.go(server.address)
+        first.begin().press("r", "b")
+        first.js("document.getElementById('grid').scrollTo(0, 1e6)")
+        first.shows("[data-image='120']")
+        assert not first.count("[data-image='0']")
+        first.click("[title=red]")  # The image in focus is off the screen.
+        first.press()
+        assert len(saved := labels()) == 4 and list(saved.values()).count("red") == 1
+
+        server.process.kill()
+        second.shows("#fault", "The server is gone")
+        second.press("2")
+        second.shows("#saved", "Not saved")
+    assert labels() == saved
+
+    Path("labels.csv").write_text("path,label\nphotos/blue/0.png,blue\n")
+    with serving("run", "--data=labels.csv") as server:
+        opened(server).shows("#standing", "1 of 121")
+        assert len(labels()) == 1
+
+
+def test_a_new_run_is_adapted_first(project, networks):
+    name, file = networks["student"].split("=")
+    keys = f"backbone.name={name}", f"backbone.weights={file}", "augmentations.0.crop_size=32"
+    with serving("new", *keys):
+        assert (
+            Path("new/labels.csv").exists()
+            and guess_solo.load("new").embed("photos").paths.size == 121
+        )

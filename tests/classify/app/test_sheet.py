@@ -1,0 +1,126 @@
+"""The labels file is the truth, and it stays the user's."""
+
+import csv
+import io
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from guess_solo.classify.app.labelling import Labelling
+from guess_solo.classify.app.sheet import Changed, Entry, NotEditable, Sheet
+from guess_solo.data.sources.files import files_at
+from guess_solo.errors import InputError
+from tests.data.test_listing import touch
+
+OWN = "\ufeffMy trip\r\n\r\nnote;file;class\r\n"
+OWN += '"two\nlines";./a.png;cat\r\n  007 ;b.png;\r\n"x";c.png;dog'
+
+
+def put(sheet, name, entry):
+    path = str(sheet.path.parent / name)
+    sheet.write({path: entry}, {path: sheet.entries.get(path, Entry())})
+
+
+@pytest.fixture
+def sheet(tmp_path):
+    touch(tmp_path, "a.png", "b.png", "c.png", "more/d.png")
+    (tmp_path / "labels.csv").write_bytes(OWN.encode())
+    return Sheet(tmp_path / "labels.csv")
+
+
+def test_only_the_answered_cells_change(sheet):
+    put(sheet, "a.png", Entry("dog"))
+    assert sheet.path.read_bytes().decode() == OWN.replace("cat", "dog")
+    put(sheet, "more/d.png", Entry("=cat;dog", random=True))
+    expected = OWN.replace("cat", "dog").replace("class", "class;random")
+    assert sheet.path.read_bytes().decode() == expected + '\r\n;more/d.png;"\'=cat;dog";true\r\n'
+    put(sheet, "more/d.png", Entry())
+    assert sheet.path.read_bytes().decode() == expected + "\r\n"
+
+
+def test_an_excluded_image_keeps_its_file_and_its_label_but_is_not_learnt(sheet):
+    put(sheet, "c.png", Entry("dog", excluded=True))
+    assert files_at([sheet.path]).labels == ["cat", None, None]
+    assert Sheet(sheet.path).entries[str(sheet.path.parent / "c.png")] == ("dog", False, True)
+
+
+def test_a_spreadsheets_edit_is_never_overwritten(sheet):
+    path, seen = str(sheet.path.parent / "b.png"), Entry()
+    sheet.path.write_bytes(edited := OWN.replace("b.png;", "b.png;fox").encode())
+    with pytest.raises(Changed):
+        sheet.write({path: Entry("cat")}, {path: seen})
+    assert sheet.path.read_bytes() == edited
+    put(sheet, "a.png", Entry("dog"))
+    assert files_at([sheet.path]).labels == ["dog", "fox", "dog"]
+
+    sheet.path.write_bytes(broken := edited + b"\r\nx;c.png;cat")
+    with pytest.raises(InputError, match="both dog and cat"):
+        put(sheet, "a.png", Entry("cat"))
+    assert sheet.path.read_bytes() == broken
+    sheet.path.unlink()
+    with pytest.raises(InputError, match="Cannot read"):
+        put(sheet, "a.png", Entry("cat"))
+
+
+def test_new_rows_of_a_table_of_ids_are_ids(tmp_path):
+    touch(tmp_path, *(f"images/{k}.png" for k in range(5)))
+    (tmp_path / "labels.csv").write_text("id,breed\n0,cat\n")
+    sheet = Sheet(tmp_path / "labels.csv")
+    for number in range(1, 5):
+        put(sheet, f"images/{number}.png", Entry("dog"))
+    assert sheet.path.read_text() == "id,breed\n0,cat\n1,dog\n2,dog\n3,dog\n4,dog\n"
+
+
+def test_a_column_for_each_class_is_not_edited(tmp_path):
+    (tmp_path / "labels.csv").write_text("path,cat,dog\na.png,1,0\nb.png,0,1\n")
+    with pytest.raises(NotEditable):
+        Sheet(tmp_path / "labels.csv")
+
+
+def test_a_column_of_random_numbers_is_not_overwritten_by_checks(tmp_path):
+    (tmp_path / "labels.csv").write_text("path,label,random\na.png,cat,0.41\nb.png,,0.97\n")
+    with pytest.raises(NotEditable, match="column random holds numbers"):
+        Sheet(tmp_path / "labels.csv")
+
+
+NAMES = ["a.png", "=b, c.png", 'é "d".png', "e\nf.png"]
+ENTRIES = st.builds(
+    Entry, st.sampled_from(["", "cat", "-x", "a, b", "犬;猫"]), st.booleans(), st.booleans()
+)
+
+
+@given(st.lists(st.tuples(st.sampled_from(NAMES), ENTRIES), max_size=8))
+def test_what_is_written_is_read_again(tmp_path_factory, answers):
+    touch(folder := tmp_path_factory.mktemp("sheet"), *NAMES)
+    sheet = Sheet(folder / "labels.csv")
+    for name, entry in answers:
+        put(sheet, name, entry)
+    expected = {str(folder / name): entry for name, entry in dict(answers).items() if any(entry)}
+    assert Sheet(sheet.path).entries == expected
+    cells = (cell for row in csv.reader(io.StringIO(sheet.path.read_text())) for cell in row)
+    assert not any(cell.startswith(("=", "-")) for cell in cells)
+
+
+def test_classes_are_made_on_purpose_and_all_can_be_undone(sheet):
+    paths, order = [str(sheet.path.parent / "b.png")], sheet.path.with_name("classes.json")
+    labelling = Labelling(sheet, paths, order)
+    for name in ("Cat", "cats", "a;b", "unlabelled", "N/A", " ", "cat dog"):
+        with pytest.raises(InputError):
+            labelling.create(name)
+    with pytest.raises(InputError, match="no longer a class fox"):
+        labelling.change({0: Entry()}, lambda *_: Entry("fox"))
+    labelling.create("ant")
+    assert Labelling(sheet, paths, order).classes == ["cat", "dog", "ant"]
+    labelling.change({0: Entry()}, lambda *_: Entry("ant;dog"))
+    labelling.rename("dog", "ant")
+    assert files_at([sheet.path]).labels == ["cat", "ant", "ant"] and labelling.classes == [
+        "cat",
+        "ant",
+    ]
+    for _ in range(3):
+        labelling.undo()
+    assert files_at([sheet.path]).labels == ["cat", None, "dog"] and labelling.classes == [
+        "cat",
+        "dog",
+    ]
