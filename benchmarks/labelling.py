@@ -19,9 +19,9 @@ import numpy as np
 import torch
 
 from benchmarks.stored import make
+from guess_solo.classify.app.labels_file import Entry
 from guess_solo.classify.app.opening import open_session
 from guess_solo.classify.app.session import Session
-from guess_solo.classify.app.sheet import Entry
 from guess_solo.classify.review.choosing import offer
 from guess_solo.data.classes import Classes, labels_for
 

@@ -27,9 +27,10 @@ from guess_solo.classify.review.copies import find_copies
 from guess_solo.classify.review.matching import Thumbnails, thumbnail
 from guess_solo.classify.review.outliers import strangeness
 from guess_solo.classify.review.suspects import suspects
+from guess_solo.config.data import Reading
 from guess_solo.data.classes import Classes
 from guess_solo.data.decoding import read_image
-from guess_solo.data.sources.files import list_images
+from guess_solo.data.sources.places import list_images
 from guess_solo.features.encoder import undescribed
 from guess_solo.features.neighbours import nearest, neighbours, sample_of, unit
 
@@ -131,6 +132,10 @@ def group_numbers(rows: Tensor, pictures: list[Image.Image]) -> np.ndarray:
     return numbers
 
 
+def paths_in(folder: Path) -> list[str]:
+    return [row.path for row in list_images(folder, Reading())]
+
+
 def planted_copies(model: Model, paths: list[str], features: Tensor, seed: int) -> Scores:
     import imagehash
 
@@ -225,8 +230,8 @@ def main() -> None:
         for name, value in itertools.chain(
             labelling(train, test, head, seed),
             swapped_labels(test, head, seed),
-            planted_copies(model, list_images(args.data / "test"), test.vectors, seed),
-            strangers(model, list_images(args.other), test.vectors, seed),
+            planted_copies(model, paths_in(args.data / "test"), test.vectors, seed),
+            strangers(model, paths_in(args.other), test.vectors, seed),
             search(_own(model, train.vectors)) if args.search and not seed else (),
         ):
             results[name].append(value)

@@ -18,6 +18,7 @@ from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
 import guess_solo
+from guess_solo.config.data import Reading
 from guess_solo.config.hardware import keep_freed_memory
 from guess_solo.config.schema import Machine
 from guess_solo.data.sources.given import source_of
@@ -83,7 +84,7 @@ def features(kind: str, images: Path, out: Path, size: int) -> Tensor:
         method: Any = restore_method(run.config, 0, read_checkpoint(run.checkpoint_path(0)))
         model.backbones = [method.target.to(next(model.backbones[0].parameters()).device)]
         method.target.num_features = method.target.width
-    found, source = model.embed(images), source_of(images, 3)
+    found, source = model.embed(images), source_of(images, 3, Reading())
     assert found.paths.tolist() == [source.name(row) for row in range(len(source))]
     return torch.from_numpy(found.embeddings)
 

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 import guess_solo
+from guess_solo.classify.fitting import KNOWN_IMAGES
 from guess_solo.classify.heads import measures
 from guess_solo.classify.heads.audit import score_for
 from guess_solo.classify.heads.head import Answers, Head
@@ -24,7 +25,6 @@ from guess_solo.classify.heads.ood import OODDetector
 from guess_solo.classify.heads.ridge import image_weights
 from guess_solo.classify.heads.sequential import mean_interval
 from guess_solo.classify.heads.trust import Examples, Trust
-from guess_solo.classify.known import KNOWN
 from guess_solo.classify.review.choosing import offer
 from guess_solo.classify.suite.draws import Budget
 from guess_solo.classify.suite.running import SUITE
@@ -98,7 +98,7 @@ def confidence(data: Embedded) -> Figures:
 
 def strangers(data: Embedded, others: list[Embedded]) -> Figures:
     """All runs have one backbone, so an image's own features follow from those in another run."""
-    known = sample_of(undescribed(data.train.vectors, data.head.groups), KNOWN)
+    known = sample_of(undescribed(data.train.vectors, data.head.groups), KNOWN_IMAGES)
     familiar, own = OODDetector.fit(known), undescribed(data.test.vectors, data.head.groups)
     yield "Own test images unfamiliar", 100 * float((familiar.strangeness(own) > 1).float().mean())
     for other in others:

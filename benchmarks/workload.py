@@ -10,8 +10,8 @@ from guess_solo.config.hardware import choose_device
 from guess_solo.config.schema import Config
 from guess_solo.data import Source
 from guess_solo.data.image_set import ImageSet
-from guess_solo.data.sources.files import Files
 from guess_solo.data.sources.memory import Pixels
+from guess_solo.data.table import Table
 from guess_solo.training.configuring import load_config
 
 CLASSES = [str(label) for label in range(10)]
@@ -38,7 +38,7 @@ def photos(folder: Path, count: int, size: tuple[int, int]) -> ImageSet:
     """One JPEG of smoothed noise, listed `count` times and decoded anew for each."""
     noise = np.random.default_rng(0).integers(256, size=(size[1] // 8, size[0] // 8, 3))
     Image.fromarray(noise.astype(np.uint8)).resize(size).save(folder / "photo.jpg", quality=90)
-    return _labelled(Files([str(folder / "photo.jpg")] * count))
+    return _labelled(Table.of_files([str(folder / "photo.jpg")] * count))
 
 
 def mixed_photos(folder: Path, count: int) -> ImageSet:
@@ -47,7 +47,7 @@ def mixed_photos(folder: Path, count: int) -> ImageSet:
     for size in [(500, 375), (375, 500), (500, 333), (500, 400)]:
         (own := folder / str(size)).mkdir()
         files += photos(own, 1, size).names()
-    return _labelled(Files((files * count)[:count]))
+    return _labelled(Table.of_files((files * count)[:count]))
 
 
 def _labelled(source: Source) -> ImageSet:

@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from guess_solo.api import prepare, pretrain
     from guess_solo.classify.adapt.adapting import adapt
+    from guess_solo.classify.estimators import ImageClassifier, ImageFeatures
     from guess_solo.classify.model import load
 
 __all__ = [
+    "ImageClassifier",
+    "ImageFeatures",
     "adapt",
     "callbacks",
     "data",
@@ -21,6 +24,8 @@ __all__ = [
 ]
 
 _MODULES = {
+    "ImageClassifier": "classify.estimators",
+    "ImageFeatures": "classify.estimators",
     "adapt": "classify.adapt.adapting",
     "load": "classify.model",
     "prepare": "api",

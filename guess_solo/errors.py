@@ -3,11 +3,13 @@
 import difflib
 import importlib.util
 import re
+import shlex
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 __all__ = ["InputError"]
 
+SHOWN_CHOICES = 4
 NO_MEMORY = r"MemoryError|out of memory|can't allocate memory|not enough memory|bad_alloc"
 ENDINGS = {
     NO_MEMORY: (
@@ -28,6 +30,36 @@ class InputError(ValueError):
     """A config, data set, run or tensor that cannot be used. The message says why."""
 
 
+class Ambiguous(InputError):
+    """A table that plainly describes the images, but can be read in two ways."""
+
+
+class Question(Ambiguous):
+    """Something about a table that only its user knows.
+
+    Attributes:
+        key: The argument that answers it. It is also a flag, and a key in the section `data`.
+        choices: The likely answers, the likeliest first.
+    """
+
+    def __init__(self, text: str, key: str, choices: Sequence[str]) -> None:
+        super().__init__(text, key, choices)
+        self.text, self.key, self.choices = text, key, choices
+        self.flag = f"--{key.replace('_', '-')}"
+
+    def __str__(self) -> str:
+        answers = " or ".join(f"{self.key}={choice!r}" for choice in self.choices[:SHOWN_CHOICES])
+        return f"{self.text} Give {answers}. It is also {self.flag}, and the key data.{self.key}."
+
+    def with_commands(self, words: Sequence[str]) -> str:
+        """The message for a user who has typed these words after `guess-solo`."""
+        lines = [f"{self.text} Say so with {self.flag}, or the key data.{self.key}:"]
+        for choice in self.choices[:SHOWN_CHOICES]:
+            answer = [f"{self.flag}={choice}"] if choice.startswith("-") else [self.flag, choice]
+            lines.append(f"  guess-solo {shlex.join([*words, *answer])}")
+        return "\n".join(lines)
+
+
 class NoImages(InputError):
     """A Parquet or Arrow file has no column of images."""
 
@@ -36,8 +68,8 @@ class NoLabels(InputError):
     """The images have too few classes to fit a classifier."""
 
 
-class NothingReadable(InputError):
-    """Not one of some images can be read."""
+class TooManySkipped(InputError):
+    """So many images cannot be read that a result would mislead."""
 
 
 class NothingToScore(InputError):

@@ -72,7 +72,12 @@ def with_progress(items: Iterable[T], task: str, total: int) -> Iterator[T]:
         yield item
 
 
-def suggest_command(purpose: str, *words: str | Path) -> None:
+def command_line(*words: str | Path) -> str:
+    """A `guess-solo` command that can be pasted into a shell."""
     # A path that starts with a dash would be taken for a flag.
     texts = (f"./{w}" if isinstance(w, Path) and str(w).startswith("-") else str(w) for w in words)
-    log.info("%s: guess-solo %s", purpose, shlex.join(texts))
+    return f"guess-solo {shlex.join(texts)}"
+
+
+def suggest_command(purpose: str, *words: str | Path) -> None:
+    log.info("%s: %s", purpose, command_line(*words))

@@ -2,10 +2,12 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 GUARD = "'"
+NEGATIVE_NUMBER = re.compile(r"-[0-9]+([.,][0-9]+)?([eE][-+]?[0-9]+)?")
 
 
 def to_csv(rows: Iterable[Iterable[object]]) -> str:
@@ -15,7 +17,8 @@ def to_csv(rows: Iterable[Iterable[object]]) -> str:
 
 
 def guard(cell: object) -> object:
-    return GUARD + cell if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
+    is_formula = isinstance(cell, str) and cell.startswith(FORMULA_STARTS)
+    return f"{GUARD}{cell}" if is_formula and not NEGATIVE_NUMBER.fullmatch(str(cell)) else cell
 
 
 def unguard(cell: str) -> str:

@@ -237,9 +237,34 @@ def build(recipe, *overrides, seed=0):
     return model
 
 
+def files_at(places, has_orbits=False, **reading):
+    """The table of the training images in these places."""
+    from guess_solo.config.data import Reading
+    from guess_solo.data.sources.places import read_places
+
+    table = read_places(places, Reading(has_orbits=has_orbits, **reading))
+    if table.doubt:
+        raise table.doubt
+    return table.for_training()
+
+
+def list_images(place, **reading):
+    from guess_solo.config.data import Reading
+    from guess_solo.data.sources import places
+
+    return [row.path for row in places.list_images(place, Reading(**reading))]
+
+
+def source_of(images):
+    """The table of labelled images from Python."""
+    from guess_solo.data.sources.given import data_of, labelled
+
+    data = data_of(images)
+    return labelled(data.given.train, data.reading)
+
+
 def images_at(place, has_orbits=False):
     from guess_solo.data.image_set import ImageSet
-    from guess_solo.data.sources.files import files_at
 
     return ImageSet.of(files_at([place], has_orbits), has_orbits=has_orbits)
 
@@ -247,10 +272,10 @@ def images_at(place, has_orbits=False):
 def image_set(items, labels, classes=(), **more):
     """Of an N x H x W x C array, or of a list of files."""
     from guess_solo.data.image_set import ImageSet
-    from guess_solo.data.sources.files import Files
     from guess_solo.data.sources.memory import Pixels
+    from guess_solo.data.table import Table
 
-    source = Pixels(items) if isinstance(items, np.ndarray) else Files(list(map(str, items)))
+    source = Pixels(items) if isinstance(items, np.ndarray) else Table.of_files(map(str, items))
     return ImageSet(source, np.arange(len(items)), np.asarray(labels), list(classes), **more)
 
 

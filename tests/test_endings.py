@@ -66,7 +66,10 @@ def test_a_tensor_that_does_not_fit_says_so_and_other_faults_show_whole(capsys):
 def test_many_missing_files_get_a_count_and_a_few_names(run, images, tmp_path, caplog):
     rows = [images / "val/red/0.png", *(f"{k}.png" for k in range(500))]
     (tmp_path / "list.csv").write_text("\n".join(map(str, ["path", *rows])))
-    assert len(guess_solo.load(run).embed(tmp_path / "list.csv").skipped) == 500
+    assert (
+        len(guess_solo.load(run, ["data.unreadable=skip"]).embed(tmp_path / "list.csv").skipped)
+        == 500
+    )
     assert len(caplog.messages) == 11 and "Skipped 500 unreadable of 501" in caplog.messages[-1]
 
 

@@ -1,43 +1,36 @@
-"""The fitted head that a run keeps in its folder, with its classes and its labels."""
+"""The classifier that a run keeps in its folder. Only `store_classifier` changes it."""
 
-import contextlib
-import logging
-import os
+import shutil
 import time
-from collections.abc import Collection
-from dataclasses import dataclass, fields, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import torch
 from filelock import FileLock
 from torch import Tensor
 
-from guess_solo.classify.heads.anomalies import remember
+from guess_solo.classify import migrations
 from guess_solo.classify.heads.head import Head
-from guess_solo.classify.heads.trust import Examples, Trust
-from guess_solo.classify.known import find_familiar
+from guess_solo.classify.heads.trust import Trust
 from guess_solo.classify.labels import Labels
-from guess_solo.classify.patches import sampled_grids
-from guess_solo.config.data import Data
-from guess_solo.config.schema import FORMAT_VERSION
-from guess_solo.config.section import Role
-from guess_solo.data.classes import Classes
-from guess_solo.data.image_set import ImageSet
-from guess_solo.data.sources.names import non_labels
-from guess_solo.data.sources.trees import is_tree
-from guess_solo.data.splits import check_read, describe_classes, labelled_only
+from guess_solo.config.schema import FORMAT_VERSION, check_format
 from guess_solo.errors import InputError
 from guess_solo.evaluation.protocols import Linear
-from guess_solo.features.encoder import Encoder, Features
-from guess_solo.features.store import Store
-from guess_solo.messages import print_messages_unless_handled
-from guess_solo.runs.checkpoints import write_plain
+from guess_solo.features.encoder import Encoder
+from guess_solo.messages import command_line, log
+from guess_solo.runs import outputs
+from guess_solo.runs.checkpoints import read_plain, write_plain
+from guess_solo.runs.files import replacing
 from guess_solo.runs.folder import Run
 
-log = logging.getLogger(__name__)
-
 KEPT_CLASSIFIERS = 20
+EARLIER_NAMES = "????-??-??-??????-*.pt"
+
+
+class Damaged(InputError):
+    """A run's classifier cannot be read."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +38,7 @@ class Classifier:
     classes: list[str]
     linear: Linear
     setting: str | None
-    """The `Head.setting` that it was fitted under. With None, it is used under any."""
+    """The `Head.setting` that it was fitted under, if that is known."""
     blocks: list[str]
     """The encoder's fingerprints."""
     labels: Labels
@@ -56,34 +49,38 @@ class Classifier:
     memory: Tensor | None = None
     """With labels of one class, the patches of its images. Other images are ranked by them."""
     trust: Trust | None = None
-    """With several classes, how far to trust it. `ClassifierUpdater.current` fills it in."""
+    """With several classes, how far to trust it."""
 
     @classmethod
-    def of(cls, run: Run) -> Self | None:
-        if not run.classifier_path.exists():
-            return None
-        stored = run.read_classifier()
-        stored |= {
-            "linear": Linear(*stored["linear"]),
-            "labels": Labels.from_dict(stored["labels"]),
-            "trust": stored.get("trust") and Trust.from_dict(stored["trust"]),
-        }
-        return cls(**{f.name: stored[f.name] for f in fields(cls) if f.name in stored})
+    def from_dict(cls, stored: dict[str, Any], run: Path) -> Self:
+        return cls(
+            classes=stored["classes"],
+            linear=Linear(*stored["linear"]),
+            setting=stored["setting"],
+            blocks=stored["blocks"],
+            labels=Labels.from_dict(stored["labels"], run),
+            images=stored["images"],
+            warning=stored["warning"],
+            is_multilabel=stored["is_multilabel"],
+            memory=stored["memory"],
+            trust=stored["trust"] and Trust.from_dict(stored["trust"]),
+        )
 
-    def to_dict(self) -> dict[str, Any]:
-        linear = [tensor.contiguous() for tensor in self.linear]
-        converted: dict[str, Any] = {"linear": linear, "labels": self.labels.to_dict()}
-        converted["trust"] = self.trust and self.trust.to_dict()
-        return vars(self) | converted | {"format_version": FORMAT_VERSION}
+    def to_dict(self, run: Path) -> dict[str, Any]:
+        return vars(self) | {
+            "format_version": FORMAT_VERSION,
+            "linear": [tensor.contiguous() for tensor in self.linear],
+            "labels": self.labels.to_dict(run),
+            "trust": self.trust and self.trust.to_dict(),
+        }
 
     @property
     def head(self) -> Head:
         return Head(is_multilabel=self.is_multilabel, fitted=self.linear)
 
-    def suits(self, encoder: Encoder, head: Head) -> bool:
-        """Whether it, or its first blocks, were fitted as this head would be on this encoder."""
-        blocks = encoder.fingerprints
-        return self.setting in (head.setting, None) and self.blocks[: len(blocks)] == blocks
+    def suits(self, encoder: Encoder) -> bool:
+        """Whether it, or its first blocks, were fitted on this encoder's networks."""
+        return self.blocks[: len(encoder.fingerprints)] == encoder.fingerprints
 
     def first(self, blocks: int) -> Self:
         linear = Linear(*(tensor[:blocks] for tensor in self.linear))
@@ -91,191 +88,79 @@ class Classifier:
         return replace(self, linear=linear, blocks=self.blocks[:blocks], trust=trust)
 
     def answers_as(self, other: Self) -> bool:
-        tensors = (
-            [*c.linear, torch.empty(0) if c.memory is None else c.memory] for c in (self, other)
-        )
-        pairs = zip(*tensors, strict=True)
-        return self.classes == other.classes and all(
-            a.shape == b.shape and torch.allclose(a, b, atol=1e-4) for a, b in pairs
-        )
+        if self.classes != other.classes or (self.memory is None) != (other.memory is None):
+            return False
+        pairs = list(zip(self.linear, other.linear, strict=True))
+        if self.memory is not None and other.memory is not None:
+            pairs.append((self.memory, other.memory))
+        return all(a.shape == b.shape and torch.allclose(a, b, atol=1e-4) for a, b in pairs)
 
 
-@dataclass(frozen=True)
-class ClassifierUpdater:
-    """Keeps a run's classifier true to its labels and its networks."""
+def read_classifier(run: Run) -> Classifier | None:
+    """The run's classifier, of any format. None if it has none."""
+    if not run.classifier_path.exists():
+        return None
+    try:
+        stored = read_plain(run.classifier_path)
+        version = stored["format_version"]
+    except (InputError, LookupError, TypeError) as error:
+        raise _damaged(run) from error
+    check_format(version, run.classifier_path)
+    try:
+        classifier = Classifier.from_dict(migrations.upgraded(stored, run), run.path)
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise _damaged(run) from error
+    return replace(classifier, labels=migrations.completed(classifier.labels, stored, run))
 
-    run: Run
-    encoder: Encoder
-    store: Store
-    head: Head
-    data: Data
-    """The run's own images, and the way that it reads any."""
-    seen: Collection[int] = ()
-    """The checksums of the images whose labels have trained the networks."""
 
-    def current(self, named: Data | None = None, may_save: bool = True) -> Classifier:
-        """The classifier for the `named` labels, or else for the run's own as they now are."""
-        written = self._written(is_needed=not named)
-        stored = written and self._located(written)
-        if named or not stored:
-            new = self._fit(*self._read(named or self.data, stored))
-        else:
-            new = self._update(stored)
-        if new.memory is None and not (new.trust and new.trust.familiar):
-            new = self._with_familiar(new, stored)
-        is_refitted = not written or new.linear is not written.linear
-        if may_save and (is_refitted or (written and _notes(new) != _notes(written))):
-            self._save(new, is_refitted)
-        return new.first(len(self.encoder.networks))
+def _damaged(run: Run) -> Damaged:
+    text = f"{run.classifier_path} is damaged."
+    if earlier := sorted(run.earlier_classifiers_path.glob(EARLIER_NAMES)):
+        text += f" To go back to the one before it, copy {earlier[-1]} in its place."
+    return Damaged(f"{text} To fit a new one: {command_line('fit', run.path, 'LABELS')}")
 
-    def stored(self, is_needed: bool = True) -> Classifier | None:
-        """The stored classifier, with its labels' present places.
 
-        A damaged one counts as none, unless it `is_needed`.
-        """
-        written = self._written(is_needed)
-        return written and self._located(written)
-
-    def _written(self, is_needed: bool) -> Classifier | None:
+def store_classifier(run: Run, new: Classifier) -> None:
+    """Make it the run's. An earlier one that answers otherwise is set aside first."""
+    with FileLock(run.classifier_path.with_suffix(".lock")):
         try:
-            return Classifier.of(self.run)
-        except InputError:
-            if is_needed:
-                raise
-            return None
-
-    def _located(self, written: Classifier) -> Classifier:
-        return replace(written, labels=written.labels.at(self.run.path, self.store))
-
-    def _read(self, data: Data, stored: Classifier | None) -> tuple[Labels, ImageSet]:
-        data = self.data.pointing_at(data)
-        earlier = stored.labels if stored else Labels(data, self.run.path)
-        return earlier.named(data, self.run.path, self.store)
-
-    def _update(self, stored: Classifier) -> Classifier:
-        old, suits = stored.labels, stored.suits(self.encoder, self.head)
-        if not suits and self.data.given and old.data.dataset == "python":
-            with contextlib.suppress(InputError):  # The copy has no features of a new block.
-                labels, images = self._read(self.data, stored)
-                if labels.entries == old.entries:
-                    return self._fit(labels, images)
-        if not old.entries:
-            return self._update_without_copy(stored, suits)
-        if suits and not old.is_followed:
-            return stored
-
-        labels, images = old.refreshed(self.data, self.run.path, self.store)
-        if suits and not old.features.digests and _classes(labels) == _classes(old):
-            # A migrated one has labels without features, and gets them if it can keep them.
-            with contextlib.suppress(InputError):
-                if os.access(self.run.path, os.W_OK):
-                    labels = labels.with_features(self.encoder.embed(images.labelled()))
-            return replace(stored, labels=labels)
-        readable = labels.without_known_gaps(images.labelled(), old)
-        features = self.encoder.embed(readable, labels.features) if len(readable) else None
-        same = features and labels.with_features(features)
-        if suits and same and (same.content(), same.checks()) == (old.content(), old.checks()):
-            return replace(stored, labels=same)
-        return self._fit(labels, images, features)
-
-    def _update_without_copy(self, stored: Classifier, suits: bool) -> Classifier:
-        """Update a classifier that holds no labels: a published set's, or a migrated one."""
-        old, places = stored.labels, stored.labels.data.train_places
-        if not suits:
-            return self._fit(*self._read(old.data, stored))
-        if not old.is_followed or not any(are_there := list(map(old.can_be_read, places))):
-            return stored
-        if all(are_there):
-            labels, images = self._read(old.data, stored)
-            classes = set(stored.classes) - non_labels(stored.classes)
-            if len(images.classes) >= len(classes) or not any(map(is_tree, places)):
-                return self._fit(labels, images)
-        log.warning(
-            "Some of the classifier's labels are gone, and it is too old to hold a copy. So it "
-            "stays as it is. To fit it on those that are left, name them with --data."
-        )
-        return stored
-
-    def _fit(
-        self, labels: Labels, images: ImageSet, features: Features | None = None
-    ) -> Classifier:
-        listed = labelled_only(images, labels.data, least=1)
-        features = features or self.encoder.embed(listed, labels.features)
-        learnt = features.images.select(rows := labels.are_learnt(features.images))
-        wanted = listed.select(labels.are_learnt(listed))
-        check_read(wanted, learnt.class_counts(), labels.data.place)
-        classes = Classes.of(listed.classes, labels.data.literal)
-        names, targets, memory = classes.names, classes.targets(learnt.labels), None
-        print_messages_unless_handled()
-        log.info("Fitting the classifier on %s", describe_classes(classes.counts(learnt.labels)))
-        if len(present := targets.any(dim=0).nonzero()[:, 0]) == 1:
-            names, targets = [names[present[0]]], targets[:, present]
-            memory = remember(sampled_grids(self.encoder, learnt)[1].middle)
-        vectors = features.vectors if rows.all() else features.vectors[:, rows]
-        head = replace(self.head, is_multilabel=classes.is_multilabel).fit(vectors, targets)
-        assert head.fitted
-        origin = self.head.setting, self.encoder.fingerprints, labels.with_features(features)
-        trust = None if memory is not None else self._trust(features, classes, rows)
-        return Classifier(
-            names, head.fitted, *origin, len(learnt), "", head.is_multilabel, memory, trust
-        )
-
-    def _trust(self, features: Features, classes: Classes, is_learnt: np.ndarray) -> Trust:
-        """Fit the `Trust`. If labels have trained the networks, only other images are scored."""
-        images = features.images
-        examples = Examples(features.vectors, images.labels, classes, images.are_checks())
-        if not self.seen:
-            return Trust.fit(self.head, examples.select(is_learnt))
-        pairs = zip(map(images.source.checksum, images.rows.tolist()), is_learnt, strict=True)
-        is_unseen = [not learnt if crc is None else crc not in self.seen for crc, learnt in pairs]
-        return Trust.fit(self.head, replace(examples, is_unseen=np.array(is_unseen)))
-
-    def _with_familiar(self, new: Classifier, earlier: Classifier | None) -> Classifier:
-        shape = len(new.blocks), len(new.classes), new.is_multilabel
-        trust = new.trust or Trust.without_labels(*shape)
-        is_alike = earlier and earlier.blocks[0] == new.blocks[0]
-        before = earlier.trust.familiar if earlier and earlier.trust and is_alike else None
-        familiar = find_familiar(self.encoder, self.data, new.labels.features, before)
-        return replace(new, trust=replace(trust, familiar=familiar))
-
-    def _save(self, new: Classifier, is_refitted: bool) -> None:
+            old, is_damaged = read_classifier(run), False
+        except Damaged:
+            old, is_damaged = None, True
+        is_different = is_damaged or (old and not old.answers_as(new))
+        kept = _set_aside(run, ".damaged" if is_damaged else "") if is_different else None
         try:
-            with FileLock(self.run.classifier_path.with_suffix(".lock")):
-                self._set_aside(new)
-                write_plain(new.to_dict(), self.run.classifier_path)
+            write_plain(new.to_dict(run.path), run.classifier_path)
         except OSError as error:
-            if is_refitted:
-                log.warning("The classifier is used, but the run cannot keep it. %s", error)
-
-    def _set_aside(self, new: Classifier) -> None:
-        """Keep the stored classifier, if `new` answers otherwise."""
-        folder, stamp = self.run.earlier_classifiers_path, time.strftime("%Y-%m-%d-%H%M%S")
-        names = (folder / f"{stamp}-{number:02}.pt" for number in range(10**6))
-        path = next(name for name in names if not name.exists())
-        try:
-            old = Classifier.of(self.run)
-        except InputError:
-            folder.mkdir(exist_ok=True)
-            self.run.classifier_path.rename(path)
-            return
-        if not old or old.answers_as(new):
-            return
-        # Put back, it must not follow the labels that have replaced it.
-        kept = replace(old, setting=None, labels=replace(old.labels, is_followed=False))
-        write_plain(kept.to_dict(), path)
-        log.info("The earlier classifier is kept as %s", path)
-        if dropped := sorted(set(old.classes) - set(new.classes)):
-            log.warning("The labels no longer have the class(es) %s.", ", ".join(dropped))
-        for surplus in sorted(folder.glob("????-??-??-??????-*.pt"))[:-KEPT_CLASSIFIERS]:
+            if kept:
+                kept.unlink()
+            raise OSError(f"{error} The run's classifier is as it was.") from error
+        for surplus in sorted(run.earlier_classifiers_path.glob(EARLIER_NAMES))[:-KEPT_CLASSIFIERS]:
             surplus.unlink()
 
-
-def _notes(classifier: Classifier) -> tuple[Any, ...]:
-    """What can change about a classifier's labels without a new fit."""
-    labels = classifier.labels
-    source = labels.data.values_of(Role.SOURCE), labels.home, labels.is_followed
-    return *source, labels.entries, labels.tables, labels.features.digests
+    if kept:
+        log.info("The earlier classifier is kept as %s", kept)
+    if old and (dropped := sorted(set(old.classes) - set(new.classes))):
+        log.warning("The labels no longer have the class(es) %s.", ", ".join(dropped))
 
 
-def _classes(labels: Labels) -> dict[str, str]:
-    return {path: label.name for path, label in labels.entries.items()}
+def _set_aside(run: Run, suffix: str) -> Path:
+    now = time.strftime("%Y-%m-%d-%H%M%S")
+    taken = sorted(run.earlier_classifiers_path.glob(f"{now}-*"))
+    number = int(taken[-1].name.split(".")[0].rpartition("-")[2]) + 1 if taken else 0
+    path = run.earlier_classifiers_path / f"{now}-{number:02}.pt{suffix}"
+    with replacing(path) as draft:
+        shutil.copyfile(run.classifier_path, draft)
+    return path
+
+
+def check_output(path: Path, run: Run, overrides: Sequence[str], *inputs: object) -> None:
+    """As `outputs.check_output`. The tables of the run's classifier are inputs too."""
+    tables: list[Path] = []
+    if path.is_file():
+        try:
+            stored = read_classifier(run)
+        except Damaged:
+            stored = None
+        tables = stored.labels.data.train_places + stored.labels.data.val_places if stored else []
+    outputs.check_output(path, run, overrides, *inputs, tables)

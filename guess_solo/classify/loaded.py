@@ -1,23 +1,27 @@
 """A run that is open for use: where its config becomes an encoder, a head and a store."""
 
-import collections
-from collections.abc import Iterator, Sequence
+import copy
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 from torch import nn
 
 from guess_solo.classify.blocks import Blocks
-from guess_solo.classify.classifier import Classifier, ClassifierUpdater
+from guess_solo.classify.classifier import Classifier, Damaged, read_classifier
 from guess_solo.classify.heads.head import Head
-from guess_solo.config.data import Data
+from guess_solo.config.data import Data, Reading, table_overrides
 from guess_solo.config.hardware import choose_device
 from guess_solo.config.overrides import key_of, listed
-from guess_solo.data.image_set import UNLABELLED, ImageSet
-from guess_solo.data.sources.files import Files
-from guess_solo.data.sources.given import Images, data_of, source_of
-from guess_solo.data.sources.orbits import Member
+from guess_solo.data.archives import stamp
+from guess_solo.data.finding import real_paths
+from guess_solo.data.image_set import ImageSet
+from guess_solo.data.sources.given import Images, data_of, named_data, table_of
+from guess_solo.data.sources.places import read_places
 from guess_solo.data.splits import with_validation
+from guess_solo.data.table import Row, Table
+from guess_solo.errors import InputError, Question
 from guess_solo.features.encoder import Features, encoder_for
 from guess_solo.features.store import Store
 from guess_solo.messages import log
@@ -30,6 +34,10 @@ class LoadedRun:
 
     `given` holds its images, if they came from Python. With `takes_unfinished`, blocks count as
     soon as they have a checkpoint.
+
+    Attributes:
+        head: The kind of classifier that a fit makes.
+        in_use: Where `fitting` keeps the classifier between two calls.
     """
 
     def __init__(
@@ -40,12 +48,23 @@ class LoadedRun:
         takes_unfinished: bool = False,
     ) -> None:
         self.run, self.overrides, self.given = run, listed(overrides), given
-        self.cfg = cfg = config_for_use(run.config, overrides, given)
+        self.cfg = config_for_use(run.config, overrides, given)
         self.store = Store(run.store_path)
-        self._blocks = Blocks(run, cfg, self.store, takes_unfinished)
+        self._blocks = Blocks(run, self.cfg, self.store, takes_unfinished)
         self.unfinished = self._blocks.unfinished
         self.has_seen_labels = self._blocks.have_seen_labels
+        self.in_use: dict[Any, Classifier] = {}
+        self._stored: dict[Any, Classifier | None] = {}
         self.renew_encoder()
+
+    def reading_with(self, overrides: Sequence[str]) -> Self:
+        """The same run under further overrides, which only say how to read tables."""
+        if not overrides:
+            return self
+        other = copy.copy(self)
+        other.overrides = [*self.overrides, *overrides]
+        other.cfg = config_for_use(self.run.config, other.overrides, self.given)
+        return other
 
     @property
     def networks(self) -> list[nn.Module]:
@@ -58,28 +77,47 @@ class LoadedRun:
         kind, epochs = self.cfg.evaluation.classifier, self.cfg.evaluation.probe_epochs
         self.head = Head(kind, epochs, choose_device(self.cfg), self.encoder.groups)
 
-    @property
-    def updater(self) -> ClassifierUpdater:
-        parts = self.run, self.encoder, self.store, self.head, self.cfg.data
-        return ClassifierUpdater(*parts, self.seen)
+    def stored_classifier(self, is_needed: bool = True) -> Classifier | None:
+        """What `classifier.pt` now holds. A damaged one counts as none, unless it `is_needed`."""
+        version = stamp(self.run.classifier_path)
+        if version not in self._stored:
+            try:
+                classifier = read_classifier(self.run)
+            except Damaged:
+                if is_needed:
+                    raise
+                return None
+            self._stored.clear()
+            self.in_use.clear()
+            self._stored[version] = classifier
+        return self._stored[version]
 
     @cached_property
     def seen(self) -> set[int]:
         """The checksums of the images whose labels have trained the networks."""
-        if not self.has_seen_labels or not (entries := list(self.run.read_inventory().values())):
+        inventory = self.run.read_inventory() if self.has_seen_labels else {}
+        rows, checksums = [], []
+        for name, (label, checksum, *place) in inventory.items():
+            rows.append(Row(name, label or "", orbit=place[0] if place else ""))
+            checksums.append(checksum)
+        if not rows:
             return set()
-        labels, sums, *places = zip(*entries, strict=True)
-        members = list(map(Member, *places)) if places else []
-        images = ImageSet.of(Files([""] * len(entries), labels, members), has_orbits=bool(members))
+        images = ImageSet.of(Table(rows), has_orbits=bool(rows[0].orbit))
         train, _ = with_validation((images, None), self.run.config.data)
-        return {sums[row] for row in train.labelled().rows} - {None}
+        return {checksums[row] for row in train.labelled().rows} - {None}
 
     def images(self, images: Images) -> ImageSet:
         """What a caller names or hands over, as this run reads it, and without labels."""
-        data = self.cfg.data
-        source = source_of(images, data.file_channels)
-        rows, labels = np.arange(len(source)), np.full(len(source), UNLABELLED)
-        return ImageSet(source, rows, labels, [], bands=data.bands, file_checks=data.file_checks)
+        table = table_of(images, self.cfg.data.file_channels, Reading.of(self.overrides))
+        return ImageSet.for_run(table, self.cfg.data).unlabelled()
+
+    def labelled(self, data: Images | None) -> Data | None:
+        """The labelled images that `--data` names, or else those that the overrides do."""
+        if data is not None:
+            stored = self.stored_classifier(is_needed=False)
+            return labels_named(data, self.cfg.data.file_channels, self.overrides, stored)
+        keys = {"data.dataset", "data.train_path"} & set(map(key_of, self.overrides))
+        return self.cfg.data if keys else None
 
     def embed(self, images: ImageSet) -> Features:
         """The images' features. It logs how many of them were new."""
@@ -96,7 +134,8 @@ class LoadedRun:
         self._finish(read, new)
 
     def fill_store(self, images: ImageSet) -> None:
-        collections.deque(self.embed_in_parts(images), maxlen=0)
+        for _ in self.embed_in_parts(images):
+            pass
 
     def _finish(self, read: int, new: int) -> None:
         self._blocks.remember()
@@ -104,28 +143,39 @@ class LoadedRun:
             more = f" The run's store had {read - new}." if read > new else ""
             log.info("Embedded %d new image(s).%s", new, more)
 
-    def labelled(self, data: Images) -> Data | None:
-        """The labelled images that `--data` names, or else those that the overrides do."""
-        if data is not None:
-            return data_of(data, self.cfg.data.file_channels, self.overrides)
-        keys = {"data.dataset", "data.train_path"} & set(map(key_of, self.overrides))
-        return self.cfg.data if keys else None
 
-    def classifier(self, data: Images = None) -> Classifier:
-        """The classifier that predicts, fitted anew if `data` or an edited label calls for it."""
-        classifier = self.updater.current(self.labelled(data))
-        if classifier.warning:
-            log.warning("%s", classifier.warning)
-        origin = classifier.images, classifier.labels.data.place
-        if classifier.memory is None:
-            log.info(
-                "Classifier: %d classes, fitted on %d images of %s",
-                len(classifier.classes),
-                *origin,
+def labels_named(
+    images: Images, channels: int, overrides: Sequence[str], stored: Classifier | None
+) -> Data:
+    """The `data` section for labelled `images`.
+
+    What the user has said about the tables of the `stored` classifier is not asked again.
+    """
+    named, answers = named_data(images, channels, overrides), list(overrides)
+    if stored and named.train_path and named.train_path == stored.labels.data.train_path:
+        answered = stored.labels.data
+        try:
+            doubt = read_places(named.train_places, named.reading).doubt
+        except Question as question:
+            doubt = question
+        if isinstance(doubt, Question):
+            earlier = table_overrides(
+                answered.path_column, answered.label_column, answered.image_root
             )
-        else:
-            log.info(
-                "All %d labels of %s are %s, so images are ranked by how unlike those they are.",
-                *(*origin, classifier.classes[0]),
-            )
-        return classifier
+            answers = [*earlier, *overrides]
+    return data_of(images, channels, answers) if named.train_path else named
+
+
+def without_excluded(images: ImageSet, paths: Iterable[str]) -> tuple[ImageSet, list[str]]:
+    """The images less those that their own table or `paths` exclude, and the names of those."""
+    if not images.table or not images.has_files:
+        return images, []
+    names, excluded = images.names(), set(real_paths(paths))
+    is_out = np.array([images.table.rows[row].is_excluded for row in images.rows])
+    if excluded:
+        is_out |= [path in excluded for path in real_paths(names)]
+    if is_out.all():
+        raise InputError(f"All {len(images)} image(s) are excluded by their labels' table.")
+    if is_out.any():
+        log.info("Leaving out %d excluded image(s).", is_out.sum())
+    return images.select(~is_out), [name for name, out in zip(names, is_out, strict=True) if out]

@@ -4,24 +4,27 @@ import numbers
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 
+from guess_solo.classify.classifier import Classifier, store_classifier
 from guess_solo.classify.feature_files import write_features
-from guess_solo.classify.loaded import LoadedRun
+from guess_solo.classify.fitting import classifier_in_use, describe, fit, keep, labels_last_fitted
+from guess_solo.classify.loaded import LoadedRun, without_excluded
 from guess_solo.classify.maps import Maps, map_files
 from guess_solo.classify.predicting import Bounds, predictions_of
-from guess_solo.classify.results import Embeddings, Predictions, read_and_skipped
+from guess_solo.classify.results import Embeddings, Predictions, Read
 from guess_solo.classify.sorting import check_sorting, sort_files
-from guess_solo.data.sources.given import Images, Place, places_in
+from guess_solo.config.data import table_overrides
+from guess_solo.data.image_set import ImageSet
+from guess_solo.data.sources.given import Images, OneImage, Place, places_in
+from guess_solo.data.sources.once import reading_once
 from guess_solo.errors import InputError
 from guess_solo.messages import log
-from guess_solo.models.descriptors import Described
 from guess_solo.runs.folder import Run
-from guess_solo.runs.outputs import check_output, writing
 
 if TYPE_CHECKING:
     from guess_solo.classify.review.reviewing import Review
@@ -48,7 +51,7 @@ class Model:
     """A run, ready for use. Each image goes through its networks once, and is then looked up.
 
     `images` are a folder, an archive, a table or a picture; images or arrays; a list of any of
-    these; or a Dataset. `data` are labelled images in any of those forms.
+    these; a DataFrame; or a Dataset. `labels` and `data` are labelled images in any of those forms.
 
     Attributes:
         path: The run's folder, which the commands and `load` take.
@@ -69,126 +72,204 @@ class Model:
     def backbones(self, networks: list[torch.nn.Module]) -> None:
         self.backbones[:] = networks
 
-    def _current(self) -> LoadedRun:
-        """The run, with a new encoder if the caller may have changed the networks."""
+    def _current(
+        self,
+        path_column: str | None = None,
+        label_column: str | None = None,
+        image_root: Place | None = None,
+    ) -> LoadedRun:
+        """The run for one call. Its encoder is new if the caller may have changed the networks."""
         if self._are_handed_out:
             self._loaded.renew_encoder()
-        return self._loaded
+        return self._loaded.reading_with(table_overrides(path_column, label_column, image_root))
 
-    def embed(self, images: Images) -> Embeddings:
+    @reading_once()
+    def fit(
+        self,
+        labels: Images | None = None,
+        *,
+        path_column: str | None = None,
+        label_column: str | None = None,
+        image_root: Place | None = None,
+    ) -> Self:
+        """Fit a classifier and store it in the run, in place of any earlier one.
+
+        Args:
+            labels: Labelled images. By default, those that it was last fitted on, as they now
+                are, or else the run's training images.
+            path_column: The column of a table that names the images, if several could.
+            label_column: The column with the labels, if it is not called `label` or the like.
+                `"cat,dog"` names a column of 0 and 1 for each class.
+            image_root: The folder that holds a table's images, if its paths are another machine's.
+
+        Returns:
+            This model.
+        """
+        loaded = self._current(path_column, label_column, image_root)
+        classifier = fit(loaded, loaded.labelled(labels) or labels_last_fitted(loaded))
+        store_classifier(loaded.run, classifier)
+        log.info("%s", describe(classifier))
+        return self
+
+    @reading_once()
+    def embed(
+        self,
+        images: Images,
+        *,
+        path_column: str | None = None,
+        image_root: Place | None = None,
+    ) -> Embeddings:
         """Compute features.
 
         Args:
-            images: Those that cannot be read are skipped.
+            images: Up to a tenth of them are skipped if they cannot be read.
+            path_column, image_root: What a table means, as for `fit`.
 
         Returns:
             A row for each image, with the blocks' features side by side.
         """
-        loaded = self._current()
-        features = loaded.embed(named := loaded.images(images))
-        paths, skipped = read_and_skipped(named, features.images.rows)
-        return Embeddings(paths, features.side_by_side.numpy(), skipped)
+        loaded = self._current(path_column, None, image_root)
+        named = loaded.images(images)
+        features = loaded.embed(named)
+        read = Read.of(named, features.images.rows)
+        return Embeddings(read.paths, features.side_by_side.numpy(), read.skipped, read.table)
 
-    def embed_to(self, images: Images, out: Place) -> tuple[int, int]:
+    @reading_once()
+    def embed_to(
+        self,
+        images: Images,
+        out: Place,
+        *,
+        path_column: str | None = None,
+        image_root: Place | None = None,
+    ) -> tuple[int, int]:
         """Write features as `embed(images).save(out)` would, however many there are.
+
+        Args:
+            images: As for `embed`.
+            out: A file `NAME.npz`, or a folder `NAME.parquet`.
+            path_column, image_root: What a table means, as for `fit`.
 
         Returns:
             The numbers of images and of features.
         """
-        loaded, rows, width = self._current(), [], 0
-        for part in loaded.embed_in_parts(named := loaded.images(images)):
-            rows.append(part.images.rows)
-            last, width = part, part.side_by_side.shape[1]
-        read = named.select(np.isin(named.rows, np.concatenate(rows)))
-        parts = [last] if len(rows) == 1 else loaded.encoder.strict().embed_in_parts(read)
+        loaded = self._current(path_column, None, image_root)
+        named, rows = loaded.images(images), []
+        for last in loaded.embed_in_parts(named):
+            rows.append(last.images.rows)
+        read = Read.of(named, np.concatenate(rows))
+        readable = named.select(np.isin(named.rows, np.concatenate(rows)))
+        parts = [last] if len(rows) == 1 else loaded.encoder.strict().embed_in_parts(readable)
         vectors = (part.side_by_side.numpy() for part in parts)
-        write_features(Path(out).expanduser(), vectors, *read_and_skipped(named, read.rows))
-        return len(read), width
+        write_features(Path(out).expanduser(), vectors, read.table, read.skipped)
+        return len(readable), last.side_by_side.shape[1]
 
+    @reading_once()
     def predict(
         self,
         images: Images,
-        data: Images = None,
+        data: Images | None = None,
         maps: Place | None = None,
         *,
         max_error: float | None = None,
         find: str | None = None,
         max_missed: float = Bounds.max_missed,
         sort_into: Place | None = None,
+        path_column: str | None = None,
+        label_column: str | None = None,
+        image_root: Place | None = None,
     ) -> Predictions:
-        """Classify by the blocks' vote or, with labels of one class, rank by strangeness.
+        """Classify images or, with labels of one class, rank them by strangeness.
 
         Args:
-            images: Those that cannot be read are skipped.
-            data: Labels to fit the classifier on. The run keeps them for later calls.
+            images: Up to a tenth of them are skipped if they cannot be read.
+            data: Labels to `fit` on first.
             maps: A folder in which to draw each image with its heat map.
             max_error: The share of the `accepted` answers that may be wrong.
             find: A class, or several as in `crack;hole`, whose images are to be `flagged`.
             max_missed: The share of those images that may go without a flag.
             sort_into: A new folder in which to link each image under its class.
+            path_column, label_column, image_root: What a table means, as for `fit`.
 
         Returns:
-            Each image's class, with how far to trust it.
+            Each image's class, with how far to trust it. Excluded images are left out.
         """
-        loaded, bounds = self._current(), Bounds(max_error, find, max_missed)
-        named, classifier = loaded.images(images), loaded.classifier(data)
-        inputs = [*places_in(images), *classifier.labels.data.train_places]
-        files = map_files(Path(maps).expanduser().absolute(), named, inputs) if maps else {}
+        loaded = self._current(path_column, label_column, image_root)
+        bounds, named = Bounds(max_error, find, max_missed), loaded.images(images)
+        labels = loaded.labelled(data)
+        classifier = fit(loaded, labels) if labels else classifier_in_use(loaded)
+        log.info("%s", describe(classifier))
+        named, excluded = without_excluded(named, classifier.labels.excluded())
+
         if classifier.memory is not None and (max_error or find or sort_into):
             raise InputError(
                 "Labels of one class give nothing to accept, find or sort. Label some faults too."
             )
         bounds.columns(classifier.classes)
-        if folder := Path(sort_into).expanduser().absolute() if sort_into else None:
+        inputs = [*places_in(images), *classifier.labels.data.train_places]
+        files = map_files(Path(maps).expanduser().absolute(), named, inputs) if maps else {}
+        folder = Path(sort_into).expanduser().absolute() if sort_into else None
+        if folder:
             check_sorting(folder, named, [*inputs, *loaded.cfg.data.train_places])
 
-        if classifier.memory is None:
-            parts = loaded.embed_in_parts(named)
-            result = predictions_of(classifier, parts, loaded.encoder.groups, bounds, named)
-            read = named.select(~np.isin(named.names(), result.skipped)) if maps else None
-            heat = read and Maps.of_answers(loaded.encoder, classifier.head, read)
-        else:
-            heat = Maps.of_strangeness(loaded.encoder, classifier.memory, named)
-            paths = read_and_skipped(named, heat.images.rows)
-            result = Predictions.ranked(np.asarray(heat.strangeness), classifier.classes, *paths)
+        result, heat = _predict(loaded, classifier, named, bounds, with_maps=bool(maps))
+        if data is not None:  # Only now, so that a failure replaces nothing.
+            keep(loaded, classifier)
         if folder:
             sort_files(result, folder)
-        if not maps or not heat:
-            return result
-        heat.save(files)
-        return replace(result, maps=np.array([str(files[path]) for path in result.paths]))
+        if maps and heat:
+            heat.save(files)
+            result = replace(result, maps=np.array([str(files[path]) for path in result.paths]))
+        return replace(result, excluded=excluded)
 
+    @reading_once()
     def evaluate(
-        self, data: Images = None, untrained: bool = False, shots: Sequence[int] = ()
+        self,
+        data: Images | None = None,
+        untrained: bool = False,
+        shots: Sequence[int] = (),
+        *,
+        path_column: str | None = None,
+        label_column: str | None = None,
+        image_root: Place | None = None,
     ) -> dict[str, Any]:
-        """Score the run.
+        """Score the run. Its classifier stays as it is.
 
         Args:
             data: Labelled images. By default, the run's.
             untrained: Whether to give the probes' scores for the starting weights too.
             shots: Numbers of labels a class, for few-shot scores.
+            path_column, label_column, image_root: What a table means, as for `fit`.
 
         Returns:
             The content of `evaluation.json`.
         """
         from guess_solo.classify.scoring import evaluate
 
-        return evaluate(self._current(), data, untrained, shots)
+        return evaluate(
+            self._current(path_column, label_column, image_root), data, untrained, shots
+        )
 
+    @reading_once()
     def review(
         self,
         images: Images,
-        data: Images = None,
+        data: Images | None = None,
         budget: int | None = None,
         checks: int | None = None,
+        *,
+        path_column: str | None = None,
+        label_column: str | None = None,
+        image_root: Place | None = None,
     ) -> "Review":
         """Find what to label next, suspect labels, copies and outliers.
 
         Args:
-            images: The images to look through.
-            data: The labels so far. By default, the run's.
+            images: The images to look through. Excluded ones are left out.
+            data: The labels so far. By default, those of the run's classifier.
             budget: The number of images to label next, by default 50 or else `checks`.
             checks: How many of them to draw at random. By default that suits the labels so far.
+            path_column, label_column, image_root: What a table means, as for `fit`.
 
         Returns:
             The four lists, and how good the classifier is so far.
@@ -197,34 +278,61 @@ class Model:
 
         if checks is not None:
             _check_count("checks", checks, least=0)
-        _check_count("budget", budget := (checks or REVIEW_BUDGET) if budget is None else budget)
+        if budget is None:
+            budget = checks or REVIEW_BUDGET
+        _check_count("budget", budget)
         if (checks or 0) > budget:
             raise InputError(f"The {checks} checks are part of the budget, which is only {budget}.")
-        return review(self._current(), images, data, budget, checks)
+        loaded = self._current(path_column, label_column, image_root)
+        return review(loaded, images, data, budget, checks)
 
-    def similar(self, image: Images, images: Images, count: int = 20) -> list[dict[str, Any]]:
+    @reading_once()
+    def similar(
+        self,
+        image: OneImage,
+        images: Images,
+        count: int = 20,
+        *,
+        path_column: str | None = None,
+        image_root: Place | None = None,
+    ) -> list[dict[str, Any]]:
         """Find the images that are most like one.
 
         Args:
             image: The one to compare with.
-            images: The images to look through.
+            images: The images to look through. Excluded ones are left out.
             count: How many to return.
+            path_column, image_root: What a table means, as for `fit`.
 
         Returns:
             The `path` and the `score`, a cosine, of each, the nearest first.
         """
         _check_count("count", count)
-        if len(query := self._loaded.images(image)) != 1:
+        loaded = self._current(path_column, None, image_root)
+        query, stored = loaded.images(image), loaded.stored_classifier(is_needed=False)
+        if len(query) != 1:
             raise InputError(f"Name one image to compare with, not {len(query)}.")
-        asked, found = self._current().encoder.embed(query).side_by_side, self.embed(images)
-        others = torch.from_numpy(found.embeddings)
+        named, _ = without_excluded(
+            loaded.images(images), stored.labels.excluded() if stored else []
+        )
+        asked, found = loaded.encoder.embed(query).side_by_side, loaded.embed(named)
+        others, paths = found.side_by_side, found.images.names()
         rows = F.normalize(torch.cat([asked, others]) - others.mean(dim=0))
         scores, best = (rows[1:] @ rows[0]).topk(min(count, len(others)))
-        pairs = zip(found.paths[best.numpy()].tolist(), scores.tolist(), strict=True)
-        return [{"path": path, "score": round(score, 6)} for path, score in pairs]
+        pairs = zip(best.tolist(), scores.tolist(), strict=True)
+        return [{"path": paths[row], "score": round(score, 6)} for row, score in pairs]
 
+    @reading_once()
     def export(
-        self, format: str, out: Place, block: int | None = None, data: Images = None
+        self,
+        format: str,
+        out: Place,
+        block: int | None = None,
+        data: Images | None = None,
+        *,
+        path_column: str | None = None,
+        label_column: str | None = None,
+        image_root: Place | None = None,
     ) -> list[Path]:
         """Write a model that loads without this package.
 
@@ -232,29 +340,31 @@ class Model:
             format: One of those of `guess-solo export`.
             out: The file to write.
             block: The block to write. By default all for ONNX, and else the first.
-            data: For ONNX, labels to fit the classifier on.
+            data: For ONNX, labels to `fit` on first.
+            path_column, label_column, image_root: What a table means, as for `fit`.
 
         Returns:
             `out`, and the files that were written beside it.
         """
-        from guess_solo.classify.export.formats import ONE_BACKBONE, Networks, export, files_of
+        from guess_solo.classify.export.formats import export
 
-        loaded, path = self._current(), Path(out).expanduser()
-        if loaded.cfg.teacher.joined and format in ONE_BACKBONE:
-            log.warning(
-                "%s holds the student alone. The ONNX formats hold the teacher too.", format
-            )
-            alone = [*loaded.overrides, "teacher.joined=false"]
-            loaded = LoadedRun(loaded.run, alone, loaded.given)
-        for file in (files := files_of(format, path)):
-            check_output(file, loaded.run, loaded.overrides, data)
-        backbones = loaded.networks
-        if isinstance(backbones[0], Described) and format in ONE_BACKBONE:
-            log.warning("%s holds the plain network. The ONNX formats add the descriptors.", format)
-            backbones = [backbones[0].network]
-        networks = Networks(loaded.cfg, backbones, loaded.encoder.preprocessing)
-        with writing(*files):
-            return export(networks, format, path, block, lambda: loaded.classifier(data))
+        loaded = self._current(path_column, label_column, image_root)
+        return export(loaded, format, Path(out).expanduser(), block, data)
+
+
+def _predict(
+    loaded: LoadedRun, classifier: Classifier, images: ImageSet, bounds: Bounds, with_maps: bool
+) -> tuple[Predictions, Maps | None]:
+    if classifier.memory is not None:
+        heat = Maps.of_strangeness(loaded.encoder, classifier.memory, images)
+        read = Read.of(images, heat.images.rows)
+        return Predictions.ranked(read, classifier.classes, np.asarray(heat.strangeness)), heat
+    parts = loaded.embed_in_parts(images)
+    result = predictions_of(classifier, parts, loaded.encoder.groups, bounds, images)
+    if not with_maps:
+        return result, None
+    readable = images.select(~np.isin(images.names(), result.skipped))
+    return result, Maps.of_answers(loaded.encoder.strict(), classifier.head, readable)
 
 
 def _check_count(name: str, count: int, least: int = 1) -> None:

@@ -13,7 +13,7 @@ from guess_solo.classify.heads.head import Answers
 from guess_solo.classify.heads.ood import has_drifted
 from guess_solo.classify.heads.trust import Trust
 from guess_solo.classify.heads.wording import describe_error
-from guess_solo.classify.results import Predictions, read_and_skipped
+from guess_solo.classify.results import Predictions, Read
 from guess_solo.data.classes import Classes, classes_of, labels_for
 from guess_solo.data.image_set import ImageSet
 from guess_solo.errors import InputError, suggest
@@ -83,18 +83,23 @@ def predictions_of(
     images: ImageSet,
 ) -> Predictions:
     """Classify `images`, whose features come in `parts`. `groups` are the encoder's."""
-    trust, digests, rows, found = classifier.trust, list[bytes](), [], []
+    trust = classifier.trust
     assert trust
+    answered, confidence, strangeness, rows, digests = [], [], [], [], list[bytes]()
     for part in parts:
         answers = classifier.head.answers(part.vectors)
-        judged = trust.judge(answers, undescribed(part.vectors[0], groups))
-        found.append((answers, *judged))
-        digests += part.digests
+        own_confidence, own_strangeness = trust.judge(answers, undescribed(part.vectors[0], groups))
+        answered.append(answers)
+        confidence.append(own_confidence)
+        strangeness.append(own_strangeness)
         rows.append(part.images.rows)
-    answered, confidence, strangeness = zip(*found, strict=True)
+        digests += part.digests
+
     answers, known = Answers.joined(answered), Known.of(classifier, digests)
-    named = classifier.classes, *read_and_skipped(images, np.concatenate(rows))
-    result = Predictions.of(answers, torch.cat(confidence), torch.cat(strangeness), *named)
+    read = Read.of(images, np.concatenate(rows))
+    result = Predictions.of(
+        read, classifier.classes, answers, torch.cat(confidence), torch.cat(strangeness)
+    )
     labels = labels_for(torch.from_numpy(known.truth), classifier.classes)
     result = _with_warnings(replace(result, labels=labels), trust)
 
@@ -119,7 +124,7 @@ def _with_warnings(result: Predictions, trust: Trust) -> Predictions:
         notes = ["The run's own images are gone, so it cannot tell which of these are unfamiliar."]
     if len(trust.calibrating.truth) < MIN_CALIBRATING:
         notes.append(
-            "The confidence is a rough guess. To calibrate it, give a few labels a class as --data."
+            "The confidence is a rough guess. To calibrate it, fit on a few labels a class."
         )
     if is_drifted:
         log.warning(

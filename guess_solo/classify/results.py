@@ -1,37 +1,70 @@
 """What `embed` and `predict` give, and their files."""
 
-import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 from torch import Tensor
 
+from guess_solo.classify.columns import as_frame, beside_the_table
 from guess_solo.classify.feature_files import write_features
 from guess_solo.classify.heads.head import Answers
 from guess_solo.classify.heads.intervals import Estimate
 from guess_solo.data.classes import labels_for
 from guess_solo.data.image_set import ImageSet
+from guess_solo.data.sources.given import Place
+from guess_solo.data.table import Table
 from guess_solo.runs.outputs import write_outputs
 from guess_solo.spreadsheet import to_csv
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+DIGITS = {"agreement": 4, "entropy": 4, "confidence": 4, "strangeness": 6}
+
+
+class Read(NamedTuple):
+    """Which of the named images could be read."""
+
+    table: Table
+    skipped: np.ndarray
+
+    @classmethod
+    def of(cls, named: ImageSet, rows: np.ndarray) -> Self:
+        """`rows` are those of the `named` images' table that were read."""
+        assert named.table
+        table = replace(named.table, rows=[named.table.rows[row] for row in rows], pictures=None)
+        return cls(table, np.array(named.names())[~np.isin(named.rows, rows)])
+
+    @property
+    def paths(self) -> np.ndarray:
+        return np.array(self.table.paths)
 
 
 @dataclass(frozen=True)
 class Embeddings:
     paths: np.ndarray
+    """Each file's absolute path. An image in memory is called by its number."""
     embeddings: np.ndarray
+    """A row for each path."""
     skipped: np.ndarray
     """The paths that could not be read."""
+    _table: Table = field(repr=False)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: Place) -> None:
         """Write an .npz of the three arrays or, for a name like `NAME.parquet`, Parquet."""
-        write_features(Path(path), [self.embeddings], self.paths, self.skipped)
+        write_features(Path(path).expanduser(), [self.embeddings], self._table, self.skipped)
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """`path` and `embedding`, with the other columns of any table that listed the images."""
+        return as_frame(self._table, {"embedding": list(self.embeddings)})
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Predictions:
     paths: np.ndarray
+    """Each file's absolute path. An image in memory is called by its number."""
     vote: np.ndarray
     """The name of each image's class, or of its classes as in `miner;rust`."""
     agreement: np.ndarray
@@ -40,12 +73,15 @@ class Predictions:
     classes: np.ndarray
     probabilities: np.ndarray
     """The blocks' mean, with a column for each of `classes`."""
-    skipped: np.ndarray
     confidence: np.ndarray
     """The chance that each answer is right."""
     strangeness: np.ndarray
     """How unlike the known images each is. With labels of one class, there is no `vote`."""
     unfamiliar: np.ndarray
+    skipped: np.ndarray
+    """The paths that could not be read."""
+    excluded: list[str] = field(default_factory=list)
+    """The paths that a table has marked so. They get no answer."""
     labels: np.ndarray | None = None
     """What the classifier's own labels say of each image, or an empty text."""
     accepted: np.ndarray | None = None
@@ -65,6 +101,7 @@ class Predictions:
     """Each class's `answers` and, where there is an `error_rate`, `estimate`, `low` and `high`."""
     notes: list[str] = field(default_factory=list)
     """How far to trust the answers, in the sentences that the command prints."""
+    _table: Table = field(repr=False)
 
     @property
     def is_ranking(self) -> bool:
@@ -73,59 +110,69 @@ class Predictions:
     @classmethod
     def of(
         cls,
+        read: Read,
+        classes: list[str],
         answers: Answers,
         confidence: Tensor,
         strangeness: Tensor,
-        classes: list[str],
-        paths: np.ndarray,
-        skipped: np.ndarray,
     ) -> Self:
         return cls(
-            paths=paths,
+            paths=read.paths,
             vote=labels_for(answers.chosen, classes),
             agreement=answers.agreement.numpy(),
             entropy=answers.entropy.numpy(),
             block_votes=labels_for(answers.by_block, classes).T,
             classes=np.array(classes),
             probabilities=answers.probabilities.numpy(),
-            skipped=skipped,
             confidence=confidence.numpy(),
             strangeness=strangeness.numpy(),
             unfamiliar=strangeness.numpy() > 1,
+            skipped=read.skipped,
+            _table=read.table,
         )
 
     @classmethod
-    def ranked(
-        cls, strangeness: np.ndarray, classes: list[str], paths: np.ndarray, skipped: np.ndarray
-    ) -> Self:
+    def ranked(cls, read: Read, classes: list[str], strangeness: np.ndarray) -> Self:
         """Predictions with strangeness alone, since good images do not say where good ends."""
-        blank, unknown = np.full((len(paths), 1), ""), np.full((len(paths), 1), np.nan)
+        count = len(strangeness)
         return cls(
-            *(paths, blank[:, 0], unknown[:, 0], unknown[:, 0], blank, np.array(classes), unknown),
-            *(skipped, unknown[:, 0], strangeness, np.zeros(len(paths), bool)),
+            paths=read.paths,
+            vote=np.full(count, ""),
+            agreement=np.full(count, np.nan),
+            entropy=np.full(count, np.nan),
+            block_votes=np.full((count, 1), ""),
+            classes=np.array(classes),
+            probabilities=np.full((count, 1), np.nan),
+            confidence=np.full(count, np.nan),
+            strangeness=strangeness,
+            unfamiliar=np.zeros(count, bool),
+            skipped=read.skipped,
+            _table=read.table,
         )
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: Place) -> None:
         """Write a CSV, with the least certain or the strangest image first."""
-        columns = {"path": self.paths, "vote": self.vote}
-        if not self.is_ranking:
-            columns |= {"agreement": _rounded(self.agreement), "entropy": _rounded(self.entropy)}
-            columns |= {f"block_{block}": votes for block, votes in enumerate(self.block_votes.T)}
-            columns |= {"confidence": _rounded(self.confidence), "unfamiliar": self.unfamiliar}
-        columns["strangeness"] = _rounded(self.strangeness, 6)
-        asked = {"accepted": self.accepted, "flagged": self.flagged, "map": self.maps}
-        columns |= {name: values for name, values in asked.items() if values is not None}
+        results = {}
+        for name, values in self._columns().items():
+            if name in DIGITS:  # `abs` takes off the minus sign that a zero can get.
+                values = abs(values.astype(float)).round(DIGITS[name])
+            results[name] = values.tolist()
+        columns = beside_the_table(self._table, results)
+        rows = list(zip(*columns.values(), strict=True))
         order = np.lexsort([-self.strangeness, np.nan_to_num(self.confidence)])
-        rows = zip(*(values[order].tolist() for values in columns.values()), strict=True)
-        write_outputs({Path(path): to_csv([list(columns), *rows])})
+        text = to_csv([list(columns), *(rows[index] for index in order)])
+        write_outputs({Path(path).expanduser(): text})
 
+    def to_pandas(self) -> "pd.DataFrame":
+        """The columns that `save` writes, in the order of the images."""
+        return as_frame(self._table, self._columns())
 
-def read_and_skipped(images: ImageSet, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The paths of the images with these `rows` of their source, and those of the others."""
-    paths, is_read = np.array(images.names()), np.isin(images.rows, rows)
-    return paths[is_read], paths[~is_read]
-
-
-def _rounded(values: np.ndarray, digits: int = 4) -> np.ndarray:
-    """The values rounded, and without the minus sign that a zero can get."""
-    return abs(values.astype(float)).round(digits)
+    def _columns(self) -> dict[str, np.ndarray]:
+        columns = {"vote": self.vote}
+        if not self.is_ranking:
+            columns |= {"agreement": self.agreement, "entropy": self.entropy}
+            columns |= {f"block_{block}": votes for block, votes in enumerate(self.block_votes.T)}
+            columns |= {"confidence": self.confidence, "unfamiliar": self.unfamiliar}
+        columns["strangeness"] = self.strangeness
+        asked = {"accepted": self.accepted, "flagged": self.flagged, "map": self.maps}
+        return columns | {name: values for name, values in asked.items() if values is not None}

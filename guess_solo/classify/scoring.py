@@ -12,12 +12,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from guess_solo.classify.classifier import Classifier
+from guess_solo.classify.fitting import is_used_as_stored, tell_of_edits
 from guess_solo.classify.heads.audit import AuditSample
 from guess_solo.classify.heads.head import ABSENT, Answers, Head
 from guess_solo.classify.heads.learning import learning_curve
 from guess_solo.classify.heads.series import find_series, split_long_series
 from guess_solo.classify.heads.trust import Examples, Trust
 from guess_solo.classify.heads.verdict import NOT_TRAINED, Curve, Folds
+from guess_solo.classify.labels import Labels
 from guess_solo.classify.loaded import LoadedRun
 from guess_solo.classify.ranking import Ranking
 from guess_solo.config.data import Data
@@ -27,13 +29,13 @@ from guess_solo.data.classes import Classes
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.sources.given import Given, Images
 from guess_solo.data.sources.trees import is_there
-from guess_solo.data.splits import labelled_only, load_splits
+from guess_solo.data.splits import labelled_only, load_splits, named_splits
 from guess_solo.errors import InputError
 from guess_solo.evaluation.few_shot import FewShot, check_unseen, few_shot_splits
 from guess_solo.evaluation.protocols import protocol_logits
 from guess_solo.evaluation.scores import score_protocols
 from guess_solo.evaluation.splits import SplitReader
-from guess_solo.features.encoder import Encoder, encoder_for, undescribed
+from guess_solo.features.encoder import Encoder, Features, SavedFeatures, encoder_for, undescribed
 from guess_solo.messages import log
 from guess_solo.runs.checkpoints import read_checkpoint
 from guess_solo.runs.networks import load_network, network_in, starting_network
@@ -50,15 +52,24 @@ CURVE_IMAGES = 500
 class Scoring:
     """Scores a run on the labelled images of `data`, or else on its own."""
 
-    def __init__(self, loaded: LoadedRun, data: Images = None, shots: Sequence[int] = ()) -> None:
+    def __init__(
+        self, loaded: LoadedRun, data: Images | None = None, shots: Sequence[int] = ()
+    ) -> None:
         self.loaded, named = loaded, loaded.labelled(data)
         # Other labels can be scored although the classifier is damaged.
-        self.stored = loaded.updater.stored(is_needed=not (named or loaded.cfg.data.is_published))
+        self.stored = loaded.stored_classifier(not (named or loaded.cfg.data.is_published))
         self._kept: dict[int, Tensor] = {}
         self._heads: dict[int, dict[int, Head]] = {}
-        asked = shots_override(shots)
-        source = named or classifiers_labels(loaded, self.stored) or loaded.given
-        self.cfg = cfg = config_for_use(loaded.run.config, [*loaded.overrides, *asked], source)
+        self.saved: SavedFeatures | None = None
+        if self.stored:
+            tell_of_edits(loaded, self.stored.labels)
+        source = named or classifiers_labels(loaded, self.stored)
+        if source and not named and self.stored:
+            labels = self.stored.labels
+            if labels.table() and not labels.are_still_there():
+                source, self.saved = _holding_the_snapshot(source, labels), labels.features
+        overrides = [*loaded.overrides, *shots_override(shots)]
+        self.cfg = cfg = config_for_use(loaded.run.config, overrides, source or loaded.given)
         if loaded.unfinished:
             places = ", ".join(map(loaded.run.describe_checkpoint, loaded.unfinished))
             log.warning("The run is not finished. Scoring the last checkpoints: %s.", places)
@@ -66,7 +77,6 @@ class Scoring:
         encoder = loaded.encoder
         if cfg.data.is_published and cfg.data.centre != loaded.run.config.data.centre:
             encoder = encoder_for(cfg, loaded.networks, cfg.data.centre, loaded.store)
-        self.saved = self.stored.labels.features if self.stored else None
         self.encoder = encoder
         self.reader = SplitReader(cfg.data, encoder, cfg.evaluation.affine, self.saved)
         self.few_shot = self._few_shot(data is not None) if cfg.evaluation.shots else None
@@ -155,7 +165,7 @@ class Scoring:
         if not (stages := dict(self._stages(block))):
             return None
         train, test = (s.sample(min(1, CURVE_IMAGES / len(s))) for s in (self.train, self.test))
-        encoders = [self.encoder.of([network]) for network in stages.values()]
+        encoders = [self.encoder.of([network]).for_a_sample() for network in stages.values()]
         rows = [self._embed(encoder, [train, test]) for encoder in encoders]
         folds = self._folds_of(
             train, test, [undescribed(rows[k][0], encoders[k].groups) for k in (0, -1)]
@@ -195,7 +205,8 @@ class Scoring:
         if self.cfg.method == FROZEN:
             return None
         try:
-            encoder = self.encoder.of([starting_network(self.loaded.networks[0], self.cfg)])
+            network = starting_network(self.loaded.networks[0], self.cfg)
+            encoder = self.encoder.of([network]).for_a_sample()
             if self._features(encoder).shape[1] == len(self.train) + len(self.test):
                 return encoder
             log.warning("Some images are gone, so the starting weights are not scored.")
@@ -228,10 +239,10 @@ class Scoring:
         is_described = any(e.groups for e in (self._groups[0], self._start) if e)
         return Folds.of(train, test, self.classes, features, is_crossed, has_series, is_described)
 
-    @property
+    @cached_property
     def _has_held_out(self) -> bool:
         data = self.cfg.data
-        return bool(data.is_published or data.val_path or (data.given and data.given.held_out))
+        return bool(data.is_published or data.val_path or named_splits(data)[1])
 
     def _protocols(self, encoders: list[Encoder]) -> tuple[dict[str, Any], Tensor]:
         """The scores of the papers' protocols, and the linear probe's logits."""
@@ -253,56 +264,52 @@ class Scoring:
         The second is its score on those images here that it was not fitted on.
         """
         loaded, stored = self.loaded, self.stored
-        if not stored or loaded.unfinished or not stored.suits(loaded.encoder, loaded.head):
+        if not stored or loaded.unfinished or not is_used_as_stored(loaded, stored):
             return {"same_labels": False}
-        try:
-            classifier = loaded.updater.current(may_save=False)
-        except InputError:
-            return {"same_labels": False}
+        classifier = stored.first(len(loaded.encoder.networks))
         splits = [loaded.encoder.embed(split, self.saved) for split in (self.train, self.test)]
-        train, test = (
-            [(d, s.images.classes[k]) for d, k in zip(s.digests, s.images.labels, strict=True)]
-            for s in splits
-        )
-        content = set(classifier.labels.content())
-        is_published = classifier.labels.data.is_published
-        entries: dict[str, Any] = {"same_labels": set(train) <= content <= {*train, *test}}
-        is_known = bool(content) or is_published  # Else any image may be one that it has seen.
-        is_related = not {*self.classes.names}.isdisjoint(classifier.classes)
-        if (
-            not is_known
-            or not is_related
-            or classifier.memory is not None
-            or (entries["same_labels"] and self.folds.is_cross_validated)
-        ):
-            return entries
+        train, test = map(_digests_and_labels, splits)
+        learnt = set(classifier.labels.content())
+        is_same = set(train) <= learnt <= {*train, *test}
+        is_same &= stored.setting in (None, loaded.head.setting)
+        entries: dict[str, Any] = {"same_labels": is_same}
 
-        seen = {d for d, _ in content}
+        # Without a copy of its labels, any image may be one that it has seen.
+        is_known = bool(learnt) or classifier.labels.data.is_published
+        is_related = not set(self.classes.names).isdisjoint(classifier.classes)
+        is_scored_already = is_same and self.folds.is_cross_validated
+        if not is_known or not is_related or classifier.memory is not None or is_scored_already:
+            return entries
+        seen, pairs = {digest for digest, _ in learnt}, train + test
         first = len(train) if self._has_held_out or loaded.has_seen_labels else 0
-        pairs = train + test
         rows = [row for row in range(first, len(pairs)) if pairs[row][0] not in seen]
         if not rows:
             return entries
+        entries["classifier"], checks = self._as_it_stands(classifier, splits, rows)
+        return entries if is_same else entries | {"checks": _entry_for(checks)}
+
+    def _as_it_stands(
+        self, classifier: Classifier, splits: list[Features], rows: list[int]
+    ) -> tuple[dict[str, Any], AuditSample]:
+        """A classifier's scores on these `rows` of the two splits, and on the checks among them."""
         classes = Classes.of(self.train.classes, self.cfg.data.literal, classifier.classes)
         truth = np.concatenate([split.images.labels for split in splits])[rows]
+        is_check = np.concatenate([split.images.are_checks() for split in splits])[rows]
         features = torch.cat([split.vectors for split in splits], dim=1)[:, rows]
         series = np.arange(len(rows))
         if not self.cfg.data.is_published:
-            groups = loaded.encoder.groups
+            groups = self.loaded.encoder.groups
             views = [features[0], undescribed(features[0], groups)] if groups else [features[0]]
             series = split_long_series(find_series(views, truth, bool(groups)), truth)
-        unknown = len(classes.names) - len(classifier.classes)
-        logits = F.pad(classifier.head.logits(features), (0, unknown), value=ABSENT)
+
+        unknown_classes = len(classes.names) - len(classifier.classes)
+        logits = F.pad(classifier.head.logits(features), (0, unknown_classes), value=ABSENT)
         answers = Answers.of(logits, classifier.is_multilabel)
         scores = Folds.held_out(truth, classes, series).verdict(answers, None)
-        if not entries["same_labels"]:
-            is_check = np.concatenate([split.images.are_checks() for split in splits])[rows]
-            checks = AuditSample.of(classes.targets(truth), answers, answers.belief).select(
-                is_check
-            )
-            entries["checks"] = _entry_for(checks)
-        left_out = ("start", "difference", "answer", "scoring")
-        return entries | {"classifier": {k: v for k, v in scores.items() if k not in left_out}}
+        for comparison in ("start", "difference", "answer", "scoring"):
+            del scores[comparison]
+        checks = AuditSample.of(classes.targets(truth), answers, answers.belief)
+        return scores, checks.select(is_check)
 
     def _few_shot(self, is_other_data: bool) -> FewShot:
         data, trained = self.cfg.data, self.loaded.run.config.data
@@ -313,7 +320,10 @@ class Scoring:
 
 
 def evaluate(
-    loaded: LoadedRun, data: Images = None, untrained: bool = False, shots: Sequence[int] = ()
+    loaded: LoadedRun,
+    data: Images | None = None,
+    untrained: bool = False,
+    shots: Sequence[int] = (),
 ) -> dict[str, Any]:
     """The content of `evaluation.json`, for labels of one class too."""
     if ranking := Ranking.of(loaded, data):
@@ -322,30 +332,39 @@ def evaluate(
 
 
 def _entry_for(checks: AuditSample) -> dict[str, Any] | None:
-    return (error := checks.error_rate()) and {"images": len(checks), "error": error._asdict()}
+    error = checks.error_rate()
+    return {"images": len(checks), "error": error._asdict()} if error else None
+
+
+def _digests_and_labels(split: Features) -> list[tuple[bytes, str]]:
+    labels = [split.images.classes[label] for label in split.images.labels]
+    return list(zip(split.digests, labels, strict=True))
 
 
 def classifiers_labels(loaded: LoadedRun, stored: Classifier | None) -> Data | None:
-    """The labels of the run's classifier, unless its training images have others of their own.
-
-    Where a table or a folder no longer has them all, the run's copy stands in.
-    """
+    """Where the run's classifier has its labels from, unless the run was trained on others."""
     trained = loaded.cfg.data
     if trained.is_published or not stored:
         return None
     data = trained.pointing_at(stored.labels.data)
-    if data.train_places == trained.train_places and data.train_path:
-        data.val_path = trained.val_path
+    if data.train_path and data.train_places == trained.train_places:
+        data.val_path = trained.val_path or data.val_path
     else:
         with contextlib.suppress(InputError):
             labelled_only(load_splits(trained)[0], trained)
             return None
     if not all(map(is_there, data.val_places)):
         data.val_path = None
-    if not stored.labels.entries:
-        return data
-    labels, _ = stored.labels.refreshed(trained, loaded.run.path, loaded.store)
-    if not labels.is_from_copy:
-        return data
-    data.val_fraction, data.set_aside, data.orbits = None, [], None
-    return data.holding(Given(labels.files(is_held_out=False), labels.files(True) or None))
+    return data
+
+
+def _holding_the_snapshot(data: Data, labels: Labels) -> Data:
+    """`data` with a classifier's own copy in place of its tables and folders."""
+    changes: dict[str, Any] = {"val_fraction": None, "set_aside": []}
+    if data.val_fraction:  # The copy has the split that it gave.
+        changes["val_path"] = None
+    table = labels.table()
+    if not all(row.orbit for row in table.rows):
+        changes["orbits"] = None
+    test = table.where(lambda row: row.is_held_out)
+    return data.model_copy(update=changes).holding(Given(table.for_training(), test or None))

@@ -10,7 +10,7 @@ from guess_solo.data.archives import open_file
 from guess_solo.data.classes import classes_of
 from guess_solo.data.finding import is_clutter
 from guess_solo.data.image_set import ImageSet
-from guess_solo.data.sources.names import UNFAMILIAR, UNSURE
+from guess_solo.data.labels import UNFAMILIAR, UNSURE
 from guess_solo.errors import InputError
 from guess_solo.messages import with_progress
 from guess_solo.runs.files import check_writable

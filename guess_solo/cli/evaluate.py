@@ -9,7 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from guess_solo.classify import scoring as evaluating
+from guess_solo.classify import classifier, scoring
 from guess_solo.classify.heads.wording import (
     CLASS_HEADER,
     FAULT_HEADER,
@@ -70,9 +70,9 @@ def _evaluate_run(args: Namespace) -> None:
     if is_own:
         check_writable(path)
     else:
-        check_output(path, run, args.overrides, args.data)
+        classifier.check_output(path, run, args.overrides, args.data)
     loaded = LoadedRun(run, args.overrides, takes_unfinished=True)
-    report = evaluating.evaluate(loaded, args.data, args.untrained, args.shots)
+    report = scoring.evaluate(loaded, args.data, args.untrained, args.shots)
     show(report)
     if is_own:
         run.write_evaluation(path, report)

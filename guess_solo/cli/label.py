@@ -25,7 +25,7 @@ def label(args: Namespace) -> None:
     with listener:
         session = open_session(args.run, args.images, args.data, args.overrides)
         token = secrets.token_urlsafe()
-        labels = session.labelling.sheet.path
+        labels = session.labelling.file.path
         address = f"http://127.0.0.1:{listener.getsockname()[1]}/?token={token}"
         log.info("Every answer is saved in %s. Press Ctrl-C to stop.", labels)
         print(address, flush=True)
@@ -37,6 +37,6 @@ def label(args: Namespace) -> None:
         with contextlib.suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([listener])
     if session.fit.head:
-        session.loaded.classifier(labels)
+        session.store_classifier()
         table = "--out", args.run / "predictions.csv"
         suggest_command("Classify your images with", "predict", args.run, *args.images, *table)

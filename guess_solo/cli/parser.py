@@ -15,14 +15,15 @@ def create_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
     for add_arguments, example in [
         (_adapt, "seed=1"),
+        (_fit, "evaluation.classifier=logistic"),
         (_pretrain, "ensemble.size=3"),
         (_evaluate, "data.val_path=FOLDER"),
-        (_embed, "data.unreadable=error"),
-        (_predict, "data.unreadable=error"),
+        (_embed, "data.unreadable=skip"),
+        (_predict, "data.unreadable=skip"),
         (_export, "ensemble.size=3"),
         (_report, "data.train_path=FOLDER"),
-        (_review, "data.unreadable=error"),
-        (_label, "data.unreadable=error"),
+        (_review, "data.unreadable=skip"),
+        (_label, "data.unreadable=skip"),
         (_transfer, "architecture=fpn"),
         (_reproduce, "wandb.enabled=true"),
         (_orbits, None),
@@ -31,6 +32,8 @@ def create_parser() -> argparse.ArgumentParser:
         name, summary = add_arguments.__name__.lstrip("_"), add_arguments.__doc__
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         add_arguments(command)
+        if add_arguments not in (_check, _orbits):
+            _table_flags(command)
         if example:
             hint = f"such as {example}"
             command.add_argument("overrides", nargs="*", metavar="key=value", help=hint)
@@ -47,6 +50,13 @@ def _adapt(parser: argparse.ArgumentParser) -> None:
     add("--size", metavar="PIXELS", type=_count, help="default: 224, or what the network takes")
     add("--student", metavar="TIMM_NAME", help="train this small network to be the result")
     add("--minutes", metavar="M", type=float, help="to train a student (10); 0 fits nothing")
+
+
+def _fit(parser: argparse.ArgumentParser) -> None:
+    """Fit a classifier on labelled images, and store it in the run."""
+    _run(parser)
+    kinds = "one or more tables or folders of classes (default: those that it was last fitted on)"
+    parser.add_argument("labels", metavar="LABELS", nargs="?", help=kinds)
 
 
 def _pretrain(parser: argparse.ArgumentParser) -> None:
@@ -89,7 +99,7 @@ def _embed(parser: argparse.ArgumentParser) -> None:
 
 
 def _predict(parser: argparse.ArgumentParser) -> None:
-    """Classify images by the blocks' vote, the least certain first."""
+    """Classify images, the least certain first."""
     _run(parser, with_images=True)
     parser.add_argument("--out", metavar="FILE.csv", type=_path, required=True)
     _data(parser, "fit the run's classifier on these labelled images")
@@ -171,10 +181,17 @@ def _orbits(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(parser: argparse.ArgumentParser, with_images: bool = False) -> None:
-    parser.add_argument("run", metavar="RUN", type=_path, help="<checkpoint.dir>/<name>")
+    parser.add_argument("run", metavar="RUN", type=_path, help="the folder of adapt or pretrain")
     if with_images:
         kinds = "one or more folders, archives, tables or pictures"
         parser.add_argument("images", metavar="IMAGES", type=_path, help=kinds)
+
+
+def _table_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("what a table means, where it does not show").add_argument
+    add("--path-column", metavar="NAME", help="the column that names the images")
+    add("--label-column", metavar="NAME", help="the column of labels, or A,B for those of 0 and 1")
+    add("--image-root", metavar="DIR", help="where the images are, if the paths are of elsewhere")
 
 
 def _data(parser: argparse.ArgumentParser, help: str) -> None:

@@ -30,10 +30,13 @@ def review(args: Namespace) -> None:
         print(note)
     if drawn := sum(row["random"] for row in result.to_label):
         log.info("The last %d images to label are checks, drawn at random. Skip none.", drawn)
+    groups = {row["group"] for row in result.duplicates}
     log.info(
         "%d images to label, %d suspect labels, and %d groups of copies. Open %s",
-        *(len(result.to_label), len(result.suspect_labels)),
-        *(len({row["group"] for row in result.duplicates}), args.out / PAGE),
+        len(result.to_label),
+        len(result.suspect_labels),
+        len(groups),
+        args.out / PAGE,
     )
 
 

@@ -9,6 +9,7 @@ from rich.table import Table
 
 from guess_solo.classify.adapt.finetuning import finetuning_config
 from guess_solo.classify.loaded import LoadedRun
+from guess_solo.classify.model import Model
 from guess_solo.classify.scoring import Scoring, classifiers_labels
 from guess_solo.cli.evaluate import show
 from guess_solo.cli.parser import paths
@@ -39,7 +40,7 @@ def _classification(args: Namespace) -> None:
         )
     else:
         start = LoadedRun(source, takes_unfinished=True)
-        stored = start.updater.stored(is_needed=not start.cfg.data.is_published)
+        stored = start.stored_classifier(is_needed=not start.cfg.data.is_published)
         labels = classifiers_labels(start, stored)
     out = Run(args.out or source.block_path(args.block) / args.task)
     cfg = finetuning_config(source, args.block, labels, out, args.overrides)
@@ -47,8 +48,10 @@ def _classification(args: Namespace) -> None:
     pretrain(cfg)
     if not is_rank_zero():
         return
-    loaded = LoadedRun(out, [f"accelerator={cfg.accelerator}"])
-    loaded.classifier()
+    keys = [f"accelerator={cfg.accelerator}", f"data.unreadable={cfg.data.unreadable}"]
+    loaded = LoadedRun(out, keys)
+    if not out.classifier_path.exists():
+        Model(loaded).fit()
     if can_be_scored(cfg.data):
         show(report := Scoring(loaded).report())
         out.write_evaluation(out.evaluation_path, report)

@@ -3,6 +3,7 @@
 import logging
 from argparse import Namespace
 
+from guess_solo.classify.classifier import check_output
 from guess_solo.classify.feature_files import check_parquet, is_parquet
 from guess_solo.classify.loaded import LoadedRun
 from guess_solo.classify.model import load
@@ -13,7 +14,7 @@ from guess_solo.errors import InputError
 from guess_solo.messages import printable
 from guess_solo.runs.files import check_writable, write_text
 from guess_solo.runs.folder import Run
-from guess_solo.runs.outputs import check_output, write_outputs
+from guess_solo.runs.outputs import write_outputs
 
 log = logging.getLogger("guess_solo")
 
@@ -29,7 +30,8 @@ def embed(args: Namespace) -> None:
 
 
 def predict(args: Namespace) -> None:
-    check_output(args.out, run := Run.open(args.run), args.overrides, *args.images, args.data)
+    run = Run.open(args.run)
+    check_output(args.out, run, args.overrides, *args.images, args.data)
     if args.max_missed is not None and args.find is None:
         raise InputError("--max-missed needs the class to --find.")
     flags = {key: getattr(args, key) for key in ("max_error", "find", "max_missed", "sort_into")}
@@ -40,6 +42,8 @@ def predict(args: Namespace) -> None:
     result.save(args.out)
     first = "strangest" if result.is_ranking else "least certain"
     log.info("Wrote %d predictions to %s, the %s first", len(result.paths), args.out, first)
+    if len(result.skipped):
+        log.warning("%d image(s) could not be read, and have no row.", len(result.skipped))
     if args.maps:
         log.info("Wrote their heat maps in %s", args.maps)
     if args.sort_into:
@@ -51,10 +55,14 @@ def predict(args: Namespace) -> None:
 
 
 def _print_counts(result: Predictions) -> None:
-    header = ["class", "answers", *(["corrected", "95% interval"] if result.error_rate else [])]
-    rows = [[name, f"{count['answers']:,}"] for name, count in result.counts.items()]
-    for row, count in zip(rows, result.counts.values(), strict=True) if result.error_rate else ():
-        row += [f"{count['estimate']:,}", "{low:,} to {high:,}".format(**count)]
+    header, rows = ["class", "answers"], []
+    if result.error_rate:
+        header += ["corrected", "95% interval"]
+    for name, count in result.counts.items():
+        row = [name, f"{count['answers']:,}"]
+        if result.error_rate:
+            row += [f"{count['estimate']:,}", f"{count['low']:,} to {count['high']:,}"]
+        rows.append(row)
     print_table(header, rows)
 
 

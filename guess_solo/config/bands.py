@@ -32,8 +32,11 @@ class Bands(Options):
     """The mean and deviation of the scaled bands. A view's own `mean` and `std` come first."""
     numbers: Free[Numbers | None] = None
     """What most training files hold. A file that holds others may be on another scale."""
-    frames: Free[Literal["first"] | None] = None
-    """Earlier formats read only the `first` of a TIFF's depths, time points and separate pages."""
+    frames: Free[Literal["first", "max"] | None] = None
+    """With `max`, all planes of a grey stack become one band: its maximum intensity projection.
+
+    Earlier formats read only the `first` of a TIFF's depths, time points and separate pages.
+    """
 
     @property
     def is_complete(self) -> bool:

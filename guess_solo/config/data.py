@@ -1,7 +1,10 @@
 """The `data` section of the config."""
 
+import json
+import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -14,6 +17,7 @@ from pydantic import (
 )
 
 from guess_solo.config.bands import Bands
+from guess_solo.config.overrides import key_of, overridden
 from guess_solo.config.section import Free, Options, Role
 
 
@@ -26,12 +30,14 @@ def resolved(text: str) -> str:
 
 AbsolutePath = Annotated[str, Field(min_length=1), AfterValidator(resolved)]
 Places = AbsolutePath | Annotated[list[AbsolutePath], Field(min_length=1)]
+Title = Annotated[str, Field(min_length=1)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 Share = Annotated[float, Field(gt=0, le=1)]
-Unreadable = Literal["skip", "error"]
+Unreadable = Literal["auto", "skip", "error"]
 Pipeline = Literal["auto", "solo"]
 Framing = Literal["whole", "centre"]
 FileChecks = Literal["all", "depth", "none"]
+TABLE_KEYS = ("path_column", "label_column", "image_root")
 _T = TypeVar("_T")
 Which = Annotated[_T, Role.SOURCE, Role.USE]
 
@@ -60,6 +66,40 @@ class Affine(Options):
     shear: Annotated[float, Field(ge=0, le=60)] = 15
 
 
+class Reading(NamedTuple):
+    """What the user has said about how to read folders and tables."""
+
+    path_column: str | None = None
+    label_column: str | None = None
+    image_root: str | None = None
+    literal: bool = False
+    has_orbits: bool = False
+
+    @staticmethod
+    def keys_in(overrides: Sequence[str]) -> dict[str, Any]:
+        """The values that these `key=value` strings give to a reading's keys in `Data`."""
+        wanted = [f"data.{key}" for key in (*TABLE_KEYS, "literal")]
+        own = [item for item in overrides if key_of(item) in wanted]
+        return overridden({}, own)["data"] if own else {}
+
+    @staticmethod
+    def of(overrides: Sequence[str]) -> "Reading":
+        return Data.parse({"dataset": "python"} | Reading.keys_in(overrides), "data").reading
+
+
+def table_overrides(
+    path_column: str | None, label_column: str | None, image_root: str | os.PathLike[str] | None
+) -> list[str]:
+    """The arguments that say what a table means, as `key=value` strings."""
+    overrides = []
+    for key, value in zip(TABLE_KEYS, (path_column, label_column, image_root), strict=True):
+        if value is not None:
+            text = str(value).replace("${", r"\${")
+            needs_quotes = text == "null" or text.startswith(("'", '"'))
+            overrides.append(f"data.{key}={json.dumps(text) if needs_quotes else text}")
+    return overrides
+
+
 class Data(Options):
     dataset: Which[
         Literal[
@@ -71,6 +111,9 @@ class Data(Options):
     val_path: Free[Which[Places | None]] = None
     literal: Free[Which[bool]] = False
     """Take the names of folders and labels as they stand. The images' inventory shows a change."""
+    path_column: Free[Which[Title | None]] = None
+    label_column: Free[Which[Title | None]] = None
+    image_root: Free[Which[AbsolutePath | None]] = None
     val_fraction: Which[Annotated[float, Field(gt=0, lt=1)] | None] = None
     set_aside: Which[list[Annotated[float, Field(gt=0, lt=1)]]] = Field(default_factory=list)
     """Shares that are cut first, as `val_fraction` would cut them, and never read."""
@@ -79,7 +122,8 @@ class Data(Options):
     fraction: Share | Literal[-1] = -1
     num_workers: Annotated[NonNegativeInt, Role.FREE, Role.USE] = 4
     pipeline: Free[Pipeline] = "auto"
-    unreadable: Annotated[Unreadable, Role.FREE, Role.USE] = "skip"
+    unreadable: Annotated[Unreadable, Role.FREE, Role.USE] = "auto"
+    """Whether such images are skipped. `auto` allows it for a tenth of them."""
     epoch_size: PositiveInt | None = None
     channels: PositiveInt = 3
     bands: Bands | None = None
@@ -121,11 +165,24 @@ class Data(Options):
         kept: dict[str, Any] = {}
         if "literal" not in self.model_fields_set:
             kept["literal"] = begun.literal
+        for key in TABLE_KEYS:
+            if getattr(self, key) is None and self.train_path == begun.train_path:
+                kept[key] = getattr(begun, key)
         if "file_checks" not in self.model_fields_set:
             kept["file_checks"] = begun.file_checks
         if begun.bands and (not self.bands or self.bands.allows(begun.bands)):
             kept["bands"] = begun.bands
         return self.model_copy(update=kept)
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(
+            self.path_column,
+            self.label_column,
+            self.image_root,
+            literal=self.literal or self.is_published,
+            has_orbits=self.orbits == "files",
+        )
 
     @property
     def is_published(self) -> bool:

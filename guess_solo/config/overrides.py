@@ -14,7 +14,8 @@ from guess_solo.errors import InputError
 # YAML would read name=007 as the number 7, and a folder called "a: b" as a mapping.
 TEXT_KEYS = (
     "name", "backbone.checkpoint", "backbone.weights", "checkpoint.dir", "data.train_path",
-    "data.val_path", "resume_from_checkpoint",
+    "data.val_path", "data.path_column", "data.label_column", "data.image_root",
+    "resume_from_checkpoint",
 )  # fmt: skip
 LIST_KEYS = ("data.train_path", "data.val_path")
 

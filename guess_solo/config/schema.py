@@ -21,7 +21,7 @@ from guess_solo.config.views import Flip, View
 from guess_solo.errors import InputError
 from guess_solo.models.backbones import Stem
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 """The format of checkpoints and run folders. A change needs a new number and a migration."""
 
 CHECKPOINT_KEY = "guess_solo"

@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from guess_solo.data.archives import Archive
-from guess_solo.data.classes import as_lists, label_of
+from guess_solo.data.labels import texts_of
 from guess_solo.errors import InputError, NoImages
 
 LABEL_COLUMNS = ("label", "labels", "fine_label", "class")
@@ -46,7 +46,7 @@ class Rows(Archive):
         return content
 
     def images(self) -> dict[str, str | None]:
-        """Each row's label. It is empty if the row's flags are unusable."""
+        """The text of each row's label."""
         column = next((name for name in LABEL_COLUMNS if name in self.schema.names), None)
         if column is None:
             return dict.fromkeys(self.members)
@@ -59,12 +59,11 @@ class Rows(Archive):
         info = json.loads((self.schema.metadata or {}).get(b"huggingface", "{}")).get("info", {})
         feature = info.get("features", {}).get(column, {})
         feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
-        names, cells = dict(enumerate(feature.get("names", ()))), table[column].to_pylist()
-        rows = as_lists([cell if isinstance(cell, list) else [cell] for cell in cells])
-        return {
-            name: None if row is None else label_of(str(names.get(x, x)) for x in row)
-            for name, row in zip(self.members, rows, strict=True)
-        }
+        try:
+            texts = texts_of(table[column].to_pylist(), feature.get("names", ()))
+        except InputError:  # They are measurements, which are refused where labels are used.
+            texts = [str(value or "") for value in table[column].to_pylist()]
+        return {name: text or None for name, text in zip(self.members, texts, strict=True)}
 
 
 def _holds_images(kind: Any) -> bool:

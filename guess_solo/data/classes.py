@@ -1,19 +1,15 @@
 """From labels to classes. A label may name several, as `miner;rust` does."""
 
 import itertools
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 SEPARATOR = ";"
-_ADVICE = "Give images that show nothing a class too, such as healthy."
-NO_CLASS = f"has 0 for every class. {_ADVICE}"
-UNUSABLE_FLAGS = f"has 0 for every class, or a flag that is neither 0 nor 1. {_ADVICE}"
 
 
 def classes_of(label: str) -> list[str]:
@@ -23,29 +19,6 @@ def classes_of(label: str) -> list[str]:
 def label_of(classes: Iterable[str]) -> str:
     """The same text for the same classes, in whatever order they come."""
     return SEPARATOR.join(sorted(set(classes)))
-
-
-def as_lists(rows: list[list[Any]]) -> list[list[Any] | None]:
-    """Each image's classes, or None if it has no label. Unusable flags give an empty list."""
-    filled = [[x for x in row if not _is_blank(x)] for row in rows]
-    if not _are_flags([row for row, values in zip(rows, filled, strict=True) if values]):
-        return [values or None for values in filled]
-    return [
-        [k for k, flag in enumerate(row) if flag and row == values] if values else None
-        for row, values in zip(rows, filled, strict=True)
-    ]
-
-
-def _are_flags(rows: list[list[Any]]) -> bool:
-    """Whether rows hold a 0 or 1 for each class, unlike the numbers of classes padded with -1."""
-    others = [x for row in rows for x in row if x not in (0, 1)]
-    if len({len(row) for row in rows}) != 1 or len(rows[0]) == 1 or not all(map(_is_blank, others)):
-        return False
-    return not others or any(row.count(flag) > 1 for row in rows for flag in (0, 1))
-
-
-def _is_blank(value: Any) -> bool:
-    return value in (None, -1, "") or (isinstance(value, float) and math.isnan(value))
 
 
 @dataclass(frozen=True)
@@ -61,9 +34,9 @@ class Classes:
         """The classes of `labels`, after those of `first`. A `literal` label is one class."""
         parts = [[label] if literal else classes_of(label) or [label] for label in labels]
         found = [name for part in parts for name in part]
-        names = list(
-            dict.fromkeys([*first, *(sorted(found) if len(found) > len(parts) else found)])
-        )
+        if len(found) > len(parts):  # Some label has several classes, so the labels give no order.
+            found.sort()
+        names = list(dict.fromkeys([*first, *found]))
         columns = {name: column for column, name in enumerate(names)}
         members = torch.zeros(len(labels), len(names), dtype=torch.bool)
         for row, part in enumerate(parts):

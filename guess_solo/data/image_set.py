@@ -9,12 +9,12 @@ import numpy as np
 from PIL import Image
 
 from guess_solo.config.bands import Bands
-from guess_solo.config.data import FileChecks
+from guess_solo.config.data import Data, FileChecks
 from guess_solo.data.checks import check_picture
 from guess_solo.data.pictures import Picture
 from guess_solo.data.sources.base import Source
-from guess_solo.data.sources.files import Files
 from guess_solo.data.sources.memory import Pixels
+from guess_solo.data.table import Table
 from guess_solo.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -74,6 +74,11 @@ class ImageSet:
         is_canonical = np.array([source.is_canonical(row) for row in rows], bool)
         return replace(images, orbits=np.array(orbits), is_canonical=is_canonical)
 
+    @classmethod
+    def for_run(cls, table: Table, data: Data) -> Self:
+        """A table's images, to be read as a run with these settings reads its files."""
+        return replace(cls.of(table), bands=data.bands, file_checks=data.file_checks)
+
     def __len__(self) -> int:
         return len(self.rows)
 
@@ -109,7 +114,12 @@ class ImageSet:
     @property
     def has_files(self) -> bool:
         """Whether each image is the file that its name gives, as it is."""
-        return isinstance(self.source, Files) and self.warps is None
+        return bool(self.table and self.table.pictures is None and self.warps is None)
+
+    @property
+    def table(self) -> Table | None:
+        """The source, unless it is a published data set or has been decoded."""
+        return self.source if isinstance(self.source, Table) else None
 
     @property
     def pixels(self) -> np.ndarray | None:

@@ -16,8 +16,9 @@ def take_inventory(images: ImageSet) -> Inventory:
     source, rows = images.source, with_progress(images.rows.tolist(), "Checksums", len(images))
     names = [*images.classes, None]  # UNLABELLED is -1.
     more = [part.tolist() for part in (images.orbits, images.is_canonical) if part is not None]
+    prefix = images.table.prefix if images.table else ""
     return {
-        source.name(row).removeprefix(source._prefix): (names[label], source.checksum(row), *place)
+        source.name(row).removeprefix(prefix): (names[label], source.checksum(row), *place)
         for row, label, *place in zip(rows, images.labels, *more, strict=True)
     }
 

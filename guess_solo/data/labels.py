@@ -1,56 +1,281 @@
-"""Each labelled image of a `data` section, with the table or the folder that labelled it."""
+"""What a label means, be it a folder's name, a table's cell or a Python value.
 
-import os
-from pathlib import Path
-from typing import NamedTuple
+Readers give each label as text. `interpret` makes classes of it, and `check_labels` refuses what
+may not be a class. `data.literal` switches both off.
+"""
 
-from guess_solo.config.data import Data
-from guess_solo.data.image_set import ImageSet
-from guess_solo.data.sources.files import Files, files_at
-from guess_solo.data.sources.trees import expanded, is_tree
-from guess_solo.data.splits import named_splits
+import contextlib
+import functools
+import itertools
+import json
+import math
+import numbers
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
-IN_MEMORY = "<python>/"
-"""Stands before the name of a labelled image that is no file."""
+from guess_solo.data.classes import SEPARATOR, classes_of, label_of
+from guess_solo.data.sources.split_names import split_within
+from guess_solo.errors import InputError
+
+UNLABELLED_NAMES = ("unlabelled", "unlabeled")
+UNSURE, UNFAMILIAR = "_unsure", "_unfamiliar"
+"""The folders of `predict --sort-into` that are no classes."""
+NO_LABEL = re.compile(r"(un|not|non)label+ed(data|images)?|(no|without)labels?")
+"""Matches a name without its case, spaces and punctuation."""
+PLACEHOLDER = re.compile(
+    r"n[/.]?a\.?|<na>|nan|null|(?-i:None)|undefined|[-\u2013\u2014?._]+|err:\d+"
+    r"|#(n/a|name\?|(ref|value|div/0|num|null|spill|calc|error)!)"
+    r"|_?(tbd|to[ _-]?(do|label|sort)|un(sorted|assigned|annotated|categori[sz]ed))",
+    re.IGNORECASE,
+)
+NUMBER = re.compile(r"[-+]?\d+([.,]0+)?")
+MEASUREMENT = re.compile(
+    r"[$€£]?[-+]?(?:[\d,]*[.,]\d*[1-9]\d*(?:e[-+]?\d+)?|\d+e[-+]\d+) ?(?P<unit>(?![\d._-])\S{1,8})?"
+)
+INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
+"""Invisible characters, but for the two joiners that Persian and emoji are spelt with."""
+ITEM = r"'[^']*'|\"[^\"]*\""
+LIST = re.compile(rf"\[\s*(?:(?:{ITEM})[\s,]*)*\]")
+"""A list of names, as Python, NumPy and JSON write it."""
+YES = frozenset({"1", "1.0", "true", "yes", "y", "x"})
+NO = frozenset({"", "0", "0.0", "false", "no", "n"})
+WAY_OUT = "If it is meant as it stands, set data.literal=true."
+
+NO_CLASS = "\0"
+"""The text of a label whose flags mark no class, or hold something else than 0 and 1."""
+NO_CLASS_ADVICE = (
+    "has 0 for every class, or a flag that is neither 0 nor 1. Give images that show nothing a "
+    "class too, such as healthy. If it has no label yet, leave all its flags empty."
+)
+MANY_NUMBERS = 10
+RARE = 2
+"""A class of so few images may be a slip of the keyboard."""
 
 
-class Label(NamedTuple):
-    name: str
-    place: str
-    """The table or folder that gave it. It is empty for a label from Python."""
-    is_held_out: bool = False
-    """Whether `data.val_fraction` keeps it from being learnt."""
-    is_check: bool = False
+def interpret(texts: Collection[str], literal: bool) -> dict[str, str]:
+    """The label that each of a table's distinct texts means. It is empty for "no label"."""
+    names = {text: class_name(text, literal) for text in texts}
+    blank = set() if literal else non_labels(names.values())
+    return {text: "" if name in blank else name for text, name in names.items()}
 
 
-def read_labels(data: Data) -> tuple[dict[str, Label], ImageSet]:
-    """The labels by path, and all training images, be they labelled or not."""
-    images = named_splits(data.model_copy(update={"val_path": None}))[0]
-    held_out = set(paths_of(images.split(data.val_fraction)[1])) if data.val_fraction else ()
-    first, *others = list(map(str, data.train_places)) or [""]
-    origins = {
-        path: str(place)
-        for place in (reversed(data.train_places) if others else ())
-        for path in _labelled_by(place, images, data)
-    }
-    labelled = images.labelled()
-    rows = zip(paths_of(labelled), labelled.labels, labelled.are_checks().tolist(), strict=True)
-    return {
-        path: Label(images.classes[label], origins.get(path, first), path in held_out, is_check)
-        for path, label, is_check in rows
-    }, images
+def texts_of(values: Sequence[Any], names: Sequence[str] = ()) -> list[str]:
+    """Labels from Python or Parquet, as a table would write them.
+
+    Each is a name, a number, a list of those, or a 0 or 1 for each class. With `names`, numbers
+    are indices into those. Anything else, such as a mask or a box, is no label.
+    """
+    rows = [_as_list(value) for value in values]
+    # Among indices and in lists, -1 is a filler. Anywhere else, `interpret` judges it.
+    has_fillers = bool(len(names)) or any(len(row) > 1 for row in rows)
+    filled = [[x for x in row if not _is_blank(x, has_fillers)] for row in rows]
+    labelled = [row for row, own in zip(rows, filled, strict=True) if own]
+    if not _are_flags(labelled):
+        return [label_of(_text(value, names) for value in own) for own in filled]
+
+    texts = []
+    for row, own in zip(rows, filled, strict=True):
+        classes = [_text(index, names) for index, flag in enumerate(row) if flag]
+        if own:
+            texts.append(label_of(classes) if classes and own == row else NO_CLASS)
+        else:
+            texts.append("")
+    return texts
 
 
-def paths_of(images: ImageSet) -> list[str]:
-    return images.names() if images.has_files else [IN_MEMORY + name for name in images.names()]
+def _as_list(value: Any) -> list[Any]:
+    if hasattr(value, "reshape") and (value.ndim < 2 or math.prod(value.shape) == 1):
+        value = value.reshape(-1).tolist()
+    values = list(value) if isinstance(value, list | tuple | set) else [value]
+    is_label = all(x is None or isinstance(x, numbers.Real | str) for x in values)
+    return values if is_label else []
 
 
-def files_in(place: Path, data: Data) -> Files:
-    return files_at([place], data.orbits == "files", data.literal)
+def _is_blank(value: Any, has_fillers: bool = True) -> bool:
+    if value is None or isinstance(value, str):
+        return not value
+    return math.isnan(value) or (has_fillers and value < 0)
 
 
-def _labelled_by(place: Path, images: ImageSet, data: Data) -> list[str]:
-    if not all(map(is_tree, trees := expanded([place]))):
-        return ImageSet.of(files_in(place, data)).labelled().names()
-    starts = tuple(f"{tree}{os.sep}" for tree in trees)
-    return [path for path in images.names() if path.startswith(starts)]
+def _are_flags(rows: list[list[Any]]) -> bool:
+    """Whether rows hold a 0 or 1 for each class, unlike the numbers of classes padded with -1."""
+    if len({len(row) for row in rows}) != 1 or len(rows[0]) == 1:
+        return False
+    others = [value for row in rows for value in row if value not in (0, 1)]
+    has_repeats = any(row.count(flag) > 1 for row in rows for flag in (0, 1))
+    return not others or (has_repeats and all(map(_is_blank, others)))
+
+
+def _text(value: Any, names: Sequence[str]) -> str:
+    if isinstance(value, str):
+        return value
+    if not float(value).is_integer():
+        raise InputError(
+            f"Labels such as {value:g} are measurements, and no classes. Group the values, or fit "
+            "a regression on guess_solo.ImageFeatures."
+        )
+    number = int(value)
+    return str(names[number] if 0 <= number < len(names) else number)
+
+
+def class_name(text: str, literal: bool = True) -> str:
+    """One spelling for a label, and for a list of classes in any order.
+
+    macOS stores a folder's accents apart from their letters, and a keyboard does not.
+    """
+    name = unicodedata.normalize("NFC", text if literal else INVISIBLE.sub("", text)).strip()
+    if literal:
+        return name
+    if choices := re.fullmatch(r'\{"choices": *(\[.*\])\}', name):  # As Label Studio has them.
+        with contextlib.suppress(ValueError):
+            name = SEPARATOR.join(map(str, json.loads(choices[1])))
+    if LIST.fullmatch(name):
+        name = SEPARATOR.join(item[1:-1] for item in re.findall(ITEM, name))
+    return label_of(classes_of(name))
+
+
+def is_unlabelled(name: str) -> bool:
+    plain = re.sub(r"[\W_]", "", name.casefold())
+    return name in (UNSURE, UNFAMILIAR) or bool(NO_LABEL.fullmatch(plain))
+
+
+def non_labels(names: Iterable[str]) -> set[str]:
+    """The names that mean "no label".
+
+    -1 does, as in scikit-learn, unless it could be a class of its own: beside other negative
+    numbers, or beside nothing but 0 and 1.
+    """
+    distinct = set(names) - {""}
+    marks = {name for name in distinct if is_unlabelled(name)}
+    values = {name: _number(name) for name in distinct - marks}
+    others = set(values.values()) - {-1}
+    if others and (others <= {0, 1} or any(n is not None and n < 0 for n in others)):
+        return marks
+    return marks | {name for name, number in values.items() if number == -1}
+
+
+def check_spellings(places: Mapping[str, object], kind: str) -> None:
+    """Refuse names that may or may not mean the same. `places` says where each first stands."""
+    seen: dict[str, str] = {}
+    for name, place in places.items():
+        if (first := seen.setdefault(_plain(name), name)) != name:
+            raise InputError(
+                f"{place}: is {name} the {kind} {first}? Spell the two alike. {WAY_OUT}"
+            )
+
+
+def check_labels(places: Mapping[str, object], counts: Mapping[str, int]) -> None:
+    """Refuse what may not be a class. `counts` has each label's number of images."""
+    check_spellings(places, "class")
+    for name, doubt in itertools.chain(
+        _placeholders(places),
+        _measurements(counts),
+        _combinations(places),
+        _slips(counts),
+        _splits(places),
+    ):
+        raise InputError(f"{places[name]}: {doubt} {WAY_OUT}")
+
+
+Doubts = Iterator[tuple[str, str]]
+"""Labels, each with a sentence or two about what is wrong with it."""
+
+
+def _placeholders(names: Collection[str]) -> Doubts:
+    negative = [name for name in names if (_number(name) or 0) < 0]
+    for name in names:
+        if PLACEHOLDER.fullmatch(name) or negative == [name]:
+            yield name, f"is {name} a class? Rename it, or call it unlabelled."
+
+
+def _splits(names: Collection[str]) -> Doubts:
+    """Names such as `pets_train` and `pets_test`, if most are of that kind."""
+    found = [name for name in names if split_within(name)]
+    if len(set(map(split_within, found))) > 1 and 2 * len(found) > len(names):
+        way = "If they are splits, call their folders train and test, or name one of them."
+        yield found[0], f"are {found[0]} and {found[1]} classes? {way}"
+
+
+def _measurements(counts: Mapping[str, int]) -> Doubts:
+    """Numbers with a fraction, or many scattered whole numbers of which most occur once."""
+    units = {name: match["unit"] for name in counts if (match := MEASUREMENT.fullmatch(name))}
+    # 1.1 forest and 1.2 water are classes, and so is 3.5mm beside usb.
+    shared = Counter(units.values())
+    found = [name for name, unit in units.items() if not unit or shared[unit] > 1]
+    whole = [n for n in map(_number, counts) if n is not None]
+    if len(whole) == len(counts) >= MANY_NUMBERS:
+        is_scattered = max(whole) - min(whole) >= 1.5 * len(whole)
+        single = [name for name in counts if counts[name] == 1]
+        found += single if is_scattered and 2 * len(single) > len(counts) else []
+    for name in found:
+        yield (
+            name,
+            f"{name} looks like a measurement. Only classes are learnt, so group the values.",
+        )
+
+
+def _combinations(names: Collection[str]) -> Doubts:
+    """Names that are lists, or are made of nothing but other classes' names."""
+    known = {_plain(name) for name in names}
+    parts = {name: {_plain(part) for part in re.split("[;|]", name)} for name in names}
+    uses = Counter(itertools.chain.from_iterable(parts.values()))
+    for name in names:
+        is_list = len(parts[name]) > 1 and any(uses[part] > 1 for part in parts[name])
+        words = tuple(filter(None, re.split(r"[\s,:+&/_\[\](){}'\"]|(?<=\D)-(?=\D)", name)))
+        if is_list or _is_made_of(words, known - {_plain(name)}):
+            doubt = "names more than one class. Put a semicolon between them, as in cat;dog."
+            yield name, f"{name} {doubt}"
+
+
+def _is_made_of(words: tuple[str, ...], known: set[str]) -> bool:
+    @functools.cache
+    def from_word(start: int) -> bool:
+        if start == len(words):
+            return True
+        ends = range(start + 1, len(words) + 1)
+        is_link = 0 < start < len(words) - 1 and words[start].casefold() == "and"
+        return (is_link and from_word(start + 1)) or any(
+            _plain(" ".join(words[start:end])) in known and from_word(end) for end in ends
+        )
+
+    return 1 < len(words) <= 32 and from_word(0)
+
+
+def _slips(counts: Mapping[str, int]) -> Doubts:
+    """A rare name that is a commoner one but for a plural, or a letter that is lost or swapped."""
+    common = {_plain(name): name for name in counts if counts[name] > RARE}
+    variants = {variant: name for plain, name in common.items() for variant in _shortened(plain)}
+    for name in (name for name in counts if counts[name] <= RARE):
+        plain = _plain(name)
+        meant = [variants.get(plain), *map(common.get, _shortened(plain))]
+        if other := next(filter(None, meant), None):
+            yield name, f"is {name} the class {other}? Spell the two alike."
+
+
+def _shortened(name: str) -> Iterator[str]:
+    """Yield a name without its last s and, if it is long, with one letter lost or moved."""
+    if len(name) > 3 and name.endswith("s"):
+        yield name[:-1]
+    for k in range(1, len(name) - 1) if len(name) > 5 else ():
+        if name[k : k + 2].isalpha():
+            yield name[:k] + name[k + 1 :]
+            yield name[:k] + name[k + 1] + name[k] + name[k + 2 :]
+
+
+def _number(name: str) -> int | None:
+    return int(re.split("[.,]", name)[0]) if len(name) < 20 and NUMBER.fullmatch(name) else None
+
+
+def _plain(name: str) -> str:
+    """A name without case, accents, spaces and idle punctuation. A+, C# and 1-2 are kept."""
+    name = name.casefold()
+    if len(name) > 2:  # The classes may be letters.
+        name = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name))
+    name = "".join(letter for letter in name if unicodedata.category(letter) != "Cf")
+    name = re.sub(r"^[\s_'\"\[(]+|[\s_.,;:!?'\"\])]+$", "", name) or name
+    name = re.sub(r"(?<=\d)[.,]0+$|^0+(?=\d)", "", name)
+    gap = r"[\s_.'\u2019-]+"
+    return " ".join(re.sub(rf"(?<=[^\W\d]){gap}(?=\w)|(?<=\w){gap}(?=[^\W\d])", "", name).split())

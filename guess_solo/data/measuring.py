@@ -13,6 +13,7 @@ from guess_solo.data.bands import WHITE, is_scientific, numbers_in, picked, scal
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.pictures import RGB
 from guess_solo.data.raw import Raw
+from guess_solo.data.reading import MAX_SKIPPED
 from guess_solo.data.sources.base import Source
 from guess_solo.data.splits import load_splits
 from guess_solo.errors import InputError
@@ -61,6 +62,10 @@ def _is_mostly_scientific(source: Source, rows: list[int]) -> bool:
 
 def _measure(source: Source, rows: list[int], asked: Bands) -> Bands:
     samples = list(_samples(source, rows, asked))
+    if not (asked.count or asked.pick or asked.frames) and _are_stacks_of_several_depths(samples):
+        log.info("The stacks differ in depth, so each pixel takes its highest value in the stack.")
+        asked = asked.model_copy(update={"frames": "max", "count": 1})
+        samples = list(_samples(source, rows, asked))
     count = asked.count or Counter(raw.values.shape[2] for raw in samples).most_common(1)[0][0]
     if not (samples := [raw for raw in samples if raw.values.shape[2] == count]):
         raise InputError(f"data.bands.count is {count}, and the images have another number.")
@@ -81,18 +86,27 @@ def _measure(source: Source, rows: list[int], asked: Bands) -> Bands:
     return bands
 
 
+def _are_stacks_of_several_depths(samples: list[Raw]) -> bool:
+    """Whether planes cannot be bands. Where no axis is named, a few odd files do not show that."""
+    if not any(raw.stack_axes.strip("S") for raw in samples):
+        return False
+    [(_, usual)] = Counter(raw.values.shape[2] for raw in samples).most_common(1)
+    is_named = any(axis in "ZT" for raw in samples for axis in raw.stack_axes)
+    return len(samples) - usual > (0 if is_named else MAX_SKIPPED * len(samples))
+
+
 def _samples(source: Source, rows: list[int], asked: Bands) -> Iterator[Raw]:
     """Some pixels of each readable image, as N x 1 x bands."""
     faults, rng = [], np.random.default_rng(0)
     for row in rows:
         try:
-            values, is_rgb = source._raw(row, asked)
+            raw = source._raw(row, asked)
         except InputError as error:
             faults.append(error)
             continue
-        pixels = values.reshape(-1, 1, values.shape[2])
+        pixels = raw.values.reshape(-1, 1, raw.values.shape[2])
         chosen = rng.choice(len(pixels), min(len(pixels), PIXELS_AN_IMAGE), replace=False)
-        yield Raw(pixels[chosen], is_rgb)
+        yield raw._replace(values=pixels[chosen])
     if len(faults) == len(rows):
         raise faults[0]
 

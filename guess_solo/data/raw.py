@@ -12,6 +12,8 @@ class Raw(NamedTuple):
     """H x W x bands, with NaN where there is none."""
     is_rgb: bool = False
     """Whether the first three bands are said to be red, green and blue."""
+    stack_axes: str = ""
+    """If the bands are planes and no channels: their axes in tifffile's letters, such as Z."""
 
 
 def without_alpha(values: np.ndarray, alphas: list[int], count: int | None) -> np.ndarray:

@@ -17,7 +17,7 @@ from guess_solo.config.views import View
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.pictures import Picture, size_of
 from guess_solo.data.preprocessing import Preprocessing
-from guess_solo.errors import InputError, NothingReadable
+from guess_solo.errors import InputError, TooManySkipped
 from guess_solo.messages import with_progress
 
 log = logging.getLogger(__name__)
@@ -28,24 +28,57 @@ MAX_DECODED_SIDE = 128
 MAX_DECODED_BYTES = 2**31
 FILES_A_TASK = 32
 NAMED_FAULTS = 10
-WATCHED_IMAGES = 64
+MAX_SKIPPED = 0.1
+WATCHED_IMAGES, WATCHED_SET = 64, 4096
 FLAT = 17
 """In levels of 255. Twelve bits that are taken for sixteen span one fewer."""
+
+
+class Skips:
+    """Counts the unreadable ones among `total` images, and decides whether to go on without."""
+
+    def __init__(self, unreadable: Unreadable, total: int) -> None:
+        self.unreadable, self.total, self.count = unreadable, total, 0
+
+    def add(self, error: InputError) -> None:
+        if self.unreadable == "error" or self.total == 1:
+            raise error
+        self.count += 1
+        if self.count <= NAMED_FAULTS:
+            log.warning("%s", error)
+
+    def finish(self) -> None:
+        """Report the count, once all images have been tried."""
+        if not self.count:
+            return
+        if self.count == self.total:
+            raise TooManySkipped(f"None of the {self.total} images can be read.")
+        if self.unreadable == "auto" and self.count > MAX_SKIPPED * self.total:
+            raise TooManySkipped(
+                f"{self.count} of the {self.total} images cannot be read, which is over a tenth. "
+                "Nothing was replaced. To go on without them, add data.unreadable=skip."
+            )
+        more = f" The first {NAMED_FAULTS} are named above." if self.count > NAMED_FAULTS else ""
+        log.warning("Skipped %d unreadable of %d images.%s", self.count, self.total, more)
+
+
+def for_a_sample(unreadable: Unreadable) -> Unreadable:
+    """The setting for some of the images, whose share of faults says little about all."""
+    return "skip" if unreadable == "auto" else unreadable
 
 
 def read_each(
     images: ImageSet,
     convert: Callable[[Picture], T],
-    unreadable: Unreadable,
+    unreadable: Unreadable | Skips,
     threads: int,
     task: str = "Reading images",
-    others: int = 0,
     ahead: int = 0,
 ) -> Iterator[tuple[int, T]]:
     """Yield each readable image's index and its conversion, in order and in bounded memory.
 
-    `others` is the number of images of the same set that need no reading. At least `ahead` images
-    are read while the caller is busy, if there are several threads.
+    If `images` are part of a larger set, give that set's `Skips` and finish it afterwards. At least
+    `ahead` images are read while the caller is busy, if there are several threads.
     """
 
     def watching(index: int) -> T:
@@ -54,23 +87,19 @@ def read_each(
             flat.append(_is_flat(picture))
         return convert(picture)
 
-    total, skipped, flat = len(images) + others, 0, list[bool]()
+    skips = unreadable if isinstance(unreadable, Skips) else Skips(unreadable, len(images))
+    flat: list[bool] = []
     threads = max(1, threads) if images.source._is_thread_safe else 1
     outcomes = _attempts(watching, len(images), threads, ahead)
     for index, outcome in enumerate(with_progress(outcomes, task, len(images))):
-        if not isinstance(outcome, InputError):
-            yield index, outcome
-        elif unreadable == "error" or total == 1:
-            raise outcome
+        if isinstance(outcome, InputError):
+            skips.add(outcome)
         else:
-            if (skipped := skipped + 1) <= NAMED_FAULTS:
-                log.warning("%s", outcome)
-    if skipped == total:
-        raise NothingReadable(f"None of the {total} images can be read.")
-    if skipped:
-        more = f" The first {NAMED_FAULTS} are named above." if skipped > NAMED_FAULTS else ""
-        log.warning("Skipped %d unreadable of %d images.%s", skipped, total, more)
-    if 2 * sum(flat) > len(flat) and len(images) >= others:
+            yield index, outcome
+    if skips is not unreadable:
+        skips.finish()
+    is_most_of_the_set = 2 * len(images) >= min(skips.total, WATCHED_SET)
+    if is_most_of_the_set and 2 * sum(flat) > len(flat):
         log.warning(
             "Most images come out flat, with hardly any contrast. If they are not meant to, train "
             "with data.bands.ranges set to the values that matter, such as [0,4095]."
@@ -130,7 +159,7 @@ def readable(images: ImageSet, data: Data, threads: int = 1, may_trust: bool = F
         if pixels is not None and (image.shape, image.dtype) == (pixels.shape[1:], pixels.dtype):
             pixels[len(rows)] = image
         elif data.is_published and may_trust:
-            return replace(images, has_stand_ins=data.unreadable == "skip")
+            return replace(images, has_stand_ins=data.unreadable != "error")
         else:
             pixels = None
         rows.append(row)

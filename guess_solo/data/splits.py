@@ -1,11 +1,8 @@
 """Turns the `data` section into training images and held-out ones."""
 
 import contextlib
-import functools
-import itertools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -13,13 +10,16 @@ from guess_solo.config.bands import Bands
 from guess_solo.config.data import Data, describe_places
 from guess_solo.data.classes import Classes, classes_of
 from guess_solo.data.image_set import ImageSet, classes_in
+from guess_solo.data.labels import YES, check_labels, check_spellings
 from guess_solo.data.overlap import shared_orbits
 from guess_solo.data.sources import published
 from guess_solo.data.sources.base import Source
-from guess_solo.data.sources.files import files_at
-from guess_solo.data.sources.folder_names import GOOD
-from guess_solo.data.sources.names import YES, check_labels, check_spellings
-from guess_solo.errors import InputError, NoLabels
+from guess_solo.data.sources.class_folders import check_class_folders, check_lone_folder
+from guess_solo.data.sources.given import labelled
+from guess_solo.data.sources.once import reading_once
+from guess_solo.data.sources.places import read_places
+from guess_solo.data.table import Table
+from guess_solo.errors import InputError, NoLabels, Question, TooManySkipped
 
 HELD_OUT_SHARE = 0.2
 
@@ -35,6 +35,7 @@ def with_validation(splits: Splits, data: Data) -> Splits:
     return splits[0].split(data.val_fraction) if data.val_fraction else splits
 
 
+@reading_once()
 def named_splits(data: Data) -> Splits:
     """The two splits as the sources give them, before `data.val_fraction` is cut."""
     try:
@@ -56,7 +57,10 @@ def named_splits(data: Data) -> Splits:
         return replace(images, centre=data.centre, bands=data.bands, file_checks=data.file_checks)
 
     def training_images() -> ImageSet:
-        return functools.reduce(lambda rest, s: rest.split(s)[0], data.set_aside, images_of(first))
+        images = images_of(first)
+        for share in data.set_aside:
+            images, _ = images.split(share)
+        return images
 
     if second is None:
         return training_images(), None
@@ -64,14 +68,15 @@ def named_splits(data: Data) -> Splits:
     if not theirs and not classes:
         return training_images(), None
     if not theirs:
-        unlabelled = f"The held-out images in {place} need labels, or one folder a class."
-        raise InputError(second._label_fault or unlabelled)
+        _check_table(second, data)
+        raise InputError(f"The held-out images in {place} need labels, or one folder a class.")
     known, asked = (Classes.of(labels, data.literal).names for labels in (classes, theirs))
     # Held-out orbits may show other people or things, and beside good images there are faults.
     is_open = (has_orbits and classes) or (len(known) == 1 and known[0] in asked)
     if not is_open and (unknown := sorted(set(asked) - set(known))):
-        lacking = f"{place} has classes that the training set lacks: {', '.join(unknown)}."
-        raise InputError(first._label_fault or lacking)
+        _check_table(first, data)
+        _check_table(second, data)
+        raise InputError(f"{place} has classes that the training set lacks: {', '.join(unknown)}.")
     classes = list(dict.fromkeys([*classes, *theirs]))
     train, held_out = training_images(), images_of(second)
     if shared := shared_orbits(train, held_out):
@@ -82,6 +87,14 @@ def named_splits(data: Data) -> Splits:
     return train, held_out
 
 
+def ask_about_labels(images: ImageSet, data: Data) -> None:
+    """Before a new run: ask which column of its table the online probe is to learn."""
+    doubt = images.table.doubt if images.table else None
+    if isinstance(doubt, Question) and not data.no_labels:
+        text = f"{doubt.text} To train without labels, set data.no_labels=true."
+        raise Question(text, doubt.key, doubt.choices)
+
+
 def check_class_spellings(images: ImageSet, data: Data) -> None:
     """Refuse two spellings of a class, between which an online probe would split its images."""
     if data.dataset == "custom" and not data.literal:
@@ -90,41 +103,41 @@ def check_class_spellings(images: ImageSet, data: Data) -> None:
 
 def check_classes(images: ImageSet, data: Data) -> None:
     """Refuse labels that may not be classes. It is called only where they are used."""
-    if data.is_published or data.literal or images.source.classes is not None:
-        return
     check_no_label_is_lost(images, data)
-    _check_lone_folder(images, data)
-    counts, places = class_counts(images, data), images.source._label_places.items()
-    lines: dict[str, str] = {}
-    for label, place in places:
-        for name in classes_of(label):
-            lines.setdefault(name, place)
-    names = dict.fromkeys([*(name for name in lines if name in counts), *counts])
-    if "none" not in lines:  # In a table it may be an empty cell, but a folder is made on purpose.
-        names.pop("none", None)
-    check_labels(
-        {name: lines.get(name, data.place) for name in names},
-        {name: counts[name] for name in names},
-    )
+    table = images.table
+    if not table or data.reading.literal or table.classes is not None:
+        return
+    counts = class_counts(images, data)
+    lines: dict[str, str] = {}  # Where each class first stands in a table.
+    listed = (row for row in table.rows if row.line and row.label)
+    for row in sorted(listed, key=lambda row: row.line.number if row.line else 0):
+        for name in classes_of(row.label):
+            if name in counts and name not in lines:
+                lines[name] = row.place
+    check_labels(lines | {name: data.place for name in counts if name not in lines}, counts)
+
+    present = [name for name, count in counts.items() if count]
+    if len(present) == 1 and data.orbits != "files":
+        check_lone_folder(table, present[0], is_confirmed=bool(data.val_path))
+        if present[0].casefold() in YES:
+            raise InputError(
+                f"{present[0]} is the only label of {data.place}. If an empty cell means no, write "
+                "0 in it. If these are the good images, call them good."
+            )
 
 
 def check_no_label_is_lost(images: ImageSet | None, data: Data) -> None:
-    """Refuse a split of which only some labels could be taken, before it is learnt or scored."""
-    if images and images.classes and images.source._label_fault and not data.literal:
-        raise InputError(images.source._label_fault)
+    """Refuse a split whose labels could not all be read, before it is learnt or scored."""
+    if images is not None:
+        _check_table(images.source, data)
 
 
-def _check_lone_folder(images: ImageSet, data: Data) -> None:
-    """Refuse a single class whose own folders may be the classes that are meant."""
-    if len(images.classes) != 1 or not images.source._has_folder_labels or data.orbits == "files":
-        return
-    [name], folders = images.classes, {Path(path).parent for path in images.labelled().names()}
-    if len(folders) > max(1, len(data.train_places)) and not GOOD.fullmatch(name):
-        raise InputError(
-            f"{data.place} has one class folder, {name}, with further folders in it. If those are "
-            f"the classes, name {name} itself. If all its images are good ones, call it good or "
-            "set data.literal=true."
-        )
+def _check_table(source: Source, data: Data) -> None:
+    if isinstance(source, Table):
+        if source.doubt:
+            raise source.doubt
+        if source.class_folders and not data.reading.literal and data.orbits != "files":
+            check_class_folders(source)
 
 
 def has_only_folders(images: ImageSet, data: Data) -> bool:
@@ -132,7 +145,9 @@ def has_only_folders(images: ImageSet, data: Data) -> bool:
 
     Held-out images in folders of the same names say so.
     """
-    return data.no_labels and images.source._has_folder_labels and not data.val_path
+    return (
+        data.no_labels and bool(images.table and images.table.class_folders) and not data.val_path
+    )
 
 
 def class_counts(images: ImageSet, data: Data) -> dict[str, int]:
@@ -149,10 +164,11 @@ def has_one_class(images: ImageSet, data: Data) -> bool:
 def labelled_only(images: ImageSet, data: Data, least: int = 2) -> ImageSet:
     """The labelled images. They are refused unless they show at `least` this many classes."""
     hint = "Name labelled images with --data FOLDER_OR_CSV."
-    if (count := sum(map(bool, class_counts(images, data).values()))) < least:
+    count = sum(map(bool, class_counts(images, data).values()))
+    if count < least:
+        check_no_label_is_lost(images, data)
         raise NoLabels(
-            f"A classifier needs two classes or more, and {data.place} has "
-            f"{count}. {images.source._label_fault or hint}"
+            f"A classifier needs two classes or more, and {data.place} has {count}. {hint}"
         )
     if has_only_folders(images, data):
         raise NoLabels(
@@ -160,11 +176,6 @@ def labelled_only(images: ImageSet, data: Data, least: int = 2) -> ImageSet:
             f"were not given as classes. {hint}"
         )
     check_classes(images, data)
-    if len(names := images.classes) == 1 and names[0].casefold() in YES and not data.literal:
-        raise InputError(
-            f"{names[0]} is the only label of {data.place}. If an empty cell means no, write 0 in "
-            "it. If these are the good images, call them good."
-        )
     return images.labelled()
 
 
@@ -172,18 +183,27 @@ def check_each_class(images: ImageSet, data: Data) -> None:
     """Before long work: refuse a class of which no file can be opened."""
 
     def opens(index: int) -> bool:
-        with contextlib.suppress(InputError):  # Any count will do, to settle which axis is bands.
-            return (
-                images.source._raw(int(images.rows[index]), Bands(count=1, frames="first"))
-                is not None
-            )
-        return False
+        any_bands = Bands(count=1, frames="first")  # A count settles which axis holds the bands.
+        try:
+            images.source._raw(int(images.rows[index]), any_bands)
+        except InputError:
+            return False
+        return True
 
-    members = (
-        np.flatnonzero(images.labels == label).tolist() for label in np.unique(images.labels)
-    )
-    firsts = [index for rows in members for index in itertools.islice(filter(opens, rows), 1)]
-    check_read(images, images.select(np.array(firsts, int)).class_counts(), data.place)
+    counts = {}
+    for label, name in enumerate(images.classes):
+        counts[name] = int(any(map(opens, np.flatnonzero(images.labels == label).tolist())))
+    check_read(images, counts, data.place)
+
+
+@contextlib.contextmanager
+def naming_lost_classes(images: ImageSet, data: Data) -> Iterator[None]:
+    """If too many of these images cannot be read, first say whether a whole class is lost."""
+    try:
+        yield
+    except TooManySkipped:
+        check_each_class(images, data)
+        raise
 
 
 def check_read(listed: ImageSet, left: Mapping[str, int], place: str) -> None:
@@ -204,10 +224,6 @@ def describe_classes(counts: Mapping[str, int]) -> str:
 
 
 def _sources(data: Data) -> tuple[Source, Source | None]:
-    def files(places: list[Path], is_held_out: bool = False) -> Source:
-        literal = data.literal or data.is_published
-        return files_at(places, data.orbits == "files", literal, is_held_out)
-
     if data.dataset == "digits":
         return published.digits(True), published.digits(False)
     if data.dataset in published.DOWNLOADS:
@@ -219,5 +235,13 @@ def _sources(data: Data) -> tuple[Source, Source | None]:
             "The images of this run came from Python, and are not stored. Give them again, or "
             "name labelled images with --data FOLDER_OR_CSV."
         )
-    train, held_out = data.given or (files(data.train_places), None)
-    return train, files(data.val_places, is_held_out=True) if data.val_path else held_out
+    given, reading = data.given, data.reading
+    table = labelled(given.train, reading) if given else read_places(data.train_places, reading)
+    held_out = None
+    if data.val_path:
+        held_out = read_places(data.val_places, reading).for_scoring()
+    elif given and given.held_out is not None:
+        held_out = labelled(given.held_out, reading)
+    elif given and any(row.is_held_out for row in table.rows):
+        held_out = table.for_scoring() if any(table.for_scoring().labels) else None
+    return table.for_training(), held_out

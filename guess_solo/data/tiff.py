@@ -85,11 +85,15 @@ def read(series: list[Any], bands: Bands | None = None) -> Raw:
         values = marked_missing(values, values == float(nodata))
     if page.photometric == WHITE_IS_ZERO and first.dtype.kind == "u":
         values = (2**page.bitspersample - 1) - values
-    values = _bands_last(values, "P" * (len(series) > 1) + first.axes, bands)
+    axes = "P" * (len(series) > 1) + first.axes
+    is_stack = axes.endswith("YX") and "C" not in axes and values.ndim > 2
+    if is_stack and bands.frames == "max":
+        values, axes = np.fmax.reduce(values.reshape(-1, *values.shape[-2:])), "YX"
+    values = _bands_last(values, axes, bands)
     is_laid_out = values.shape[2] == page.samplesperpixel
     values = without_alpha(values, _alphas(page) if is_laid_out else [], bands.count)
     values = _upright(values, page.tags.valueof(ORIENTATION, 1))
-    return Raw(values, is_laid_out and page.photometric == COLOUR)
+    return Raw(values, is_laid_out and page.photometric == COLOUR, axes[:-2] if is_stack else "")
 
 
 def _alphas(page: Any) -> list[int]:

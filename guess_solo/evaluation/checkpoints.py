@@ -36,7 +36,7 @@ class _Voter(NamedTuple):
 
 
 def evaluate_checkpoints(
-    places: Sequence[Path], data: Images, overrides: Sequence[str], shots: Sequence[int] = ()
+    places: Sequence[Path], data: Images | None, overrides: Sequence[str], shots: Sequence[int] = ()
 ) -> dict[str, Any]:
     """The papers' protocols for each checkpoint and for their vote, as in `evaluation.json`.
 
@@ -110,7 +110,7 @@ def _checkpoints_near(folder: Path) -> list[Path]:
     return sorted(file for depth in range(3) for file in folder.glob("*/" * depth + "*.ckpt"))
 
 
-def _voter(place: Path, images: Images, overrides: Sequence[str]) -> _Voter:
+def _voter(place: Path, images: Images | None, overrides: Sequence[str]) -> _Voter:
     checkpoint = Checkpoint.read(place)
     trained = config_of(checkpoint, list(filter(describes_backbone, overrides)))
     others = [item for item in overrides if not describes_backbone(item)]
@@ -129,7 +129,7 @@ def _voter(place: Path, images: Images, overrides: Sequence[str]) -> _Voter:
     return _Voter(place, cfg, reader, entry.get("finished", True))
 
 
-def _named_data(images: Images, trained: Data, overrides: Sequence[str]) -> Data | None:
+def _named_data(images: Images | None, trained: Data, overrides: Sequence[str]) -> Data | None:
     if images is not None:
         return data_of(images, trained.file_channels, overrides)
     # The overrides name the images. Without a data set, they are the user's own.

@@ -23,6 +23,7 @@ from guess_solo.data.splits import (
     has_only_folders,
     labelled_only,
     load_splits,
+    naming_lost_classes,
 )
 from guess_solo.errors import NothingToScore
 from guess_solo.evaluation.protocols import protocol_logits
@@ -87,9 +88,10 @@ class SplitReader(NamedTuple):
     saved: SavedFeatures | None = None
 
     def read(self, images: ImageSet, seed: int) -> ImageSet:
-        if self.encoder.store and images.has_files and not self.is_affine:
-            return self.encoder.embed(images, self.saved).images  # The store keeps the work.
-        images = readable(images, self.data, self.encoder.runtime.threads)
+        with naming_lost_classes(images, self.data):
+            if self.encoder.store and images.has_files and not self.is_affine:
+                return self.encoder.embed(images, self.saved).images  # The store keeps the work.
+            images = readable(images, self.data, self.encoder.runtime.threads)
         return transformed(images, self.data.affine, seed) if self.is_affine else images
 
     def splits(self, seen: Collection[int] = ()) -> tuple[ImageSet, ImageSet]:

@@ -1,14 +1,16 @@
 """The data sets that experiments run on: the paper's, and users' own folders."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from guess_solo.config.data import Data, describe_places, resolved
+from guess_solo.config.data import TABLE_KEYS, Data, describe_places, resolved
+from guess_solo.config.overrides import key_of
 from guess_solo.data.image_set import classes_in
 from guess_solo.data.measuring import with_bands
-from guess_solo.data.sources.files import files_at, names_labelled_orbits
 from guess_solo.data.sources.given import named_data
 from guess_solo.data.sources.layouts import found_splits
+from guess_solo.data.sources.places import names_labelled_orbits, read_places
 from guess_solo.data.sources.published import DOWNLOADS, TRAINING_IMAGES
 from guess_solo.data.splits import HELD_OUT_SHARE
 from guess_solo.errors import InputError, suggest
@@ -79,7 +81,7 @@ class DataSet:
         return replace(self, data=self.data.model_copy(update={"orbits": orbits}))
 
 
-def find_data_set(text: str, data_root: Path) -> DataSet:
+def find_data_set(text: str, data_root: Path, overrides: Sequence[str] = ()) -> DataSet:
     """Read `NAME`, `NAME=FOLDER` or `FOLDER`. The paper's data sets need not be there yet."""
     name, _, place = text.partition("=")
     if name in KNOWN:
@@ -92,8 +94,10 @@ def find_data_set(text: str, data_root: Path) -> DataSet:
             f"{text} is neither a folder nor a known data set.{suggest(name, KNOWN)} "
             f"Known: {', '.join(KNOWN)}."
         )
-    data = _own_data(folder)
-    images = files_at(data.train_places)
+    data = _own_data(folder, overrides)
+    images = read_places(data.train_places, data.reading).for_training()
+    if images.doubt:
+        raise images.doubt
     if len(classes_in(images)) < 2:
         raise InputError(f"To be scored, {data.train_path} needs two class folders or more.")
     # A folder that is merely called cifar10 must not stand beside the paper's figures.
@@ -113,8 +117,9 @@ def _known_data(name: str, folder: Path) -> Data:
     return Data.parse({"dataset": name, "train_path": str(root)})
 
 
-def _own_data(source: Path) -> Data:
-    data = found_splits(named_data(source))
+def _own_data(source: Path, overrides: Sequence[str] = ()) -> Data:
+    answers = [item for item in overrides if key_of(item).removeprefix("data.") in TABLE_KEYS]
+    data = found_splits(named_data(source, overrides=answers))
     if all((source / f"{split}.csv").is_file() for split in ("train", "test")):
         tables = {"train_path": str(source / "train.csv"), "val_path": str(source / "test.csv")}
         data = data if data.val_path else data.model_copy(update=tables)

@@ -209,9 +209,8 @@ class Plan:
     def _find(self, texts: Sequence[str]) -> list[DataSet]:
         for text in texts:
             if text not in self.sources:
-                source = find_data_set(text, self.request.data_root).at_size(
-                    self.request.image_size
-                )
+                source = find_data_set(text, self.request.data_root, self.request.overrides)
+                source = source.at_size(self.request.image_size)
                 for share in filter(None, self._cuts):
                     source = source.validating(share)
                 source = source.in_orbits() if self.experiment.orbits else source

@@ -1,9 +1,7 @@
 """The one loop that sends images through networks."""
 
-import contextlib
 import hashlib
 import itertools
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -27,8 +25,8 @@ from guess_solo.data.archives import Stamp, stamp
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.pictures import Picture
 from guess_solo.data.preprocessing import Preprocessing
-from guess_solo.data.reading import read_each
-from guess_solo.errors import NothingReadable
+from guess_solo.data.reading import Skips, for_a_sample, read_each
+from guess_solo.errors import InputError
 from guess_solo.features.digests import file_digests, picture_digest, weights_digest
 from guess_solo.features.engines import driven_by, engines_for
 from guess_solo.features.forward import Forward, batch_size
@@ -49,13 +47,13 @@ VERSION = 1
 
 
 class SavedFeatures(NamedTuple):
-    """Features that can stand in for images whose files are gone."""
+    """The features of images as they once were. They hold, whatever their files are now."""
 
     rows: Mapping[str, int] = {}
     """The row of each image's name."""
     digests: Sequence[bytes] = ()
     parts: Mapping[str, Tensor] = {}
-    """N x D for each of `Encoder.parts`, with NaN in the rows that it lacks."""
+    """N x D for some of `Encoder.parts`, with NaN in any row that it lacks."""
 
 
 @dataclass(frozen=True)
@@ -138,6 +136,11 @@ class Encoder:
         runtime = self.runtime._replace(unreadable="error")
         return replace(self, runtime=runtime, known=self.identity)
 
+    def for_a_sample(self) -> Self:
+        """A copy that skips any share of unreadable images, for a few out of many."""
+        runtime = self.runtime._replace(unreadable=for_a_sample(self.runtime.unreadable))
+        return replace(self, runtime=runtime)
+
     @cached_property
     def identity(self) -> Identity:
         if self.known:
@@ -214,14 +217,21 @@ class Encoder:
     def embed(self, images: ImageSet, saved: SavedFeatures | None = None) -> Features:
         """The features of the readable images. Only those that are new go through a network.
 
-        An image that cannot be read is taken from `saved`, if its name is there.
+        An image whose name is in `saved` is taken as it was then.
         """
+        skips = Skips(self.runtime.unreadable, len(images))
+        features = self._embed(images, saved or SavedFeatures(), skips)
+        skips.finish()
+        assert features
+        return features
+
+    def _embed(self, images: ImageSet, saved: SavedFeatures, skips: Skips) -> Features | None:
         side = round(DRAFT_FACTOR * max(sides(self.preprocessing.resize)))
         images = replace(images, draft_side=side if self.runtime.precision == FAST else None)
-        work = _Pass(self, images, saved or SavedFeatures())
+        work = _Pass(self, images, saved, skips)
         rows = work.run()
         if not len(rows):
-            raise NothingReadable(f"None of the {len(images)} images can be read.")
+            return None
         is_whole = len(rows) == len(images)
         parts = {
             key: torch.from_numpy(values if is_whole else values[rows])
@@ -238,19 +248,14 @@ class Encoder:
 
     def embed_in_parts(self, images: ImageSet) -> Iterator[Features]:
         """Yield what `embed` gives for one stretch of the images at a time, in bounded memory."""
-        if len(images) <= IMAGES_A_PART:
-            yield self.embed(images)
-            return
-        has_found, progress = False, Progress(0, len(images))
-        # Equal stretches, since a lone image would be taken for one that must be readable.
-        for rows in np.array_split(np.arange(len(images)), math.ceil(len(images) / IMAGES_A_PART)):
+        skips, progress = Skips(self.runtime.unreadable, len(images)), Progress(0, len(images))
+        for start in range(0, len(images), IMAGES_A_PART):
             if progress.is_due():
-                log.info("Image %d of %d%s", rows[0], len(images), progress.left(rows[0]))
-            with contextlib.suppress(NothingReadable):
-                yield self.embed(images.select(rows))
-                has_found = True
-        if not has_found:
-            raise NothingReadable(f"None of the {len(images)} images can be read.")
+                log.info("Image %d of %d%s", start, len(images), progress.left(start))
+            part = images.select(slice(start, start + IMAGES_A_PART))
+            if features := self._embed(part, SavedFeatures(), skips):
+                yield features
+        skips.finish()
 
 
 def encoder_for(
@@ -269,6 +274,7 @@ class _Pass:
     encoder: Encoder
     images: ImageSet
     saved: SavedFeatures
+    skips: Skips
     values: dict[str, np.ndarray] = field(default_factory=dict)
     new: set[int] = field(default_factory=set)
 
@@ -282,18 +288,31 @@ class _Pass:
 
     def run(self) -> np.ndarray:
         """Return the rows that have all their features."""
+        replaced: list[int] = []
         if self.store and self.images.has_files:
             for row, found in enumerate(file_digests(self.names, self.store)):
                 self.digests[row], self.stamps[row] = found
+            replaced = self._take_saved_digests()
             known = [row for row, digest in enumerate(self.digests) if digest]
             for start in range(0, len(known), LOOKED_UP_AT_ONCE):
                 self._look_up(known[start : start + LOOKED_UP_AT_ONCE])
-            self._recall([row for row in self._rows(done=False) if not self.digests[row]])
 
-        if missing := self._rows(done=False):
-            self._embed(missing)
-        self._recall(self._rows(done=False))
+        missing = set(self._rows(done=False))
+        for row in sorted(missing.intersection(replaced)):
+            self.skips.add(InputError(f"The image {self.names[row]} is gone, or has changed."))
+        if readable := sorted(missing.difference(replaced)):
+            self._embed(readable)
         return np.array(self._rows(done=True), int)
+
+    def _take_saved_digests(self) -> list[int]:
+        """Give each saved image its saved digest. Returns the rows whose files have another."""
+        replaced = []
+        for row, name in enumerate(self.names):
+            place = self.saved.rows.get(name)
+            if place is not None and self.digests[row] != self.saved.digests[place]:
+                self.digests[row] = self.saved.digests[place]
+                replaced.append(row)
+        return replaced
 
     def _embed(self, rows: list[int]) -> None:
         device, (_, height, width) = self.encoder.runtime.device, self.encoder.preprocessing.shape
@@ -331,16 +350,6 @@ class _Pass:
                 elif (vector := self._saved(part, self.saved_rows.get(digest))) is not None:
                     self._fill(part, row, vector)
 
-    def _recall(self, rows: list[int]) -> None:
-        """Fill in these rows from the saved features, by their images' names."""
-        for row in rows:
-            place = self.saved.rows.get(self.names[row])
-            vectors = {part: self._saved(part, place) for part in self.is_done}
-            if place is not None and all(vector is not None for vector in vectors.values()):
-                self.digests[row] = self.saved.digests[place]
-                for part, vector in vectors.items():
-                    self._fill(part, row, np.asarray(vector))
-
     def _framed(self, rows: list[int], ahead: int) -> Iterator[tuple[int, np.ndarray]]:
         """Yield the row and the pixels of each readable image, at the networks' size."""
         images, steps = self.images.select(np.array(rows, int)), self.encoder.preprocessing
@@ -355,16 +364,8 @@ class _Pass:
             found = enumerate(frame(pixels[row]) for row in images.rows)
             results = with_progress(found, "Embedding images", len(images))
         else:
-            others = len(self.images) - len(rows)
-            results = read_each(
-                images,
-                frame,
-                runtime.unreadable,
-                runtime.threads,
-                "Embedding images",
-                others,
-                ahead,
-            )
+            task = "Embedding images"
+            results = read_each(images, frame, self.skips, runtime.threads, task, ahead)
         for index, (framed, digest) in results:
             self.digests[rows[index]] = digest or self.digests[rows[index]]
             yield rows[index], framed
@@ -392,4 +393,4 @@ class _Pass:
         """
         if self.images.has_files:
             return self.digests[row] if stamp(Path(self.names[row])) == self.stamps[row] else None
-        return self.digests[row] if len(self.images) > 1 else None
+        return self.digests[row] if self.skips.total > 1 else None

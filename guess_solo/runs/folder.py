@@ -23,9 +23,9 @@ from guess_solo.config.section import Role
 from guess_solo.data.inventory import Inventory, differences
 from guess_solo.data.sources.layouts import with_splits
 from guess_solo.errors import InputError
-from guess_solo.runs.checkpoints import read_plain, training_state
+from guess_solo.runs import migrations
+from guess_solo.runs.checkpoints import training_state
 from guess_solo.runs.files import write_json, write_text
-from guess_solo.runs.migrations import migrate_classifier, migrate_config
 from guess_solo.runs.moving import Move
 
 log = logging.getLogger(__name__)
@@ -161,20 +161,21 @@ class Run:
 
     def read_config(self) -> Config:
         """The config as the file now has it. Its paths follow the run, if they have moved too."""
-        cfg = self._stored_config()
-        return _followed(cfg, self.move(cfg).follow, {"backbone", "data", "teacher"})
-
-    def read_classifier(self) -> dict[str, Any]:
-        """The content of `classifier.pt`, in today's format."""
-        stored = read_plain(self.classifier_path)
-        check_format(stored["format_version"], self.classifier_path)
-        return migrate_classifier(stored, self.config, self.move(self.config), self.path)
+        values = self._stored_values()
+        cfg = Config.parse(migrations.migrate_config(values))
+        cfg = _followed(cfg, self.move(cfg).follow, {"backbone", "data", "teacher"})
+        if migrations.may_have_guessed(values, cfg.data):
+            labels = {name: entry[0] for name, entry in self.read_inventory().items()}
+            if labels and (found := migrations.reading_that_gives(cfg.data, labels)):
+                cfg.data = found[0]
+        return cfg
 
     def move(self, stored: Config | None = None) -> Move:
         """The move from where the run was last trained to where it is now."""
-        return Move.between(Run.of(stored or self._stored_config()).path, self.path.resolve())
+        stored = stored or Config.parse(migrations.migrate_config(self._stored_values()))
+        return Move.between(Run.of(stored).path, self.path.resolve())
 
-    def _stored_config(self) -> Config:
+    def _stored_values(self) -> dict[str, Any]:
         if not self.config_path.is_file():
             raise InputError(f"{self.path} is not a run folder: it has no {self.config_path.name}.")
         check_yaml_file(self.config_path)
@@ -183,7 +184,7 @@ class Run:
             check_format(values["format_version"], self.config_path)
         except (yaml.YAMLError, KeyError, TypeError) as error:
             raise InputError(f"{self.config_path} is damaged, or is not a run's config.") from error
-        return Config.parse(migrate_config(values))
+        return values
 
     def write_config(self, cfg: Config) -> None:
         """Store the config. A smaller `ensemble.size` than before disowns no finished block."""

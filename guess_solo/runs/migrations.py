@@ -1,40 +1,40 @@
-"""Brings what an earlier release has stored to today's format.
+"""Brings the configs of earlier releases to today's format, and lets their runs continue.
 
-Format 2 added distilled and frozen runs, and scientific images. Format 3 sees whole images, reads
-all of a TIFF, and keeps a copy of the labels with the classifier. Checkpoints have not changed.
+Format 2 added distilled and frozen runs, and scientific images. Format 3 sees whole images and
+reads all of a TIFF. Format 4 no longer guesses what a table means. Checkpoints have not changed.
+The classifier's migrations are in `classify`.
 """
 
-import contextlib
-import hashlib
-import json
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from guess_solo.config.data import Data
 from guess_solo.config.overrides import merged
-from guess_solo.config.schema import FORMAT_VERSION, Config
-from guess_solo.data.archives import stamp
-from guess_solo.data.image_set import ImageSet
-from guess_solo.data.labels import Label, read_labels
-from guess_solo.data.sources.files import files_at
-from guess_solo.data.sources.folder_names import is_wrapper
-from guess_solo.data.sources.names import check_spellings, non_labels
-from guess_solo.data.sources.trees import is_there
-from guess_solo.errors import InputError
-from guess_solo.runs.moving import Move
-
-SPREAD = (
-    "The stored classifier spread its labels, which misleads where classes are unequal. "
-    "Name the labels with --data to fit it without."
-)
+from guess_solo.config.schema import FORMAT_VERSION
+from guess_solo.data.inventory import Inventory
+from guess_solo.data.labels import check_spellings, non_labels
+from guess_solo.data.sources.folders import tables_among
+from guess_solo.data.sources.memory import Items
+from guess_solo.data.sources.once import reading_once
+from guess_solo.data.sources.places import read_places
+from guess_solo.data.sources.trees import is_table, is_wrapper
+from guess_solo.data.table import Table
+from guess_solo.errors import InputError, Question
 
 
 def migrate_config(values: dict[str, Any]) -> dict[str, Any]:
     """A config in today's format, with the keys under which it sees images as it always has."""
     version, data = values.get("format_version"), values.get("data")
-    if version not in (1, 2) or not isinstance(data, dict):
+    if version not in (1, 2, 3) or not isinstance(data, dict):
         return values
+    if version < 3:
+        values = _with_keys_of_format_3(values, version, data)
+    return values | {"format_version": FORMAT_VERSION}
+
+
+def _with_keys_of_format_3(
+    values: dict[str, Any], version: int, data: dict[str, Any]
+) -> dict[str, Any]:
     kept = {
         "framing": data.get("framing") or "centre",
         "file_checks": data.get("file_checks", "depth" if version == 2 else "none"),
@@ -45,7 +45,7 @@ def migrate_config(values: dict[str, Any]) -> dict[str, Any]:
     if version == 1:  # It took every folder and label as it stood.
         kept["literal"] = True
 
-    changes: dict[str, Any] = {"format_version": FORMAT_VERSION, "data": kept}
+    changes: dict[str, Any] = {"data": kept}
     classifier = values.get("evaluation", {}).get("classifier")
     was_default = classifier == "probe" and values.get("method") not in ("distil", "frozen")
     if classifier == "spreading" or was_default:
@@ -53,12 +53,62 @@ def migrate_config(values: dict[str, Any]) -> dict[str, Any]:
     return merged(values, changes)
 
 
+def may_have_guessed(values: dict[str, Any], data: Data) -> bool:
+    """Whether a stored config is of a release that guessed at tables, and its `data` has one."""
+    if values["format_version"] > 3 or data.dataset != "custom":
+        return False
+    return any(is_table(place) or tables_among(place, [place]) for place in data.train_places)
+
+
+@reading_once()
+def reading_that_gives(data: Data, labels: Mapping[str, str | None]) -> tuple[Data, Table] | None:
+    """`data` with the answers that an earlier release guessed, and the table that it then names.
+
+    They are verified by the `labels` that the release stored, by whole or relative path. Most must
+    agree, since the table may have been edited since.
+    """
+    best, most = None, len(labels) / 2
+    for candidate, table in possible_readings(data):
+        agreeing = 0
+        for path, label in zip(table.paths, table.labels, strict=True):
+            key = path if path in labels else path.removeprefix(table.prefix)
+            agreeing += key in labels and labels[key] == label
+        if agreeing > most:
+            best, most = (candidate, table), agreeing
+    return best
+
+
+def possible_readings(data: Data) -> Iterator[tuple[Data, Table]]:
+    """Yield `data` under each set of answers to what its tables ask, with its table."""
+    try:
+        table = read_places(data.train_places, data.reading)
+        question = table.doubt
+        yield data, table
+    except InputError as error:
+        question = error
+    if isinstance(question, Question) and getattr(data, question.key) is None:
+        choices = list(question.choices)
+        if question.key == "image_root":
+            choices += [str(place.parent) for place in data.train_places]
+        for choice in choices:
+            yield from possible_readings(data.model_copy(update={question.key: choice}))
+
+
+def as_begun(data: Data, inventory: Inventory) -> Data:
+    """`data`, read as the release read it that began a run with this `inventory`."""
+    if data.given and isinstance(data.given.train, Items) and "0" in inventory:
+        data.given.train.files = []  # It knew pairs of a path and a label by their numbers.
+    if not data.no_labels and _has_doubtful_classes(entry[0] for entry in inventory.values()):
+        data.literal = True
+    return data
+
+
 def has_only_pictures(values: dict[str, Any]) -> bool:
     """Whether a config is of the format that took all images for ordinary pictures."""
     return values.get("format_version") == 1
 
 
-def has_doubtful_classes(names: Iterable[str | None]) -> bool:
+def _has_doubtful_classes(names: Iterable[str | None]) -> bool:
     """Whether a run began with classes that a new one would not take. It continues with them."""
     classes = dict.fromkeys(filter(None, names))
     try:
@@ -66,54 +116,3 @@ def has_doubtful_classes(names: Iterable[str | None]) -> bool:
     except InputError:
         return True
     return bool(non_labels(classes)) or (len(classes) == 1 and is_wrapper(*classes))
-
-
-def migrate_classifier(
-    stored: dict[str, Any], cfg: Config, move: Move, run: Path
-) -> dict[str, Any]:
-    """The content of `classifier.pt` in today's format, with its labels if they are unchanged."""
-    if "probes" not in stored:
-        return stored
-    (kind, *blocks), settings = stored["key"], cfg.evaluation
-    share = blocks.pop() if isinstance(blocks[-1], float) else ""
-    literal = {"literal": True} if stored["format_version"] == 1 else {}
-    data = Data.parse(move.follow_copies(stored["data"]) | literal)
-    is_found = data.dataset == "custom" and all(map(is_there, data.train_places))
-    is_probe = settings.classifier == "probe"
-    return {
-        "classes": stored["classes"],
-        "linear": stored["probes"],
-        "setting": f"probe {settings.probe_epochs}" if is_probe else settings.classifier,
-        "blocks": [f"{digest}{share}" for digest in blocks],
-        "images": stored["images"],
-        "warning": SPREAD if kind == "spreading" else "",
-        "labels": {
-            "data": data.model_dump(),
-            "home": str(run.resolve() if is_found else Path(cfg.checkpoint.dir, cfg.name)),
-            "entries": _unchanged_labels(stored, data, move) if is_found else {},
-            "is_followed": data.dataset == "custom",
-            **{"tables": {}, "embedded": [], "digests": [], "features": {}},
-        },
-    }
-
-
-def _unchanged_labels(stored: dict[str, Any], data: Data, move: Move) -> dict[str, Label]:
-    """The label of each path, or nothing if a label or an image is new since the fit."""
-    with contextlib.suppress(InputError):
-        listed = ImageSet.of(files_at(data.train_places, data.orbits == "files", data.literal))
-        listed = listed.labelled()
-        names, back = listed.names(), Move(move.new, move.old)
-        digests = [
-            hashlib.sha256(json.dumps([listed.classes, paths, listed.labels.tolist()]).encode())
-            for paths in (names, list(map(back.of, names)))
-        ]
-        # A copy has other times than its original, so only the sizes are compared.
-        sizes = [found and found.size for found in map(stamp, map(Path, names))]
-        if "stamps" in stored:
-            pairs = zip(stored["stamps"], sizes, strict=False)
-            has_new_files = any(size and size != (old and old[0]) for old, size in pairs)
-        else:
-            has_new_files = sum(map(bool, sizes)) > stored["images"]
-        if stored["labels"] in [digest.hexdigest() for digest in digests] and not has_new_files:
-            return read_labels(data)[0]
-    return {}

@@ -6,8 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from guess_solo.data.sources.files import Files, list_images
+from guess_solo.config.data import Reading
+from guess_solo.data.sources.places import list_images
 from guess_solo.data.sources.trees import is_there
+from guess_solo.data.table import Table
 from guess_solo.errors import InputError
 
 COMPARED = 20
@@ -53,7 +55,7 @@ def _is_moved(old: Path, new: Path) -> bool:
 def _is_copied(old: Path, new: Path) -> bool:
     """Whether two folders or tables share an image. Another project's may have the same name."""
     with contextlib.suppress(InputError):
-        first, second = (Files(list_images(place)) for place in (old, new))
+        first, second = (Table(list_images(place, Reading())) for place in (old, new))
         rows = {Path(path).name: row for row, path in enumerate(first.paths)}
         others = {Path(path).name: row for row, path in enumerate(second.paths)}
         for name in sorted(rows.keys() & others.keys())[:COMPARED]:

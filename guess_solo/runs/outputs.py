@@ -9,7 +9,6 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from guess_solo.config.data import Data
 from guess_solo.config.teacher import Named
 from guess_solo.errors import InputError
 from guess_solo.runs.files import check_writable, checksum, write_text
@@ -96,8 +95,5 @@ def _inputs_of(run: Run, overrides: Sequence[str]) -> Iterator[object]:
     cfg = run.config
     yield from (cfg.backbone.checkpoint, cfg.backbone.weights, cfg.resume_from_checkpoint)
     yield from (Named.parse(network).file for network in cfg.teacher.networks)
-    sources = [cfg.data, config_for_use(run.config, overrides).data]
-    with contextlib.suppress(InputError):
-        sources.append(Data.parse(run.move(cfg).follow(run.read_classifier()["labels"]["data"])))
-    for data in sources:
+    for data in (cfg.data, config_for_use(run.config, overrides).data):
         yield from data.train_places + data.val_places

@@ -1,13 +1,14 @@
 """The config with which a stored run is used on this machine."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from guess_solo.config.data import Data
 from guess_solo.config.overrides import key_of, listed, merged, overridden
 from guess_solo.config.schema import Config
 from guess_solo.config.section import Role
-from guess_solo.data.sources.files import names_labelled_orbits
 from guess_solo.data.sources.layouts import with_splits
+from guess_solo.data.sources.places import names_labelled_orbits
 from guess_solo.data.sources.trees import is_tree
 from guess_solo.errors import InputError, suggest
 
@@ -29,7 +30,10 @@ def config_for_use(stored: Config, overrides: Sequence[str], data: Data | None =
     trained = stored.data
     stored = stored.model_copy(update={"data": trained.pointing_at(data or trained)})
     # The machine that trained the run says nothing about this one.
-    changes = overridden({"accelerator": "auto", "devices": 1}, overrides)
+    fresh: dict[str, Any] = {"accelerator": "auto", "devices": 1}
+    if trained.unreadable == "skip":  # That was allowed for the training images alone.
+        fresh["data"] = {"unreadable": "auto"}
+    changes = overridden(fresh, overrides)
     cfg = Config.parse(merged(stored.model_dump(mode="json"), changes))
     cfg.data = cfg.data.holding(stored.data.given)
     if "data.train_path" in keys:
@@ -43,7 +47,7 @@ def config_for_use(stored: Config, overrides: Sequence[str], data: Data | None =
 def _reads_orbits(cfg: Config, trained: Data) -> bool:
     """Whether to read folders within a class as orbits, which they need not be."""
     if cfg.data.given:
-        return cfg.data.given.train.orbit(0) is not None
+        return cfg.data.given.has_orbits
     places = cfg.data.train_places
     is_wanted = trained.orbits == "files" or (
         cfg.evaluation.shots and not all(map(is_tree, places))

@@ -39,7 +39,7 @@ def load_config(recipe: Recipe, overrides: Sequence[str] = (), data: Data | None
     base, given = dict[str, Any](), data.given if data else None
     if data:
         base["data"] = data.model_dump(include={"dataset", "train_path", "val_path", "channels"})
-    if given and given.train.orbit(0) is not None:
+    if given and given.has_orbits:
         base["data"]["orbits"] = "files"
     values = compose(recipe, overrides, base)
     drop_idle_keys(values)
@@ -57,8 +57,7 @@ def with_splits_and_bands(data: Data, run: Run) -> Data:
     """`data` with the splits and the bands that its images show. A begun run keeps its own."""
     begun = run.begun_config()
     data = run.split(data.continuing(begun.data) if begun else data)
-    classes = (entry[0] for entry in run.read_inventory().values())
-    data.literal |= not data.no_labels and migrations.has_doubtful_classes(classes)
+    data = migrations.as_begun(data, run.read_inventory())
     if begun and not data.bands:
         return data
     try:

@@ -8,7 +8,7 @@ from guess_solo.config.schema import Config
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.inventory import take_inventory
 from guess_solo.data.sources.published import TRAINING_IMAGES
-from guess_solo.data.splits import named_splits
+from guess_solo.data.splits import ask_about_labels, named_splits
 from guess_solo.methods.digest import code_digest
 from guess_solo.runs.folder import Run
 from guess_solo.runs.input_sizes import check_sizes
@@ -35,6 +35,7 @@ def pretrain(cfg: Config) -> Run:
         warn_of_long_run(cfg, TRAINING_IMAGES[cfg.data.dataset])
     named, blocks = named_splits(cfg.data), range(cfg.ensemble.size)
     if is_new and not cfg.data.is_published:
+        ask_about_labels(named[0], cfg.data)
         warn_of_long_run(cfg, len(named[0]))
     if is_rank_zero():  # Its refusal ends the other ranks.
         inventory = {} if cfg.data.is_published else take_inventory(named[0])

@@ -1,5 +1,7 @@
 """The images that a run trains on, and those that its online probe is scored on."""
 
+import contextlib
+
 from guess_solo.config.hardware import count_workers, whole_batch
 from guess_solo.config.schema import Config
 from guess_solo.data.affine import with_orbits
@@ -11,6 +13,7 @@ from guess_solo.data.splits import (
     check_read,
     labelled_only,
     named_splits,
+    naming_lost_classes,
     with_validation,
 )
 from guess_solo.errors import InputError
@@ -24,8 +27,10 @@ def load_images(cfg: Config, named: Splits | None = None) -> Splits:
 
 
 def read_splits(cfg: Config, listed: ImageSet, held_out: ImageSet | None) -> Splits:
-    train = _read(listed, cfg)
-    if method_class(cfg.method).uses_labels:
+    uses_labels = method_class(cfg.method).uses_labels
+    with naming_lost_classes(listed, cfg.data) if uses_labels else contextlib.nullcontext():
+        train = _read(listed, cfg)
+    if uses_labels:
         check_read(listed, train.class_counts(), cfg.data.place)
     _check_batch(cfg, len(train))
     train = with_orbits(train, cfg.data)

@@ -1,18 +1,22 @@
-"""A run keeps its labels, follows edits to them, and loses none with their files."""
+"""Only a fit changes a run's classifier, which is a snapshot of its labels."""
 
 import json
 import os
+import shlex
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
+import torch
 from PIL import Image
 
 import guess_solo
 from guess_solo.classify import classifier
 from guess_solo.classify.heads.head import Head
 from guess_solo.cli import main
+from guess_solo.errors import InputError
 from tests.helpers import COLOURS, shrunk, train, write_images
 
 SWATCHES = [Image.new("RGB", (20, 16), colour) for colour in COLOURS.values()]
@@ -51,66 +55,130 @@ def fits(monkeypatch):
     return calls
 
 
+def stored(project):
+    return (project / "run/classifier.pt").read_bytes()
+
+
+def pasted(text):
+    """The words of the last command that a message shows."""
+    return shlex.split(text.rpartition("guess-solo ")[2].splitlines()[0])
+
+
 @pytest.mark.parametrize("source", ["labels.csv", "photos", "absolute.csv", "ids.csv"])
-def test_a_class_outlives_its_files_and_a_new_name_for_the_project(project, tmp_path, source):
+def test_a_classifier_outlives_its_files_and_a_new_name_for_the_project(project, tmp_path, source):
     write_table(project / "absolute.csv", [(project / p, name) for p, name in rows_of(*NAMES)])
     if source == "ids.csv":
         for file in list(project.glob("photos/*/*")):
             file.rename(file.with_stem(file.parent.name + file.stem))
         write_table(project / source, [(f"{n}{k}", n) for n in NAMES for k in range(3)], "id,label")
-    assert votes(project, project / source) == NAMES
-    shutil.rmtree(project / "photos/red")
+    assert main(["fit", str(project / "run"), str(project / source)]) == 0
+    before = stored(project)
+    shutil.rmtree(project / "photos")
     (project / "run/features.sqlite").unlink()
     project = project.rename(tmp_path / "renamed")
-    assert votes(project) == NAMES and not (project / "run/earlier-classifiers").exists()
+    assert votes(project) == votes(project, None, "evaluation.classifier=probe") == NAMES
+    assert stored(project) == before
 
+
+@pytest.mark.parametrize("source", ["labels.csv", "photos"])
+def test_an_edit_gets_one_line_with_the_command_to_run(project, capsys, source):
+    run, out = str(project / "run"), f"--out={project}/out.csv"
+    assert main(["fit", run, str(project / source)]) == 0
+    before, predict = stored(project), ["predict", run, str(project / "photos"), out]
+    os.utime(project / source)
+    assert main(predict) == 0 and "has changed" not in capsys.readouterr().err
     if source == "photos":
-        (project / "photos/blue").rename(project / "photos/Blue")
+        (project / "photos/red").rename(project / "photos/warm")
     else:
-        edit(project / source, ",blue", ",Blue")
-    assert votes(project) == ["Blue", "green", "red"]
-    shutil.rmtree(project / "photos")
-    assert votes(project, None, "evaluation.classifier=probe") == ["Blue", "green", "red"]
+        edit(project / source, ",red", ",warm")
+    for command in (["evaluate", run], ["review", *predict[1:3], f"--out={project}/r"], predict):
+        assert main(command) == 0
+        [line] = [line for line in capsys.readouterr().err.splitlines() if "guess-solo fit" in line]
+    assert stored(project) == before and ",warm," not in (project / "out.csv").read_text()
+    assert main(pasted(line)) == 0 and votes(project) == ["blue", "green", "warm"]
 
 
-@pytest.mark.parametrize("is_wrapped", [False, True])
-def test_naming_a_folder_again_keeps_an_emptied_class_and_drops_a_removed_one(
-    project, caplog, is_wrapped
-):
-    named = classes = project / "photos"
-    if is_wrapped:
-        classes = shutil.copytree(classes, (named := project / "set") / "images")
-    votes(project, named)
-    for file in classes.glob("red/*"):
-        file.unlink()
-    assert votes(project, named) == NAMES
-    (classes / "red").rmdir()
-    assert "red" not in votes(project, named)
-    assert "no longer have the class(es) red" in caplog.text
+def test_using_and_scoring_store_nothing(project, tmp_path, caplog):
+    model, table = guess_solo.load(project / "run"), project / "other.csv"
+    write_table(table, rows_of("blue", "green"))
+
+    def use():
+        model.evaluate(table), model.evaluate(), model.review(project / "photos", table)
+        model.export("onnx", tmp_path / "model.onnx")
+        assert main(["report", str(model.path), f"--data={table}"]) == 0
+        assert votes(project, None, "evaluation.classifier=probe", "ensemble.size=2") == NAMES
+
+    assert votes(project) == NAMES and "guess-solo fit" in caplog.text
+    model.evaluate(table)
+    assert not (project / "run/classifier.pt").exists()
+    model.fit(project / "labels.csv")
+    before = stored(project)
+    use()
+    assert stored(project) == before
 
 
-def test_one_of_two_tables_may_go_while_the_other_is_edited(project):
-    tables = [project / "a.csv", project / "b.csv"]
-    write_table(tables[0], rows_of("blue", "green"))
-    write_table(tables[1], rows_of("red"))
-    assert votes(project, tables) == NAMES
-    tables[0].unlink()
-    for old, new in [("red", "warm"), ("warm", "hot")]:
-        edit(tables[1], f",{old}", f",{new}")
-        assert votes(project) == ["blue", "green", new]
+def test_the_kind_that_was_fitted_stays(project, fits):
+    guess_solo.load(project / "run", ["evaluation.classifier=probe"]).fit(project / "labels.csv")
+    fits.clear()
+    assert votes(project) == NAMES and not fits
 
 
-def test_rows_that_are_taken_out_take_their_labels_along(project):
-    votes(project, project / "labels.csv")
-    write_table(project / "labels.csv", rows_of("blue", "green"))
-    assert set(votes(project)) == {"blue", "green"}
+def test_more_blocks_get_the_same_labels_and_the_same_pictures(project):
+    guess_solo.load(project / "run", ["ensemble.size=2"]).fit(project / "labels.csv")
+    edit(project / "labels.csv", ",red", ",warm")
+    assert votes(project) == NAMES
+    (project / "run/features.sqlite").unlink()
+    shutil.copytree(project / "photos/blue", project / "photos/red", dirs_exist_ok=True)
+    with pytest.raises(InputError, match="labelled images are gone"):
+        votes(project)
 
 
-def test_a_copied_project_follows_its_own_table(project, tmp_path):
+def test_no_namesake_is_learnt_when_a_drive_is_unplugged(project, tmp_path, capsys):
+    drive = shutil.move(project / "photos", tmp_path / "usb")
+    rows = [(Path(drive, path.removeprefix("photos/")), name) for path, name in rows_of(*NAMES)]
+    write_table(project / "labels.csv", rows)
+    for name, other in zip(NAMES, NAMES[1:] + NAMES[:1], strict=True):
+        shutil.copytree(Path(drive, other), project / "site-b" / name)
+    fit = ["fit", str(project / "run"), str(project / "labels.csv")]
+    assert main(fit) == 0
+    before, copy = stored(project), shutil.move(drive, tmp_path / "backup")
+    assert votes(project) == NAMES
+    assert main(fit) == 2 and "may be another picture" in capsys.readouterr().err
+    assert stored(project) == before
+    assert main([*fit, f"--image-root={copy}"]) == 0 and votes(project) == NAMES
+
+
+@pytest.mark.parametrize("title", ["species", "the 'kind'", "-x", "null", "${a}", "007"])
+def test_the_question_shows_a_command_that_works(project, capsys, title):
+    write_table(project / "labels.csv", rows_of(*NAMES), f"photo,{title}")
+    assert main(["fit", str(project / "run"), str(project / "labels.csv")]) == 2
+    assert not (project / "run/classifier.pt").exists()
+    assert main(pasted(capsys.readouterr().err)) == 0 and votes(project) == NAMES
+    edit(project / "labels.csv", ",red", ",warm")
+    assert votes(project, project / "labels.csv")[2] == "warm"  # It is not asked again.
+
+
+def test_each_flag_is_a_key_and_an_argument(project, tmp_path):
+    rows = [(f"D:/{path},{path}", name) for path, name in rows_of(*NAMES)]
+    write_table(table := tmp_path / "far.csv", rows, "photo,mask,kind")
+    answers = {"path_column": "photo", "label_column": "kind", "image_root": project / "photos"}
+    keys = [f"data.{key}={value}" for key, value in answers.items()]
+    flags = [f"--{key.replace('_', '-')}={value}" for key, value in answers.items()]
+    assert votes(project, table, *keys) == NAMES
+    model = guess_solo.load(project / "run")
+    assert model.evaluate(table, **answers)["same_labels"]
+    assert len(model.fit(table, **answers).predict(table, **answers).paths) == 9
+    assert main(["predict", str(model.path), str(table), f"--out={tmp_path}/a.csv", *flags]) == 0
+
+
+def test_a_copied_project_has_its_own_table(project, tmp_path):
     votes(project, project / "labels.csv")
     copy = shutil.copytree(project, tmp_path / "copy")
     edit(copy / "labels.csv", ",red", ",warm")
     edit(project / "labels.csv", ",blue", ",cold")
+    for run in ((copy / "run").rename(copy / "renamed"), project / "run"):
+        assert main(["fit", str(run)]) == 0
+    (copy / "renamed").rename(copy / "run")
     assert (votes(copy), votes(project)) == (["blue", "green", "warm"], ["cold", "green", "red"])
 
 
@@ -133,26 +201,42 @@ def test_a_run_that_is_taken_to_another_project_keeps_its_labels(project, tmp_pa
     assert len(model.review(other / "photos").to_label) == 9
 
 
-def test_only_another_content_is_an_edit(project, fits):
+def test_a_read_only_run_serves_one_command(project, monkeypatch, caplog):
     votes(project, project / "labels.csv")
-    stored = (project / "run/classifier.pt").read_bytes()
-    os.utime(project / "photos/red/0.png", (0, 0))
-    assert votes(project) == NAMES and (project / "run/classifier.pt").read_bytes() == stored
-    (project / "photos/red/0.png").rename(project / "photos/red/moved.png")
-    edit(project / "labels.csv", "red/0.png", "red/moved.png")
-    assert votes(project) == NAMES and len(fits) == 1
-    shutil.copy(project / "photos/red/4.png", project / "photos/red/1.png")
-    assert votes(project) == NAMES and len(fits) == 2
-
-
-def test_a_run_that_cannot_be_written_still_follows_its_labels(project, monkeypatch, caplog):
-    def refuse(*_):
-        raise PermissionError("read-only")
-
-    votes(project, project / "labels.csv")
-    monkeypatch.setattr(classifier, "FileLock", refuse)
+    before, access = stored(project), os.access
+    monkeypatch.setattr(
+        os, "access", lambda path, mode: path != project / "run" and access(path, mode)
+    )
     edit(project / "labels.csv", ",red", ",warm")
-    assert votes(project) == ["blue", "green", "warm"] and "cannot keep it" in caplog.text
+    assert votes(project, project / "labels.csv")[2] == "warm" and "read-only" in caplog.text
+    assert main(["fit", str(project / "run")]) == 2 and stored(project) == before
+
+
+def test_a_full_disk_is_a_failure(project, networks, monkeypatch, capsys):
+    def refuse(*_):
+        raise OSError("Cannot write it: No space left on device.")
+
+    adapt = ["adapt", str(project / "photos"), f"--out={project}/new", "--size=32", "--minutes=0"]
+    adapt += [f"--backbone={networks['teacher']}", f"--data={project}/labels.csv"]
+    assert main([*adapt, "evaluation.probe_epochs=1"]) == 0
+    before = (project / "new/classifier.pt").read_bytes()
+    edit(project / "labels.csv", ",red", ",warm")
+    monkeypatch.setattr(classifier, "write_plain", refuse)
+    capsys.readouterr()
+    assert main(adapt) == 2 and "is ready" not in capsys.readouterr().err
+    assert (project / "new/classifier.pt").read_bytes() == before
+    assert not list(project.glob("new/earlier-classifiers/*"))
+
+
+@pytest.mark.parametrize("damage", [lambda path: path.write_text("junk"), partial(torch.save, {})])
+def test_a_damaged_classifier_names_both_ways_out(project, capsys, damage):
+    votes(project, project / "photos"), votes(project, project / "labels.csv")
+    damage(project / "run/classifier.pt")
+    assert main(["predict", str(project / "run"), str(project), f"--out={project}/a.csv"]) == 2
+    message = capsys.readouterr().err
+    assert "earlier-classifiers" in message
+    assert main([*pasted(message)[:-1], str(project / "labels.csv")]) == 0
+    assert votes(project) == NAMES
 
 
 def test_commands_at_once_each_get_their_own_classifier(project):
@@ -231,45 +315,6 @@ def test_evaluate_does_not_pass_another_classifier_off_as_the_runs(project, caps
         votes(project, project / f"{fitted}.csv")
         assert main(["evaluate", str(project / "run"), f"--data={project}/labels.csv"]) == 0
         assert line in capsys.readouterr().out.splitlines()[0]
-
-
-@pytest.mark.parametrize("is_used_between", [True, False])
-def test_a_new_project_of_the_old_name_is_not_followed(project, tmp_path, is_used_between):
-    votes(project, project / "labels.csv")
-    moved = project.rename(tmp_path / "moved")
-    assert not is_used_between or votes(moved) == NAMES
-    (moved / "labels.csv").unlink()
-    write_images(project / "photos", per_class=3, seed=8)
-    write_table(project / "labels.csv", [(path, name[0]) for path, name in rows_of(*NAMES)])
-    assert votes(moved) == NAMES
-
-
-def test_a_copy_depends_on_nothing_in_the_original(project, tmp_path):
-    votes(project, project / "labels.csv")
-    first, second = (shutil.copytree(project, tmp_path / name) for name in "ab")
-    write_table(project / "labels.csv", rows_of("blue", "green"))
-    (first / "labels.csv").unlink()
-    edit(second / "labels.csv", ",red", ",warm")
-    renamed = guess_solo.load((second / "run").rename(second / "renamed"))
-    assert votes(first) == NAMES and renamed.predict(SWATCHES).vote[2] == "warm"
-
-
-def test_a_table_that_stays_behind_is_still_followed(project, tmp_path):
-    write_table(project / "labels.csv", rows_of("blue", "green"))
-    write_images(tmp_path / "photos", per_class=3, seed=9)
-    write_table(tmp_path / "red.csv", rows_of("red"))
-    votes(project, [project / "labels.csv", tmp_path / "red.csv"])
-    (tmp_path / "archive").mkdir()
-    edit(tmp_path / "red.csv", ",red", ",warm")
-    assert votes(project.rename(tmp_path / "archive/project")) == ["blue", "green", "warm"]
-
-
-def test_splits_that_are_made_later_are_no_classes(project):
-    votes(project, project / "photos")
-    (project / "photos").rename(project / "train")
-    write_images(project / "photos/test", per_class=2, seed=9)
-    (project / "train").rename(project / "photos/train")
-    assert votes(project) == votes(project) == NAMES
 
 
 @pytest.mark.parametrize("gone", ["photos/red", "photos"])

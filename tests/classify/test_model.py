@@ -12,7 +12,6 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms.functional import to_tensor
 
 import guess_solo
-from guess_solo.classify.heads.head import Head
 from guess_solo.cli import main
 from guess_solo.data.preprocessing import PlainImages
 from guess_solo.errors import InputError
@@ -71,7 +70,7 @@ def test_pictures_in_memory_give_what_their_files_do(run, images):
 
 
 def test_embedding_loads_neither_lightning_nor_solo_learn(run, images, tmp_path):
-    guess_solo.load(run).predict(images)  # Fitting the classifier may take what it likes.
+    guess_solo.load(run).fit()  # Fitting the classifier may take what it likes.
     command = ["predict", run, images, "--out", tmp_path / "out.csv"]
     loaded = python("-X", "importtime", "-m", "guess_solo", *command).stderr
     heavy = {"hydra", "matplotlib", "pytorch_lightning", "sklearn", "solo", "timm", "wandb"}
@@ -94,26 +93,6 @@ def test_predictions_name_the_class_and_put_the_doubtful_first(run, images, tmp_
     np.testing.assert_allclose([result.agreement, result.entropy], [shares, entropies], atol=1e-5)
 
 
-def test_the_classifier_is_kept_until_labels_or_blocks_change(run, images, tmp_path, monkeypatch):
-    fits, fit = [], Head.fit
-    monkeypatch.setattr(Head, "fit", lambda *args: fits.append(1) or fit(*args))
-    shutil.copytree(images / "val", tmp_path / "few")
-    (tmp_path / "few.csv").write_text("path,label\nfew/red/0.png,=warm\nfew/blue/0.png,cold\n")
-
-    def vote(*more):
-        return predicted(run, images / "val/red/3.png", tmp_path / "out.csv", *more)[0]["vote"]
-
-    assert (vote(), vote(), len(fits)) == ("red", "red", 1)
-    assert (vote("--data", tmp_path / "few.csv"), len(fits)) == ("'=warm", 2)
-    assert (vote("ensemble.size=2"), len(fits)) == ("'=warm", 2)
-    (tmp_path / "few.csv").write_text("path,label\nfew/red/0.png,hot\nfew/blue/0.png,cold\n")
-    assert (vote("ensemble.size=2"), len(fits)) == ("hot", 3)
-    assert (vote(), len(fits)) == ("hot", 4)
-    for remove in (lambda: shutil.rmtree(tmp_path / "few"), (tmp_path / "few.csv").unlink):
-        remove()
-        assert (vote("ensemble.size=2"), len(fits)) == ("hot", 4)
-
-
 def test_a_run_without_labels_is_used_with_a_few(tiny, images, tmp_path, capsys):
     flat = [f"data.train_path={images / 'train/red'}", "data.val_path=null"]
     run = train("guess_cpu", *tiny, *flat).path
@@ -131,7 +110,7 @@ def test_a_run_without_labels_is_used_with_a_few(tiny, images, tmp_path, capsys)
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("embed {run} missing --out a.npz", "no folder or file missing"),
+        ("embed {run} missing --out a.npz", "no folder or file"),
         ("embed {run} {run} --out a.npz", "no images in"),
         ("embed {run} list.csv --out a.npz", "Cannot read the image"),
         ("embed {run} {images} --out .", "is a folder"),

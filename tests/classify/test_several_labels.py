@@ -16,12 +16,11 @@ import guess_solo
 from guess_solo.cli import main
 from guess_solo.config.data import Data
 from guess_solo.data.image_set import classes_in
-from guess_solo.data.sources.files import files_at
-from guess_solo.data.sources.given import data_of, source_of
+from guess_solo.data.sources.given import data_of
 from guess_solo.data.splits import labelled_only, load_splits
 from guess_solo.errors import InputError
 from guess_solo.evaluation.splits import listed_splits
-from tests.helpers import COLOURS, in_chromium
+from tests.helpers import COLOURS, files_at, in_chromium, source_of
 
 SETS = [list(names) for size in (1, 2) for names in itertools.combinations(COLOURS, size)]
 

@@ -11,8 +11,8 @@ from PIL import Image
 
 import guess_solo
 from guess_solo.cli import main
-from guess_solo.data.sources.files import files_at
 from guess_solo.errors import InputError
+from tests.helpers import files_at
 
 NAMES = ["red", "green", "blue"]
 
@@ -100,8 +100,8 @@ def test_without_enough_checks_nothing_is_accepted(adapted, model, tmp_path, cap
     assert main(["evaluate", str(model.path)]) == 0
     assert "of the labelled images only" in capsys.readouterr().out
 
-    labels.write_text(labels.read_text().replace("False", "TRUE", 20))  # The run follows its table.
-    assert model.predict(root / "photos").checks == 20 == model.evaluate()["checks"]["images"]
+    labels.write_text(labels.read_text().replace("False", "TRUE", 20))
+    assert model.fit().predict(root / "photos").checks == 20 == model.evaluate()["checks"]["images"]
 
     fresh = [(path, name, True) for path, name in truth.items()][300:400]
     error = model.evaluate(write_labels(tmp_path / "fresh.csv", fresh))["checks"]["error"]
@@ -173,7 +173,9 @@ def test_reviews_draw_checks_until_they_are_answered(adapted, model, tmp_path):
 )
 def test_the_column_random_as_people_write_it(adapted, tmp_path, cells, checks):
     rows = [(*row, cell) for row, cell in zip(adapted[1].items(), cells, strict=False)]
-    assert len(files_at([write_labels(tmp_path / "a.csv", rows)]).checks) == checks
+    assert (
+        sum(r.is_random for r in files_at([write_labels(tmp_path / "a.csv", rows)]).rows) == checks
+    )
     with pytest.raises(InputError, match=r"line 7.*true or false.*WAHR"):
         files_at([write_labels(tmp_path / "a.csv", [*rows, (*rows[0][:2], "WAHR")])])
 

@@ -334,7 +334,7 @@ def test_a_run_of_ordinary_pictures_classifies_no_file_that_it_would_see_wrongly
     run, images, tmp_path, caplog, name, write, reason
 ):
     write(path := tmp_path / name)
-    result = guess_solo.load(run).predict([path, images / "val/red/0.png"])
+    result = guess_solo.load(run).predict([path, images / "val"])
     assert result.skipped.tolist() == [str(path)] and reason in caplog.text
 
 

@@ -3,12 +3,16 @@
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
+from torch.utils.data import ConcatDataset, Subset
+from torchvision.datasets import ImageFolder
 
 import guess_solo
 from guess_solo.cli import main
+from guess_solo.data import Source
 from guess_solo.data.sources.given import data_of
 from guess_solo.data.splits import labelled_only, load_splits
 from guess_solo.errors import InputError
@@ -117,8 +121,57 @@ def test_literal_names_leave_the_splits_apart(tmp_path):
     assert data_of(tmp_path, overrides=["data.literal=true"]).val_path == str(tmp_path / "test")
 
 
-def test_a_folder_may_be_called_none(tmp_path):
-    assert list(counts(as_folders(tmp_path, ["none", "rock"]))) == ["none", "rock"]
+def from_python(_, labels):
+    return [(Image.new("RGB", (4, 4)), label) for label in labels]
+
+
+def as_frame(folder, labels):
+    return pd.DataFrame({"path": [f"{k}.png" for k in range(len(labels))], "label": labels})
+
+
+def as_source(_, labels):
+    members = {"__len__": lambda _: len(labels), "label": lambda _, index: labels[index]}
+    return type("Own", (Source,), members | {"image": lambda *_: None})()
+
+
+def as_texts(write):
+    return lambda folder, labels: write(folder, list(map(str, labels)))
+
+
+@pytest.mark.parametrize(
+    "write", [as_table, as_texts(as_folders), from_python, as_frame, as_source]
+)
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [
+        ([-1, 0, 1], None),
+        ([-2, -1, 0, 1, 2], ["-1", "-2", "0", "1", "2"]),
+        ([-1, 0, 1, 2], ["0", "1", "2"]),
+        (["unlabelled", "cat", "dog"], ["cat", "dog"]),
+        (["none", "mild", "severe"], ["mild", "none", "severe"]),
+        (["None", "cat", "dog"], None),
+        (["path", "road"], ["path", "road"]),
+    ],
+)
+def test_a_label_means_the_same_wherever_it_comes_from(tmp_path, write, labels, classes):
+    images = write(tmp_path, labels)
+    if classes:
+        assert list(counts(images)) == classes
+    else:
+        with pytest.raises(InputError, match=r"a class.*data\.literal=true"):
+            counts(images)
+        assert len(counts(images, literal=True)) == len(labels)
+
+
+def test_an_image_folder_is_not_decoded_for_its_labels(images):
+    folder = ImageFolder(images / "val", loader=lambda path: 1 / 0)
+    expected = {"0": 6, "1": 6, "2": 6}
+    for data_set, classes in [
+        (folder, dict.fromkeys(COLOURS, 6)),
+        (Subset(folder, range(4, 10)), {"0": 2, "1": 4}),
+        (ConcatDataset([Subset(folder, range(9)), Subset(folder, range(9, 18))]), expected),
+    ]:
+        assert load_splits(data_of(data_set, 3))[0].class_counts() == classes
 
 
 @pytest.fixture

@@ -2,17 +2,18 @@
 
 import shutil
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from guess_solo.config.data import Data
-from guess_solo.data.sources.files import files_at, list_images
 from guess_solo.data.sources.given import data_of
 from guess_solo.data.splits import labelled_only, load_splits
 from guess_solo.errors import InputError
 from guess_solo.evaluation.splits import listed_splits
 from guess_solo.training.configuring import load_config
 from tests.data.test_listing import touch
-from tests.helpers import stopped_after_a_save, train, write_images
+from tests.helpers import files_at, list_images, stopped_after_a_save, train, write_images
 
 PETS = {"cat": 2, "dog": 2}
 
@@ -66,13 +67,73 @@ def test_good_images_keep_their_class(lay_out):
     assert counts(place) == ({"good": 4, "crack": 0}, {"good": 2, "crack": 2})
 
 
-def test_any_other_lone_folder_with_folders_in_it_is_unclear(tmp_path):
+def test_any_other_lone_folder_is_unclear(tmp_path):
     touch(tmp_path, "Pets/cat/0.png", "Pets/dog/0.png")
-    with pytest.raises(InputError, match="one class folder, Pets, with further folders"):
+    with pytest.raises(InputError, match=r"one class folder, Pets\. If the folders in it are"):
         counts(tmp_path)
     assert counts(tmp_path, "data.literal=true") == ({"Pets": 2}, None)
-    shutil.rmtree(tmp_path / "Pets/dog")
-    assert counts(tmp_path) == ({"Pets": 1}, None)
+
+
+def test_a_folder_beside_its_tables_is_no_class(tmp_path):
+    touch(tmp_path, "media/0.png", "media/1.png", "media.csv", "observations.csv")
+    with pytest.raises(InputError, match=r"media\. If a table has .*media\.csv, .*observations"):
+        counts(tmp_path)
+
+
+def test_held_out_faults_show_that_a_lone_folder_is_a_class(tmp_path):
+    touch(tmp_path, "train/free/0.png", "train/free/1.png", "test/free/2.png", "test/crack/3.png")
+    assert counts(tmp_path)[0] == {"free": 2, "crack": 0}
+
+
+def test_folders_that_a_table_beside_them_belies_are_refused(tmp_path):
+    files = [f"{folder}/{k}.png" for folder in ("monday", "tuesday") for k in range(2)]
+    touch(tmp_path, *files)
+
+    def write(*labels):
+        rows = [f"{file},{label}" for file, label in zip(files, labels, strict=True)]
+        (tmp_path / "labels.csv").write_text("\n".join(["path,label", *rows]))
+
+    write("cat", "dog", "cat", "dog")
+    with pytest.raises(InputError, match=r"Are the folders of .* the classes.*labels\.csv"):
+        counts(tmp_path)
+    write(0, 0, 1, 1)
+    assert counts(tmp_path) == ({"monday": 2, "tuesday": 2}, None)
+
+
+def write_parts(root, folder, name, draw):
+    rng = np.random.default_rng(0)
+    for k in range(6):
+        for own in ("good", "NG"):
+            (root / own).mkdir(exist_ok=True)
+            pixels = rng.integers(60, 200, (48, 48, 3), dtype=np.uint8)
+            Image.fromarray(pixels).save(root / own / f"part_{k + 10 * (own == 'NG')}.png")
+        (root / folder).mkdir(exist_ok=True)
+        mask = np.zeros((48, 48), np.uint8)
+        mask[5 + k : 20, 10:30] = 1
+        Image.fromarray(draw(mask)).save(root / folder / name.format(k + 10))
+
+
+@pytest.mark.parametrize("folder", ["mask", "Annotationen", "NG/outlines"])
+@pytest.mark.parametrize(
+    ("name", "draw"),
+    [
+        ("part_{}.png", lambda mask: 255 * mask),
+        ("part_{}.jpg", lambda mask: 255 * mask),
+        ("part_{}_label.png", lambda mask: 3 * mask),
+        ("gt-part_{}.bmp", lambda mask: np.dstack([128 * mask, 64 * mask, 90 - mask])),
+    ],
+)
+def test_masks_under_any_name_are_asked_about(tmp_path, folder, name, draw):
+    write_parts(tmp_path, folder, name, draw)
+    with pytest.raises(InputError, match=f"Does .*{folder} hold masks.*NG.part_1"):
+        counts(tmp_path)
+    assert sum(counts(tmp_path, "data.literal=true")[0].values()) == 18
+
+
+def test_names_alone_or_pixels_alone_make_no_mask(tmp_path):
+    write_parts(tmp_path, "drawings", "drawing{}.png", lambda mask: 255 * mask)
+    shutil.copytree(tmp_path / "NG", tmp_path / "mask")
+    assert counts(tmp_path)[0] == dict.fromkeys(["NG", "drawings", "good", "mask"], 6)
 
 
 @pytest.mark.parametrize(
@@ -109,7 +170,7 @@ def test_a_run_that_took_a_lone_folder_for_its_class_continues(tiny, tmp_path):
     write_images(tmp_path / "own/images", 8)
     keys = [*tiny, f"data.train_path={tmp_path / 'own'}", "data.val_path=null"]
     with stopped_after_a_save(), pytest.MonkeyPatch.context() as patch:
-        patch.setattr("guess_solo.data.sources.parts.without_wrappers", list)
+        patch.setattr("guess_solo.data.sources.folders.without_wrappers", list)
         train("barlow_twins_cpu", *keys)
     assert load_splits(load_config("barlow_twins_cpu", keys).data)[0].classes == ["images"]
     assert train("barlow_twins_cpu", *keys).is_finished(0)

@@ -106,7 +106,9 @@ def test_unreadable_files_are_named_counted_and_skipped(tmp_path, caplog, size):
     (tmp_path / "green/phone.HEIC").write_text("not a picture")
     (tmp_path / "red/gone.png").symlink_to("nowhere")
 
-    left = taken_in(tmp_path)
+    with pytest.raises(InputError, match=r"4 of the 7 images cannot be read.*unreadable=skip"):
+        taken_in(tmp_path)
+    left = taken_in(tmp_path, unreadable="skip")
     assert np.array_equal(left.pixels, clean.pixels) and left.labels.tolist() == [0, 1, 2]
     for text in ("cut.jpg", "-empty.png", "phone.HEIC", "gone.png", "Skipped 4 unreadable of 7"):
         assert text in caplog.text

@@ -7,13 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from guess_solo.data.sources import tables
-from guess_solo.data.sources.files import files_at, list_images
+from guess_solo.data.sources import sheets
 from guess_solo.data.sources.given import data_of
 from guess_solo.data.splits import check_classes
 from guess_solo.errors import InputError
 from guess_solo.spreadsheet import to_csv
-from tests.helpers import images_at
+from tests.helpers import files_at, images_at, list_images
 
 CLEAN = "path,label\na/1.png,cat\nb/2.png,\nb/3.png,dog\n"
 
@@ -66,10 +65,10 @@ def test_our_own_csv_reads_back(tmp_path):
     ("text", "message"),
     [
         ("", "needs a header"),
-        ("name,kind\nx,cat\n", "column called path, and has: name, kind. None leads to images"),
+        ("name,kind\nx,cat\n", "names the images. It has: name, kind. None leads to images"),
         ("path,label\n", "lists no images"),
-        ("path,kind,site\na.png,cat,x\n", "called label, and has: path, kind, site. Write label"),
-        ("file,image,label\n1,a.png,cat\n", "one column called path"),
+        ("path,kind,site\na.png,cat,x\n", "holds the labels. It has: path, kind, site"),
+        ("file,image,label\n1,a.png,cat\n", "path_column='file' or path_column='image'"),
         (CLEAN + "a/1.png,dog\n", "line 5.*both cat and dog"),
         (CLEAN + "c.png,Cat\n", "line 5: is Cat the class cat"),
         ("path,label\na.png,1\nb.png,1.0\n", "line 3: is 1.0 the class 1"),
@@ -125,8 +124,8 @@ def test_commas_and_ampersands_may_belong_to_a_name(tmp_path):
     ("files", "text"),
     [
         (["1.jpg", "2.PNG"], "id,label\n1,cat\n2,dog\n"),
-        (["train/1.jpg", "train/2.jpg", "test/3.jpg"], "id,breed\n1,cat\n2,dog\n"),
-        (["train/1.jpg", "train/2.jpg", "test/1.jpg"], "image_id,label\n1.jpg,cat\n2.jpg,dog\n"),
+        (["train/1.jpg", "train/2.jpg", "test/3.jpg"], "id,class\n1,cat\n2,dog\n"),
+        (["train/1.jpg", "train/2.jpg", "test/3.jpg"], "image_id,label\n1.jpg,cat\n2.jpg,dog\n"),
         (["part 1/1.2.jpg", "part 2/1.3.jpg"], "image,label\n1.2,cat\n1.3,dog\n"),
     ],
 )
@@ -175,7 +174,7 @@ def test_any_file_name_survives_our_own_csv(tmp_path, name):
 
 def test_a_table_past_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "labels.csv").open("wb") as file:
-        file.truncate(tables.MAX_BYTES + 1)
+        file.truncate(sheets.MAX_BYTES + 1)
     with pytest.raises(InputError, match="limit of 512 MiB"):
         files_at([tmp_path / "labels.csv"])
 
@@ -186,7 +185,7 @@ LABELS = st.sampled_from([None, "cat", "Bär", "sea lion", "a, b", 'the "one"', 
 
 @given(
     st.dictionaries(STEMS, LABELS, min_size=1, max_size=8),
-    st.sampled_from(tables.DELIMITERS),
+    st.sampled_from(sheets.DELIMITERS),
     st.sampled_from(["\n", "\r\n", "\r"]),
     st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
     st.sampled_from(["utf-8", "utf-8-sig"]),

@@ -36,7 +36,7 @@ def project(adapted, digits, tmp_path, monkeypatch):
 
 
 def test_parts_give_what_the_whole_does(project, monkeypatch):
-    for file in Path("photos/digit 3").iterdir():  # A whole stretch cannot be read.
+    for file in sorted(Path("photos/digit 3").iterdir())[:19]:  # A whole stretch cannot be read.
         file.write_text("damaged")
     whole, answers = project.embed("photos"), project.predict("photos")
     monkeypatch.setattr(encoder, "IMAGES_A_PART", 9)
@@ -47,7 +47,8 @@ def test_parts_give_what_the_whole_does(project, monkeypatch):
     for out in ("a.npz", "a.parquet"):
         assert main(["embed", "run", "photos", "--out", out]) == 0
     stored, table = np.load("a.npz"), parquet.read_table("a.parquet").to_pydict()
-    assert all(np.array_equal(stored[key], values) for key, values in vars(whole).items())
+    assert all(np.array_equal(stored[key], getattr(whole, key)) for key in stored)
+    assert set(stored) == {"paths", "embeddings", "skipped"}
     assert table["path"] == whole.paths.tolist() and np.array_equal(
         table["embedding"], whole.embeddings
     )

@@ -11,6 +11,7 @@ import torchvision
 import yaml
 
 import guess_solo
+from guess_solo.classify.classifier import read_classifier
 from guess_solo.cli import main
 from guess_solo.errors import InputError
 from guess_solo.runs.folder import Run
@@ -138,15 +139,16 @@ def test_results_on_other_images_are_all_kept(run, images, tmp_path):
     assert {own["data"]["val_images"] for own in results.values()} == {9, 18}
 
 
-def test_restored_files_renew_the_classifier_and_lost_ones_do_not(run, images, tmp_path):
+def test_only_a_fit_takes_in_a_restored_file(run, images, tmp_path):
     photos = shutil.copytree(images / "train", tmp_path / "photos")
     labels, model = write_labels(tmp_path / "labels.csv", photos), guess_solo.load(run)
     (photos / "red/0.png").rename(tmp_path / "away.png")
     model.predict(images / "val/red", labels)
-    assert Run(run).read_classifier()["images"] == 47
     (tmp_path / "away.png").rename(photos / "red/0.png")
-    assert set(model.predict(images / "val/red").vote) == {"red"}
-    assert Run(run).read_classifier()["images"] == 48
+    model.predict(images / "val/red")
+    assert read_classifier(Run(run)).images == 47
+    model.fit()
+    assert read_classifier(Run(run)).images == 48
     shutil.rmtree(photos)
     assert set(model.predict(images / "val/red").vote) == {"red"}
 

@@ -11,10 +11,14 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
+import yaml
 
 import guess_solo
+from guess_solo.data.sources.memory import Items
+from guess_solo.errors import InputError, Question
 from guess_solo.runs.folder import Run
-from tests.helpers import ROOT, logged, train
+from tests.helpers import ROOT, logged, stopped_after_a_save, train
 from tests.own_images import TIFFS, write_tiffs, write_wide
 
 STORED = ROOT / "tests/stored/format-2-own"
@@ -85,25 +89,72 @@ def test_format_3_answers_as_it_did_and_continues(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["adapted", "student"])
-def test_an_old_classifier_takes_a_copy_of_its_labels_and_keeps_its_answers(project, name):
-    assert_answers(name, "wide/right/5.png")
+def test_an_old_classifier_keeps_its_answers_and_its_file_without_its_images(project, name):
+    before = (project / name / "classifier.pt").read_bytes()
+    assert guess_solo.load(name).predict("wide/right/0.png").labels.tolist() == ["right"]
     shutil.copy("wide/right/5.png", "asked.png")
     shutil.rmtree("wide/right")
-    (project / name / "features.sqlite").unlink()
     assert_answers(name, "asked.png")
-    assert not (project / name / "earlier-classifiers").exists()
-    result = guess_solo.load(name, ["evaluation.classifier=probe"]).predict("asked.png")
-    assert result.classes.tolist() == ["left", "right"]
+    with pytest.raises(InputError, match=r"labelled images are gone.*guess-solo fit"):
+        guess_solo.load(name, ["evaluation.classifier=probe"]).predict("asked.png")
+    assert (project / name / "classifier.pt").read_bytes() == before
 
 
-def test_an_old_classifier_outlives_a_class_and_follows_an_edit(project):
-    shutil.copy("wide/right/5.png", "asked.png")
-    shutil.move("wide/right", "away")
-    assert_answers("adapted", "asked.png")
-    shutil.move("away", "wide/right")
+def test_an_old_classifier_tells_of_an_edit_and_waits_for_a_fit(project, caplog):
+    assert_answers("adapted", "wide/right/5.png")
+    assert "has changed" not in caplog.text
     labels = project / "labels.csv"
     labels.write_text(labels.read_text().replace(",right", ",east"))
-    assert guess_solo.load("student").predict("asked.png").classes.tolist() == ["east", "left"]
+    assert_answers("adapted", "wide/right/5.png")
+    assert "labels.csv has changed" in caplog.text
+    assert guess_solo.load("adapted").fit().predict("wide").classes.tolist() == ["east", "left"]
+
+
+def as_format_3(run):
+    """Make a run's config what that release wrote, which had no keys for its guesses."""
+    values = yaml.safe_load(run.config_path.read_text())
+    for key in ("path_column", "label_column", "image_root"):
+        del values["data"][key]
+    run.config_path.write_text(yaml.safe_dump(values | {"format_version": 3}))
+
+
+@pytest.mark.parametrize("start", ["", "C:/Users/me/"])
+def test_a_run_whose_table_was_guessed_at_continues(tiny, images, tmp_path, start):
+    shutil.copytree(images / "train", tmp_path / "photos")
+    files = sorted(tmp_path.glob("photos/*/*"))
+    rows = [
+        f"{start}{f.relative_to(tmp_path)},s{k % 2},{f.parent.name}" for k, f in enumerate(files)
+    ]
+    (tmp_path / "t.csv").write_text("\n".join(["photo,site,colour", *rows]))
+    keys = [*tiny, f"data.train_path={tmp_path / 't.csv'}", "data.val_path=null"]
+    answers = ["data.label_column=colour", *([f"data.image_root={tmp_path}"] if start else [])]
+    with pytest.raises(Question):
+        train("barlow_twins_cpu", *keys)
+    with stopped_after_a_save():
+        train("barlow_twins_cpu", *keys, *answers)
+    as_format_3(run := Run(tmp_path / "run"))
+    assert train("barlow_twins_cpu", *keys).is_finished(0)
+    assert run.read_config().data.label_column == "colour"
+
+
+def test_a_classifier_whose_column_was_guessed_is_fitted_again_without_asking(tmp_path):
+    project = shutil.copytree(ROOT / "tests/stored/format-3-adapted", tmp_path / "project")
+    write_wide(project / "wide")
+    entries = torch.load(project / "several-labels/classifier.pt")["labels"]["entries"]
+    rows = [f"{path.removeprefix('/project/')},x,{own[0]}" for path, own in entries.items()]
+    (project / "several.csv").write_text("\n".join(["path,site,sides", *rows]))
+    model = guess_solo.load(project / "several-labels")
+    before = model.predict(project / "wide").vote.tolist()
+    assert model.predict(project / "wide", project / "several.csv").vote.tolist() == before
+
+
+def test_a_run_that_numbered_its_pairs_of_paths_and_labels_continues(tiny, images, monkeypatch):
+    pairs = [(path, path.parent.name) for path in sorted(images.glob("train/*/*"))]
+    keys = [key for key in tiny if not key.startswith(("data.dataset", "data.train", "data.val"))]
+    with stopped_after_a_save(), monkeypatch.context() as patch:
+        patch.setattr(Items, "_paths", lambda _: [])
+        guess_solo.pretrain("barlow_twins_cpu", keys, pairs)
+    assert Run(guess_solo.pretrain("barlow_twins_cpu", keys, pairs).path).is_finished(0)
 
 
 def test_format_3_holds_its_labels_without_their_images(tmp_path):
@@ -111,7 +162,7 @@ def test_format_3_holds_its_labels_without_their_images(tmp_path):
     image = write_wide(tmp_path / "other", seed=1) / "right/5.png"
     model = guess_solo.load(run, ["ensemble.size=1", "evaluation.classifier=probe"])
     assert model.predict(image).vote.tolist() == ["right"]
-    assert len(list(run.glob("earlier-classifiers/*"))) == 1
+    assert not (run / "earlier-classifiers").exists()
 
 
 @pytest.mark.parametrize("name", ["one-label", "several-labels", "only-good"])

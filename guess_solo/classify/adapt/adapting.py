@@ -32,7 +32,7 @@ from guess_solo.classify.heads.wording import (
 from guess_solo.classify.loaded import LoadedRun
 from guess_solo.classify.model import Model
 from guess_solo.classify.patches import fit_descriptors, likeness_in_8_bits
-from guess_solo.config.data import Data
+from guess_solo.config.data import Data, table_overrides
 from guess_solo.config.fingerprint import changed_values
 from guess_solo.config.hardware import FAST, count_devices, describe_hardware, keep_freed_memory
 from guess_solo.config.overrides import key_of, listed, merged, overridden
@@ -40,6 +40,7 @@ from guess_solo.config.schema import DESCRIBED, FROZEN, Config
 from guess_solo.config.section import Role
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.sources.given import Given, Images, Place, data_of, named_data
+from guess_solo.data.sources.once import reading_once
 from guess_solo.data.splits import (
     check_each_class,
     check_no_label_is_lost,
@@ -57,6 +58,8 @@ from guess_solo.runs.files import check_writable, write_json
 from guess_solo.runs.folder import Run
 from guess_solo.runs.pretrained import starting_weights
 
+OPTIONS = "wish"
+"""The key of the options in `adapt.json`."""
 MIN_LIKENESS = 0.9
 PLANNING_SECONDS = 4 * 3600
 WITHOUT_THE_HUB = (
@@ -71,13 +74,16 @@ WITHOUT_THE_HUB = (
 def adapt(
     images: Images,
     out: Place,
-    data: Images = None,
+    data: Images | None = None,
     *,
     backbone: str = DINOV2,
     size: int | None = None,
     student: str | None = None,
     minutes: float | None = None,
     overrides: Sequence[str] = (),
+    path_column: str | None = None,
+    label_column: str | None = None,
+    image_root: Place | None = None,
 ) -> Model:
     """Adapt a pretrained network to images, as `guess-solo adapt` does.
 
@@ -91,20 +97,21 @@ def adapt(
         minutes: The time to train a student for, by default 10. With 0, nothing is trained or
             fitted, and the pretrained network is taken as it is.
         overrides: Config keys, as `key=value` strings.
+        path_column, label_column, image_root: What a table means, as for `Model.fit`.
 
     Returns:
         The run, as `load` would give it.
     """
     asked = {"backbone": backbone, "size": size, "student": student, "minutes": minutes}
-    return adapt_with(
-        images, out, data, AdaptOptions.parse(asked | {"overrides": listed(overrides)})
-    )
+    keys = [*listed(overrides), *table_overrides(path_column, label_column, image_root)]
+    return adapt_with(images, out, data, AdaptOptions.parse(asked | {"overrides": keys}))
 
 
+@reading_once()
 def adapt_with(
     images: Images,
     out: Place,
-    data: Images,
+    data: Images | None,
     options: AdaptOptions,
     share: Callable[[], None] | None = None,
 ) -> Model:
@@ -114,12 +121,7 @@ def adapt_with(
     source = run.split(named_data(images, overrides=overrides))
     is_one_class = trains_on_good_images(source)
     if data is not None and not run.classifier_path.exists():  # Faults show before the work.
-        labels = data_of(data, source.channels, overrides)
-        known, held_out = load_splits(labels)
-        check_each_class(known := labelled_only(known, labels, least=1), labels)
-        check_no_label_is_lost(held_out, labels)
-        log.info("Afterwards, %d labelled images will give a classifier.", len(known))
-        is_one_class = has_one_class(known, labels)
+        is_one_class = _check_labels(data_of(data, source.channels, overrides))
     if options.minutes and not options.student and not run.is_started():
         log.info("Only a --student is trained, so the minutes are not needed.")
 
@@ -130,14 +132,25 @@ def adapt_with(
     loaded = LoadedRun(Run.open(run.path), keys_for_use(overrides), given)
     if cfg.is_trained and not _is_first_rank():
         return Model(loaded)
+
     new = _not_trained_on(run, named_splits(cfg.data.holding(source.given))[0])
     if new and not is_one_class:  # Strangeness comes from patches, which are not stored.
         loaded.fill_store(new)
     if data is not None:
-        loaded.classifier(data)
+        Model(loaded).fit(data)
         _give_verdict(loaded, data)
     log.info("%s is ready, after %s.", run.path, _duration(time.perf_counter() - start))
     return Model(loaded)
+
+
+def _check_labels(labels: Data) -> bool:
+    """Refuse labels that would give no classifier. Returns whether they are of one class."""
+    known, held_out = load_splits(labels)
+    known = labelled_only(known, labels, least=1)
+    check_each_class(known, labels)
+    check_no_label_is_lost(held_out, labels)
+    log.info("Afterwards, %d labelled images will give a classifier.", len(known))
+    return has_one_class(known, labels)
 
 
 def keys_for_use(overrides: Sequence[str]) -> list[str]:
@@ -193,7 +206,7 @@ def _is_planned_for_ranks(run: Run, options: AdaptOptions) -> bool:
         with contextlib.suppress(InputError, OSError, ValueError, LookupError):
             begun, stored = run.read_config(), json.loads(_options_path(run).read_bytes())
             is_shared = count_devices(begun) * begun.num_nodes > 1
-            return is_shared and stored["wish"] == options.model_dump(exclude={"overrides"})
+            return is_shared and stored[OPTIONS] == options.model_dump(exclude={"overrides"})
         return False
 
     deadline = time.monotonic() + PLANNING_SECONDS
@@ -226,11 +239,12 @@ def _new(run: Run, data: Data, options: AdaptOptions, is_one_class: bool) -> Con
         starting_weights(cfg)  # A fault leaves no folder.
         log.info(
             "Fitting descriptors of %s's patches to your images, at %d px.",
-            *(cfg.backbone.name, cfg.input_view.crop_size),
+            cfg.backbone.name,
+            cfg.input_view.crop_size,
         )
     run.config_path.unlink(missing_ok=True)  # Other ranks must not take an earlier plan.
     stored = {
-        "wish": options.model_dump(exclude={"overrides"}),
+        OPTIONS: options.model_dump(exclude={"overrides"}),
         "promised_seconds": round(seconds, 1),
     }
     write_json(_options_path(run), stored)
@@ -249,17 +263,16 @@ def _student(
     name, size = cfg.backbone.name, cfg.augmentations[0].crop_size
     if steps < schedule.MIN_STEPS and (cfg.backbone.pretrained or cfg.backbone.checkpoint):
         log.warning(
-            "The minutes and the images allow %d steps, and fewer than %d can do harm. So %s is "
-            "taken as it is, at %d px. Give more of either to train it.",
-            *(steps, schedule.MIN_STEPS, name, size),
+            f"The minutes and the images allow {steps} steps, and fewer than {schedule.MIN_STEPS} "
+            f"can do harm. So {name} is taken as it is, at {size} px. Give more of either to "
+            "train it."
         )
         keys = _untrained_overrides(options.overrides)
         return frozen_config(run, data, FROZEN, str(options.student), sides(size)[0], keys), 0
     log.info(
-        "%s at %d px will learn from %s at %d px: %d steps on %d of the %d images, no labels.\n"
-        "It should take %s on %s.",
-        *(name, size, options.backbone, cfg.teacher.size, steps, images, stats.images),
-        *(_duration(seconds), describe_hardware(cfg)),
+        f"{name} at {size} px will learn from {options.backbone} at {cfg.teacher.size} px: "
+        f"{steps} steps on {images} of the {stats.images} images, no labels.\n"
+        f"It should take {_duration(seconds)} on {describe_hardware(cfg)}."
     )
     return cfg, seconds
 
@@ -281,18 +294,19 @@ def _teacher(run: Run, student: Config, options: AdaptOptions) -> Run:
 def _described(cfg: Config, store: Store | None, backbone: nn.Module) -> nn.Module:
     """Fit the backbone's descriptors. If 8 bits would blur the images, set `cfg` to fp32."""
     images = load_splits(cfg.data)[0]
-    encoder = partial(encoder_for, cfg, [backbone], cfg.data.centre)
+    encoder = encoder_for(cfg, [backbone], cfg.data.centre, store).for_a_sample()
     is_fast = cfg.evaluation.precision == FAST
-    if is_fast and not likeness_in_8_bits(encoder(store), images) >= MIN_LIKENESS:
+    if is_fast and not likeness_in_8_bits(encoder, images) >= MIN_LIKENESS:
         log.info("8 bits would blur what tells these images apart, so the run keeps to fp32.")
         cfg.evaluation.precision = "32-true"
-    return fit_descriptors(encoder(store), images)
+        encoder = encoder_for(cfg, [backbone], cfg.data.centre, store).for_a_sample()
+    return fit_descriptors(encoder, images)
 
 
 def _stored(run: Run, data: Data, options: AdaptOptions) -> Config:
     """The config of a run that has begun. Changes to what it learns are refused later."""
     try:
-        old = json.loads(_options_path(run).read_bytes())["wish"]
+        old = json.loads(_options_path(run).read_bytes())[OPTIONS]
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise InputError(f"{run.path} holds a run that adapt did not begin.") from error
     asked = (AdaptOptions.parse(run.move().follow(old)).settled(), options)
@@ -327,15 +341,16 @@ def _as_begun(run: Run, data: Data) -> Data:
     if data.given or not run.inventory_path.exists():
         return data
     images = named_splits(data)[0]
-    if not (added := _not_trained_on(run, images)) or len(added) == len(images):
+    added = set(_not_trained_on(run, images).names())
+    if not images.table or not added or len(added) == len(images):
         return data
     log.info("%d image(s) have been added since it began. They need no training.", len(added))
-    return data.holding(Given(images.source.without(added.rows), None))  # type: ignore[attr-defined]
+    return data.holding(Given(images.table.where(lambda row: row.path not in added)))
 
 
 def _not_trained_on(run: Run, images: ImageSet) -> ImageSet:
     """The images that the run did not begin with. For a frozen run, that is all of them."""
-    inventory, prefix = run.read_inventory(), images.source._prefix
+    inventory, prefix = run.read_inventory(), images.table.prefix if images.table else ""
     is_new = [name.removeprefix(prefix) not in inventory for name in images.names()]
     return images.select(np.array(is_new))
 

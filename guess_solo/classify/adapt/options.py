@@ -20,7 +20,7 @@ from guess_solo.data.image_set import ImageSet
 from guess_solo.data.measuring import with_bands
 from guess_solo.data.pictures import size_of
 from guess_solo.data.preprocessing import Preprocessing
-from guess_solo.data.reading import read_each
+from guess_solo.data.reading import for_a_sample, read_each
 from guess_solo.messages import log
 from guess_solo.models.sizes import sides
 from guess_solo.runs.folder import Run
@@ -83,7 +83,7 @@ class ImageStats(NamedTuple):
             return steps.framed(picture)
 
         sample, start = replace(images.some_orbits(SAMPLED), draft_side=SIZES[-1]), time.time()
-        list(read_each(sample, note, data.unreadable, 1))
+        list(read_each(sample, note, for_a_sample(data.unreadable), 1))
         side = min(SIZES[-1], statistics.median_low(sides))
         return cls(len(images), side, (time.time() - start) / len(sides))
 

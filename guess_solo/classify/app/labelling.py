@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from guess_solo.classify.app.sheet import Entry, Sheet
+from guess_solo.classify.app.labels_file import Entry, LabelsFile
 from guess_solo.data.classes import SEPARATOR, classes_of, label_of
-from guess_solo.data.sources.names import RARE, WAY_OUT, check_labels, class_name, non_labels
+from guess_solo.data.labels import RARE, WAY_OUT, check_labels, class_name, non_labels
 from guess_solo.errors import InputError
 from guess_solo.runs.files import write_json
 
@@ -33,9 +33,9 @@ class Labelling:
         version: It rises with each change.
     """
 
-    def __init__(self, sheet: Sheet, paths: Sequence[str], order: Path) -> None:
-        self.sheet, self.paths, self._order = sheet, paths, order
-        self._key = str(sheet.path.resolve()).removeprefix(str(order.resolve().parents[1]))
+    def __init__(self, file: LabelsFile, paths: Sequence[str], order: Path) -> None:
+        self.file, self.paths, self._order = file, paths, order
+        self._key = str(file.path.resolve()).removeprefix(str(order.resolve().parents[1]))
         self._numbers = {path: number for number, path in enumerate(paths)}
         self.classes, self.version, self.steps = list[str](), 0, list[Edit]()
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
@@ -44,12 +44,12 @@ class Labelling:
 
     def refresh(self) -> None:
         """Take in what a spreadsheet has saved."""
-        if self.sheet.refresh():
+        if self.file.refresh():
             self._note_change()
 
     def entries(self) -> dict[int, Entry]:
         """What the file says of each image that it names, by the image's number."""
-        pairs = self.sheet.entries.items()
+        pairs = self.file.entries.items()
         return {self._numbers[p]: e for p, e in pairs if p in self._numbers and e != Entry()}
 
     def change(self, seen: Mapping[int, Entry], new: Callable[[int, Entry], Entry]) -> None:
@@ -70,7 +70,7 @@ class Labelling:
         if old not in self.classes:
             raise InputError(f"There is no longer a class {old}.")
         new = text.strip() and self._checked(text, [name for name in self.classes if name != old])
-        before = {p: e for p, e in self.sheet.entries.items() if old in classes_of(e.label)}
+        before = {p: e for p, e in self.file.entries.items() if old in classes_of(e.label)}
 
         def renamed(names: list[str]) -> list[str]:
             return list(dict.fromkeys(filter(None, (new if n == old else n for n in names))))
@@ -85,7 +85,7 @@ class Labelling:
         if not self.steps:
             raise InputError("There is nothing to undo.")
         before, after, classes = self.steps[-1]
-        if any(self.sheet.entries.get(path, Entry()) != after[path] for path in after):
+        if any(self.file.entries.get(path, Entry()) != after[path] for path in after):
             self.steps.pop()
             raise InputError("Those labels have been changed in the file since, so they stay.")
         self._take(Edit(after, before, self.classes), classes)
@@ -94,7 +94,7 @@ class Labelling:
     def _take(self, step: Edit, classes: list[str] | None = None) -> None:
         try:
             if step.after:
-                self.sheet.write(step.after, step.before)
+                self.file.write(step.after, step.before)
             self.classes = self.classes if classes is None else classes
             self.steps.append(step)
         finally:
@@ -104,7 +104,7 @@ class Labelling:
                 write_json(self._order, {self._key: self.classes})
 
     def _note_change(self) -> None:
-        labels = {entry.label for entry in self.sheet.entries.values()}
+        labels = {entry.label for entry in self.file.entries.values()}
         named = sorted({name for label in labels for name in classes_of(label)})
         self.classes, self.version = list(dict.fromkeys([*self.classes, *named])), self.version + 1
 

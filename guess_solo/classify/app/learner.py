@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from guess_solo.classify.app.sheet import Entry
+from guess_solo.classify.app.labels_file import Entry
 from guess_solo.classify.heads.head import Answers, Head
 from guess_solo.classify.heads.learning import learning_curve
 from guess_solo.classify.heads.ridge import image_weights

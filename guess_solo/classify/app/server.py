@@ -13,8 +13,8 @@ from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
 from pydantic import BaseModel, Field
 
 from guess_solo.classify.app.grids import Grid
+from guess_solo.classify.app.labels_file import Entry
 from guess_solo.classify.app.session import Session
-from guess_solo.classify.app.sheet import Entry
 from guess_solo.errors import InputError
 
 HOSTS = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")

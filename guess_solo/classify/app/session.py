@@ -15,16 +15,16 @@ import torch
 
 from guess_solo.classify.app.grids import Grid, Grids, Section
 from guess_solo.classify.app.labelling import Labelling
+from guess_solo.classify.app.labels_file import Entry, LabelsFile
 from guess_solo.classify.app.learner import MAX_ERROR, Fit, Learner
-from guess_solo.classify.app.sheet import Entry, Sheet
 from guess_solo.classify.loaded import LoadedRun
 from guess_solo.classify.maps import Maps
 from guess_solo.classify.model import Model
 from guess_solo.classify.review.collecting import collect
 from guess_solo.classify.review.page import map_points
+from guess_solo.config.data import table_overrides
 from guess_solo.data.classes import classes_of, label_of
 from guess_solo.data.finding import real_paths
-from guess_solo.data.sources.files import Files
 from guess_solo.data.sources.given import Images
 from guess_solo.errors import InputError
 from guess_solo.features.neighbours import nearest
@@ -36,13 +36,16 @@ RESULTS = {"predictions": "predictions.csv", "onnx": "classifier.onnx"}
 class Session:
     """Answers the page's requests, from any thread. Images are named by their numbers."""
 
-    def __init__(self, loaded: LoadedRun, images: Images, sheet: Sheet) -> None:
-        self.loaded = loaded
-        self.collection = collect(loaded, images, sheet.path if sheet.entries else None, False)
+    def __init__(self, loaded: LoadedRun, images: Images, file: LabelsFile) -> None:
+        said = file.reading
+        keys = table_overrides(said.path_column, said.label_column, said.image_root)
+        self.loaded = loaded.reading_with([*keys, f"data.literal={said.literal}"])
+        labels = file.path if file.entries else None
+        self.collection = collect(self.loaded, images, labels, is_for_labelling=True)
         if self.collection.is_held_out.all():
             raise InputError("All these images are held out, so none can be labelled.")
         paths = real_paths(self.collection.paths)
-        self.labelling = Labelling(sheet, paths, loaded.run.path / "classes.json")
+        self.labelling = Labelling(file, paths, loaded.run.path / "classes.json")
         self.learner = Learner(self.collection, loaded.head)
         self._refused = dict[tuple[int, str], None]()
         self._lock, self._networks = threading.RLock(), threading.Lock()
@@ -74,7 +77,7 @@ class Session:
             counts, none = self.grids.counts(), {"labels": 0, "likely": 0}
             return {
                 "version": labelling.version,
-                "file": str(labelling.sheet.path),
+                "file": str(labelling.file.path),
                 "images": len(self.collection.images),
                 "classes": [{"name": name, **counts.get(name, none)} for name in labelling.classes],
                 "entries": labelling.entries(),
@@ -130,9 +133,11 @@ class Session:
             with self._networks:
                 picture = Maps.of_answers(self.loaded.encoder, head, images).picture(0, side)
         else:
-            (picture := as_rgb(images.picture(0))).thumbnail((side, side))
-        picture.save(file := io.BytesIO(), "JPEG", quality=88)
-        return file.getvalue()
+            picture = as_rgb(images.picture(0))
+            picture.thumbnail((side, side))
+        jpeg = io.BytesIO()
+        picture.save(jpeg, "JPEG", quality=88)
+        return jpeg.getvalue()
 
     @cached_property
     def _map(self) -> tuple[np.ndarray, np.ndarray]:
@@ -154,26 +159,32 @@ class Session:
     def result_path(self, kind: str) -> Path:
         return self.loaded.run.path / "results" / RESULTS[kind]
 
-    def finish(self, kind: str) -> dict[str, Any]:
-        """Write `predictions`, `folders` or `onnx`, from the classifier that the run then keeps."""
+    def store_classifier(self) -> Model:
+        """Fit on the labels file as it now is, and make that the run's classifier."""
         with self.current() as labelling:
-            labels, entries = labelling.sheet.path, labelling.entries()
-        model = Model(self.loaded)
-        excluded = {image for image, entry in entries.items() if entry.excluded}
-        images = Files([p for k, p in enumerate(self.collection.paths) if k not in excluded])
+            labels = labelling.file.path
+        with self._networks:
+            return Model(self.loaded).fit(labels)
+
+    def finish(self, kind: str) -> dict[str, Any]:
+        """Store the classifier, and write its `predictions`, `folders` or `onnx`."""
+        model = self.store_classifier()
         with self._networks:
             if kind == "onnx":
-                [path] = model.export("onnx-classifier", self.result_path(kind), data=labels)
+                [path] = model.export("onnx-classifier", self.result_path(kind))
                 return {"path": str(path), "notes": []}
-            table = self.result_path("predictions")
-            names = (table.with_name(f"sorted-{number}") for number in itertools.count(1))
-            folder = (
-                next(name for name in names if not name.exists()) if kind == "folders" else None
-            )
-            trust = self.loaded.classifier(labels).trust
-            can_bound = trust and not trust.checks.cut_for_errors(MAX_ERROR).missing
+
+            table, folder = self.result_path("predictions"), None
+            if kind == "folders":
+                names = (table.with_name(f"sorted-{number}") for number in itertools.count(1))
+                folder = next(name for name in names if not name.exists())
+            stored = self.loaded.stored_classifier()
+            checks = stored.trust.checks if stored and stored.trust else None
+            can_bound = checks and not checks.cut_for_errors(MAX_ERROR).missing
             result = model.predict(
-                images, max_error=MAX_ERROR if can_bound else None, sort_into=folder
+                self.collection.images.source,
+                max_error=MAX_ERROR if can_bound else None,
+                sort_into=folder,
             )
             if not folder:
                 result.save(table)

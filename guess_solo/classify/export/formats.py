@@ -3,24 +3,29 @@
 import copy
 import json
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import safetensors.torch
 from torch import nn
 
-from guess_solo.classify.classifier import Classifier
+from guess_solo.classify.classifier import check_output
 from guess_solo.classify.export import card, onnx
 from guess_solo.classify.export.classifier import classifier_model
 from guess_solo.classify.export.detectron2 import write_detectron2
+from guess_solo.classify.fitting import classifier_in_use, describe, fit, keep
+from guess_solo.classify.loaded import LoadedRun
 from guess_solo.config.hardware import FAST
 from guess_solo.config.schema import Config
 from guess_solo.data.preprocessing import Preprocessing
-from guess_solo.errors import InputError, NoLabels, require_extra, suggest
+from guess_solo.data.sources.given import Images
+from guess_solo.errors import InputError, NoLabels, Question, require_extra, suggest
+from guess_solo.models.descriptors import Described
 from guess_solo.runs.checkpoints import write_plain
 from guess_solo.runs.files import replacing, write_text
 from guess_solo.runs.licences import licences_of
+from guess_solo.runs.outputs import writing
 
 log = logging.getLogger(__name__)
 
@@ -40,43 +45,68 @@ def files_of(kind: str, out: Path) -> list[Path]:
 
 
 def export(
-    networks: Networks,
-    kind: str,
-    out: Path,
-    block: int | None,
-    classifier: Callable[[], Classifier],
+    loaded: LoadedRun, kind: str, out: Path, block: int | None, data: Images | None
 ) -> list[Path]:
     """Write a format's files. Without a `block`, ONNX takes all blocks and the others block 0."""
     if kind not in FORMATS:
         raise InputError(f"The formats are {', '.join(FORMATS)}.{suggest(kind, FORMATS)}")
+    if loaded.cfg.teacher.joined and kind in ONE_BACKBONE:
+        log.warning("%s holds the student alone. The ONNX formats hold the teacher too.", kind)
+        loaded = LoadedRun(loaded.run, [*loaded.overrides, "teacher.joined=false"], loaded.given)
+    files = files_of(kind, out)
+    for file in files:
+        check_output(file, loaded.run, loaded.overrides, data)
+    backbones = loaded.networks
+    if isinstance(backbones[0], Described) and kind in ONE_BACKBONE:
+        log.warning("%s holds the plain network. The ONNX formats add the descriptors.", kind)
+        backbones = [backbones[0].network]
+    networks = Networks(loaded.cfg, backbones, loaded.encoder.preprocessing)
     if block is not None and block not in range(len(networks.backbones)):
         raise InputError(f"There is no block {block}: the last is {len(networks.backbones) - 1}.")
-    if kind in ONE_BACKBONE:
+    with writing(*files):
+        if kind not in ONE_BACKBONE:
+            _write_onnx(loaded, networks, kind, out, block, data)
+            return files
         files = _write_block(networks, kind, out, block or 0)
-        if (count := len(networks.backbones)) > 1:
-            log.info("This is block-%d of %d. --block chooses another.", block or 0, count)
-        return files
+    if len(backbones) > 1:
+        log.info("This is block-%d of %d. --block chooses another.", block or 0, len(backbones))
+    return files
 
+
+def _write_onnx(
+    loaded: LoadedRun,
+    networks: Networks,
+    kind: str,
+    out: Path,
+    block: int | None,
+    data: Images | None,
+) -> None:
     require_extra("onnx", "onnxscript")
+    if kind == "onnx-classifier" and block is not None:
+        raise InputError("onnx-classifier holds all blocks. Leave out --block.")
+    classifier = None
+    if block is None:
+        labels = loaded.labelled(data)
+        try:
+            classifier = fit(loaded, labels) if labels else classifier_in_use(loaded)
+            log.info("%s", describe(classifier))
+        except (NoLabels, Question) as error:
+            if kind == "onnx-classifier" or labels:
+                raise
+            log.warning("The model will give features only. %s", error)
+
     chosen = networks.backbones if block is None else [networks.backbones[block]]
-    backbones, voters = [copy.deepcopy(backbone).cpu() for backbone in chosen], None
-    steps = networks.preprocessing
-    if kind == "onnx-classifier":
-        if block is not None:
-            raise InputError("onnx-classifier holds all blocks. Leave out --block.")
+    backbones = [copy.deepcopy(backbone).cpu() for backbone in chosen]
+    if classifier and kind == "onnx-classifier":
         is_fast = networks.cfg.evaluation.precision == FAST
-        return _saved(classifier_model(backbones, classifier(), steps, is_fast), networks.cfg, out)
-    try:
-        voters = classifier() if block is None else None
-    except NoLabels as error:
-        log.warning("The model will give features only. %s", error)
-    return _saved(onnx.batch_model(backbones, voters, steps), networks.cfg, out)
-
-
-def _saved(model: Any, cfg: Config, out: Path) -> list[Path]:
+        model = classifier_model(backbones, classifier, networks.preprocessing, is_fast)
+    else:
+        model = onnx.batch_model(backbones, classifier, networks.preprocessing)
+    if classifier and data is not None:
+        keep(loaded, classifier)
+    model = onnx.with_metadata(model, licences=licences_of(networks.cfg))
     with replacing(out) as draft:
-        draft.write_bytes(onnx.with_metadata(model, licences=licences_of(cfg)).SerializeToString())
-    return [out]
+        draft.write_bytes(model.SerializeToString())
 
 
 def _write_block(networks: Networks, kind: str, out: Path, block: int) -> list[Path]:

@@ -1,6 +1,7 @@
 """Gathers what the page of `guess-solo report` shows."""
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -26,7 +27,7 @@ SIDE = 256
 COLOURS = "Red marks what spoke most for the answer."
 
 
-def report_page(loaded: LoadedRun, block: int, data: Images = None) -> str:
+def report_page(loaded: LoadedRun, block: int, data: Images | None = None) -> str:
     """The report's HTML. With `data`, it has scores on those labelled images."""
     cfg, encoder, summary, charts = loaded.cfg, loaded.encoder, None, None
     if ranking := Ranking.of(loaded, data):
@@ -78,10 +79,14 @@ def _answers(scoring: Scoring) -> Iterator[Gallery]:
 
     def items(rows: np.ndarray) -> list[Shown]:
         shown: dict[int, Shown] = {}
-        groups = 2 * folds.folds[places[rows]] + (places[rows] >= len(train))
-        for group in np.unique(groups).tolist():
-            (fold, is_test), own = divmod(group, 2), rows[groups == group]
-            images = (scoring.test if is_test else train).select(places[own] - is_test * len(train))
+        groups = defaultdict[tuple[int, bool], list[int]](list)  # By fold, and by split.
+        for row in rows.tolist():
+            groups[int(folds.folds[places[row]]), places[row] >= len(train)].append(row)
+        for (fold, is_test), own in groups.items():
+            if is_test:
+                images = scoring.test.select(places[own] - len(train))
+            else:
+                images = train.select(places[own])
             notes = [
                 said[k] if is_right[k] else f"Labelled {given[k]}, taken for {said[k]}" for k in own
             ]
@@ -97,10 +102,10 @@ def _answers(scoring: Scoring) -> Iterator[Gallery]:
 
 
 def _own_labels(loaded: LoadedRun) -> Iterator[Gallery]:
-    stored, encoder = loaded.updater.stored(is_needed=False), loaded.encoder
-    if not stored or not stored.labels.entries or not stored.suits(encoder, loaded.head):
+    stored, encoder = loaded.stored_classifier(is_needed=False), loaded.encoder.for_a_sample()
+    if not stored or not stored.labels.table() or not stored.suits(encoder):
         return
-    sample = loaded.images(stored.labels.files()).some_orbits(RIGHT_ANSWERS)
+    sample = loaded.images(stored.labels.table()).some_orbits(RIGHT_ANSWERS)
     head = stored.first(len(encoder.networks)).head
     features = encoder.embed(sample)
     notes = labels_for(head.predict(features.vectors), stored.classes).tolist()
@@ -112,7 +117,7 @@ def _with_maps(
     encoder: Encoder, head: Head, images: ImageSet, notes: list[str]
 ) -> Iterator[tuple[int, Shown]]:
     """Yield each image's index, and its picture under a heat map. Lost files are left out."""
-    maps, indices = Maps.of_answers(encoder, head, images), images.rows.tolist()
+    maps, indices = Maps.of_answers(encoder.for_a_sample(), head, images), images.rows.tolist()
     for row, name in enumerate(maps.images.names()):
         index = indices.index(maps.images.rows[row])
         yield index, Shown(maps.picture(row, SIDE), name, notes[index])

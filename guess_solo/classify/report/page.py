@@ -15,12 +15,14 @@ from guess_solo.config.teacher import is_run
 from guess_solo.data.affine import with_orbits
 from guess_solo.data.pictures import shown_bands
 from guess_solo.data.preprocessing import PlainImages
-from guess_solo.data.reading import readable
+from guess_solo.data.reading import for_a_sample, readable
 from guess_solo.data.sources.trees import is_there
 from guess_solo.data.splits import has_only_folders, load_splits
 from guess_solo.data.views import needed_side, views_of
+from guess_solo.errors import Question, TooManySkipped
 from guess_solo.features.encoder import Encoder, Features
 from guess_solo.losses.correlation import Correlation
+from guess_solo.messages import log
 from guess_solo.methods.outside import references
 from guess_solo.reports import charts
 from guess_solo.reports.pages import Chart, chart_style, render
@@ -52,10 +54,14 @@ def run_report(
     path = run.checkpoint_path(block)
     checkpoint = read_checkpoint(path)
     model = _method(run.config, block, checkpoint)
-    encoder = encoder.of([network_in(checkpoint, path, cfg)])
+    encoder = encoder.of([network_in(checkpoint, path, cfg)]).for_a_sample()
     with chart_style():
         curves = charts.curves([run.block_path(k) for k in range(cfg.ensemble.size)])
-        sample = _sample(cfg, encoder, is_labelled=scores is not None)
+        try:
+            sample = _sample(cfg, encoder, is_labelled=scores is not None)
+        except (Question, TooManySkipped) as error:
+            log.warning("The page has no views of the run's images. %s", error)
+            sample = None
         inside = list(_inspect(model, sample, cfg)) if sample else []
         sections = {"Curves": curves, f"Inside block-{block}": inside}
         if scores and scores.verdict["images"]:
@@ -96,6 +102,7 @@ def _sample(cfg: Config, encoder: Encoder, is_labelled: bool) -> Features | None
     data = cfg.data.model_copy(update={"val_path": None})
     if not data.is_published and not (data.train_path and all(map(is_there, data.train_places))):
         return None
+    data.unreadable = for_a_sample(data.unreadable)
     images, _ = load_splits(data)
     images = images.unlabelled() if has_only_folders(images, data) else images
     images = (

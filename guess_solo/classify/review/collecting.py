@@ -1,55 +1,52 @@
-"""Gathers the images of a review or of a session, with their labels and which are held out."""
+"""Gathers the images of a review or of the page, with their labels and which are held out."""
 
-import os
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from guess_solo.classify.loaded import LoadedRun
+from guess_solo.classify.fitting import tell_of_edits
+from guess_solo.classify.loaded import LoadedRun, without_excluded
 from guess_solo.classify.review.collection import Collection
 from guess_solo.classify.review.rows import FeatureRows
-from guess_solo.data.archives import stamp
+from guess_solo.config.data import Reading
 from guess_solo.data.classes import Classes
 from guess_solo.data.finding import real_paths
 from guess_solo.data.image_set import UNLABELLED, ImageSet
-from guess_solo.data.sources.files import Files, held_out_by_table, list_images
 from guess_solo.data.sources.given import Images, places_in
-from guess_solo.data.sources.layouts import held_out_in
+from guess_solo.data.sources.layouts import held_out_files, held_out_in
 from guess_solo.data.sources.split_names import HELD_OUT_NAMES, split_named
-from guess_solo.data.sources.trees import expanded, is_table
-from guess_solo.data.splits import (
-    check_classes,
-    describe_classes,
-    named_splits,
-)
+from guess_solo.data.splits import check_classes, describe_classes, named_splits
+from guess_solo.data.table import Row, Table
 from guess_solo.errors import InputError
+from guess_solo.features.digests import file_digests
 from guess_solo.features.encoder import Features, SavedFeatures
+from guess_solo.features.store import Store
 from guess_solo.messages import log
 
 
 class Labelled(NamedTuple):
-    """The labelled images of a review, and the places of those that are held out."""
+    """What the labels say about a review's images. Paths are real ones."""
 
     train: ImageSet | None = None
-    held_out: ImageSet | None = None
-    held_out_places: Sequence[Path] = ()
+    test: ImageSet | None = None
+    held_out: frozenset[str] = frozenset()
+    excluded: frozenset[str] = frozenset()
     saved: SavedFeatures | None = None
     is_literal: bool = False
 
 
 @dataclass(slots=True)
-class _Image:
+class _Member:
     """An image that is under review, or is labelled, or both."""
 
-    path: str
+    row: Row
     key: str
+    """A file's real path. In memory, the image's number and content."""
     digest: bytes
-    features: Tensor | None = None
+    features: torch.Tensor | None = None
     """Set only for a labelled image that is not among the reviewed ones."""
     is_gone: bool = False
     """Whether only its features are at hand."""
@@ -59,86 +56,140 @@ class _Image:
 
 
 def collect(
-    loaded: LoadedRun, images: Images, data: Images, has_own_labels: bool = True
+    loaded: LoadedRun, images: Images, data: Images | None, is_for_labelling: bool = False
 ) -> Collection:
-    """Embed `images`, and join them with the labels of `data`.
+    """Embed `images`, and join them with the labels of `data` or else of the run's classifier.
 
-    Without `data`, the run's labels are used if `has_own_labels` is true.
+    The labelling page has only the labels of `data`, and also shows the excluded images.
     """
     named = _each_file_once(loaded.images(images))
-    labelled = _labelled(loaded, data) if has_own_labels or data else Labelled()
-    splits = [*labelled.held_out_places, *loaded.cfg.data.val_places]
-    if named.has_files and _is_a_split_alone(named, splits, places_in(images), labelled.train):
+    labelled = _named_labels(loaded, data)
+    if labelled is None:
+        labelled = Labelled() if is_for_labelling else _stored_labels(loaded)
+    if not is_for_labelling:
+        named, _ = without_excluded(named, labelled.excluded)
+
+    held_out = labelled.held_out | held_out_files(loaded.cfg.data.val_places, Reading())
+    if named.has_files and _is_a_split_alone(named, held_out, places_in(images), labelled.train):
         # It may be labelled, but those labels must not be saved among the run's own.
         labelled = Labelled() if data is None else labelled
-        splits = list(labelled.held_out_places)
-    encoder = loaded.encoder
-    found = FeatureRows(encoder, named, loaded.embed_in_parts(named))
-    rows = _images(found.images, found.digests)
-    classes = labelled.train.classes if labelled.train else []
-    for split in filter(None, [labelled.train, labelled.held_out]):
-        features = encoder.embed(split, labelled.saved)
-        _label(rows, features, named.has_files, is_held_out=split is labelled.held_out)
-        if split is labelled.train:
-            counts = Classes.of(classes, labelled.is_literal).counts(features.images.labels)
-            log.info("Classes: %s", describe_classes(counts))
-    if named.has_files:
-        _hold_out(rows, splits, places_in(images))
+        held_out = labelled.held_out
 
-    rows.sort(key=lambda row: row.is_gone)
-    for row in rows:
-        if row.features is not None:
-            found.add(row.features)
-    if len(present := [row for row in rows if not row.is_gone]) < 2:
-        raise InputError("A review needs two readable images or more.")
-    if count := sum(row.is_held_out for row in present):
-        log.info("%d images are held out, and are only checked for copies and outliers.", count)
-    shown = replace(found.images, labels=np.array([row.label for row in present]), classes=classes)
+    found = FeatureRows(loaded.encoder, named, loaded.embed_in_parts(named))
+    members = _members(found.images, found.digests)
+    classes = Classes.of(labelled.train.classes if labelled.train else [], labelled.is_literal)
+    encoder = loaded.encoder.for_a_sample() if is_for_labelling else loaded.encoder
+    store = loaded.store if named.has_files else None
+    if labelled.train:
+        features = encoder.embed(labelled.train, labelled.saved)
+        _label(members, features, store, is_held_out=False)
+        log.info("Classes: %s", describe_classes(classes.counts(features.images.labels)))
+    if labelled.test:
+        _label(members, encoder.embed(labelled.test), store, is_held_out=True)
     if named.has_files:
-        files = Files([row.path for row in present])
-        shown = replace(shown, source=files, rows=np.arange(len(files)))
+        _hold_out(members, held_out, places_in(images), Reading.of(loaded.overrides))
+
+    members.sort(key=lambda member: member.is_gone)
+    for member in members:
+        if member.features is not None:
+            found.add(member.features)
+    present = [member for member in members if not member.is_gone]
+    if len(present) < 2:
+        raise InputError("A review needs two readable images or more.")
+    if count := sum(member.is_held_out for member in present):
+        log.info("%d images are held out, and are only checked for copies and outliers.", count)
+
+    shown = replace(
+        found.images,
+        labels=np.array([member.label for member in present]),
+        classes=labelled.train.classes if labelled.train else [],
+    )
+    if named.has_files:
+        table = Table([member.row for member in present])
+        shown = replace(shown, source=table, rows=np.arange(len(table)))
     return Collection(
-        shown,
-        found,
-        torch.tensor([UNLABELLED if row.is_held_out else row.label for row in rows]),
-        [row.digest for row in rows],
-        np.array([row.is_held_out for row in present]),
-        loaded.store,
-        f"{encoder.parts} {encoder.fingerprints} {encoder.settings_key(named)}",
-        Classes.of(classes, labelled.is_literal),
-        np.array([row.is_check for row in rows]),
+        images=shown,
+        features=found,
+        labels=torch.tensor([UNLABELLED if m.is_held_out else m.label for m in members]),
+        digests=[member.digest for member in members],
+        is_held_out=np.array([member.is_held_out for member in present]),
+        store=loaded.store,
+        encoder=f"{encoder.parts} {encoder.fingerprints} {encoder.settings_key(named)}",
+        classes=classes,
+        is_check=np.array([member.is_check for member in members]),
     )
 
 
-def _images(images: ImageSet, digests: list[bytes]) -> list[_Image]:
-    """A record for each image, keyed by its real path or, in memory, by number and content."""
-    names = images.names()
+def _named_labels(loaded: LoadedRun, data: Images | None) -> Labelled | None:
+    named = loaded.labelled(data)
+    if not named:
+        return None
+    train, test = named_splits(loaded.cfg.data.pointing_at(named))
+    check_classes(train, named)
+    rows = [row for split in (train, test) if split and split.table for row in split.table.rows]
+    return Labelled(
+        train=train.labelled(),
+        test=test.labelled() if test else None,
+        held_out=frozenset(held_out_files(held_out_in(places_in(data)), named.reading)),
+        excluded=frozenset(row.path for row in rows if row.is_excluded),
+        is_literal=named.literal,
+    )
+
+
+def _stored_labels(loaded: LoadedRun) -> Labelled:
+    stored = loaded.stored_classifier()
+    if not stored or stored.labels.data.is_published:
+        return Labelled()
+    labels = stored.labels
+    if not labels.table():
+        log.warning("The run holds no copy of its labels, so name them with --data.")
+        return Labelled()
+    log.info("The labels are the run's own, from %s.", labels.data.place)
+    tell_of_edits(loaded, labels)
+    return Labelled(
+        train=ImageSet.for_run(labels.table(), loaded.cfg.data),
+        held_out=frozenset(held_out_files(labels.data.val_places, labels.data.reading)),
+        excluded=frozenset(labels.excluded()),
+        saved=labels.features,
+        is_literal=labels.data.literal,
+    )
+
+
+def _members(images: ImageSet, digests: list[bytes]) -> list[_Member]:
+    assert images.table
+    rows, names = [images.table.rows[row] for row in images.rows], images.names()
     if images.has_files:
-        return list(map(_Image, names, real_paths(names), digests))
-    return [
-        _Image(n, f"{n} {digest.hex()}", digest) for n, digest in zip(names, digests, strict=True)
-    ]
+        keys = real_paths(names)
+    else:
+        keys = [f"{name} {digest.hex()}" for name, digest in zip(names, digests, strict=True)]
+    return list(map(_Member, rows, keys, digests))
 
 
-def _label(rows: list[_Image], split: Features, has_files: bool, is_held_out: bool) -> None:
-    """Give `rows` the labels of a split, and add those of its images that are not among them.
+def _label(members: list[_Member], split: Features, store: Store | None, is_held_out: bool) -> None:
+    """Give `members` the labels of a split, and add those of its images that are not among them.
 
-    An image that is no longer at its path gives its label to one of the same content.
+    An image that is no longer at its path gives its label to one of the same content. The
+    `store` of digests is None if the reviewed images are no files.
     """
-    by_key = {row.key: row for row in rows}
-    by_content = {row.digest: row for row in rows if row.label == UNLABELLED}
-    notes = split.images.labels.tolist(), split.images.are_checks().tolist()
-    images = _images(split.images, split.digests)
-    for image, vectors, label, is_check in zip(
-        images, split.vectors.unbind(1), *notes, strict=True
-    ):
-        image.features = vectors
-        image.is_gone = not (has_files and split.images.has_files and stamp(Path(image.path)))
-        row = by_key.get(image.key) or (by_content.get(image.digest) if image.is_gone else None)
-        if not row:
-            rows.append(row := by_key.setdefault(image.key, image))
-        if row.label == UNLABELLED:
-            row.label, row.is_held_out, row.is_check = label, is_held_out, is_check
+    now: list[bytes | None] = [None] * len(split.digests)
+    if store and split.images.has_files:
+        now = [digest for digest, _ in file_digests(split.images.names(), store)]
+    by_key = {member.key: member for member in members}
+    by_content = {member.digest: member for member in members if member.label == UNLABELLED}
+    labels, are_checks = split.images.labels.tolist(), split.images.are_checks().tolist()
+    for index, image in enumerate(_members(split.images, split.digests)):
+        member = by_key.get(image.key)
+        if not member or member.digest != image.digest:
+            image.is_gone = now[index] != image.digest
+            member = by_content.get(image.digest) if image.is_gone else None
+        if not member:
+            member, image.features = image, split.vectors[:, index]
+            image.row = Row(image.row.path)
+            members.append(image)
+            by_key.setdefault(image.key, image)
+        if member.label == UNLABELLED:
+            member.label, member.is_check = labels[index], are_checks[index]
+            member.is_held_out = is_held_out
 
 
 def _each_file_once(images: ImageSet) -> ImageSet:
@@ -153,69 +204,27 @@ def _each_file_once(images: ImageSet) -> ImageSet:
     return images.select(np.array(list(rows.values())))
 
 
-def _labelled(loaded: LoadedRun, data: Images) -> Labelled:
-    """The labelled images of `data`, or else those of the run's classifier."""
-    named, settings = loaded.labelled(data), loaded.cfg.data
-    stored = loaded.updater.stored(is_needed=not named)
-    saved = stored.labels.features if stored else None
-    if named:
-        train, held_out = named_splits(settings.pointing_at(named))
-        check_classes(train, named)
-        splits = train.labelled() or None, held_out and held_out.labelled()
-        return Labelled(*splits, held_out_in(places_in(data)), saved, named.literal)
-
-    if not stored or not stored.labels.entries:
-        if stored and stored.labels.is_followed:
-            log.warning("The run holds no copy of its labels, so name them with --data.")
-        return Labelled()
-    labels, train = stored.labels.refreshed(settings, loaded.run.path, loaded.store)
-    source = labels.data
-    check_classes(train, source)
-    log.info("The labels are the run's own, from %s.", source.place)
-    return Labelled(
-        train.labelled() or None, None, source.val_places, labels.features, source.literal
-    )
-
-
 def _is_a_split_alone(
-    images: ImageSet, splits: list[Path], named: list[Path], train: ImageSet | None
+    images: ImageSet, held_out: frozenset[str], named: list[Path], train: ImageSet | None
 ) -> bool:
-    """Whether all `images` are held out: by `splits`, or by the names of their `named` folders."""
+    """Whether all `images` are `held_out`, or lie in `named` folders such as `test`."""
     folders = [place for place in named if split_named(place.name) in HELD_OUT_NAMES]
-    if folders and train and _within(folders, _by_real_path(train)):
-        folders = []
-    paths = _by_real_path(images)
-    return _within([*splits, *folders], paths) == paths.keys()
+    in_folders = held_out_files(folders, Reading())
+    if train and not in_folders.isdisjoint(real_paths(train.names())):
+        in_folders = set()
+    return (held_out | in_folders).issuperset(real_paths(images.names()))
 
 
-def _by_real_path(images: ImageSet) -> dict[str, str]:
-    return dict(zip(real_paths(names := images.names()), names, strict=True))
-
-
-def _hold_out(rows: list[_Image], splits: list[Path], named: list[Path]) -> None:
-    """Mark the images in the held-out `splits`, and in those that the `named` places hold."""
-    paths = {row.key: row.path for row in rows}
-    learnt = {row.key for row in rows if row.label != UNLABELLED and not row.is_held_out}
-    held_out = _within(splits, paths)
+def _hold_out(
+    members: list[_Member], held_out: frozenset[str], named: list[Path], reading: Reading
+) -> None:
+    """Mark the `held_out` images, and those of the splits inside the `named` places."""
+    learnt = {m.key for m in members if m.label != UNLABELLED and not m.is_held_out}
     for place in held_out_in(named):
-        if (inside := _within([place], paths)).isdisjoint(learnt):
+        inside = held_out_files([place], reading)
+        if inside.isdisjoint(learnt):
             held_out |= inside
         elif not inside <= held_out:
             log.warning("%s is not held out, as some of your labels lie in it.", place)
-    for row in rows:
-        row.is_held_out |= row.key in held_out and row.key not in learnt
-
-
-def _within(places: list[Path], paths: dict[str, str]) -> set[str]:
-    """The real paths, among the keys of `paths`, that these held-out `places` hold or list."""
-    listed = set[str]()
-    for place in list(places):
-        if by_table := held_out_by_table(place):  # The place holds the training images too.
-            places = [other for other in places if other != place]
-        listed.update(
-            map(os.path.realpath, by_table or (list_images(place) if is_table(place) else ()))
-        )
-    folders = {path for place in expanded(places) for path in (place, place.resolve())}
-    starts = tuple(f"{folder}{os.sep}" for folder in folders)
-    inside = {real for real in paths if real.startswith(starts) or paths[real].startswith(starts)}
-    return inside | (listed & paths.keys())
+    for member in members:
+        member.is_held_out |= member.key in held_out and member.key not in learnt

@@ -3,11 +3,12 @@
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
+from guess_solo.classify.columns import Columns, path_columns
 from guess_solo.classify.heads.intervals import Estimate
 from guess_solo.classify.heads.learning import learning_curve
 from guess_solo.classify.heads.trust import Examples, Trust
@@ -18,8 +19,12 @@ from guess_solo.classify.review.collection import Collection
 from guess_solo.classify.review.lists import COLUMNS, Lists, Row, lists_of
 from guess_solo.data.image_set import UNLABELLED
 from guess_solo.data.sources.given import Images
+from guess_solo.errors import require_extra
 from guess_solo.runs.outputs import write_outputs
 from guess_solo.spreadsheet import to_csv
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 PAGE = "review.html"
 
@@ -48,16 +53,31 @@ class Review:
             notes.append(describe_error(self.error_rate, self.checks))
         return notes
 
+    def to_pandas(self) -> dict[str, "pd.DataFrame"]:
+        """The four lists as `save` writes them, by their names."""
+        require_extra("pandas", "pandas")
+        import pandas as pd
+
+        return {name: pd.DataFrame(self._columns(name)) for name in COLUMNS}
+
+    def _columns(self, name: str) -> Columns:
+        """A list's columns. `path` is as any table has it that listed the images."""
+        table, rows = self._collection.images.table, getattr(self, name)
+        assert table
+        by_path = {row.path: row for row in table.rows}
+        columns = {column: [row[column] for row in rows] for column in COLUMNS[name]}
+        return columns | path_columns([by_path[row["path"]] for row in rows])
+
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the four CSV files and `review.html`."""
         from guess_solo.classify.review.page import review_page
 
         files = files_in(Path(folder).expanduser())
         lists = Lists(*(getattr(self, name) for name in COLUMNS))
-        texts = {
-            files[name]: to_csv([COLUMNS[name], *map(dict.values, rows)])
-            for name, rows in lists._asdict().items()
-        }
+        texts = {}
+        for name in COLUMNS:
+            columns = self._columns(name)
+            texts[files[name]] = to_csv([list(columns), *zip(*columns.values(), strict=True)])
         page = review_page(self._collection, lists, self.notes, self.learning_curve)
         write_outputs(texts | {files[PAGE]: page})
 
@@ -67,12 +87,19 @@ def files_in(folder: Path) -> dict[str, Path]:
 
 
 def review(
-    loaded: LoadedRun, images: Images, data: Images, budget: int, checks: int | None
+    loaded: LoadedRun, images: Images, data: Images | None, budget: int, checks: int | None
 ) -> Review:
     """Review `images`, with the labels of `data` or else the run's own."""
     collection = collect(loaded, images, data)
     lists = lists_of(collection, loaded.head, budget, checks)
-    return Review(*lists, *_standing(loaded, collection), collection)
+    check_count, error_rate, curve = _standing(loaded, collection)
+    return Review(
+        **lists._asdict(),
+        checks=check_count,
+        error_rate=error_rate,
+        learning_curve=curve,
+        _collection=collection,
+    )
 
 
 def _standing(

@@ -3,9 +3,8 @@
 import contextlib
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -58,15 +57,7 @@ class Source(ABC):
 
     # The rest is between our own sources and their readers.
 
-    _prefix = ""
-    """The start of every name, which may change while the images stay the same."""
     _is_thread_safe = False
-    _label_places: Mapping[str, str] = MappingProxyType({})
-    """For messages, the line of a table on which a label first stands."""
-    _label_fault = ""
-    """Why its labels were not taken, or must not be used."""
-    _has_folder_labels = False
-    """Whether the names of folders were taken for labels."""
 
     def _file(self, index: int) -> Path | None:
         return None

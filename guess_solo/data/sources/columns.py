@@ -1,41 +1,65 @@
-"""Works out what a table's columns are for, from their titles or else from their cells."""
+"""Finds what a sheet's columns are for. What their titles and cells cannot show is asked."""
 
+import difflib
 import itertools
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from guess_solo.data.classes import NO_CLASS
+from guess_solo.config.data import Reading
 from guess_solo.data.finding import is_image_name
-from guess_solo.data.sources.folder_names import GOOD
+from guess_solo.data.labels import MEASUREMENT, NO, YES, is_unlabelled
 from guess_solo.data.sources.locating import Locator
-from guess_solo.data.sources.names import MEASUREMENT, NO, YES
+from guess_solo.data.sources.sheets import (
+    ID_TITLES,
+    LABEL_TITLES,
+    PATH_TITLES,
+    Line,
+    Sheet,
+    plain_title,
+)
 from guess_solo.data.sources.split_names import TRAIN, split_flagged, split_named
-from guess_solo.data.sources.tables import ID_TITLES, PATH_TITLES, Line
-from guess_solo.errors import InputError
+from guess_solo.errors import Ambiguous, Question
 
-LABEL_TITLES = ("label", "labels", "class", "classes", "classname", "category", "choice")
 RANDOM_TITLE, EXCLUDED_TITLE = "random", "excluded"
+ABSOLUTE_PATH = "absolute_path"
+"""The column in which our results name the file, if `path` is as the user's table had it."""
 SPLIT_TITLES = ("split", "subset", "set", "partition", "usage")
 ORBIT_TITLES = ("orbit", "orbitid", "orbitname")
 CANONICAL_TITLES = ("canonical", "iscanonical", "canonicalimage", "canonicalpath")
+NOT_LABELS = frozenset({
+    "", plain_title(ABSOLUTE_PATH), RANDOM_TITLE, EXCLUDED_TITLE, *ORBIT_TITLES, *CANONICAL_TITLES,
+    *PATH_TITLES, *ID_TITLES,
+})  # fmt: skip
+ZERO_OR_ONE = frozenset({"0", "0.0", "false", "1", "1.0", "true"})
+NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 SAMPLED_LINES, MAX_PAIRED, MAX_SPLITS = 32, 16, 32
-SHORT_NAME = re.compile(r"[^\W\d_]+([ _'-][^\W\d_]+){0,2}")
-"""Up to three words without digits, unlike an id or a caption."""
 
-Reading = tuple[int, ...]
+PathColumns = tuple[int, ...]
 """The columns whose cells make a path, with slashes between them."""
 
 
-class Ambiguous(InputError):
-    """A table that plainly describes the images, but can be read in two ways."""
+def joined(line: Line, columns: PathColumns) -> str:
+    return "/".join(line.cells[column] for column in columns if line.cells[column])
 
 
 @dataclass(frozen=True)
 class Columns:
-    header: Line
-    lines: list[Line]
+    sheet: Sheet
+    reading: Reading
+
+    @cached_property
+    def titles(self) -> list[str]:
+        return self.sheet.header.titles
+
+    def name(self, column: int) -> str:
+        return self.sheet.header.cells[column]
+
+    def values(self, column: int) -> set[str]:
+        """A column's distinct cells that are not empty, without their case."""
+        cells = {line.cells[column] for line in self.sheet.lines}
+        return {cell.casefold() for cell in cells if cell}
 
     def titled(self, known: Sequence[str]) -> list[int]:
         """The columns whose title is the first of `known`, or else any other of them."""
@@ -43,107 +67,148 @@ class Columns:
         return [column for column, title in enumerate(self.titles) if title in wanted]
 
     def one(self, known: Sequence[str]) -> int:
-        if len(columns := self.titled(known)) != 1:
-            raise self.unclear(known[0])
+        columns = self.titled(known)
+        if len(columns) != 1:
+            raise Ambiguous(
+                f"{self.sheet.header.place} needs one column called {known[0]}, and has: "
+                f"{self._listed()}. Write {known[0]} above the one that is meant."
+            )
         return columns[0]
 
-    def unclear(self, title: str, reason: str = "") -> InputError:
-        found = ", ".join(filter(None, self.header.cells))
-        return InputError(
-            f"{self.header.place} needs one column called {title}, and has: {found}.{reason} "
-            f"Write {title} above the one that is meant."
-        )
+    def named(self, text: str | None) -> list[int]:
+        """The columns that a user has named, as `species` or `cat,dog`. Empty if any is missing."""
+        if not text:
+            return []
+        whole = self._called(text)
+        found = [whole] if whole else [self._called(name) for name in text.split(",")]
+        if any(len(columns) > 1 for columns in found):
+            raise Ambiguous(f"{self.sheet.name} has several columns called {text}. Rename one.")
+        return [columns[0] for columns in found] if all(found) else []
 
-    def path_reading(self, locator: Locator) -> Reading:
+    def instead_of(self, missing: str, key: str) -> Question:
+        names = [cell for cell in self.sheet.header.cells if cell]
+        text = (
+            f"{self.sheet.name} has no column {missing}. Which is meant? It has: {self._listed()}."
+        )
+        return Question(text, key, difflib.get_close_matches(missing, names, len(names), cutoff=0))
+
+    def _called(self, name: str) -> list[int]:
+        exact = [k for k, cell in enumerate(self.sheet.header.cells) if cell == name]
+        return exact or self.titled([plain_title(name)]) or self.titled([f"column{name}"])
+
+    def _listed(self) -> str:
+        return ", ".join(cell for cell in self.sheet.header.cells if cell)
+
+    def paths(self, locator: Locator) -> PathColumns:
         """The columns that lead to the files. If none do, the titles decide."""
-        titled = self.titled(PATH_TITLES)
-        sample = self.lines[:: max(1, len(self.lines) // SAMPLED_LINES)]
-        for find in (locator.at, locator.near):
-            for readings in self._readings(titled):
-                found = {
-                    reading: {find(joined(line, reading)) for line in sample} - {None}
-                    for reading in readings
-                }
-                rows = {reading: len({joined(x, reading) for x in sample}) for reading in found}
-                most = max(rows.values(), default=0)
-                fitting = [reading for reading in found if 2 * len(found[reading]) > most]
-                if any(found[reading] != found[fitting[0]] for reading in fitting):
-                    raise self.unclear("path", " Several of them lead to images.")
+        sample = self.sheet.lines[:: max(1, len(self.sheet.lines) // SAMPLED_LINES)]
+        for column in self.titled([plain_title(ABSOLUTE_PATH)]):
+            if any(locator.exact(line.cells[column]) for line in sample):
+                return (column,)
+        if named := self.named(self.reading.path_column):
+            return tuple(named)
+
+        for find in (locator.exact, locator.only_fit, locator.any_namesake):
+            for candidates in self._path_candidates():
+                cells = {own: {joined(line, own) for line in sample} for own in candidates}
+                files = {own: set(map(find, cells[own])) - {None} for own in candidates}
+                most = max(map(len, cells.values()), default=0)
+                fitting = [own for own in candidates if 2 * len(files[own]) > most]
+                if any(files[own] != files[fitting[0]] for own in fitting):
+                    raise self._which_path("Several of them lead to images.", fitting)
                 if fitting:
                     return fitting[0]
-        named = titled or self.titled(ID_TITLES) or self._with_image_names(sample)
-        if len(named) != 1:
-            raise self.unclear("path", f" None leads to images in {self.header.table.parent}.")
-        return (named[0],)
 
-    def _readings(self, titled: list[int]) -> Iterator[list[Reading]]:
+        columns = self.titled(PATH_TITLES) or self.titled(ID_TITLES) or self._naming_images(sample)
+        if len(columns) != 1:
+            candidates = [(column,) for column in columns or range(len(self.titles))]
+            raise self._which_path(f"None leads to images in {locator.root}.", candidates)
+        return (columns[0],)
+
+    def _path_candidates(self) -> Iterator[list[PathColumns]]:
         """Yield single columns, and then pairs of a folder and a name. A titled one takes part."""
-        everyone = range(len(self.titles))
-        yield [(column,) for column in titled or everyone]
-        pairs = itertools.permutations(everyone[:MAX_PAIRED], 2)
-        yield [pair for pair in pairs if not titled or not set(pair).isdisjoint(titled)]
+        titled, every = self.titled(PATH_TITLES), range(len(self.titles))
+        yield [(column,) for column in titled or every]
+        pairs = itertools.permutations(every[:MAX_PAIRED], 2)
+        yield [pair for pair in pairs if not titled or set(pair) & set(titled)]
 
-    def _with_image_names(self, sample: list[Line]) -> list[int]:
+    def _naming_images(self, sample: list[Line]) -> list[int]:
         def names_images(column: int) -> bool:
             return 2 * sum(is_image_name(line.cells[column]) for line in sample) > len(sample)
 
-        return list(filter(names_images, range(len(self.titles))))
+        return [column for column in range(len(self.titles)) if names_images(column)]
 
-    def label_columns(self, path: Reading, is_asked: bool = True) -> list[int]:
-        """The column with the labels, or a column of flags for each class, or none.
+    def _which_path(self, reason: str, candidates: list[PathColumns]) -> Question:
+        text = f"Which column of {self.sheet.name} names the images? It has: {self._listed()}."
+        choices = [",".join(map(self.name, columns)) for columns in candidates]
+        return Question(f"{text} {reason}", "path_column", choices)
 
-        Unless labels were `asked` for, a column of captions or of sizes is no fault.
+    def labels(self, paths: PathColumns) -> list[int]:
+        """The column with the labels, or a column of 0 and 1 for each class, or none.
+
+        It raises a `Question` if any other column could hold the labels.
         """
-        if self.titled(LABEL_TITLES):
-            return [self.one(LABEL_TITLES)]
-        known = {RANDOM_TITLE, EXCLUDED_TITLE, *ORBIT_TITLES, *CANONICAL_TITLES, ""}
-        known |= {*PATH_TITLES, *ID_TITLES}
-        taken = {*path, self.split_column}
-        others = [k for k, title in enumerate(self.titles) if k not in taken and title not in known]
-        if is_asked and len(others) + len(path) <= 2:
-            return others
+        if named := self.named(self.reading.label_column):
+            return named
+        titled = self.titled(LABEL_TITLES)
+        if len(titled) == 1:
+            return titled
+        others = titled or self.unexplained(paths)
+        filled = [column for column in others if self.values(column)]
+        if not filled:
+            return others[:1] if titled else []
+
         flags = [column for column in others if self.values(column) <= YES | NO]
-        classes = [k for k in others if k not in flags and self._may_hold_classes(k)]
-        if len(flags) > 1 and not classes:
-            self._check_flags(flags, [column for column in others if column not in flags])
+        texts = [column for column in filled if column not in flags]
+        are_classes = len(flags) > 1 and (len(filled) - len(texts) > 1 or not texts)
+        if are_classes and not any(map(self.may_hold_classes, texts)):
+            self._check_no_flag_is_odd(texts)
             return flags
-        found = classes + [k for k in flags if self._may_hold_classes(k)]
-        if len(found) == 1 and not any(map(self._may_hold_first_labels, {*others} - {*found})):
-            return found
-        if found or is_asked:
-            raise self.unclear("label")
-        return []
+        if len(filled) == 1 and self.values(filled[0]) <= ZERO_OR_ONE:
+            return filled
+        raise self.which_label(filled)
 
-    def _check_flags(self, flags: list[int], others: list[int]) -> None:
-        """Refuse a class that an odd mark would hide, and an image that is said to have none."""
-        marks, zeros = YES | NO, NO - {""}
-        for column in others:
-            if len(self.values(column) - marks) <= 2 and self._share(column, marks) >= 0.5:
-                odd = next(x for x in self.lines if x.cells[column].casefold() not in marks)
-                raise Ambiguous(
-                    f"{odd.place}: is {self.header.cells[column]} a class? Then write 1 or 0, "
-                    f"and not {odd.cells[column]!r}. Otherwise remove that column."
-                )
-        for line in self.lines:
-            if all(line.cells[column].casefold() in zeros for column in flags):
-                raise Ambiguous(f"{line.place} {NO_CLASS} If it has no label yet, empty its cells.")
+    def has_known_labels(self) -> bool:
+        """Whether the user or a title says which column holds the labels."""
+        return bool(self.named(self.reading.label_column) or self.titled(LABEL_TITLES))
 
-    def _share(self, column: int, values: Collection[str]) -> float:
-        """The share of a column's cells that hold one of these values."""
-        return sum(x.cells[column].casefold() in values for x in self.lines) / len(self.lines)
+    def unexplained(self, paths: PathColumns) -> list[int]:
+        """The columns that have no other meaning to us."""
+        taken = {*paths, self.split_column}
+        titles = enumerate(self.titles)
+        return [k for k, title in titles if k not in taken and title not in NOT_LABELS]
 
-    def _may_hold_classes(self, column: int) -> bool:
+    def which_label(self, candidates: list[int]) -> Question:
+        likeliest = sorted(candidates, key=lambda column: not self.may_hold_classes(column))
+        choices = [self.name(column) for column in likeliest]
+        flags = [column for column in candidates if self.values(column) <= YES | NO]
+        if len(flags) > 1:
+            choices = [self.name(column) for column in likeliest if column not in flags]
+            choices.insert(1, ",".join(map(self.name, flags)))
+        text = (
+            f"Which column of {self.sheet.name} holds the labels? It has: {self._listed()}. "
+            "If there are none yet, add a column called label."
+        )
+        return Question(text, "label_column", choices)
+
+    def may_hold_classes(self, column: int) -> bool:
         """Whether a column has names that recur, unlike ids, captions and measurements."""
-        cells = [line.cells[column] for line in self.lines if line.cells[column]]
-        is_recurring = 1 < len(set(cells)) <= 2 * len(cells) / 3
-        return is_recurring and not any(map(MEASUREMENT.fullmatch, set(cells)))
+        cells = [line.cells[column] for line in self.sheet.lines if line.cells[column]]
+        distinct = set(cells)
+        is_recurring = 1 < len(distinct) <= 2 * len(cells) / 3
+        return is_recurring and not any(map(MEASUREMENT.fullmatch, distinct))
 
-    def _may_hold_first_labels(self, column: int) -> bool:
-        """Whether a column is mostly empty, or has short names, or calls all images good."""
-        if self._share(column, {""}) > 0.5:
-            return True
-        values = self.values(column) - {""}
-        return all(map((GOOD if len(values) == 1 else SHORT_NAME).fullmatch, values))
+    def _check_no_flag_is_odd(self, texts: list[int]) -> None:
+        """Refuse a column that would be a class but for a cell or two."""
+        lines = self.sheet.lines
+        for column in texts:
+            odd = [line for line in lines if line.cells[column].casefold() not in YES | NO]
+            is_mostly_flags = 2 * len(odd) <= len(lines)
+            if is_mostly_flags and len(self.values(column) - YES - NO) <= 2:
+                raise Ambiguous(
+                    f"{odd[0].place}: is {self.name(column)} a class? Then write 1 or 0, and not "
+                    f"{odd[0].cells[column]!r}. Otherwise name the classes with --label-column A,B."
+                )
 
     @cached_property
     def split_column(self) -> int | None:
@@ -151,29 +216,72 @@ class Columns:
 
         A few cells that name none do not hide it, or its held-out images would be learnt.
         """
-        labels = self.titled(LABEL_TITLES)
+        labels = self.named(self.reading.label_column) or self.titled(LABEL_TITLES)
         for column, title in enumerate(self.titles):
-            values = self.values(column) - {""}
+            values = self.values(column)
             if values and column not in labels and _gives_splits(title, values):
                 return column
         return None
 
-    @cached_property
-    def titles(self) -> list[str]:
-        return self.header.titles
+    def splits(self) -> list[str]:
+        """Each line's split. They are empty unless there are both training and held-out lines."""
+        if self.split_column is not None and not self.reading.literal:
+            splits = [self._split_of(line, self.split_column) for line in self.sheet.lines]
+            if TRAIN in splits and len(set(splits)) > 1:
+                return splits
+        return [""] * len(self.sheet.lines)
 
-    def values(self, column: int) -> set[str]:
-        """A column's distinct cells, without their case."""
-        return {cell.casefold() for cell in {line.cells[column] for line in self.lines}}
+    def _split_of(self, line: Line, column: int) -> str:
+        cell, flagged = line.cells[column].casefold(), split_flagged(self.titles[column])
+        if not cell or is_unlabelled(cell):
+            return TRAIN
+        if flagged and cell in YES:
+            return flagged
+        if flagged and cell in NO:
+            return "val" if flagged == TRAIN else TRAIN
+        if split := split_named(cell):
+            return split
+        allowed = "true or false" if flagged else "train, val or test"
+        raise Ambiguous(
+            f"{line.place}: the column {self.name(column)} says which images are held out, so it "
+            f"must be {allowed}, and not {line.cells[column]!r}. "
+            "To ignore the column, set data.literal=true."
+        )
+
+    def are_excluded(self) -> list[bool]:
+        return self._ticks(EXCLUDED_TITLE, "is left out")
+
+    def are_random(self) -> list[bool]:
+        """Whether each line is marked as random. A column of random numbers marks none."""
+        if self.has_random_numbers():
+            return [False] * len(self.sheet.lines)
+        return self._ticks(RANDOM_TITLE, "was drawn at random")
+
+    def has_random_numbers(self) -> bool:
+        values = (self.values(column) - YES - NO for column in self.titled([RANDOM_TITLE]))
+        return any(odd and all(map(NUMBER.fullmatch, odd)) for odd in values)
+
+    def _ticks(self, title: str, meaning: str) -> list[bool]:
+        """A column of true and false. Any other word is refused, since it may mean either."""
+        if not self.titled([title]):
+            return [False] * len(self.sheet.lines)
+        column = self.one([title])
+        odd = [line for line in self.sheet.lines if line.cells[column].casefold() not in YES | NO]
+        if odd:
+            line = min(odd, key=lambda line: bool(NUMBER.fullmatch(line.cells[column])))  # A word.
+            raise Ambiguous(
+                f"{line.place}: the column {title} says whether an image {meaning}, "
+                f"so it must be true or false, and not {line.cells[column]!r}."
+            )
+        return [line.cells[column].casefold() in YES for line in self.sheet.lines]
 
 
 def _gives_splits(title: str, values: set[str]) -> bool:
-    if split_flagged(title) or all(map(split_named, values)):
+    if split_flagged(title):
         return True
-    named = list(filter(None, map(split_named, values))) if len(values) <= MAX_SPLITS else []
-    has_both = TRAIN in named and len(set(named)) > 1 and 2 * len(named) > len(values)
-    return has_both or (bool(named) and title in SPLIT_TITLES)
-
-
-def joined(line: Line, reading: Reading) -> str:
-    return "/".join(filter(None, (line.cells[column] for column in reading)))
+    if len(values) > MAX_SPLITS:
+        return False
+    named = [split for split in map(split_named, values) if split]
+    if len(named) == len(values) or (named and title in SPLIT_TITLES):
+        return True
+    return TRAIN in named and len(set(named)) > 1 and 2 * len(named) > len(values)

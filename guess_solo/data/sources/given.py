@@ -1,95 +1,157 @@
-"""Makes a source of whatever a caller names or hands over."""
+"""Reads whatever a caller names or hands over."""
 
 import numbers
 import os
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union
 
 import numpy as np
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import IterableDataset
+from torch.utils.data import Dataset, IterableDataset
 
-from guess_solo.config.data import Data
-from guess_solo.config.overrides import key_of, overridden
+from guess_solo.config.data import Data, Reading
 from guess_solo.data.finding import is_image_name
 from guess_solo.data.pictures import PILLOWS_CHANNELS, RGB
 from guess_solo.data.sources.base import Source
-from guess_solo.data.sources.files import Files, list_images
 from guess_solo.data.sources.layouts import with_splits
-from guess_solo.data.sources.memory import Items
+from guess_solo.data.sources.memory import Items, labelled_table, unlabelled_table
+from guess_solo.data.sources.places import list_images, listed_rows, read_frame, with_meaning
+from guess_solo.data.sources.sheets import sheet_of_frame
 from guess_solo.data.sources.split_names import HELD_OUT_NAMES
+from guess_solo.data.table import Row, Table, merge_rows
 from guess_solo.errors import InputError
 
-Place = str | os.PathLike[str]
-Images = Any
-"""A folder, archive, table or picture; an image or array; a list of these; a Dataset; a Source."""
+if TYPE_CHECKING:
+    import pandas as pd
+
+Place: TypeAlias = str | os.PathLike[str]
+OneImage: TypeAlias = Place | Image.Image | np.ndarray | Tensor
+Images: TypeAlias = Union[
+    OneImage, Sequence[object], Mapping[str, object], Dataset[Any], Source, "pd.DataFrame"
+]
+"""A folder, archive, table or picture; an image or an array of them; a list of any of these, which
+may be `(image, label)` pairs; a pair `(images, labels)`; a DataFrame; a Dataset; a Source; or a
+dict with those of `train` and `val`."""
 
 
 class Given(NamedTuple):
-    train: Source
-    held_out: Source | None
+    """Images from Python, as sources or DataFrames. No file holds them."""
+
+    train: Any
+    held_out: Any = None
+
+    @property
+    def has_orbits(self) -> bool:
+        return isinstance(self.train, Source) and self.train.orbit(0) is not None
 
 
 def data_of(images: Images, channels: int | None = None, overrides: Sequence[str] = ()) -> Data:
-    """The section that names these images. A folder or a dict may hold `train` beside `val`."""
+    """The `data` section for these images. A folder or a dict may hold `train` beside `val`."""
     return with_splits(named_data(images, channels, overrides))
 
 
 def named_data(images: Images, channels: int | None = None, overrides: Sequence[str] = ()) -> Data:
-    """As `data_of`, without looking for splits. Of `overrides`, it takes `data.literal`."""
-    asked = [item for item in overrides if key_of(item) == "data.literal"]
-    options = overridden({}, asked)["data"] if asked else {}
-    if not isinstance(images, str | os.PathLike) and not _holds_collections(images):
-        train, held_out = _splits(images) if isinstance(images, Mapping) else (images, None)
-        first = source_of(train, channels)
-        given = Given(first, None if held_out is None else source_of(held_out, first.channels))
-        values = {"dataset": "python", "channels": first.channels}
-        return Data.parse(values | options, "data").holding(given)
-    places = list(map(str, images)) if isinstance(images, list | tuple) else [os.fspath(images)]
-    place = places if len(places) > 1 else places[0] or "."
-    return Data.parse({"dataset": "custom", "train_path": place} | options, "data")
+    """As `data_of`, without looking for splits. Of `overrides`, it takes those of a `Reading`."""
+    keys = Reading.keys_in(overrides)
+    if places := _collections(images):
+        train_path = places if len(places) > 1 else places[0] or "."
+        return Data.parse({"dataset": "custom", "train_path": train_path} | keys, "data")
+
+    train, held_out = _splits(images)
+    reading = Reading.of(overrides)
+    if not is_frame(train):
+        train = source_of(train, channels, reading)
+    channels = RGB if is_frame(train) else train.channels
+    if held_out is not None and not is_frame(held_out):
+        held_out = source_of(held_out, channels, reading)
+    data = Data.parse({"dataset": "python", "channels": channels} | keys, "data")
+    return data.holding(Given(train, held_out))
 
 
-def _holds_collections(images: Any) -> bool:
-    """Whether it is a list of folders, archives and tables."""
-    is_list = isinstance(images, list | tuple) and len(images) > 0
-    return is_list and all(
-        isinstance(item, str | os.PathLike) and not is_image_name(str(item)) for item in images
-    )
+def labelled(given: Any, reading: Reading) -> Table:
+    """The table of one split of a `Given`, with its labels."""
+    if is_frame(given):
+        return read_frame(given, reading)
+    if isinstance(given, Table):
+        return given
+    table = labelled_table(given)
+    return with_meaning(table, reading.literal) if given.classes is None else table
 
 
-def _splits(named: Mapping[str, Any]) -> tuple[Any, Any]:
-    if "train" not in named:
-        raise InputError(f"A dict of images needs the key train, and has: {list(named)}.")
-    return named["train"], next((named[name] for name in HELD_OUT_NAMES if name in named), None)
+def table_of(images: Images, channels: int | None, reading: Reading) -> Table:
+    """The table of any `images`, in their order and without their labels."""
+    if is_frame(images):
+        return Table(merge_rows(listed_rows(sheet_of_frame(images), reading)), frame=images)
+    return unlabelled_table(source_of(images, channels, reading))
 
 
-def source_of(images: Images, channels: int | None = None) -> Source:
+def source_of(images: Any, channels: int | None, reading: Reading) -> Source:
     """A source of any `images`. Without `channels`, the images say how many they have."""
     if isinstance(images, Source):
-        if not len(images):
-            raise InputError("There are no images to read.")
-        if channels not in (None, images.channels) and not isinstance(images, Files):
-            raise InputError(f"The source has {images.channels} channel(s), and not {channels}.")
-        return images
+        return _checked(images, channels)
     if isinstance(images, str | os.PathLike | Image.Image) or _is_one_image(images, channels):
         images = [images]
     if _is_images_and_labels(images):
-        if len(images[0]) != len(images[1]):
-            raise InputError(f"There are {len(images[0])} images and {len(images[1])} labels.")
-        images = list(zip(*images, strict=True))
+        images = _pairs(*images)
     if isinstance(images, IterableDataset | Mapping) or not hasattr(images, "__len__"):
         raise InputError(
             f"Cannot take images from {type(images).__name__}. Give a folder, a CSV, pictures, "
             "arrays, or a Dataset with a length and numbered items."
         )
-    if not hasattr(images, "__getitem__") or _holds_places(images):
-        images = _expanded(images)
-        if images and all(isinstance(item, str) for item in images):
-            return source_of(Files(images), channels)
+    if not hasattr(images, "__getitem__") or hasattr(images, "iloc") or _holds_places(images):
+        images = _with_files_of_places(images, reading)
+        if images and all(isinstance(item, Row) for item in images):
+            return Table(images)
+        images = [item.path if isinstance(item, Row) else item for item in images]
     return Items(images, channels)
+
+
+def is_frame(value: Any) -> bool:
+    pandas = sys.modules.get("pandas")  # Without it, there can be no DataFrame.
+    return pandas is not None and isinstance(value, pandas.DataFrame)
+
+
+def places_in(images: Images | None) -> list[Path]:
+    """The folders, archives and tables that `images` names."""
+    entries = images if isinstance(images, list | tuple) else [images]
+    places = (Path(entry) for entry in entries if isinstance(entry, str | os.PathLike))
+    return [place.expanduser().absolute() for place in places if not is_image_name(place.name)]
+
+
+def _collections(images: Images) -> list[str]:
+    """The paths, if `images` is one path or a list of folders, archives and tables."""
+    if isinstance(images, str | os.PathLike):
+        return [os.fspath(images)]
+    if isinstance(images, list | tuple) and len(places_in(images)) == len(images):
+        return [str(place) for place in images]
+    return []
+
+
+def _splits(named: Any) -> tuple[Any, Any]:
+    if not isinstance(named, Mapping):
+        return named, None
+    if "train" not in named:
+        raise InputError(f"A dict of images needs the key train, and has: {list(named)}.")
+    held_out = [named[name] for name in HELD_OUT_NAMES if name in named]
+    return named["train"], held_out[0] if held_out else None
+
+
+def _checked(source: Source, channels: int | None) -> Source:
+    if not len(source):
+        raise InputError("There are no images to read.")
+    has_files = isinstance(source, Table) and source.pictures is None
+    if channels not in (None, source.channels) and not has_files:
+        raise InputError(f"The source has {source.channels} channel(s), and not {channels}.")
+    return source
+
+
+def _pairs(images: Any, labels: Any) -> list[tuple[Any, Any]]:
+    if len(images) != len(labels):
+        raise InputError(f"There are {len(images)} images and {len(labels)} labels.")
+    return list(zip(images, labels, strict=True))
 
 
 def _is_one_image(values: Any, channels: int | None) -> bool:
@@ -106,9 +168,12 @@ def _is_images_and_labels(images: Any) -> bool:
         return False
     if not all(isinstance(part, list | tuple) or getattr(part, "ndim", 0) for part in images):
         return False
-    first = next(iter(images[1]), None)
+    if not len(images[1]):
+        return False
+    first = next(iter(images[1]))
     is_name = isinstance(first, str) and not is_image_name(first)
-    return is_name or isinstance(first, numbers.Real) or getattr(first, "ndim", None) == 0
+    is_scalar = isinstance(first, numbers.Real) or getattr(first, "ndim", None) == 0
+    return is_name or is_scalar or first is None
 
 
 def _holds_places(images: Any) -> bool:
@@ -116,23 +181,16 @@ def _holds_places(images: Any) -> bool:
     return is_list and any(isinstance(item, str | os.PathLike) for item in images)
 
 
-def places_in(images: Images) -> list[Path]:
-    """The folders, archives and tables that `images` names."""
-    entries = images if isinstance(images, list | tuple) else [images]
-    places = (Path(entry) for entry in entries if isinstance(entry, str | os.PathLike))
-    return [place.expanduser().absolute() for place in places if not is_image_name(place.name)]
-
-
-def _expanded(entries: Any) -> list[Any]:
-    """Each folder or table as its files, less those that an earlier one has listed."""
-    images, seen = list[Any](), set[str]()
+def _with_files_of_places(entries: Iterable[Any], reading: Reading) -> list[Any]:
+    """The entries with each path as its rows. A folder or a table repeats no earlier file."""
+    items, seen = list[Any](), set[str]()
     for entry in entries:
         if not isinstance(entry, str | os.PathLike):
-            images.append(entry)
+            items.append(entry)
             continue
-        place = Path(entry).expanduser()
-        found = list_images(place)
-        is_one = found == [str(place.absolute())]
-        images += found if is_one else [path for path in found if path not in seen]
-        seen.update(found)
-    return images
+        place = Path(entry).expanduser().absolute()
+        rows = list_images(place, reading)
+        is_one_picture = [row.path for row in rows] == [str(place)]
+        items += rows if is_one_picture else [row for row in rows if row.path not in seen]
+        seen.update(row.path for row in rows)
+    return items

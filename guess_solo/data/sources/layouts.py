@@ -1,5 +1,6 @@
 """Finds the training and the held-out images in a place that holds both."""
 
+import contextlib
 import functools
 import logging
 import os
@@ -7,15 +8,20 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from guess_solo.config.data import Data, Places, describe_places
-from guess_solo.data.sources.files import files_at, held_out_by_table
-from guess_solo.data.sources.names import is_unlabelled
+from guess_solo.config.data import Data, Places, Reading, describe_places
+from guess_solo.data.finding import real_paths
+from guess_solo.data.labels import is_unlabelled
+from guess_solo.data.sources.columns import Columns
+from guess_solo.data.sources.folders import tables_among
+from guess_solo.data.sources.places import read_places
+from guess_solo.data.sources.sheets import read_sheet
 from guess_solo.data.sources.split_names import HELD_OUT_NAMES, split_named, split_within
 from guess_solo.data.sources.trees import (
     STRAY_IMAGES,
     contents,
     entries_in,
     folders_in,
+    is_table,
     is_tree,
     path_in,
 )
@@ -50,7 +56,10 @@ def found_splits(data: Data) -> Data:
     if not any(found.values()):
         return data
     train = [path for place, parts in found.items() for path in parts.get("train", [place])]
-    val_path = data.val_path or _as_key([p for parts in found.values() for p in _scored(parts)])
+    val_path = data.val_path
+    if not val_path:
+        scored = [path for parts in found.values() for path in _scored(parts, data.reading)]
+        val_path = _as_key(scored)
     return data.model_copy(update={"train_path": _as_key(train), "val_path": val_path})
 
 
@@ -58,6 +67,18 @@ def held_out_in(places: Iterable[Path]) -> list[Path]:
     """Every split in these places but the training one, be it labelled or not."""
     layouts = (parts for place in places for parts in _layouts(place).values())
     return [path for parts in layouts for name in HELD_OUT_NAMES for path in parts.get(name, ())]
+
+
+def held_out_files(places: Iterable[Path], reading: Reading) -> set[str]:
+    """The real paths of the images in these held-out places, as far as they can be listed."""
+    paths = []
+    for place in places:
+        with contextlib.suppress(InputError):
+            rows = read_places([place], reading).rows
+            # A place with a column of splits holds the training images too.
+            has_splits = any(row.split for row in rows)
+            paths += [row.path for row in rows if row.is_held_out or not has_splits]
+    return set(real_paths(paths))
 
 
 def _parts(place: Path, literal: bool) -> Parts:
@@ -84,9 +105,17 @@ def _layouts(place: Path) -> dict[Path, Parts]:
     splits, the same place stands for both.
     """
     layouts = _by_names(place)
-    if not layouts and held_out_by_table(place):
+    if not layouts and _has_column_of_splits(place):
         return {place: {"train": [place], "val": [place]}}
     return layouts
+
+
+def _has_column_of_splits(place: Path) -> bool:
+    """Whether this table, or this folder's, says which images are held out."""
+    with contextlib.suppress(InputError):  # It is raised again when the images are listed.
+        tables = [place] if is_table(place) else tables_among(place, [place])
+        return any(any(Columns(read_sheet(table), Reading()).splits()) for table in tables)
+    return False
 
 
 def _by_names(place: Path) -> dict[Path, Parts]:
@@ -162,15 +191,19 @@ def _is_flat(place: Path) -> bool:
     return not place.is_dir() or bool(contents(place)[0])
 
 
-def _scored(parts: Parts) -> list[Path]:
-    held_out = (parts[name] for name in HELD_OUT_NAMES if name in parts)
-    return next(filter(_has_labels, held_out), [])
+def _scored(parts: Parts, reading: Reading) -> list[Path]:
+    """The first held-out split that has labels."""
+    for name in HELD_OUT_NAMES:
+        if name in parts and _has_labels(parts[name], reading):
+            return parts[name]
+    return []
 
 
-def _has_labels(places: list[Path]) -> bool:
-    return all(contents(p) != ([], []) for p in places if p.is_dir()) and any(
-        files_at(places, is_held_out=True).labels
-    )
+def _has_labels(places: list[Path], reading: Reading) -> bool:
+    if any(place.is_dir() and contents(place) == ([], []) for place in places):
+        return False
+    reading = reading._replace(literal=False, has_orbits=False)
+    return any(read_places(places, reading).for_scoring().labels)
 
 
 def _as_key(places: list[Path]) -> Places | None:

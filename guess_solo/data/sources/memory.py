@@ -1,18 +1,20 @@
 """Sources that are Python objects: arrays, lists and map-style data sets."""
 
 import functools
-import math
-import numbers
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 from torch import Tensor
+from torch.utils.data import ConcatDataset, Subset
 
-from guess_solo.data.classes import SEPARATOR, UNUSABLE_FLAGS, as_lists, classes_of, label_of
+from guess_solo.data.labels import texts_of
 from guess_solo.data.pictures import RGB, Picture, channels_last
 from guess_solo.data.sources.base import Source
+from guess_solo.data.table import Row, Table
 from guess_solo.errors import InputError
 
 IMAGE_KEYS, LABEL_KEYS = ("image", "img", "pixel_values"), ("label", "labels", "target")
@@ -31,9 +33,8 @@ class Pixels(Source):
 
     def image(self, index: int) -> Picture:
         pixels = self.pixels[index]
-        return (
-            Image.fromarray(pixels) if (self.channels, pixels.dtype) == (RGB, np.uint8) else pixels
-        )
+        is_ordinary = self.channels == RGB and pixels.dtype == np.uint8
+        return Image.fromarray(pixels) if is_ordinary else pixels
 
     def name(self, index: int) -> str:
         return self.names[index] if self.names else str(index)
@@ -43,41 +44,53 @@ class Pixels(Source):
 
 
 class Items(Source):
-    """Anything with a length and items: images, `(image, label)` pairs, or dicts of the two."""
+    """Anything with a length and items: images, `(image, label)` pairs, or dicts of the two.
+
+    Attributes:
+        files: The images' absolute paths, if the items are a list that gives each as a path.
+    """
 
     def __init__(self, items: Any, channels: int | None = None) -> None:
         self.items = items
         if not len(items):
             raise InputError("There are no images to read.")
+        self.files = self._paths()
         self.channels = channels or self._count_channels()
 
     def __len__(self) -> int:
         return len(self.items)
 
     def image(self, index: int) -> Any:
-        return self._item(index)[0]
+        return _image_and_label(self.items[index])[0]
 
     def label(self, index: int) -> str | None:
-        return self._labels[index]
+        return self._labels[index] or None
 
     def is_random(self, index: int) -> bool:
-        if not self._has_dicts:
-            return False
-        flag = self.items[index].get("random")
+        item = self.items[index] if isinstance(self.items, list | tuple) else None
+        flag = item.get("random") if isinstance(item, Mapping) else None
         return isinstance(flag, bool | np.bool_) and bool(flag)
 
     @functools.cached_property
-    def _has_dicts(self) -> bool:
-        return isinstance(self.items, Sequence) and all(isinstance(x, Mapping) for x in self.items)
+    def _labels(self) -> list[str]:
+        values = _listed_targets(self.items)
+        if values is None:
+            values = [self._target(index) for index in range(len(self))]
+        return texts_of(values, getattr(self.items, "classes", ()))
 
-    def _item(self, index: int) -> tuple[Any, Any]:
-        item = self.items[index]
-        if isinstance(item, Mapping):
-            image = next((item[key] for key in IMAGE_KEYS if key in item), item)
-            return image, next((item[key] for key in LABEL_KEYS if key in item), None)
-        if isinstance(item, tuple | list):
-            return item[0], item[1] if len(item) > 1 else None
-        return item, None
+    def _target(self, index: int) -> Any:
+        try:
+            return _image_and_label(self.items[index])[1]
+        except OSError:  # The image is named and skipped when it is read.
+            return self.items.targets[index] if hasattr(self.items, "targets") else None
+
+    def _paths(self) -> list[str]:
+        if not isinstance(self.items, list | tuple):
+            return []
+        images = [_image_and_label(item)[0] for item in self.items]
+        if not all(isinstance(image, str | os.PathLike) for image in images):
+            return []
+        return [str(Path(image).expanduser().absolute()) for image in images]
 
     def _count_channels(self) -> int:
         """The first image's channels. Grey pictures count as RGB, as they do in a folder."""
@@ -85,35 +98,56 @@ class Items(Source):
         count = channels_last(image).shape[2] if isinstance(image, np.ndarray | Tensor) else RGB
         return RGB if count == 1 else count
 
-    @functools.cached_property
-    def _labels(self) -> list[str | None]:
-        lists = as_lists([self._values_of(index) for index in range(len(self))])
-        found = [list(map(self._class_of, classes or ())) for classes in lists]
-        if values := [name for names in found for name in names if isinstance(name, float)]:
-            self._label_fault = f"Labels such as {values[0]:g} are measurements, and no classes."
-            return [None] * len(self)
-        if [] in lists:
-            self._label_fault = f"The image {lists.index([])} {UNUSABLE_FLAGS}"
-            return [None] * len(self)
-        return [label_of(str(name) for name in names if name) or None for names in found]
 
-    def _values_of(self, index: int) -> list[Any]:
-        """An item's label as a list of numbers and names. A mask or a box, say, gives none."""
-        try:
-            label = self._item(index)[1]
-        except OSError:  # The image is named and skipped when it is read.
-            label = self.items.targets[index] if hasattr(self.items, "targets") else None
-        is_array = isinstance(label, np.ndarray | np.bool_ | Tensor)
-        if is_array and (label.ndim < 2 or np.prod(label.shape) == 1):
-            label = label.reshape(-1).tolist()
-        values = list(label) if isinstance(label, list | tuple | set) else [label]
-        return values if all(isinstance(value, numbers.Real | str) for value in values) else []
+def unlabelled_table(source: Source) -> Table:
+    if isinstance(source, Table):
+        return source
+    if isinstance(source, Items) and source.files:
+        return Table.of_files(source.files)
+    return Table([Row(source.name(index)) for index in range(len(source))], source)
 
-    def _class_of(self, value: Any) -> str | float | None:
-        """A label's class. torchvision's data sets number theirs, with the names in `classes`."""
-        if isinstance(value, str):
-            return label_of(classes_of(value)) if SEPARATOR in value else value
-        if not float(value).is_integer():
-            return None if math.isnan(value) else float(value)
-        number, names = int(float(value)), getattr(self.items, "classes", ())
-        return None if number < 0 else str(names[number] if number < len(names) else number)
+
+def labelled_table(source: Source) -> Table:
+    """A source's rows, with the text of their labels."""
+    table = unlabelled_table(source)
+    try:
+        labels = [source.label(index) for index in range(len(source))]
+    except InputError as error:
+        labels, table.doubt = [None] * len(source), error
+    rows = []
+    for index, (row, label) in enumerate(zip(table.rows, labels, strict=True)):
+        orbit = source.orbit(index)
+        rows.append(
+            row._replace(
+                label="" if label is None else str(label),
+                is_random=source.is_random(index),
+                orbit="" if orbit is None else str(orbit),
+                is_canonical=source.is_canonical(index),
+            )
+        )
+    table.rows = rows
+    return table
+
+
+def _image_and_label(item: Any) -> tuple[Any, Any]:
+    if isinstance(item, Mapping):
+        image = next((item[key] for key in IMAGE_KEYS if key in item), item)
+        return image, next((item[key] for key in LABEL_KEYS if key in item), None)
+    if isinstance(item, tuple | list):
+        return item[0], item[1] if len(item) > 1 else None
+    return item, None
+
+
+def _listed_targets(items: Any) -> list[Any] | None:
+    """The labels of an `ImageFolder`, or of parts of one, which need no image to be decoded."""
+    fetch = type(items).__getitem__
+    if fetch is Subset.__getitem__:
+        whole = _listed_targets(items.dataset)
+        return None if whole is None else [whole[index] for index in items.indices]
+    if fetch is ConcatDataset.__getitem__:
+        parts = [_listed_targets(part) for part in items.datasets]
+        return None if None in parts else [target for part in parts for target in part or ()]
+    if getattr(fetch, "__qualname__", "") == "DatasetFolder.__getitem__":
+        transform = items.target_transform or (lambda target: target)
+        return [transform(target) for _, target in items.samples]
+    return None

@@ -18,7 +18,8 @@ from guess_solo.data.finding import (
     images_among,
     is_clutter,
 )
-from guess_solo.data.sources.folder_names import GOOD
+from guess_solo.data.sources.once import once
+from guess_solo.data.sources.split_names import split_named
 from guess_solo.errors import InputError, NoImages
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx", ".xlsm")
@@ -28,13 +29,34 @@ STRAY_IMAGES = 10
 SHARD_NAME = re.compile(
     r"\.(parquet|arrow)$|\d\.tar$|(\b|_)(train|val|test)\w*\b.*\.(tar|zip)$", re.I
 )
+CONTAINER = re.compile(
+    r"((jpeg|rgb|raw|all)[ _-]?)?(images?|imgs?|photos?|pictures?|data(set)?)|archive|jpe?g|png",
+    re.IGNORECASE,
+)
+GOOD = re.compile(r"good|normal|ok", re.IGNORECASE)
+"""The names under which a lone folder is surely a class: that of images without a fault."""
 
 
-class Entry(NamedTuple):
+class Found(NamedTuple):
+    """An image in a folder or an archive."""
+
     name: str
     """The path below the place that was named. Its folders give the class and the orbit."""
     label: str | None = None
-    """Set if an archive holds a label beside the image. It is empty if that names no class."""
+    """Set if an archive holds a label beside the image."""
+
+
+def is_wrapper(name: str) -> bool:
+    """Whether a lone folder of this name says nothing about its images."""
+    return bool(CONTAINER.fullmatch(name) or split_named(name))
+
+
+def without_wrappers(names: list[str]) -> list[str]:
+    """Relative paths without any lone folder such as `images/` at their start."""
+    tops = [*{name.partition("/")[0] for name in names if "/" in name}]
+    if len(tops) != 1 or not is_wrapper(tops[0]):
+        return names
+    return without_wrappers([name.removeprefix(f"{tops[0]}/") for name in names])
 
 
 def is_tree(place: Path) -> bool:
@@ -82,9 +104,9 @@ def expanded(places: Sequence[Path]) -> list[Path]:
     return found
 
 
-def entries_in(places: Sequence[Path]) -> dict[str, Entry]:
+def entries_in(places: Sequence[Path]) -> dict[str, Found]:
     """The images in folders and archives, by path. A folder that wraps them all is no class."""
-    loose, packed = dict[str, Entry](), dict[str, Entry]()
+    loose, packed = dict[str, Found](), dict[str, Found]()
     for place in places:
         files, shards = contents(place) if place.is_dir() else ([], [place])
         inside = {path: entry for shard in shards for path, entry in _in_archive(shard).items()}
@@ -92,12 +114,14 @@ def entries_in(places: Sequence[Path]) -> dict[str, Entry]:
             raise InputError(f"There are no images in {place}.")
         for file in files:  # Of a folder and one inside it, the outer one gives the class.
             path = path_in(place, file)
-            loose[path] = max(loose.get(path, Entry("")), Entry(file), key=lambda e: len(e.name))
+            if path not in loose or len(file) > len(loose[path].name):
+                loose[path] = Found(file)
         packed |= inside
     cut = len(_wrapper([entry.name for entry in packed.values()]))
-    return loose | {path: Entry(name[cut:], label) for path, (name, label) in packed.items()}
+    return loose | {path: Found(name[cut:], label) for path, (name, label) in packed.items()}
 
 
+@once
 def contents(folder: Path) -> tuple[list[str], list[Path]]:
     """A folder's images, or else its archives if it has no images or only strays."""
     of_archives = (*archives.SUFFIXES, *archives.PACKED_SUFFIXES)
@@ -153,10 +177,10 @@ def other_formats_in(folder: Path, skipped: Collection[str]) -> list[str]:
     return sorted(name for name in others if name.partition("/")[0] not in skipped)
 
 
-def _in_archive(place: Path) -> dict[str, Entry]:
+def _in_archive(place: Path) -> dict[str, Found]:
     archive, start = _located(place)
     return {
-        path_in(archive.path, name): Entry(name.removeprefix(start), label)
+        path_in(archive.path, name): Found(name.removeprefix(start), label)
         for name, label in archive.images().items()
         if name.startswith(start)
     }

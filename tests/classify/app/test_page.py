@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 import guess_solo
-from guess_solo.classify.app.sheet import Sheet
+from guess_solo.classify.app.labels_file import LabelsFile
+from guess_solo.config.data import Reading
 from tests.classify.app import browsers
 from tests.helpers import wait_for
 from tests.processes import Forked
@@ -43,7 +44,7 @@ def serving(run="run", *more):
 
 
 def labels():
-    entries = Sheet(Path("labels.csv").absolute()).entries
+    entries = LabelsFile(Path("labels.csv").absolute(), Reading()).entries
     return {path: entry.label for path, entry in entries.items() if entry.label}
 
 

@@ -11,8 +11,8 @@ from PIL import Image
 from guess_solo.classify.app import learner
 from guess_solo.classify.app.opening import open_session
 from guess_solo.classify.app.server import create_app
-from guess_solo.data.sources.files import files_at
 from guess_solo.errors import InputError
+from tests.helpers import files_at
 
 NOTHING = ["", False, False]
 
@@ -90,7 +90,10 @@ def test_from_groups_through_proposals_to_the_last_image(project, monkeypatch, p
     files = files_at([project / "labels.csv"])
     assert files.labels == client.truth and {"proposal", "teaching", "checks"} == set(kinds)
     standing = get(client, "/standing")
-    assert standing["checks"] == len(files.checks) >= 6 and standing["error"]["value"] == 0
+    assert (
+        standing["checks"] == sum(row.is_random for row in files.rows) >= 6
+        and standing["error"]["value"] == 0
+    )
 
 
 def test_finding_cleaning_and_finishing(project):
@@ -136,3 +139,30 @@ def test_held_out_images_are_not_offered(project):
     offered = [k for s in get(client, "/groups", size=200)["sections"] for k in s["images"]]
     assert offered and all("/train/" in get(client, f"/details/{k}")["path"] for k in offered)
     assert "held-out" in post(client, "/answer", action="exclude", seen={0: NOTHING}).text
+
+
+def test_notes_are_neither_learnt_nor_written_over(project):
+    Path("notes.csv").write_text(
+        text := "path,notes\nphotos/red/0.png,blurred\nphotos/red/1.png,\n"
+    )
+    with pytest.raises(InputError, match="label_column='notes'"):
+        client_for("notes.csv")
+    assert Path("notes.csv").read_text() == text
+
+    Path("notes.csv").write_text(text.replace("blurred", ""))
+    give(client_for("notes.csv"), [0], "blue")
+    assert Path("notes.csv").read_text().splitlines()[::3] == [
+        "path,notes,label",
+        "photos/blue/0.png,,blue",
+    ]
+
+
+def test_a_run_that_is_a_link_reads_back_what_the_page_wrote(project, tmp_path_factory):
+    far = tmp_path_factory.mktemp("far") / "deep/down"
+    far.parent.mkdir()
+    Path("run").symlink_to(shutil.move("run", far))
+    client = client_for()
+    for name in ("red", "blue"):
+        give(client, [client.truth.index(name)], name)
+    assert len(get(client_for(), "/state")["entries"]) == 2
+    assert post(client, "/finish/predictions").status_code == 200

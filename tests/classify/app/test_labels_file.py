@@ -8,10 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from guess_solo.classify.app.labelling import Labelling
-from guess_solo.classify.app.sheet import Changed, Entry, NotEditable, Sheet
-from guess_solo.data.sources.files import files_at
+from guess_solo.classify.app.labels_file import Changed, Entry, LabelsFile, NotEditable
+from guess_solo.config.data import Reading
 from guess_solo.errors import InputError
 from tests.data.test_listing import touch
+from tests.helpers import files_at
 
 OWN = "\ufeffMy trip\r\n\r\nnote;file;class\r\n"
 OWN += '"two\nlines";./a.png;cat\r\n  007 ;b.png;\r\n"x";c.png;dog'
@@ -26,7 +27,7 @@ def put(sheet, name, entry):
 def sheet(tmp_path):
     touch(tmp_path, "a.png", "b.png", "c.png", "more/d.png")
     (tmp_path / "labels.csv").write_bytes(OWN.encode())
-    return Sheet(tmp_path / "labels.csv")
+    return LabelsFile(tmp_path / "labels.csv", Reading())
 
 
 def test_only_the_answered_cells_change(sheet):
@@ -42,7 +43,11 @@ def test_only_the_answered_cells_change(sheet):
 def test_an_excluded_image_keeps_its_file_and_its_label_but_is_not_learnt(sheet):
     put(sheet, "c.png", Entry("dog", excluded=True))
     assert files_at([sheet.path]).labels == ["cat", None, None]
-    assert Sheet(sheet.path).entries[str(sheet.path.parent / "c.png")] == ("dog", False, True)
+    assert LabelsFile(sheet.path, Reading()).entries[str(sheet.path.parent / "c.png")] == (
+        "dog",
+        False,
+        True,
+    )
 
 
 def test_a_spreadsheets_edit_is_never_overwritten(sheet):
@@ -65,23 +70,23 @@ def test_a_spreadsheets_edit_is_never_overwritten(sheet):
 
 def test_new_rows_of_a_table_of_ids_are_ids(tmp_path):
     touch(tmp_path, *(f"images/{k}.png" for k in range(5)))
-    (tmp_path / "labels.csv").write_text("id,breed\n0,cat\n")
-    sheet = Sheet(tmp_path / "labels.csv")
+    (tmp_path / "labels.csv").write_text("id,class\n0,cat\n")
+    sheet = LabelsFile(tmp_path / "labels.csv", Reading())
     for number in range(1, 5):
         put(sheet, f"images/{number}.png", Entry("dog"))
-    assert sheet.path.read_text() == "id,breed\n0,cat\n1,dog\n2,dog\n3,dog\n4,dog\n"
+    assert sheet.path.read_text() == "id,class\n0,cat\n1,dog\n2,dog\n3,dog\n4,dog\n"
 
 
 def test_a_column_for_each_class_is_not_edited(tmp_path):
     (tmp_path / "labels.csv").write_text("path,cat,dog\na.png,1,0\nb.png,0,1\n")
     with pytest.raises(NotEditable):
-        Sheet(tmp_path / "labels.csv")
+        LabelsFile(tmp_path / "labels.csv", Reading())
 
 
 def test_a_column_of_random_numbers_is_not_overwritten_by_checks(tmp_path):
     (tmp_path / "labels.csv").write_text("path,label,random\na.png,cat,0.41\nb.png,,0.97\n")
     with pytest.raises(NotEditable, match="column random holds numbers"):
-        Sheet(tmp_path / "labels.csv")
+        LabelsFile(tmp_path / "labels.csv", Reading())
 
 
 NAMES = ["a.png", "=b, c.png", 'é "d".png', "e\nf.png"]
@@ -93,11 +98,11 @@ ENTRIES = st.builds(
 @given(st.lists(st.tuples(st.sampled_from(NAMES), ENTRIES), max_size=8))
 def test_what_is_written_is_read_again(tmp_path_factory, answers):
     touch(folder := tmp_path_factory.mktemp("sheet"), *NAMES)
-    sheet = Sheet(folder / "labels.csv")
+    sheet = LabelsFile(folder / "labels.csv", Reading())
     for name, entry in answers:
         put(sheet, name, entry)
     expected = {str(folder / name): entry for name, entry in dict(answers).items() if any(entry)}
-    assert Sheet(sheet.path).entries == expected
+    assert LabelsFile(sheet.path, Reading()).entries == expected
     cells = (cell for row in csv.reader(io.StringIO(sheet.path.read_text())) for cell in row)
     assert not any(cell.startswith(("=", "-")) for cell in cells)
 

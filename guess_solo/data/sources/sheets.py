@@ -1,4 +1,4 @@
-"""Reads the cells of a CSV or an Excel file, as a spreadsheet saves it, or of JSON lines."""
+"""Reads the cells of a CSV, a workbook, JSON lines or a DataFrame, as text."""
 
 import csv
 import io
@@ -8,40 +8,56 @@ import re
 import statistics
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, Self
+
+import numpy as np
 
 from guess_solo.data.archives import open_file
 from guess_solo.data.classes import label_of
 from guess_solo.data.finding import is_image_name
+from guess_solo.data.sources.once import once
 from guess_solo.errors import InputError
 from guess_solo.spreadsheet import unguard
 
 DELIMITERS = ",;\t|"
 PATH_TITLES = ("path", "filepath", "imagepath", "filename", "file", "image")
 ID_TITLES = ("id", "imageid", "imagename", "imgid", "idcode")
+LABEL_TITLES = ("label", "labels", "class", "classes", "classname", "category", "choice")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 OTHER_WORKBOOK_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers")
 MAX_BYTES = 2**29
 MAX_COLUMNS = 1024
 MAX_LINES_ABOVE = 1000
+FRAME = "the DataFrame"
+
+
+def plain_title(cell: str) -> str:
+    return re.sub(r"[\s_*:\u200b\ufeff-]", "", cell).casefold()
 
 
 class Line(NamedTuple):
-    table: Path
+    table: Path | str
     number: int
+    """Counted from 1. A header that is not written in the table has 0."""
     cells: list[str]
     delimiter: str = ","
+    header: Sequence[str] = ()
 
     @property
     def place(self) -> str:
-        return f"{self.table}, line {self.number}" if self.number else str(self.table)
+        if not self.number:
+            return str(self.table)
+        if self.table == FRAME:
+            return f"In {FRAME}, row {self.number - 1}"
+        return f"{self.table}, line {self.number}"
 
     @property
     def titles(self) -> list[str]:
-        return [re.sub(r"[\s_*:\u200b\ufeff-]", "", cell).casefold() for cell in self.cells]
+        return [plain_title(cell) for cell in self.cells]
 
     def text(self, column: int) -> str:
         cell = self.cells[column]
@@ -55,21 +71,56 @@ class Line(NamedTuple):
         return cell
 
 
-def read_table(file: Path, may_be_empty: bool = False) -> tuple[Line, list[Line]]:
-    """A table's header and rows. Titles may stand above the header, and there may be none."""
-    if (suffix := file.suffix.lower()) in OTHER_WORKBOOK_SUFFIXES:
+@dataclass(frozen=True)
+class Sheet:
+    """A table as the user has written it. All its lines are at least as wide as its header."""
+
+    name: str
+    folder: Path
+    """What its paths are relative to."""
+    header: Line
+    lines: list[Line]
+
+    @classmethod
+    def of(cls, name: str, folder: Path, header: Line, lines: Iterable[Line]) -> Self:
+        whole = []
+        for line in lines:
+            padding = [""] * (len(header.cells) - len(line.cells))
+            whole.append(line._replace(cells=line.cells + padding, header=header.cells))
+        return cls(name, folder, header, whole)
+
+    def without_header(self) -> Self:
+        """The sheet with its header as the first row."""
+        return self.of(self.name, self.folder, _numbered(self.header), [self.header, *self.lines])
+
+
+@once
+def read_sheet(file: Path, may_be_empty: bool = False) -> Sheet:
+    """A file's header and rows. Titles may stand above the header, and there may be none."""
+    if file.suffix.lower() in OTHER_WORKBOOK_SUFFIXES:
         raise InputError(f"{file} is not a CSV or an .xlsx file. Save it as one of these.")
     with open_file(file) as stream:
         _check_size(file, stream.seek(0, io.SEEK_END))
         stream.seek(0)
-        read = _read_workbook if suffix in WORKBOOK_SUFFIXES else _read_text
+        read = _read_workbook if file.suffix.lower() in WORKBOOK_SUFFIXES else _read_text
         header, lines = read(file, stream)
-    lines = [line for line in lines if line.number > header.number and line.cells != header.cells]
-    if not lines and not may_be_empty:
+    rows = [line for line in lines if line.number > header.number and line.cells != header.cells]
+    if not rows and not may_be_empty:
         raise InputError(f"{file} lists no images.")
-    for line in lines:
-        line.cells.extend([""] * (len(header.cells) - len(line.cells)))
-    return header, lines
+    # Through a link, `..` leads to the parent of the real folder.
+    return Sheet.of(str(file), file.parent.resolve(), header, rows)
+
+
+def sheet_of_frame(frame: Any) -> Sheet:
+    """A DataFrame's cells as a CSV would have them. Paths are relative to the working folder."""
+    if not len(frame):
+        raise InputError("The DataFrame lists no images.")
+    if any(frame.index.names):
+        frame = frame.reset_index(allow_duplicates=True)
+    values = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
+    lines = (Line(FRAME, number, list(map(_cell, row))) for number, row in enumerate(values, 1))
+    header = Line(FRAME, 0, [str(title) for title in frame.columns])
+    return Sheet.of(FRAME, Path.cwd(), header, lines)
 
 
 def _read_text(file: Path, stream: BinaryIO) -> tuple[Line, list[Line]]:
@@ -93,15 +144,8 @@ def _read_json_lines(file: Path, text: str) -> tuple[Line, list[Line]]:
 
 
 def _read_csv(file: Path, text: str) -> tuple[Line, list[Line]]:
-    for find in HEADERS:
-        found = [
-            (h, d) for d in DELIMITERS if (h := find(_first(_csv_lines(file, text[: 2**20], d))))
-        ]
-        if found:
-            header, delimiter = max(found, key=lambda pair: len(pair[0].cells))
-            break
-    else:
-        raise _no_header(file)
+    header = _csv_header(file, text[: 2**20])
+    delimiter = header.delimiter
     lines = [line for line in _csv_lines(file, text, delimiter) if line.number > header.number]
     for line in lines:
         if any(line.cells[len(header.cells) :]):
@@ -109,6 +153,15 @@ def _read_csv(file: Path, text: str) -> tuple[Line, list[Line]]:
                 f"{line.place} has more cells than the header. Quote any text with {delimiter!r}."
             )
     return header, lines
+
+
+def _csv_header(file: Path, text: str) -> Line:
+    """The surest header, under the delimiter that gives it most cells."""
+    for find in HEADERS:
+        headers = [find(_first(_csv_lines(file, text, delimiter))) for delimiter in DELIMITERS]
+        if found := [header for header in headers if header]:
+            return max(found, key=lambda header: len(header.cells))
+    raise _no_header(file)
 
 
 def _csv_lines(file: Path, text: str, delimiter: str) -> Iterator[Line]:
@@ -141,7 +194,8 @@ def _read_workbook(file: Path, stream: BinaryIO) -> tuple[Line, list[Line]]:
     except Exception as error:  # openpyxl passes on whatever its parsers raise.
         raise InputError(f"{file} is damaged, or is locked with a password.") from error
     for find in HEADERS:
-        headers = {name: h for name, lines in sheets.items() if (h := find(_first(lines)))}
+        found = {name: find(_first(lines)) for name, lines in sheets.items()}
+        headers = {name: header for name, header in found.items() if header}
         if len(headers) > 1:
             raise InputError(f"{file} lists images on the sheets {', '.join(headers)}. Keep one.")
         for name, header in headers.items():
@@ -156,7 +210,7 @@ def _sheet_lines(file: Path, rows: Iterable[tuple[object, ...]]) -> Iterator[Lin
 
 
 def _cell(value: object) -> str:
-    if isinstance(value, list):
+    if isinstance(value, list | tuple | set | np.ndarray):
         return label_of(map(_cell, value))
     is_whole = isinstance(value, float) and value.is_integer()
     return "" if value is None else unguard(f"{value:.0f}" if is_whole else str(value).strip())
@@ -167,8 +221,19 @@ def _first(lines: Iterable[Line]) -> list[Line]:
 
 
 def _titled(known: tuple[str, ...], lines: list[Line]) -> Line | None:
-    titled = (line for line in lines if set(line.titles) & set(known))
-    return next((line for line in titled if not _names_a_file(line)), None)
+    """The first line with one of the `known` titles, unless that cell is a class called so."""
+    most_above = 0
+    for number, line in enumerate(lines):
+        filled = sum(map(bool, line.cells))
+        columns = [column for column, title in enumerate(line.titles) if title in known]
+        if columns and not _names_a_file(line):
+            is_first_full = filled > most_above or filled == 1
+            has_label_title = not set(line.titles).isdisjoint(LABEL_TITLES)
+            below = [cell for x in lines[number + 1 :][:1] for cell in x.cells[columns[0] :][:1]]
+            if is_first_full or has_label_title or any(map(is_image_name, below)):
+                return line
+        most_above = max(most_above, filled)
+    return None
 
 
 def _widest(lines: list[Line]) -> Line | None:
@@ -178,12 +243,12 @@ def _widest(lines: list[Line]) -> Line | None:
     width = statistics.mode(len(line.cells) for line in lines)
     wide = [line for line in lines if len(line.cells) >= width]
     first = next((line for line in wide if all(line.cells[1:2]) or _names_a_file(line)), wide[0])
-    return numbered(first) if _names_a_file(first) else first
+    return _numbered(first) if _names_a_file(first) else first
 
 
-def numbered(row: Line) -> Line:
+def _numbered(row: Line) -> Line:
     """A header for a table that has none, and begins with this `row`."""
-    return Line(row.table, 0, [f"column {k + 1}" for k in range(len(row.cells))])
+    return Line(row.table, 0, [f"column {k + 1}" for k in range(len(row.cells))], row.delimiter)
 
 
 def _names_a_file(line: Line) -> bool:

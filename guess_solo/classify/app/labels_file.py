@@ -12,11 +12,14 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock
 
+from guess_solo.config.data import Reading
 from guess_solo.data.finding import is_image_name, real_paths
 from guess_solo.data.sources.columns import EXCLUDED_TITLE, RANDOM_TITLE
 from guess_solo.data.sources.listing import Listing
-from guess_solo.data.sources.marks import random_numbers_in
+from guess_solo.data.sources.places import with_meaning
+from guess_solo.data.sources.sheets import read_sheet
 from guess_solo.data.sources.trees import is_table
+from guess_solo.data.table import Table, merge_rows
 from guess_solo.errors import InputError
 from guess_solo.runs.files import replacing
 from guess_solo.runs.outputs import RECORDS
@@ -43,13 +46,13 @@ class Changed(InputError):
     """The file no longer says what an answer was based on."""
 
 
-class Sheet:
+class LabelsFile:
     """A labels file, which is read again whenever it changes. `entries` are by real path."""
 
-    def __init__(self, path: Path, literal: bool = False) -> None:
+    def __init__(self, path: Path, reading: Reading) -> None:
         if path.suffix.lower() not in (".csv", ".tsv") or (is_table(path) and not path.is_file()):
             raise NotEditable(f"{path} is no CSV file")
-        self.path, self._literal, self._content = path, literal, b""
+        self.path, self.reading, self._content = path, reading, b""
         self.entries: dict[str, Entry] = {}
         self._added: set[str] = set()
         if not path.exists() or not path.stat().st_size:
@@ -95,40 +98,52 @@ class Sheet:
         self._content = content
 
     def _read(self, content: bytes) -> None:
-        listing = Listing(self.path, self._literal, may_be_empty=True)
-        columns, header = listing.columns, listing.header
-        labels = columns.label_columns(listing.reading)
-        if len(labels) > 1 or len(listing.reading) > 1 or not header.number:
+        listing = Listing(read_sheet(self.path, may_be_empty=True), self.reading)
+        columns, header = listing.columns, listing.sheet.header
+        named = self.reading.label_column
+        if named and not columns.named(named):
+            raise columns.instead_of(named, "label_column")
+        labels = columns.labels(listing.path_columns)
+        are_flags = len(labels) > 1 or (labels and not columns.has_known_labels())
+        if are_flags or len(listing.path_columns) > 1 or not header.number:
             raise NotEditable(f"{self.path} has no single column for the paths and for the labels")
-        if random_numbers_in(columns):
+        if columns.has_random_numbers():
             raise NotEditable(f"{self.path}'s column random holds numbers, and cannot mark checks")
-        given, checks, excluded = listing.labels(True), listing.checks(), listing.excluded()
-        paths = list(map(listing.path, listing.lines))
+        rows = with_meaning(Table(listing.labelled_rows(labels)), self.reading.literal).rows
+        paths = real_paths(row.path for row in rows)
+        merged = merge_rows(row._replace(path=path) for row, path in zip(rows, paths, strict=True))
 
         self._listing, self._width = listing, len(header.cells)
         self._mark = codecs.BOM_UTF8 if content.startswith(codecs.BOM_UTF8) else b""
         self._split(content.decode("utf-8-sig", "surrogateescape"))
         found = labels, columns.titled([RANDOM_TITLE]), columns.titled([EXCLUDED_TITLE])
         self._columns = {f: own[0] for f, own in zip(Entry._fields, found, strict=True) if own}
-        self._rows, self.entries = defaultdict(list), {}
-        for line, path, real in zip(listing.lines, paths, real_paths(paths), strict=True):
-            self._rows[real].append(line.number - 1)
-            self.entries[real] = Entry(given[path] or "", path in checks, path in excluded)
+        self._rows = defaultdict[str, list[int]](list)
+        for line, path in zip(listing.sheet.lines, paths, strict=True):
+            self._rows[path].append(line.number - 1)
+        self.entries = {
+            row.path: Entry(row.label, row.is_random, row.is_excluded) for row in merged
+        }
         self._content = content
 
     def _split(self, text: str) -> None:
         """Keep each record's text at the number of its first line, and blank its further lines."""
         lines = io.StringIO(text, newline="").readlines()
-        self._records, reader, start = [""] * len(lines), self._reader(lines), 0
+        self._records = [""] * len(lines)
+        reader, start = self._reader(lines), 0
         for _ in reader:
-            self._records[start], start = "".join(lines[start : reader.line_num]), reader.line_num
+            self._records[start] = "".join(lines[start : reader.line_num])
+            start = reader.line_num
         self._ending = lines[0][len(lines[0].rstrip("\r\n")) :] or "\r\n"
 
     def _reader(self, lines: list[str]) -> Any:
-        return csv.reader(lines, delimiter=self._listing.header.delimiter, skipinitialspace=True)
+        return csv.reader(
+            lines, delimiter=self._listing.sheet.header.delimiter, skipinitialspace=True
+        )
 
     def _set(self, path: str, entry: Entry) -> None:
-        old, self.entries[path] = self.entries.get(path, Entry()), entry
+        old = self.entries.get(path, Entry())
+        self.entries[path] = entry
         if not self._rows[path]:
             self._append(path)
         for field, value, before in zip(Entry._fields, entry, old, strict=True):
@@ -140,14 +155,14 @@ class Sheet:
                 self._records[record] = ""
 
     def _has_only_ours(self, path: str) -> bool:
-        ours = {*self._columns.values(), *self._listing.reading}
+        ours = {*self._columns.values(), *self._listing.path_columns}
         rows = self._reader([self._records[record] for record in self._rows[path]])
         return not any(cell for cells in rows for k, cell in enumerate(cells) if k not in ours)
 
     def _column(self, field: str) -> int:
         if field not in self._columns:
             self._columns[field], self._width = self._width, self._width + 1
-            self._change(self._listing.header.number - 1, self._columns[field], field)
+            self._change(self._listing.sheet.header.number - 1, self._columns[field], field)
         return self._columns[field]
 
     def _append(self, path: str) -> None:
@@ -157,22 +172,23 @@ class Sheet:
         self._records.append("")
         self._rows[path].append(len(self._records) - 1)
         self._added.add(path)
-        self._change(len(self._records) - 1, self._listing.reading[0], self._cell_for(path))
+        self._change(len(self._records) - 1, self._listing.path_columns[0], self._cell_for(path))
 
     def _cell_for(self, path: str) -> str:
         """An image's path in the style of the table's own rows, if that names it and no other."""
-        listing = self._listing
-        usual = listing.lines[0].cells[listing.reading[0]] if listing.lines else ""
+        sheet, locator = self._listing.sheet, self._listing.locator
+        usual = sheet.lines[0].cells[self._listing.path_columns[0]] if sheet.lines else ""
         short = Path(path).name if is_image_name(usual) else Path(path).stem
-        if usual in listing.found and listing.locator.near(short) == path:
+        if usual and not locator.exact(usual) and locator.only_fit(short) == path:
             return short
-        if Path(usual).is_absolute() or Path(path).drive != self.path.absolute().drive:
+        if Path(usual).is_absolute() or locator.has_root or Path(path).drive != sheet.folder.drive:
             return path
-        return Path(os.path.relpath(path, self.path.parent.resolve())).as_posix()
+        return Path(os.path.relpath(path, sheet.folder)).as_posix()
 
     def _change(self, record: int, column: int, cell: str) -> None:
         cells: list[str] = next(self._reader([self._records[record]]), [])
         cells += [""] * (self._width - len(cells))
-        cells[column], text = str(guard(cell)), io.StringIO()
-        csv.writer(text, delimiter=self._listing.header.delimiter).writerow(cells)
+        cells[column] = str(guard(cell))
+        text = io.StringIO()
+        csv.writer(text, delimiter=self._listing.sheet.header.delimiter).writerow(cells)
         self._records[record] = text.getvalue().removesuffix("\r\n") + self._ending

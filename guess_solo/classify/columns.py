@@ -1,0 +1,74 @@
+"""Puts a result's columns beside those of the table that listed its images."""
+
+import csv
+import io
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from guess_solo.data.sources.columns import ABSOLUTE_PATH
+from guess_solo.data.table import Row, Table
+from guess_solo.errors import require_extra
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Columns = dict[str, Sequence[Any]]
+
+
+def path_columns(rows: Sequence[Row]) -> Columns:
+    """`path` as the user's table has it and, where that differs, the file's absolute path."""
+    absolute = [row.path for row in rows]
+    listed = [row.listed_as or row.path for row in rows]
+    return {"path": listed} if listed == absolute else {"path": listed, ABSOLUTE_PATH: absolute}
+
+
+def beside_the_table(table: Table, results: Mapping[str, Any]) -> Columns:
+    """`path`, then the `results`, and then the cells of the user's other columns."""
+    paths = path_columns(table.rows)
+    columns = {"path": paths["path"], **results} | paths
+    for name, cells in _users_columns(table.rows).items():
+        if name == "path":  # It may be only a part of the path, such as its folder.
+            columns[name] = [cell or path for cell, path in zip(cells, paths[name], strict=True)]
+        else:
+            columns[_free(name, results)] = cells
+    return columns
+
+
+def as_frame(table: Table, results: Mapping[str, Any]) -> "pd.DataFrame":
+    """As `beside_the_table`. The user's columns have the types that pandas gave or would give."""
+    require_extra("pandas", "pandas")
+    import pandas as pd
+
+    frame = pd.DataFrame(beside_the_table(table, results))
+    if table.frame is not None:
+        theirs = table.frame.iloc[[row.line.number - 1 for row in table.rows if row.line]]
+        theirs = theirs.loc[:, ~theirs.columns.duplicated()]
+        frame = frame.drop(columns=[name for name in theirs.index.names if name in frame])
+        frame.index = theirs.index
+    elif texts := _users_columns(table.rows):
+        texts |= {"path": frame["path"].tolist()} if "path" in texts else {}
+        text = io.StringIO()
+        csv.writer(text).writerows([list(texts), *zip(*texts.values(), strict=True)])
+        theirs = pd.read_csv(io.StringIO(text.getvalue()), encoding_errors="surrogateescape")
+    else:
+        return frame
+    for name in theirs.columns:
+        if name != ABSOLUTE_PATH:
+            frame[_free(str(name), results)] = theirs[name].array
+    return frame
+
+
+def _users_columns(rows: Sequence[Row]) -> dict[str, list[str]]:
+    columns: dict[str, list[str]] = {}
+    for index, row in enumerate(rows):
+        for name, cell in zip(row.line.header, row.line.cells, strict=False) if row.line else ():
+            if name and name != ABSOLUTE_PATH:
+                if name not in columns:
+                    columns[name] = [""] * len(rows)
+                columns[name][index] = columns[name][index] or cell
+    return columns
+
+
+def _free(name: str, results: Mapping[str, Any]) -> str:
+    """A name for one of the user's columns that no result has."""
+    return f"input_{name}" if name in results else name
