@@ -38,13 +38,13 @@ class SharedHeads(roi_heads.RoIHeads):
         classifier, box = roi_heads.fastrcnn_loss(*outputs, labels, offsets)
         losses = {"loss_classifier": classifier, "loss_box_reg": box}
         if self.mask_predictor is not None:
-            are_things = [image_labels > 0 for image_labels in labels]
+            is_foreground = [image_labels > 0 for image_labels in labels]
             losses["loss_mask"] = roi_heads.maskrcnn_loss(
-                self.mask_predictor(regions[torch.cat(are_things)]),
-                [image_boxes[rows] for image_boxes, rows in zip(boxes, are_things, strict=True)],
+                self.mask_predictor(regions[torch.cat(is_foreground)]),
+                [image_boxes[rows] for image_boxes, rows in zip(boxes, is_foreground, strict=True)],
                 [target["masks"] for target in targets],
                 [target["labels"] for target in targets],
-                [matched[rows] for matched, rows in zip(matches, are_things, strict=True)],
+                [matched[rows] for matched, rows in zip(matches, is_foreground, strict=True)],
             )
         return losses
 

@@ -10,11 +10,11 @@ import numpy as np
 from pycocotools import mask as coco_mask
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, StringConstraints, ValidationError
 
-from guess_solo.detection.scenes import (
+from guess_solo.detection.samples import (
+    Annotation,
     BadAnnotation,
     Rle,
-    Scene,
-    Thing,
+    Sample,
     check_box,
     checked_size,
     decode,
@@ -37,7 +37,7 @@ class _Category(_Record):
     name: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
-class _Annotation(_Record):
+class _AnnotationRecord(_Record):
     id: str | None = None
     image_id: str
     category_id: str
@@ -49,7 +49,7 @@ class _Annotation(_Record):
 class _File(_Record):
     images: list[_Image]
     categories: list[_Category]
-    annotations: list[_Annotation]
+    annotations: list[_AnnotationRecord]
 
 
 class _Mask(_Record):
@@ -57,37 +57,37 @@ class _Mask(_Record):
     counts: list[NonNegativeInt] | str
 
 
-def read_coco(file: Path, with_masks: bool) -> list[Scene]:
-    """The scenes of a COCO file. Classes go by name, so their ids do not matter."""
+def read_coco(file: Path, with_masks: bool) -> list[Sample]:
+    """The samples of a COCO file. Classes go by name, so their ids do not matter."""
     content = _parse(file)
     names = {category.id: category.name for category in content.categories}
-    scenes = {}
+    samples = {}
     for image, path in zip(content.images, _image_paths(file, content.images), strict=True):
         size = checked_size(file, path, (image.width or 0, image.height or 0))
-        scenes[image.id] = Scene(path, size, [])
+        samples[image.id] = Sample(path, size, [])
 
     for place, entry in enumerate(content.annotations):
         owner = f"annotation number {place + 1}" if entry.id is None else f"annotation {entry.id}"
-        for key, known in (("image_id", scenes), ("category_id", names)):
+        for key, known in (("image_id", samples), ("category_id", names)):
             if getattr(entry, key) not in known:
                 raise BadAnnotation(file, f"{owner} has the unknown {key} {getattr(entry, key)}")
-        scene, (left, top, width, height) = scenes[entry.image_id], entry.bbox
+        sample, (left, top, width, height) = samples[entry.image_id], entry.bbox
         box = left, top, left + width, top + height
-        check_box(file, owner, box, scene.size)
+        check_box(file, owner, box, sample.size)
         try:
-            outline = _outline(entry.segmentation, *scene.size) if with_masks else None
+            outline = _outline(entry.segmentation, *sample.size) if with_masks else None
         except (ValueError, TypeError, OverflowError) as error:
             reason = "is not a valid mask" if isinstance(error, ValidationError) else error
             raise BadAnnotation(file, f"the segmentation of {owner} {reason}") from None
         name = names[entry.category_id]
-        scene.things.append(Thing(name, box, outline, is_crowd=bool(entry.iscrowd)))
+        sample.annotations.append(Annotation(name, box, outline, is_crowd=bool(entry.iscrowd)))
     if content.annotations and all(entry.iscrowd for entry in content.annotations):
         raise BadAnnotation(
             file,
             "every annotation has iscrowd: 1, and crowds are neither learnt nor scored. Some "
             "converters set it for each RLE mask. Set it to 0 for single objects",
         )
-    return list(scenes.values())
+    return list(samples.values())
 
 
 def _parse(file: Path) -> _File:

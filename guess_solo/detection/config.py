@@ -15,7 +15,7 @@ Format = Literal["voc", "coco"]
 Side = Annotated[int, Field(ge=32, le=4096)]
 
 SHAPES = "shapes"
-"""Stands in place of a path, for generated scenes."""
+"""Stands in place of a path, for generated samples."""
 
 DEFAULT_FOLDERS = {"detection": "VOCdevkit", "segmentation": "coco"}
 METRIC_NAMES = {

@@ -1,4 +1,4 @@
-"""Average precision in percent, by the rules of the format that the scenes came in."""
+"""Average precision in percent, by the rules of the format that the samples came in."""
 
 import contextlib
 import io
@@ -12,7 +12,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from torchvision.ops import box_iou
 
-from guess_solo.detection.scenes import Scene, Thing
+from guess_solo.detection.samples import Annotation, Sample
 
 THRESHOLDS = np.arange(50, 100, 5) / 100
 COLUMNS = {"ap": slice(None), "ap50": slice(0, 1), "ap75": slice(5, 6)}
@@ -23,12 +23,12 @@ Precisions = dict[str, np.ndarray]
 
 
 class Found(NamedTuple):
-    thing: Thing
+    annotation: Annotation
     score: float
 
 
 Predictions = Sequence[Sequence[Found]]
-"""What was found in each scene."""
+"""What was found in each sample."""
 
 
 def summarise(boxes: Precisions, masks: Precisions | None = None) -> dict[str, Any]:
@@ -59,17 +59,19 @@ def all_point(recall: np.ndarray, precision: np.ndarray) -> float:
 
 
 def voc_precisions(
-    scenes: Sequence[Scene],
+    samples: Sequence[Sample],
     predictions: Predictions,
     area: Callable[[np.ndarray, np.ndarray], float] = eleven_point,
 ) -> Precisions:
     wanted, outcomes = defaultdict[str, int](int), defaultdict[str, list](list)
-    for scene, found in zip(scenes, predictions, strict=True):
-        for thing in scene.things:
-            wanted[thing.name] += not thing.is_difficult
-        for name in {thing.name for thing, _ in found}:
-            of_class = sorted((f for f in found if f.thing.name == name), key=lambda f: -f.score)
-            truth = [thing for thing in scene.things if thing.name == name]
+    for sample, found in zip(samples, predictions, strict=True):
+        for annotation in sample.annotations:
+            wanted[annotation.name] += not annotation.is_difficult
+        for name in {annotation.name for annotation, _ in found}:
+            of_class = sorted(
+                (f for f in found if f.annotation.name == name), key=lambda f: -f.score
+            )
+            truth = [annotation for annotation in sample.annotations if annotation.name == name]
             outcomes[name] += zip((f.score for f in of_class), _match(of_class, truth), strict=True)
 
     def average(name: str, column: int) -> float:
@@ -81,14 +83,14 @@ def voc_precisions(
     return {name: np.array([average(name, k) for k in columns]) for name in wanted if wanted[name]}
 
 
-def _match(found: list[Found], truth: list[Thing]) -> list[list[bool | None]]:
+def _match(found: list[Found], truth: list[Annotation]) -> list[list[bool | None]]:
     """At each threshold: a hit, a false alarm, or None if it is a difficult object's.
 
     A detection has only the object that it overlaps most, even if a better one has taken that.
     """
     if not truth:
         return [[False] * len(THRESHOLDS) for _ in found]
-    boxes = [[f.thing.box for f in found], [thing.box for thing in truth]]
+    boxes = [[f.annotation.box for f in found], [annotation.box for annotation in truth]]
     overlaps = box_iou(
         *(torch.tensor(corners, dtype=torch.float64) for corners in boxes)
     ).nan_to_num()
@@ -104,14 +106,14 @@ def _match(found: list[Found], truth: list[Thing]) -> list[list[bool | None]]:
 
 
 def coco_precisions(
-    scenes: Sequence[Scene], predictions: Predictions, kind: Literal["bbox", "segm"]
+    samples: Sequence[Sample], predictions: Predictions, kind: Literal["bbox", "segm"]
 ) -> Precisions:
     """The APs by pycocotools, at 101 recall points and for objects of any area."""
-    names = sorted({thing.name for scene in scenes for thing in scene.things})
-    truth = [[Found(thing, 1) for thing in scene.things] for scene in scenes]
+    names = sorted({annotation.name for sample in samples for annotation in sample.annotations})
+    truth = [[Found(annotation, 1) for annotation in sample.annotations] for sample in samples]
     with contextlib.redirect_stdout(io.StringIO()):
         evaluation = COCOeval(
-            *(_index(scenes, side, names, kind) for side in (truth, predictions)), kind
+            *(_index(samples, side, names, kind) for side in (truth, predictions)), kind
         )
         evaluation.params.areaRng, evaluation.params.maxDets = [[0, 1e10]], [100]
         evaluation.evaluate()
@@ -120,23 +122,26 @@ def coco_precisions(
     return {name: values for name, values in zip(names, by_class, strict=True) if values[0] >= 0}
 
 
-def _index(scenes: Sequence[Scene], things: Predictions, names: list[str], kind: str) -> COCO:
+def _index(samples: Sequence[Sample], found_in: Predictions, names: list[str], kind: str) -> COCO:
     """A pycocotools index with our own ids from 1, as it takes a match with id 0 for none."""
-    categories, annotations = {name: k for k, name in enumerate(names)}, list[dict[str, Any]]()
-    for image, (scene, in_scene) in enumerate(zip(scenes, things, strict=True)):
-        for thing, score in (found for found in in_scene if found.thing.name in categories):
-            left, top, right, bottom = thing.box
-            annotations.append(
-                {"id": len(annotations) + 1, "image_id": image, "score": score, "area": 1}
-                | {"category_id": categories[thing.name], "iscrowd": int(thing.is_crowd)}
+    categories = {name: k for k, name in enumerate(names)}
+    records: list[dict[str, Any]] = []
+    for image, (sample, in_sample) in enumerate(zip(samples, found_in, strict=True)):
+        for annotation, score in in_sample:
+            if annotation.name not in categories:
+                continue
+            left, top, right, bottom = annotation.box
+            records.append(
+                {"id": len(records) + 1, "image_id": image, "score": score, "area": 1}
+                | {"category_id": categories[annotation.name], "iscrowd": int(annotation.is_crowd)}
                 | {"bbox": [left, top, right - left, bottom - top]}
-                | ({"segmentation": scene.rle(thing)} if kind == "segm" else {})
+                | ({"segmentation": sample.rle(annotation)} if kind == "segm" else {})
             )
-    images = [{"id": k, "width": s.size[0], "height": s.size[1]} for k, s in enumerate(scenes)]
+    images = [{"id": k, "width": s.size[0], "height": s.size[1]} for k, s in enumerate(samples)]
     index: Any = COCO()
     index.dataset = {
         "images": images,
-        "annotations": annotations,
+        "annotations": records,
         "categories": [{"id": k} for k in categories.values()],
     }
     index.createIndex()

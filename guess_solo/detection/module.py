@@ -9,9 +9,9 @@ from torch.optim.swa_utils import update_bn
 
 from guess_solo.config.schema import CHECKPOINT_KEY, FORMAT_VERSION
 from guess_solo.detection.config import Transfer
-from guess_solo.detection.loading import Sample
+from guess_solo.detection.loading import Item
 from guess_solo.detection.metrics import Found
-from guess_solo.detection.scenes import Thing, encode
+from guess_solo.detection.samples import Annotation, encode
 from guess_solo.solo.lightning import pl
 from guess_solo.training.trainer import EpochSummary
 
@@ -19,31 +19,31 @@ MOMENTUM, WARMUP_START, DROP = 0.9, 0.001, 0.1
 
 
 class FineTuning(pl.LightningModule):
-    """A test leaves what was found in each held-out scene in `predictions`, on every rank."""
+    """A test leaves what was found in each held-out sample in `predictions`, on every rank."""
 
     def __init__(self, detector: nn.Module, classes: list[str], cfg: Transfer) -> None:
         super().__init__()
         self.detector, self.classes, self.cfg = detector, classes, cfg
         self.predictions: dict[int, list[Found]] = {}
 
-    def forward(self, batch: dict[str, list[Sample]]) -> Any:
-        images = [sample["image"] / 255 for sample in batch["samples"]]
-        return self.detector(images, batch["samples"] if self.training else None)
+    def forward(self, batch: dict[str, list[Item]]) -> Any:
+        images = [item["image"] / 255 for item in batch["items"]]
+        return self.detector(images, batch["items"] if self.training else None)
 
-    def training_step(self, samples: list[Sample], batch_idx: int) -> Tensor:
-        losses = self({"samples": samples})
+    def training_step(self, items: list[Item], batch_idx: int) -> Tensor:
+        losses = self({"items": items})
         losses["loss"] = sum(losses.values())
         self.log_dict({f"train_{name}": value for name, value in losses.items()}, batch_size=1)
         return losses["loss"]
 
-    def test_step(self, samples: list[Sample], batch_idx: int) -> None:
-        for sample, output in zip(samples, self({"samples": samples}), strict=True):
+    def test_step(self, items: list[Item], batch_idx: int) -> None:
+        for item, output in zip(items, self({"items": items}), strict=True):
             labels, boxes, scores = (output[key].tolist() for key in ("labels", "boxes", "scores"))
             masks: Any = [None] * len(labels)
             if "masks" in output:
                 masks = map(encode, (output["masks"][:, 0] >= 0.5).cpu().numpy())
-            self.predictions[sample["index"]] = [
-                Found(Thing(self.classes[label - 1], tuple(box), mask), score)
+            self.predictions[item["index"]] = [
+                Found(Annotation(self.classes[label - 1], tuple(box), mask), score)
                 for label, box, mask, score in zip(labels, boxes, masks, scores, strict=True)
             ]
 
@@ -88,7 +88,7 @@ class PreciseBatchNorm(pl.Callback):
         if trainer.global_step < cfg.max_steps or not cfg.precise_bn_steps:
             return
         loader = trainer.datamodule.stretch(min(cfg.precise_bn_steps, cfg.max_steps), True)
-        batches = ({"samples": trainer.strategy.batch_to_device(samples)} for samples in loader)
+        batches = ({"items": trainer.strategy.batch_to_device(items)} for items in loader)
         with trainer.precision_plugin.forward_context():
             update_bn(batches, pl_module)
 

@@ -1,22 +1,22 @@
-"""Small generated scenes, on which a detector learns in seconds."""
+"""Small generated samples, on which a detector learns in seconds."""
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from guess_solo.detection.scenes import Scene, Thing, encode
+from guess_solo.detection.samples import Annotation, Sample, encode
 
 SIDE, SMALLEST, LARGEST = 64, 16, 30
 COLOURS = {"disc": (220, 60, 50), "square": (60, 200, 80), "triangle": (70, 100, 240)}
 
 
-def draw_scenes(count: int, seed: int) -> list[Scene]:
+def draw_samples(count: int, seed: int) -> list[Sample]:
     rng = np.random.default_rng(seed)
-    return [_scene(rng) for _ in range(count)]
+    return [_sample(rng) for _ in range(count)]
 
 
-def _scene(rng: np.random.Generator) -> Scene:
+def _sample(rng: np.random.Generator) -> Sample:
     """One to three shapes, each in a quarter of its own."""
-    pixels, things, half = rng.integers(0, 70, (SIDE, SIDE, 3), np.uint8), [], SIDE // 2
+    pixels, annotations, half = rng.integers(0, 70, (SIDE, SIDE, 3), np.uint8), [], SIDE // 2
     for quarter in rng.permutation(4)[: rng.integers(1, 4)]:
         name, side = str(rng.choice(list(COLOURS))), int(rng.integers(SMALLEST, LARGEST + 1))
         left, top = (
@@ -24,8 +24,8 @@ def _scene(rng: np.random.Generator) -> Scene:
         ).tolist()
         mask = _mask(name, left, top, left + side - 1, top + side - 1)
         pixels[mask] = COLOURS[name] + rng.integers(-15, 15, 3)
-        things.append(Thing(name, (left, top, left + side, top + side), encode(mask)))
-    return Scene(Image.fromarray(pixels), (SIDE, SIDE), things)
+        annotations.append(Annotation(name, (left, top, left + side, top + side), encode(mask)))
+    return Sample(Image.fromarray(pixels), (SIDE, SIDE), annotations)
 
 
 def _mask(name: str, left: int, top: int, right: int, bottom: int) -> np.ndarray:

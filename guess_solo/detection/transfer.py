@@ -57,10 +57,10 @@ def transfer(run: Run, block: int, cfg: Transfer, out: Path) -> dict[str, Any]:
         raise InputError(f"{run.block_path(block)} is not a finished block.")
     if pretraining.data.channels != RGB:
         raise InputError(
-            f"Scenes are RGB, and this run takes {pretraining.data.channels} channel(s)."
+            f"Detection takes RGB, and this run takes {pretraining.data.channels} channel(s)."
         )
     if pretraining.data.bands:
-        raise InputError("Scenes are ordinary pictures, and this run takes scientific images.")
+        raise InputError("Detection takes ordinary pictures, and this run takes scientific images.")
     trainer_arguments(cfg)  # Faults show before the work.
     if cfg.warmup_steps >= cfg.max_steps:
         log.warning("warmup_steps=%d lasts through the whole run. Lower it.", cfg.warmup_steps)
@@ -115,15 +115,15 @@ def _fit_and_test(
 
 
 def _score(splits: Splits, predictions: metrics.Predictions, cfg: Transfer) -> dict[str, Any]:
-    scenes, masks = splits.held_out, None
+    samples, masks = splits.held_out, None
     if splits.format == "voc":
         area = metrics.eleven_point if cfg.voc_ap == "11_point" else metrics.all_point
-        rules, boxes = f"VOC, {cfg.voc_ap}", metrics.voc_precisions(scenes, predictions, area)
+        rules, boxes = f"VOC, {cfg.voc_ap}", metrics.voc_precisions(samples, predictions, area)
     else:
-        rules, boxes = "COCO, 101_point", metrics.coco_precisions(scenes, predictions, "bbox")
+        rules, boxes = "COCO, 101_point", metrics.coco_precisions(samples, predictions, "bbox")
     if cfg.task == "segmentation":
-        masks = metrics.coco_precisions(scenes, predictions, "segm")
-    data = {"train_images": len(splits.train), "val_images": len(scenes)}
+        masks = metrics.coco_precisions(samples, predictions, "segm")
+    data = {"train_images": len(splits.train), "val_images": len(samples)}
     return metrics.summarise(boxes, masks) | {"definition": rules.replace("_", "-"), "data": data}
 
 

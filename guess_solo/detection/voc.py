@@ -6,14 +6,14 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from guess_solo.data.finding import SUFFIXES, find_files
-from guess_solo.detection.scenes import BadAnnotation, Scene, Thing, check_box, checked_size
+from guess_solo.detection.samples import Annotation, BadAnnotation, Sample, check_box, checked_size
 from guess_solo.errors import InputError
 
 FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
 
 
-def read_voc(listing: Path) -> Iterator[Scene]:
-    """Yield the scenes of a list in `ImageSets/Main`, or those of a whole folder."""
+def read_voc(listing: Path) -> Iterator[Sample]:
+    """Yield the samples of a list in `ImageSets/Main`, or those of a whole folder."""
     root = listing if listing.is_dir() else listing.parents[2]
     is_tidy = (root / "Annotations").is_dir()
     files, images = (root / "Annotations", root / "JPEGImages") if is_tidy else (root, root)
@@ -29,7 +29,7 @@ def read_voc(listing: Path) -> Iterator[Scene]:
             raise BadAnnotation(
                 written[stem], f"{images} has {len(by_stem[stem])} images called {stem}"
             )
-        yield _scene(written[stem], by_stem[stem][0])
+        yield _sample(written[stem], by_stem[stem][0])
 
 
 def _stem(name: str) -> str:
@@ -44,7 +44,7 @@ def _listed(listing: Path) -> list[str]:
     return list(dict.fromkeys(line.strip() for line in lines if line.strip()))
 
 
-def _scene(file: Path, image: Path) -> Scene:
+def _sample(file: Path, image: Path) -> Sample:
     try:
         root = ElementTree.parse(file).getroot()
     except (ElementTree.ParseError, LookupError, ValueError) as error:
@@ -60,14 +60,14 @@ def _scene(file: Path, image: Path) -> Scene:
             raise BadAnnotation(file, f"{tag} is {text!r}, which is not a number") from None
 
     stated = number(root, "size/width", "0"), number(root, "size/height", "0")
-    size, things = checked_size(file, image, stated), []
-    for count, thing in enumerate(root.findall("object"), start=1):
-        name, flag = (thing.findtext(tag, "").strip() for tag in ("name", "difficult"))
+    size, annotations = checked_size(file, image, stated), []
+    for count, element in enumerate(root.findall("object"), start=1):
+        name, flag = (element.findtext(tag, "").strip() for tag in ("name", "difficult"))
         if not name or flag.lower() not in FLAGS:
             raise BadAnnotation(file, f"object {count} needs a name, and 0 or 1 for difficult")
-        corners = [number(thing, f"bndbox/{tag}") for tag in ("xmin", "ymin", "xmax", "ymax")]
+        corners = [number(element, f"bndbox/{tag}") for tag in ("xmin", "ymin", "xmax", "ymax")]
         check_box(file, f"object {count}", corners, size)
         left, top, right, bottom = corners  # VOC counts pixels from 1, and includes both ends.
         box = left - 1, top - 1, right, bottom
-        things.append(Thing(name, box, is_difficult=FLAGS[flag.lower()]))
-    return Scene(image, size, things)
+        annotations.append(Annotation(name, box, is_difficult=FLAGS[flag.lower()]))
+    return Sample(image, size, annotations)

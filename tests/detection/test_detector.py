@@ -5,10 +5,10 @@ from torch import nn
 from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.detection.config import Transfer
 from guess_solo.detection.detector import create_detector
-from guess_solo.detection.loading import TrainingScenes
+from guess_solo.detection.loading import TrainingDataset
 from guess_solo.detection.module import FineTuning, rate_factor
-from guess_solo.detection.scenes import Scene
-from guess_solo.detection.shapes import COLOURS, draw_scenes
+from guess_solo.detection.samples import Sample
+from guess_solo.detection.shapes import COLOURS, draw_samples
 from guess_solo.detection.stages import split_backbone
 from guess_solo.errors import InputError
 from guess_solo.models.backbones import create_backbone
@@ -33,8 +33,8 @@ def test_every_pretrained_tensor_reaches_the_detector_and_learns(architecture, n
         assert torch.equal(own[tensor.data_ptr()], before[key])
     assert (detector.transform.image_mean, detector.transform.image_std) == (STEPS.mean, STEPS.std)
 
-    samples = TrainingScenes(draw_scenes(2, seed=0), list(COLOURS), with_masks=True)
-    losses = FineTuning(detector, [], None)({"samples": [samples[0, 0], samples[1, 1]]})
+    dataset = TrainingDataset(draw_samples(2, seed=0), list(COLOURS), with_masks=True)
+    losses = FineTuning(detector, [], None)({"items": [dataset[0, 0], dataset[1, 1]]})
     sum(losses.values()).backward()
     assert len(losses) == 5 and all(p.grad is not None for p in detector.parameters())
     assert all(p.grad.any() for p in backbone.parameters())
@@ -46,8 +46,8 @@ def test_half_precision_and_a_batch_without_objects(architecture):
     module = FineTuning(
         create_detector(backbone, STEPS, 3, config(architecture=architecture)), [], None
     )
-    empty = Scene(draw_scenes(1, seed=0)[0].image, (64, 64), [])
-    batch = {"samples": 2 * [TrainingScenes([empty], [], with_masks=True)[0, 0]]}
+    empty = Sample(draw_samples(1, seed=0)[0].image, (64, 64), [])
+    batch = {"items": 2 * [TrainingDataset([empty], [], with_masks=True)[0, 0]]}
     with torch.autocast("cpu", torch.bfloat16):
         sum(module(batch).values()).backward()
         assert all(p.grad.isfinite().all() for p in module.parameters())

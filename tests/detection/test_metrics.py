@@ -2,8 +2,8 @@ import pytest
 
 from guess_solo.detection import metrics
 from guess_solo.detection.metrics import Found
-from guess_solo.detection.scenes import Scene, Thing
-from guess_solo.detection.shapes import draw_scenes
+from guess_solo.detection.samples import Annotation, Sample
+from guess_solo.detection.shapes import draw_samples
 
 RULES = {
     "11-point": metrics.voc_precisions,
@@ -13,21 +13,21 @@ RULES = {
 
 
 def cat(left, width=10, **flags):
-    return Thing("cat", (left, 0, left + width, 10), **flags)
+    return Annotation("cat", (left, 0, left + width, 10), **flags)
 
 
 def score(rule, truth, found):
-    ranked = [Found(thing, 1 - place / 100) for place, thing in enumerate(found)]
-    return metrics.summarise(RULES[rule]([Scene(None, (200, 10), truth)], [ranked]))
+    ranked = [Found(annotation, 1 - place / 100) for place, annotation in enumerate(found)]
+    return metrics.summarise(RULES[rule]([Sample(None, (200, 10), truth)], [ranked]))
 
 
 @pytest.mark.parametrize("rule", RULES)
 def test_the_truth_scores_100_and_nothing_scores_0(rule):
-    scenes = draw_scenes(12, seed=0)
-    truth = [[Found(thing, 0.9) for thing in scene.things] for scene in scenes]
+    samples = draw_samples(12, seed=0)
+    truth = [[Found(annotation, 0.9) for annotation in sample.annotations] for sample in samples]
     for found, expected in ((truth, 100), ([[]] * 12, 0)):
-        masks = metrics.coco_precisions(scenes, found, "segm")
-        scores = metrics.summarise(RULES[rule](scenes, found), masks)
+        masks = metrics.coco_precisions(samples, found, "segm")
+        scores = metrics.summarise(RULES[rule](samples, found), masks)
         keys = ("ap", "ap50", "ap75", "mask_ap", "mask_ap50")
         assert [scores[key] for key in keys] == pytest.approx(5 * [expected])
 
@@ -64,8 +64,8 @@ def test_difficult_objects_are_ignored_by_ordinary_overlap_and_crowds_by_their_o
 
 
 @pytest.mark.parametrize("rule", RULES)
-def test_a_false_alarm_in_an_empty_scene_counts_and_an_absent_class_does_not(rule):
-    scenes = [Scene(None, (99, 10), things) for things in ([cat(0)], [])]
-    found = [[Found(cat(0), 0.5), Found(Thing("dog", cat(0).box), 1)], [Found(cat(0), 0.9)]]
-    scores = metrics.summarise(RULES[rule](scenes, found))
+def test_a_false_alarm_in_an_empty_image_counts_and_an_absent_class_does_not(rule):
+    samples = [Sample(None, (99, 10), annotations) for annotations in ([cat(0)], [])]
+    found = [[Found(cat(0), 0.5), Found(Annotation("dog", cat(0).box), 1)], [Found(cat(0), 0.9)]]
+    scores = metrics.summarise(RULES[rule](samples, found))
     assert scores["ap"] == pytest.approx(50) and list(scores["classes"]) == ["cat"]

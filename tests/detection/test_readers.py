@@ -9,23 +9,23 @@ from torchvision.ops import masks_to_boxes
 from guess_solo.data.decoding import read_image, shown_size
 from guess_solo.detection.coco import read_coco
 from guess_solo.detection.config import SceneData
-from guess_solo.detection.loading import TrainingScenes
-from guess_solo.detection.scenes import decode
-from guess_solo.detection.shapes import draw_scenes
+from guess_solo.detection.loading import TrainingDataset
+from guess_solo.detection.samples import decode
+from guess_solo.detection.shapes import draw_samples
 from guess_solo.detection.splits import load_splits
 from guess_solo.detection.voc import read_voc
 from guess_solo.errors import InputError
-from tests.scenes import voc_object, voc_xml, write_coco, write_voc
+from tests.samples import voc_object, voc_xml, write_coco, write_voc
 
-SCENES = draw_scenes(10, seed=0)
+SAMPLES = draw_samples(10, seed=0)
 
 
 def load(path, task="detection", **more):
     return load_splits(SceneData(train_path=str(path), **more), task)
 
 
-def contents(scenes):
-    return [[thing[:2] for thing in scene.things] for scene in scenes]
+def contents(samples):
+    return [[annotation[:2] for annotation in sample.annotations] for sample in samples]
 
 
 def one_voc_file(folder, xml):
@@ -35,21 +35,23 @@ def one_voc_file(folder, xml):
 
 
 def test_voc07_and_12_train_together_and_07_is_scored(tmp_path):
-    write_voc(tmp_path / "VOCdevkit/VOC2007", trainval=SCENES[:3], test=SCENES[8:], val=SCENES[:1])
-    write_voc(tmp_path / "VOCdevkit/VOC2012", trainval=SCENES[3:8], test=SCENES[:1])
+    write_voc(
+        tmp_path / "VOCdevkit/VOC2007", trainval=SAMPLES[:3], test=SAMPLES[8:], val=SAMPLES[:1]
+    )
+    write_voc(tmp_path / "VOCdevkit/VOC2012", trainval=SAMPLES[3:8], test=SAMPLES[:1])
     for path in (tmp_path, tmp_path / "VOCdevkit"):
         format, train, held_out, classes = load(path)
         assert (format, classes) == ("voc", ["disc", "square", "triangle"])
-        assert contents(train + held_out) == contents(SCENES) and len(held_out) == 2
+        assert contents(train + held_out) == contents(SAMPLES) and len(held_out) == 2
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_voc_file_as_tools_write_it(tmp_path, encoding):
     part = "<part><name>head</name><bndbox><xmin>9</xmin></bndbox></part><difficult>1</difficult>"
     objects = voc_object(" Bär\n", (1, 1, 10.5, " 20 "), part) + voc_object("cat", (0, 5, 70, 5))
-    [scene] = one_voc_file(tmp_path, voc_xml(objects, size=(0, "")).encode(encoding))
-    assert scene.size == (64, 64)
-    assert [(t.name, t.box, t.is_difficult) for t in scene.targets()] == [
+    [sample] = one_voc_file(tmp_path, voc_xml(objects, size=(0, "")).encode(encoding))
+    assert sample.size == (64, 64)
+    assert [(t.name, t.box, t.is_difficult) for t in sample.targets()] == [
         ("Bär", (0, 0, 10.5, 20), True),
         ("cat", (0, 4, 64, 5), False),
     ]
@@ -74,7 +76,7 @@ def test_a_bad_voc_file_is_named(tmp_path, xml, message):
 
 
 def test_missing_voc_files_are_named(tmp_path):
-    root = write_voc(tmp_path / "v", train=SCENES[:2], val=SCENES[2:4])
+    root = write_voc(tmp_path / "v", train=SAMPLES[:2], val=SAMPLES[2:4])
     (root / "JPEGImages/v_val_1.png").unlink()
     with pytest.raises(InputError, match=r"v_val_1\.xml: .* has 0 images"):
         load(root)
@@ -93,13 +95,13 @@ def test_missing_voc_files_are_named(tmp_path):
     ],
 )
 def test_coco_layouts(tmp_path, file, images):
-    for split, scenes in {"train": SCENES[:7], "val": SCENES[7:]}.items():
-        write_coco(tmp_path / file.format(split), tmp_path / images.format(split), scenes)
+    for split, samples in {"train": SAMPLES[:7], "val": SAMPLES[7:]}.items():
+        write_coco(tmp_path / file.format(split), tmp_path / images.format(split), samples)
     if "2017" in file:
         (tmp_path / "annotations/captions_train2017.json").write_text("{}")
     _, train, held_out, _ = load(tmp_path, "segmentation")
-    assert contents(train + held_out) == contents(SCENES) and len(held_out) == 3
-    assert np.array_equal(held_out[0].picture(), SCENES[7].image)
+    assert contents(train + held_out) == contents(SAMPLES) and len(held_out) == 3
+    assert np.array_equal(held_out[0].picture(), SAMPLES[7].image)
 
 
 def test_polygons_runs_crowds_and_empty_images(tmp_path):
@@ -115,12 +117,12 @@ def test_polygons_runs_crowds_and_empty_images(tmp_path):
     )
     file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes())
     first, second, *_ = read_coco(file, with_masks=True)
-    for thing in first.things[:2]:
-        mask = decode(first.rle(thing))
+    for annotation in first.annotations[:2]:
+        mask = decode(first.rle(annotation))
         assert mask[:, :2].all() and mask.sum() == 128
-    assert len(first.things) == 4 and second.things == []
-    samples = TrainingScenes([first, second], ["triangle"], with_masks=True)
-    assert samples[0, 0]["masks"].shape == (1, 64, 64) and samples[1, 1]["boxes"].shape == (0, 4)
+    assert len(first.annotations) == 4 and second.annotations == []
+    dataset = TrainingDataset([first, second], ["triangle"], with_masks=True)
+    assert dataset[0, 0]["masks"].shape == (1, 64, 64) and dataset[1, 1]["boxes"].shape == (0, 4)
 
 
 @pytest.mark.parametrize(
@@ -149,18 +151,18 @@ def test_a_bad_coco_file_is_named(tmp_path, section, change, message):
 
 
 def test_one_file_is_split_and_other_splits_must_be_clear(tmp_path):
-    file = write_coco(tmp_path / "a.json", tmp_path / "images", SCENES)
+    file = write_coco(tmp_path / "a.json", tmp_path / "images", SAMPLES)
     assert [len(part) for part in load(tmp_path)[1:3]] == [8, 2]
     with pytest.raises(InputError, match=r"10 training image\(s\) are held out too"):
         load(file, val_path=str(shutil.copy(file, tmp_path / "b.json")))
     with pytest.raises(InputError, match=r"which to score on: a\.json, b\.json"):
         load(tmp_path)
     with pytest.raises(InputError, match="hold no masks"):
-        load(write_voc(tmp_path / "v", train=SCENES), "segmentation")
+        load(write_voc(tmp_path / "v", train=SAMPLES), "segmentation")
 
 
 def test_empty_images_are_scored_and_trained_on_if_asked(tmp_path):
-    root = write_voc(tmp_path / "v", train=SCENES[:3], val=SCENES[3:6])
+    root = write_voc(tmp_path / "v", train=SAMPLES[:3], val=SAMPLES[3:6])
     for name in ("v_train_0", "v_val_0"):
         (root / f"Annotations/{name}.xml").write_text(voc_xml())
     assert [len(part) for part in load(root)[1:3]] == [2, 3]
@@ -177,14 +179,14 @@ def test_a_size_is_that_of_the_upright_image(tmp_path, suffix, orientation):
 
 
 def test_a_flip_moves_image_boxes_and_masks_alike():
-    samples = TrainingScenes(SCENES, ["disc", "square", "triangle"], with_masks=True)
-    plain, flipped = samples[0, 0], samples[0, 1]
+    dataset = TrainingDataset(SAMPLES, ["disc", "square", "triangle"], with_masks=True)
+    plain, flipped = dataset[0, 0], dataset[0, 1]
     assert not torch.equal(plain["boxes"], flipped["boxes"])
-    for sample in (plain, flipped):
+    for item in (plain, flipped):
         assert torch.equal(
-            masks_to_boxes(sample["masks"]) + torch.tensor([0, 0, 1, 1]), sample["boxes"]
+            masks_to_boxes(item["masks"]) + torch.tensor([0, 0, 1, 1]), item["boxes"]
         )
-        assert torch.equal(sample["image"].amax(dim=0) > 100, sample["masks"].any(dim=0).bool())
+        assert torch.equal(item["image"].amax(dim=0) > 100, item["masks"].any(dim=0).bool())
 
 
 def test_a_file_of_crowds_alone_is_refused(tmp_path):

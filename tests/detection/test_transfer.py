@@ -8,10 +8,10 @@ import torch
 from guess_solo.cli import main
 from guess_solo.detection import splits
 from guess_solo.detection.module import FineTuning
-from guess_solo.detection.shapes import draw_scenes
+from guess_solo.detection.shapes import draw_samples
 from tests.helpers import in_chromium, logged, same, weights
 from tests.processes import on_two_ranks
-from tests.scenes import write_coco
+from tests.samples import write_coco
 
 MACHINE = ["accelerator=cpu", "precision=32-true", "data.num_workers=0"]
 BRIEF = ["--task=segmentation", "--data=shapes", "max_steps=7", "checkpoint_steps=3", *MACHINE]
@@ -27,7 +27,7 @@ def scores(out):
 
 @pytest.mark.parametrize("architecture", ["c4", pytest.param("fpn", marks=pytest.mark.slow)])
 def test_a_small_detector_overfits(pretrained, tmp_path, monkeypatch, architecture):
-    monkeypatch.setattr(splits, "draw_scenes", lambda *_, **__: draw_scenes(4, seed=0))
+    monkeypatch.setattr(splits, "draw_samples", lambda *_, **__: draw_samples(4, seed=0))
     options = [*BRIEF, "max_steps=250", "checkpoint_steps=500", f"architecture={architecture}"]
     assert transfer(pretrained, tmp_path, *options) == 0
     assert scores(tmp_path)["ap50"] > 80 and scores(tmp_path)["mask_ap50"] > 80
@@ -60,7 +60,7 @@ def test_own_data_and_its_report(pretrained, tmp_path, capsys):
     def rename(content):
         content["categories"][0]["name"] = "<b>disc</b> 円"
 
-    file = write_coco(tmp_path / "own/a.json", tmp_path / "own", draw_scenes(10, seed=0), rename)
+    file = write_coco(tmp_path / "own/a.json", tmp_path / "own", draw_samples(10, seed=0), rename)
     small = ["min_sizes=[48]", "test_size=96", "batch_size=2", "rois=8", "proposals=9"]
     arguments = ["--task=segmentation", "--data", file, "max_steps=2", *small, *MACHINE]
     run = shutil.copytree(pretrained.path, tmp_path / "run")
@@ -73,7 +73,7 @@ def test_own_data_and_its_report(pretrained, tmp_path, capsys):
 
     assert transfer(pretrained, out, *arguments, "lr=0.1") == 2
     assert "another transfer (lr: 0.02 -> 0.1)" in capsys.readouterr().err
-    write_coco(file, file.parent, draw_scenes(10, seed=1))
+    write_coco(file, file.parent, draw_samples(10, seed=1))
     assert transfer(pretrained, out, *arguments) == 2
     assert "another transfer (annotations" in capsys.readouterr().err
 

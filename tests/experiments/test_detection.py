@@ -5,7 +5,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from guess_solo.cli import main
 from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.detection.detector import create_detector
-from guess_solo.detection.shapes import draw_scenes
+from guess_solo.detection.shapes import draw_samples
 from guess_solo.detection.transfer import transfer_config
 from guess_solo.experiments.detection import Benchmark
 from guess_solo.experiments.estimate import flops_left
@@ -14,7 +14,7 @@ from guess_solo.experiments.report.results import Result
 from guess_solo.experiments.report.tables import arrange
 from guess_solo.solo.backbones import Architecture
 from tests.helpers import plan_of, results
-from tests.scenes import write_voc
+from tests.samples import write_voc
 
 COLUMNS = {"ap", "ap50", "mask_ap50"}
 
@@ -55,16 +55,16 @@ def test_the_estimate_counts_a_detectors_operations(tmp_path):
     cfg = transfer_config({"task": "detection", "data": {"train_path": "shapes"}})
     steps = Preprocessing.of(job.cfg.augmentations[0], 1)
     detector = create_detector(Architecture.of(job.cfg).build(), steps, 3, cfg)
-    things = {"boxes": torch.tensor([[8.0, 8, 40, 40]]), "labels": torch.tensor([1])}
+    annotations = {"boxes": torch.tensor([[8.0, 8, 40, 40]]), "labels": torch.tensor([1])}
     with FlopCounterMode(display=False) as counter:
-        sum(detector([torch.rand(3, 64, 85)], [things]).values()).backward()
+        sum(detector([torch.rand(3, 64, 85)], [annotations]).values()).backward()
     each = counter.get_total_flops() * cfg.batch_size * cfg.max_steps
     assert flops_left(job) - job.flops == pytest.approx(2 * each, rel=0.2)
 
 
 def test_at_paper_scale_single_blocks_get_what_data_there_is(tmp_path):
-    write_voc(tmp_path / "VOCdevkit/VOC2007", trainval=draw_scenes(2, 0), test=draw_scenes(2, 1))
-    write_voc(tmp_path / "VOCdevkit/VOC2012", trainval=draw_scenes(2, 2))
+    write_voc(tmp_path / "VOCdevkit/VOC2007", trainval=draw_samples(2, 0), test=draw_samples(2, 1))
+    write_voc(tmp_path / "VOCdevkit/VOC2012", trainval=draw_samples(2, 2))
     choice = ["--datasets=imagenet", "--rows=Untrained,GUESS-1,GUESS-3,B-Twins-3"]
     plan = plan_of("table1", "--scale=paper", *choice, "--data-root", tmp_path, "--out", tmp_path)
     tuned = [

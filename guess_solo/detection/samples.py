@@ -28,7 +28,7 @@ class BadAnnotation(InputError):
         super().__init__(f"Cannot use {path}: {reason}.")
 
 
-class Thing(NamedTuple):
+class Annotation(NamedTuple):
     name: str
     box: Box
     outline: list[np.ndarray] | Rle | None = None
@@ -38,34 +38,36 @@ class Thing(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Scene:
+class Sample:
     image: Path | Image.Image
     size: tuple[int, int]
     """Width and height."""
-    things: list[Thing]
+    annotations: list[Annotation]
 
     def picture(self) -> Image.Image:
         return read_image(self.image) if isinstance(self.image, Path) else self.image
 
-    def rle(self, thing: Thing) -> Rle:
+    def rle(self, annotation: Annotation) -> Rle:
         width, height = self.size
-        if isinstance(thing.outline, dict):
-            return thing.outline
-        if not thing.outline:
+        if isinstance(annotation.outline, dict):
+            return annotation.outline
+        if not annotation.outline:
             return encode(np.zeros((height, width), bool))
-        polygons = [polygon.tolist() for polygon in thing.outline]
+        polygons = [polygon.tolist() for polygon in annotation.outline]
         return dict(coco_mask.merge(coco_mask.frPyObjects(polygons, height, width)))
 
-    def targets(self) -> list[Thing]:
+    def targets(self) -> list[Annotation]:
         """What training sees: no crowd and nothing without area, with boxes cut to the image."""
         width, height = self.size
         kept = []
-        for thing in self.things:
-            left, top, right, bottom = thing.box
+        for annotation in self.annotations:
+            left, top, right, bottom = annotation.box
             box = max(left, 0), max(top, 0), min(right, width), min(bottom, height)
-            has_area = min(box[2] - box[0], box[3] - box[1]) > SMALLEST_SIDE and thing.outline != []
-            if has_area and not thing.is_crowd:
-                kept.append(thing._replace(box=box))
+            has_area = (
+                min(box[2] - box[0], box[3] - box[1]) > SMALLEST_SIDE and annotation.outline != []
+            )
+            if has_area and not annotation.is_crowd:
+                kept.append(annotation._replace(box=box))
         return kept
 
 
