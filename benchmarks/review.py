@@ -25,7 +25,7 @@ from guess_solo.classify.model import Model
 from guess_solo.classify.review.choosing import offer
 from guess_solo.classify.review.copies import find_copies
 from guess_solo.classify.review.matching import Thumbnails, thumbnail
-from guess_solo.classify.review.outliers import strangeness
+from guess_solo.classify.review.outliers import reconstruction_error
 from guess_solo.classify.review.suspects import suspects
 from guess_solo.data.classes import Classes
 from guess_solo.data.decoding import read_image
@@ -162,7 +162,7 @@ def strangers(model: Model, others: list[str], features: Tensor, seed: int) -> S
     chosen = np.random.default_rng(seed).permutation(others)[: len(features) // 100].tolist()
     mixed = _own(model, features, torch.from_numpy(model.embed(chosen).embeddings))
     rows, planted = unit(mixed), np.arange(len(features), len(mixed))
-    yield "Strangers found: review", _found(strangeness(rows), planted)
+    yield "Strangers found: review", _found(reconstruction_error(rows), planted)
     for k in (1, 10, 50):
         yield (
             f"Strangers found: distance to neighbour {k}",

@@ -100,11 +100,11 @@ def strangers(data: Embedded, others: list[Embedded]) -> Figures:
     """All runs have one backbone, so an image's own features follow from those in another run."""
     known = sample_of(undescribed(data.train.vectors, data.head.groups), KNOWN)
     familiar, own = OODDetector.fit(known), undescribed(data.test.vectors, data.head.groups)
-    yield "Own test images unfamiliar", 100 * float((familiar.strangeness(own) > 1).float().mean())
+    yield "Own test images unfamiliar", 100 * float((familiar.ood_score(own) > 1).float().mean())
     for other in others:
         theirs = sample_of(undescribed(other.test.vectors, other.head.groups), STRANGERS)
         rows = (theirs / other.scale + other.centre - data.centre) * data.scale
-        yield "Other sets' unfamiliar", 100 * float((familiar.strangeness(rows) > 1).float().mean())
+        yield "Other sets' unfamiliar", 100 * float((familiar.ood_score(rows) > 1).float().mean())
 
 
 def more_labels(data: Embedded) -> Figures:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from guess_solo.classify.classifier import Classifier
-from guess_solo.classify.heads.anomalies import as_map, distances, strangeness
+from guess_solo.classify.heads.anomalies import anomaly_score, as_map, patch_distances
 from guess_solo.classify.heads.head import Answers
 from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.evaluation.vote import BORDA_PLACES, mean_probabilities
@@ -32,49 +32,65 @@ class VotingGraph(nn.Module):
 
     def __init__(self, backbones: Sequence[nn.Module], classifier: Classifier | None) -> None:
         super().__init__()
-        self.backbones, self.classifier = nn.ModuleList(backbones), classifier
-        self.outputs = OUTPUTS if classifier else OUTPUTS[:1]
+        self.backbones = nn.ModuleList(backbones)
+        self.classifier = classifier
+        self.outputs = OUTPUTS if classifier else ("features",)
         if classifier and classifier.trust:
             _ = classifier.trust.calibration  # It is fitted now, and not within the trace.
         if classifier and classifier.memory is not None:
-            self.outputs = (*OUTPUTS[:1], *STRANGENESS_OUTPUTS)
+            self.outputs = ("features", *STRANGENESS_OUTPUTS)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         blocks = [backbone(images) for backbone in self.backbones]
         features = torch.cat(blocks, dim=1)
         if self.classifier is None:
             return (features,)
-        if (memory := self.classifier.memory) is not None:
-            found = distances(grids_of(self.backbones[0], images).middle, memory)
-            return features, strangeness(found), as_map(found)
-        several, logits = self.classifier.is_multilabel, self.classifier.linear(torch.stack(blocks))
-        answers = Answers.of(logits, several, vote_without_sorting)
-        vote = answers.chosen if several else answers.chosen.float().argmax(dim=1)
-        own = undescribed(blocks[0], getattr(self.backbones[0], "groups", ()))
+        if self.classifier.memory is not None:
+            patches = grids_of(self.backbones[0], images).middle
+            distances = patch_distances(patches, self.classifier.memory)
+            return features, anomaly_score(distances), as_map(distances)
+
+        is_multilabel = self.classifier.is_multilabel
+        logits = self.classifier.linear(torch.stack(blocks))
+        answers = Answers.of(logits, is_multilabel, vote_without_sorting)
+        vote = answers.chosen if is_multilabel else answers.chosen.float().argmax(dim=1)
+        own_features = undescribed(blocks[0], getattr(self.backbones[0], "groups", ()))
         assert self.classifier.trust
-        confidence, strange = self.classifier.trust.judge(answers, own)
-        details = answers.agreement, answers.entropy, answers.probabilities
-        return features, vote, *details, confidence, strange > 1
+        confidence, ood_score = self.classifier.trust.judge(answers, own_features)
+        return (
+            features,
+            vote,
+            answers.agreement,
+            answers.entropy,
+            answers.probabilities,
+            confidence,
+            ood_score > 1,
+        )
 
 
 def vote_without_sorting(logits: Tensor) -> Tensor:
-    """`majority_vote` in operations that ONNX has."""
-    classes, left, places = torch.arange(logits.shape[2]), logits, []
+    """`majority_vote` in operations that ONNX has. Borda points, then probabilities, break ties."""
+    classes = torch.arange(logits.shape[2])
+    remaining = logits
+    votes_by_place = []
     for _ in range(min(BORDA_PLACES, len(classes))):
-        is_best = left.argmax(dim=2, keepdim=True) == classes
-        places.append(is_best.float().sum(dim=0))
-        left = left.masked_fill(is_best, -torch.inf)
-    points = torch.stack([(BORDA_PLACES - k) * place for k, place in enumerate(places)]).sum(dim=0)
+        is_best = remaining.argmax(dim=2, keepdim=True) == classes
+        votes_by_place.append(is_best.float().sum(dim=0))
+        remaining = remaining.masked_fill(is_best, -torch.inf)
+    points = [(BORDA_PLACES - place) * votes for place, votes in enumerate(votes_by_place)]
+    borda_points = torch.stack(points).sum(dim=0)
 
-    scores = places[0]
-    for tie_break in (points, mean_probabilities(logits)):
-        scores = tie_break.masked_fill(scores < scores.amax(dim=1, keepdim=True), -1)
+    scores = votes_by_place[0]
+    for tie_break in (borda_points, mean_probabilities(logits)):
+        is_beaten = scores < scores.amax(dim=1, keepdim=True)
+        scores = tie_break.masked_fill(is_beaten, -1)
     return scores.argmax(dim=1)
 
 
 def batch_model(
     backbones: Sequence[nn.Module], classifier: Classifier | None, steps: Preprocessing
 ) -> "ModelProto":
+    """The ONNX model for a batch of preprocessed images. The metadata describes the `steps`."""
     graph = VotingGraph(backbones, classifier)
     model = traced(graph, "images", torch.zeros(2, *steps.shape), {0: "batch"}, graph.outputs)
     return with_metadata(
@@ -110,6 +126,7 @@ def traced(
 
 
 def with_metadata(model: "ModelProto", **metadata: object) -> "ModelProto":
+    """Add each value that is not empty to the model's metadata, as JSON."""
     for key, value in metadata.items():
         if value:
             model.metadata_props.add(key=key, value=json.dumps(value))

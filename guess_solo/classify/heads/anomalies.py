@@ -1,6 +1,7 @@
-"""How unlike some good images another is, by its strangest patches.
+"""Anomaly detection from good images alone, with a PatchCore-style memory bank of their patches.
 
-A patch is as strange as it is far from the nearest good one (Damm and others, 2025).
+Each patch is scored by its cosine distance to the nearest in the bank, as in AnomalyDINO (Damm and
+others, 2025). Users see an image's anomaly score as its `strangeness`.
 """
 
 import math
@@ -13,17 +14,17 @@ from guess_solo.features.neighbours import nearest, sample_of
 from guess_solo.models.teachers import grids_of
 
 MAX_PATCHES = 16_384
-WORST = 0.01
-"""The share of an image's patches that gives its strangeness."""
-EXCUSED = 0.8
+TOP_SHARE = 0.01
+"""The share of an image's patches, the most distant ones, that its anomaly score averages."""
+MEDIAN_DISCOUNT = 0.8
 """The share of an image's median distance that is taken off, as other lighting is no fault."""
 MAP_SIDE = 32
 
 
 def remember(grid: Tensor) -> Tensor:
-    """At most `MAX_PATCHES` x C patches, from the N x C x H x W of good images.
+    """Build the memory bank, at most `MAX_PATCHES` x C, from good images' N x C x H x W patches.
 
-    Where not all fit, each image adds those that are least like the ones so far.
+    Where not all fit, each image adds its patches that are farthest from the bank so far.
     """
     first, *others = _patches(grid)
     room = max(1, MAX_PATCHES // len(grid))
@@ -34,17 +35,21 @@ def remember(grid: Tensor) -> Tensor:
     return memory.half()
 
 
-def distances(grid: Tensor, memory: Tensor) -> Tensor:
-    """N x H x W: one less each patch's cosine to the nearest in the `memory`."""
+def patch_distances(grid: Tensor, memory: Tensor) -> Tensor:
+    """N x H x W: each patch's cosine distance to the nearest in the `memory` bank."""
     patches = _patches(grid)
-    parts = [(patches @ part.float().T).amax(dim=2) for part in memory.split(4096)]
-    return (1 - torch.stack(parts).amax(dim=0)).unflatten(1, grid.shape[2:])
+    best_by_chunk = [(patches @ chunk.float().T).amax(dim=2) for chunk in memory.split(4096)]
+    cosines = torch.stack(best_by_chunk).amax(dim=0)
+    return (1 - cosines).unflatten(1, grid.shape[2:])
 
 
-def strangeness(distances: Tensor) -> Tensor:
-    """N scores, from the N x H x W `distances` of the images' patches."""
-    ranked = distances.flatten(1).topk(count := math.prod(distances.shape[1:])).values
-    return ranked[:, : math.ceil(WORST * count)].mean(dim=1) - EXCUSED * ranked[:, count // 2]
+def anomaly_score(distances: Tensor) -> Tensor:
+    """Each image's mean of its largest N x H x W `patch_distances`, less part of their median."""
+    count = math.prod(distances.shape[1:])
+    descending = distances.flatten(1).topk(count).values
+    largest = descending[:, : math.ceil(TOP_SHARE * count)].mean(dim=1)
+    median = descending[:, count // 2]
+    return largest - MEDIAN_DISCOUNT * median
 
 
 def as_map(values: Tensor) -> Tensor:
@@ -53,15 +58,15 @@ def as_map(values: Tensor) -> Tensor:
 
 
 class Strangeness(nn.Module):
-    """Gives a row for each image: its strangeness, and then the map of its patches' distances."""
+    """Gives a row for each image: its anomaly score, and then its flattened anomaly map."""
 
     def __init__(self, network: nn.Module, memory: Tensor) -> None:
         super().__init__()
         self.network, self.memory = network, nn.Buffer(memory)
 
     def forward(self, images: Tensor) -> Tensor:
-        found = distances(grids_of(self.network, images).middle, self.memory)
-        return torch.cat([strangeness(found)[:, None], as_map(found).flatten(1)], dim=1)
+        distances = patch_distances(grids_of(self.network, images).middle, self.memory)
+        return torch.cat([anomaly_score(distances)[:, None], as_map(distances).flatten(1)], dim=1)
 
 
 def _patches(grid: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
-"""What follows from checks, which are labelled images that were drawn at random.
+"""Error rates, thresholds and class counts from an audit: labelled images drawn at random.
 
+Users know these images as checks.
 Every bound holds at 95% confidence, also for a user who looks after each round of labels.
 """
 
@@ -23,15 +24,16 @@ MAX_NEEDED = 10**7
 
 
 class Cut(NamedTuple):
-    """The least score that passes."""
+    """A threshold on a score."""
 
     least: float
+    """The least score that passes."""
     missing: int = 0
     """If the checks allow no cut, how many more it takes at best."""
 
 
 class Count(NamedTuple):
-    """The number of images of a class."""
+    """The estimated number of images of a class, and its 95% interval."""
 
     estimate: int
     low: int
@@ -49,13 +51,20 @@ class AuditSample:
 
     @classmethod
     def of(cls, truth: Tensor, answers: Answers, confidence: Tensor) -> Self:
-        return cls(*(x.numpy() for x in (truth, answers.chosen, answers.probabilities, confidence)))
+        return cls(
+            truth=truth.numpy(),
+            chosen=answers.chosen.numpy(),
+            probabilities=answers.probabilities.numpy(),
+            confidence=confidence.numpy(),
+        )
 
     def __len__(self) -> int:
         return len(self.truth)
 
     def select(self, rows: np.ndarray | slice) -> Self:
-        return type(self)(*(values[rows] for values in vars(self).values()))
+        return type(self)(
+            self.truth[rows], self.chosen[rows], self.probabilities[rows], self.confidence[rows]
+        )
 
     @property
     def is_wrong(self) -> np.ndarray:
@@ -78,13 +87,16 @@ class AuditSample:
         if not len(self):
             return Cut(math.inf, int(_checks_needed(max_error, 0, 0, SEARCH_EVIDENCE)))
         order = np.argsort(-self.confidence, kind="stable")
-        ends = np.flatnonzero(np.diff(self.confidence[order], append=-1))  # Equals stay together.
-        wrong, kept = self.is_wrong[order].cumsum()[ends], ends + 1
-        needed = SEARCH_EVIDENCE * (len(self) / kept) ** SEARCH_POWER
-        further = _checks_needed(max_error, wrong, kept - wrong, needed)
-        if further.all():
-            return Cut(math.inf, math.ceil((further * len(self) / kept).min()))
-        return Cut(float(self.confidence[order][ends[further == 0][-1]]))
+        # A cut can only fall after the last of some equal confidences.
+        ends = np.flatnonzero(np.diff(self.confidence[order], append=-1))
+        kept = ends + 1
+        wrong = self.is_wrong[order].cumsum()[ends]
+        evidence = SEARCH_EVIDENCE * (len(self) / kept) ** SEARCH_POWER
+        missing = _checks_needed(max_error, wrong, kept - wrong, evidence)
+        if missing.all():
+            return Cut(math.inf, math.ceil((missing * len(self) / kept).min()))
+        lowest_safe = ends[missing == 0][-1]
+        return Cut(float(self.confidence[order[lowest_safe]]))
 
     def cut_for_misses(self, columns: Sequence[int], max_missed: float) -> Cut:
         """The largest `score_for` that leaves at most this share of these classes' images below.
@@ -95,10 +107,10 @@ class AuditSample:
         of_classes = self.probabilities[self.truth[:, columns].any(axis=1)]
         scores = np.sort(score_for(of_classes, columns))
         missed = np.arange(max(1, len(scores)))
-        further = _checks_needed(max_missed, missed, len(scores) - missed, 1 / RISK)
-        if further.all():
-            return Cut(-math.inf, int(further[0]))
-        return Cut(float(scores[missed[further == 0][-1]]))
+        missing = _checks_needed(max_missed, missed, len(scores) - missed, 1 / RISK)
+        if missing.all():
+            return Cut(-math.inf, int(missing[0]))
+        return Cut(float(scores[missed[missing == 0][-1]]))
 
     def counts(self, chosen: np.ndarray) -> list[Count]:
         """Estimate each class's number of unlabelled images, from their `chosen` answers.
@@ -106,35 +118,44 @@ class AuditSample:
         The checks give the answers' bias, as in prediction-powered inference (Angelopoulos and
         others, 2023). The less the answers tell of a class, the more it rests on the checks alone.
         """
-        size, counts = len(chosen), []
+        size = len(chosen)
         spread = math.sqrt(size * (size + len(self)))  # The images' own luck adds to the checks'.
-        for truth, said, total in zip(self.truth.T, self.chosen.T, chosen.sum(axis=0), strict=True):
-            covariance = np.mean(truth * said) - truth.mean() * said.mean()
-            trust = float(np.clip(covariance / said.var(), 0, 1)) if said.var() else 1.0
-            gaps = truth - trust * said
-            estimate = trust * total + size * gaps.mean()
-            low, high = (estimate + spread * (x - gaps.mean()) for x in mean_interval(gaps, -trust))
-            rounded = round(estimate), math.floor(low), math.ceil(high)
-            counts.append(Count(*np.clip(rounded, 0, size).tolist()))
+        totals = chosen.sum(axis=0)
+        counts = []
+        for truth, predicted, total in zip(self.truth.T, self.chosen.T, totals, strict=True):
+            covariance = np.mean(truth * predicted) - truth.mean() * predicted.mean()
+            variance = predicted.var()
+            slope = float(np.clip(covariance / variance, 0, 1)) if variance else 1.0
+            residuals = truth - slope * predicted
+            bias = residuals.mean()
+            estimate = slope * total + size * bias
+            bias_low, bias_high = mean_interval(residuals, floor=-slope)
+            low = math.floor(estimate + spread * (bias_low - bias))
+            high = math.ceil(estimate + spread * (bias_high - bias))
+            counts.append(Count(*np.clip([round(estimate), low, high], 0, size).tolist()))
         return counts
 
     def resemble(self, chosen: np.ndarray, confidence: np.ndarray) -> bool:
-        """Whether images with these answers have the checks' mix of classes, and are as easy."""
+        """Test for a shift: whether N other images have the checks' classes, and are as easy.
+
+        `chosen` holds their N x classes answers, and `confidence` a number for each.
+        """
         if not len(chosen) or not len(self):
             return True
         spread = math.sqrt(1 + len(self) / len(chosen))
 
-        def reach(values: np.ndarray, risk: float) -> list[float]:
+        def prediction_interval(values: np.ndarray, risk: float) -> tuple[float, float]:
             mean = values.mean()
-            return [mean + spread * (end - mean) for end in mean_interval(values, risk=risk)]
+            low, high = mean_interval(values, risk=risk)
+            return mean + spread * (low - mean), mean + spread * (high - mean)
 
-        low, high = np.array(
-            [reach(said, MISMATCH_RISK / len(chosen.T)) for said in self.chosen.T]
-        ).T
-        is_alike = np.all(
-            (low - 1e-9 <= chosen.mean(axis=0)) & (chosen.mean(axis=0) <= high + 1e-9)
-        )
-        return bool(is_alike and confidence.mean() >= reach(self.confidence, MISMATCH_RISK)[0])
+        risk_per_class = MISMATCH_RISK / chosen.shape[1]
+        for column, share in enumerate(chosen.mean(axis=0)):
+            low, high = prediction_interval(self.chosen[:, column], risk_per_class)
+            if not low - 1e-9 <= share <= high + 1e-9:
+                return False
+        least_confidence, _ = prediction_interval(self.confidence, MISMATCH_RISK)
+        return bool(confidence.mean() >= least_confidence)
 
 
 def score_for(probabilities: np.ndarray, columns: Sequence[int]) -> np.ndarray:
@@ -145,10 +166,11 @@ def score_for(probabilities: np.ndarray, columns: Sequence[int]) -> np.ndarray:
 def _checks_needed(
     rate: float, wrong: np.ndarray | int, right: np.ndarray | int, needed: np.ndarray | float
 ) -> np.ndarray:
-    """How many more right answers give the `needed` evidence that errors are below `rate`."""
+    """By bisection, how many more right answers give the `needed` evidence for a lower `rate`."""
     low, high = np.zeros_like(wrong), np.full_like(wrong, MAX_NEEDED)
     while (low < high).any():
         middle = (low + high) // 2
         is_enough = evidence_for_rate(rate, wrong, right + middle) >= np.log(needed)
-        low, high = np.where(is_enough, low, middle + 1), np.where(is_enough, middle, high)
+        low = np.where(is_enough, low, middle + 1)
+        high = np.where(is_enough, middle, high)
     return high

@@ -29,7 +29,7 @@ class Answers(NamedTuple):
     probabilities: Tensor
     entropy: Tensor
     belief: Tensor
-    """The probability that the blocks give the whole of each chosen answer."""
+    """The uncalibrated probability of each chosen answer as a whole."""
 
     @classmethod
     def of(
@@ -38,25 +38,39 @@ class Answers(NamedTuple):
         is_multilabel: bool,
         elect: Callable[[Tensor], Tensor] = vote.majority_vote,
     ) -> Self:
-        """Decide from blocks x N x classes logits. With several labels, take each likely class."""
-        if not is_multilabel:
-            classes, probabilities = torch.arange(logits.shape[2]), vote.mean_probabilities(logits)
-            own = logits.argmax(dim=2)
-            chosen = elect(logits) if len(logits) > 1 else own[0]
-            chosen, own = (picked[..., None] == classes for picked in (chosen, own))
+        """Decide from blocks x N x classes `logits`.
+
+        With one label an image, `elect` turns several blocks' logits into N class numbers. With
+        several labels, each class whose mean probability is above a half is chosen.
+        """
+        if is_multilabel:
+            block_probabilities = logits.sigmoid()
+            probabilities = block_probabilities.mean(dim=0)
+            entropy = vote.entropy(probabilities) + vote.entropy(1 - probabilities)
+            chosen = _multilabel_choice(probabilities)
+            belief = torch.where(chosen, probabilities, 1 - probabilities).prod(dim=1)
+            by_block = _multilabel_choice(block_probabilities)
+        else:
+            classes = torch.arange(logits.shape[2])
+            probabilities = vote.mean_probabilities(logits)
+            block_winners = logits.argmax(dim=2)
+            winners = elect(logits) if len(logits) > 1 else block_winners[0]
+            chosen = winners[..., None] == classes
+            by_block = block_winners[..., None] == classes
             belief = (probabilities * chosen).sum(dim=1)
-            return cls(chosen, own, probabilities, vote.entropy(probabilities), belief)
-        probabilities = (each := logits.sigmoid()).mean(dim=0)
-        doubt = vote.entropy(probabilities) + vote.entropy(1 - probabilities)
-        chosen = _likely(probabilities)
-        belief = torch.where(chosen, probabilities, 1 - probabilities).prod(dim=1)
-        return cls(chosen, _likely(each), probabilities, doubt, belief)
+            entropy = vote.entropy(probabilities)
+        return cls(chosen, by_block, probabilities, entropy, belief)
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        """The answers of all `parts` in turn."""
-        columns = zip(cls._fields, zip(*parts, strict=True), strict=True)
-        return cls(*(torch.cat(values, int(name == "by_block")) for name, values in columns))
+        """Concatenate the answers for several batches of images."""
+        return cls(
+            chosen=torch.cat([part.chosen for part in parts]),
+            by_block=torch.cat([part.by_block for part in parts], dim=1),
+            probabilities=torch.cat([part.probabilities for part in parts]),
+            entropy=torch.cat([part.entropy for part in parts]),
+            belief=torch.cat([part.belief for part in parts]),
+        )
 
     @property
     def agreement(self) -> Tensor:
@@ -65,7 +79,8 @@ class Answers(NamedTuple):
         return (gaps.abs().sum(dim=2) == 0).float().mean(dim=0)
 
 
-def _likely(probabilities: Tensor) -> Tensor:
+def _multilabel_choice(probabilities: Tensor) -> Tensor:
+    """Each class above a half, and always the likeliest."""
     best = probabilities.argmax(dim=-1, keepdim=True) == torch.arange(probabilities.shape[-1])
     return best | (probabilities > 0.5)
 
@@ -102,25 +117,17 @@ class Head:
 
     def fit(self, features: Tensor, targets: Tensor) -> Self:
         """A copy of this head that is fitted to `targets`, which are N x classes truth values."""
-        kind, labels, counts = self.kind_for(len(targets)), targets.byte().argmax(1), targets.sum(0)
+        kind = self.kind_for(len(targets))
         if kind == "probe":
-            weights = counts.float().mean() / counts.clamp(min=1) if self.kind == "auto" else None
-            on_device = features.to(self.device)
-            probes = fit_probes(on_device, labels, len(counts), self.probe_epochs, weights)
-            return replace(self, fitted=Linear(*(tensor.cpu() for tensor in probes)))
-
-        def block(rows: Tensor) -> Linear:
-            if kind == "ridge":
-                fitted = fit_ridge(rows, targets[:, counts > 0], self.groups, self.is_multilabel)
-            else:
-                fitted = _logistic(rows, labels, self.cost)
-            weight = torch.zeros(len(counts), rows.shape[1])
-            bias = torch.full((len(counts), 1), ABSENT)
-            weight[counts > 0], bias[counts > 0] = fitted.weight, fitted.bias
-            return fitted._replace(weight=weight, bias=bias)
-
-        blocks = zip(*map(block, features), strict=True)
-        return replace(self, fitted=Linear(*map(torch.stack, blocks)))
+            return replace(self, fitted=self._fit_probes(features, targets))
+        blocks = [self._fit_block(kind, block, targets) for block in features]
+        fitted = Linear(
+            mean=torch.stack([block.mean for block in blocks]),
+            deviation=torch.stack([block.deviation for block in blocks]),
+            weight=torch.stack([block.weight for block in blocks]),
+            bias=torch.stack([block.bias for block in blocks]),
+        )
+        return replace(self, fitted=fitted)
 
     def logits(self, features: Tensor) -> Tensor:
         """Blocks x N x classes scores, from blocks x N x D features."""
@@ -138,20 +145,42 @@ class Head:
         """N x classes: whether the blocks elect the class."""
         return self.answers(features).chosen
 
+    def _fit_probes(self, features: Tensor, targets: Tensor) -> Linear:
+        labels = targets.byte().argmax(dim=1)
+        counts = targets.sum(dim=0)
+        weights = counts.float().mean() / counts.clamp(min=1) if self.kind == "auto" else None
+        on_device = features.to(self.device)
+        probes = fit_probes(on_device, labels, len(counts), self.probe_epochs, weights)
+        return Linear(*(tensor.cpu() for tensor in probes))
 
-def _logistic(features: Tensor, labels: Tensor, cost: float) -> Linear:
+    def _fit_block(self, kind: HeadKind, features: Tensor, targets: Tensor) -> Linear:
+        """Fit one block's N x D features. A class without an image gets the logit `ABSENT`."""
+        is_present = targets.any(dim=0)
+        if kind == "ridge":
+            fitted = fit_ridge(features, targets[:, is_present], self.groups, self.is_multilabel)
+        else:
+            fitted = _fit_logistic(features, targets.byte().argmax(dim=1), self.cost)
+        weight = torch.zeros(len(is_present), features.shape[1])
+        bias = torch.full((len(is_present), 1), ABSENT)
+        weight[is_present] = fitted.weight
+        bias[is_present] = fitted.bias
+        return fitted._replace(weight=weight, bias=bias)
+
+
+def _fit_logistic(features: Tensor, labels: Tensor, cost: float) -> Linear:
     """Fit the classes that occur. Features keep their relative sizes, which suits few labels."""
     from sklearn.linear_model import LogisticRegression  # Predicting need not wait for it.
 
-    mean, count = features.mean(dim=0, keepdim=True), len(labels.unique())
-    length = (features - mean).square().sum(dim=1).mean().sqrt().clamp(min=1e-12)
+    count = len(labels.unique())
+    mean = features.mean(dim=0, keepdim=True)
+    rms_length = (features - mean).square().sum(dim=1).mean().sqrt().clamp(min=1e-12)
     weight, bias = torch.zeros(count, mean.shape[1]), torch.zeros(count, 1)
     if count > 1:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The number of unique classes")  # One label each.
             model = LogisticRegression(C=cost, class_weight="balanced", max_iter=1000)
-            model.fit((features - mean) / length, labels)
+            model.fit((features - mean) / rms_length, labels)
         rows = slice(-len(model.coef_), None)  # Of two classes, it scores the second alone.
         weight[rows] = torch.from_numpy(model.coef_).float()
         bias[rows] = torch.from_numpy(model.intercept_).float()[:, None]
-    return Linear(mean, length.expand_as(mean), weight, bias)
+    return Linear(mean, rms_length.expand_as(mean), weight, bias)

@@ -24,12 +24,17 @@ class Estimate(NamedTuple):
 def accuracy(
     is_right: np.ndarray, series: np.ndarray, dependence: float = 1, weights: Weights = 1
 ) -> Estimate:
-    """Wilson's interval. Images of one of the `series` count for less, as far as they agree."""
-    share, count = np.mean(weights * is_right), _independent(is_right, series, weights) / dependence
-    share = min(share, 1)
-    middle = (share + Z**2 / (2 * count)) / (1 + Z**2 / count)
-    reach = Z * math.sqrt(share * (1 - share) / count + (Z / 2 / count) ** 2) / (1 + Z**2 / count)
-    return _percent(share, middle - reach, middle + reach, floor=0)
+    """The share of N images that `is_right`, with a Wilson interval.
+
+    Images that share a number in `series` count for less, as far as they agree. `dependence`
+    multiplies the variance.
+    """
+    share = min(np.mean(weights * is_right), 1)
+    count = _effective_sample_size(is_right, series, weights) / dependence
+    denominator = 1 + Z**2 / count
+    centre = (share + Z**2 / (2 * count)) / denominator
+    margin = Z * math.sqrt(share * (1 - share) / count + (Z / 2 / count) ** 2) / denominator
+    return _percent(share, centre - margin, centre + margin, floor=0)
 
 
 def with_all_labels(estimate: Estimate, left_out: float) -> Estimate:
@@ -45,30 +50,39 @@ def difference(
     dependence: float = 1,
     weights: Weights = 1,
 ) -> Estimate:
-    """Bonett and Price's (2012) interval. `first` and `second` say what each got right."""
+    """The paired difference of two accuracies, with Bonett and Price's (2012) interval.
+
+    `first` and `second` say which images each got right. The rest is as for `accuracy`.
+    """
     gains = first.astype(float) - second
-    count = _independent(gains, series, weights) / dependence
-    won, lost = ((count * np.mean(weights * (gains == sign)) + 1) / (count + 2) for sign in (1, -1))
-    reach = Z * math.sqrt((won + lost - (won - lost) ** 2) / (count + 2))
-    return _percent(np.mean(weights * gains), won - lost - reach, won - lost + reach, floor=-1)
+    count = _effective_sample_size(gains, series, weights) / dependence
+    won = (count * np.mean(weights * (gains == 1)) + 1) / (count + 2)
+    lost = (count * np.mean(weights * (gains == -1)) + 1) / (count + 2)
+    margin = Z * math.sqrt((won + lost - (won - lost) ** 2) / (count + 2))
+    return _percent(np.mean(weights * gains), won - lost - margin, won - lost + margin, floor=-1)
 
 
-def _independent(values: np.ndarray, series: np.ndarray, weights: Weights) -> float:
+def _effective_sample_size(values: np.ndarray, series: np.ndarray, weights: Weights) -> float:
     """How many independent images would give a mean that varies as much.
 
-    A sample may hold no series that is wrong as a whole just by luck, so one is imagined.
+    The series are the clusters of a cluster-robust variance. A sample may hold no series that is
+    wrong as a whole just by luck, so one of typical length is added.
     """
-    numbers = np.unique(series, return_inverse=True)[1]
-    errors = weights * (deviations := values - np.mean(weights * values))
-    length = (np.bincount(numbers) ** 2).sum() / len(values)
-    alone = (errors**2).sum() + length
-    together = (np.bincount(numbers, errors) ** 2).sum() + length**2
+    clusters = np.unique(series, return_inverse=True)[1]
+    deviations = values - np.mean(weights * values)
+    errors = weights * deviations
+    typical_length = (np.bincount(clusters) ** 2).sum() / len(values)
+    independent_variance = (errors**2).sum() + typical_length
+    clustered_variance = (np.bincount(clusters, errors) ** 2).sum() + typical_length**2
     # Unequal weights cost what Kish's formula says, and more if the heavy images vary most.
-    seen = ((errors**2).sum() + 1) / ((errors * deviations).sum() + 1)
-    count = len(values) / max(np.mean(np.square(weights)), seen)
-    return count * alone / max(alone, together)
+    kish_effect = np.mean(np.square(weights))
+    observed_effect = ((errors**2).sum() + 1) / ((errors * deviations).sum() + 1)
+    count = len(values) / max(kish_effect, observed_effect)
+    return count * independent_variance / max(independent_variance, clustered_variance)
 
 
 def _percent(value: float, low: float, high: float, floor: float) -> Estimate:
-    bounds = max(floor, min(low, value)), min(1, max(high, value))
-    return Estimate(*(100 * float(number) for number in (value, *bounds)))
+    """In percent, with an interval that holds the value and stays between `floor` and 1."""
+    low = max(floor, min(low, value))
+    high = min(1, max(high, value))
+    return Estimate(100 * float(value), 100 * float(low), 100 * float(high))

@@ -6,7 +6,7 @@ from torch import Tensor
 from guess_solo.classify.heads.head import Answers
 from guess_solo.classify.heads.ridge import image_weights
 
-UNEQUAL = 1.5
+IMBALANCE_RATIO = 1.5
 """Classes are unequal from this ratio of the largest to the smallest."""
 
 
@@ -24,17 +24,22 @@ def mean_average_precision(answers: Answers, truth: Tensor) -> float:
     """How well each class's probability ranks the images, averaged over the classes present."""
     from sklearn.metrics import average_precision_score
 
-    pairs = zip(truth.T, answers.probabilities.T, strict=True)
-    return 100 * float(np.mean([average_precision_score(*pair) for pair in pairs if pair[0].any()]))
+    precisions = [
+        average_precision_score(is_member, probabilities)
+        for is_member, probabilities in zip(truth.T, answers.probabilities.T, strict=True)
+        if is_member.any()
+    ]
+    return 100 * float(np.mean(precisions))
 
 
-def auroc(is_fault: np.ndarray, strangeness: np.ndarray) -> float:
-    """The chance that a faulty image is ranked before a good one."""
+def auroc(is_fault: np.ndarray, anomaly_scores: np.ndarray) -> float:
+    """The area under the ROC curve: the chance that a faulty image is ranked before a good one."""
     from sklearn.metrics import roc_auc_score
 
-    return 100 * float(roc_auc_score(is_fault, strangeness))
+    return 100 * float(roc_auc_score(is_fault, anomaly_scores))
 
 
 def are_unequal(truth: Tensor) -> bool:
+    """Whether the classes that occur are imbalanced."""
     counts = truth.sum(dim=0)[truth.any(dim=0)]
-    return bool(len(counts) and counts.max() >= UNEQUAL * counts.min())
+    return bool(len(counts) and counts.max() >= IMBALANCE_RATIO * counts.min())

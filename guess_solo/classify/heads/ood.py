@@ -1,4 +1,4 @@
-"""Whether an image is like those that a run knows."""
+"""Out-of-distribution detection by kNN distance to the images that a run knows."""
 
 import math
 from typing import NamedTuple, Self
@@ -12,9 +12,9 @@ from guess_solo.classify.heads.sequential import mean_interval
 NEIGHBOURS = 3
 FALSE_ALARMS = 0.015
 """The share of the known images that would be unfamiliar to the others."""
-SURROUNDINGS, SERIES = 20, 0.7
-"""A neighbour is of an image's own series within this share of the distance to its twentieth."""
-DRIFTED = 0.1
+NEIGHBOURHOOD, SERIES_RADIUS = 20, 0.7
+"""A neighbour is of an image's own series within this share of its neighbourhood's radius."""
+DRIFT_SHARE = 0.1
 """Images have drifted once this share of them is surely unfamiliar, beyond the false alarms."""
 
 
@@ -26,34 +26,39 @@ class OODDetector(NamedTuple):
 
     @classmethod
     def fit(cls, features: Tensor) -> Self:
-        """Set the limit by the known images' distances to each other.
+        """Set the limit at a conformal quantile of the known images' leave-one-out kNN distances.
 
         Neighbours of an image's own series do not count, since a new image would have none.
         """
         known = features.unique(dim=0)
-        count = min(len(known), SURROUNDINGS, max(NEIGHBOURS + 1, len(known) // 10))
+        count = min(len(known), NEIGHBOURHOOD, max(NEIGHBOURS + 1, len(known) // 10))
         if count < 2:
             return cls(known, 1e-6)
-        others = _distances(known, known).topk(count, largest=False).values[:, 1:]
-        others = torch.where(others < SERIES * others[:, -1:], others[:, -1:], others)
-        usual = others.sort().values[:, :NEIGHBOURS].mean(dim=1).sort().values
-        rank = math.ceil((1 - FALSE_ALARMS) * (len(known) + 1))
-        return cls(known, max(1e-6, float(usual[min(rank, len(known)) - 1])))
+        nearest = _distances(known, known).topk(count, largest=False).values[:, 1:]
+        radius = nearest[:, -1:]
+        nearest = torch.where(nearest < SERIES_RADIUS * radius, radius, nearest)
+        knn_distances = nearest.sort().values[:, :NEIGHBOURS].mean(dim=1)
+        rank = min(math.ceil((1 - FALSE_ALARMS) * (len(known) + 1)), len(known))
+        limit = float(knn_distances.sort().values[rank - 1])
+        return cls(known, max(1e-6, limit))
 
-    def strangeness(self, features: Tensor) -> Tensor:
-        """Each row's mean distance to the nearest known ones. Above 1 it is unfamiliar."""
+    def ood_score(self, features: Tensor) -> Tensor:
+        """Each row's kNN distance, as a multiple of the `limit`. Above 1 it is unfamiliar."""
         count = min(NEIGHBOURS, len(self.known))
         nearest = _distances(features, self.known).topk(count, largest=False).values
         return nearest.mean(dim=1) / self.limit
 
 
 def has_drifted(is_unfamiliar: np.ndarray, familiar: OODDetector | None) -> bool:
-    usual = max(FALSE_ALARMS, 2 / len(familiar.known)) if familiar else 0
-    return mean_interval(is_unfamiliar)[0] > DRIFTED + usual
+    """Whether surely more images are unfamiliar than the detector's false alarms explain."""
+    false_alarms = max(FALSE_ALARMS, 2 / len(familiar.known)) if familiar else 0
+    least_share, _ = mean_interval(is_unfamiliar)
+    return least_share > DRIFT_SHARE + false_alarms
 
 
 def _distances(first: Tensor, second: Tensor) -> Tensor:
     """The Euclidean distances between two sets of rows, in operations that ONNX has."""
-    first, second = (rows - second.mean(dim=0) for rows in (first, second))
+    centre = second.mean(dim=0)
+    first, second = first - centre, second - centre
     squares = first.square().sum(dim=1, keepdim=True) + second.square().sum(dim=1)
     return (squares - 2 * first @ second.T).relu().sqrt()

@@ -1,4 +1,4 @@
-"""Intervals and tests that hold however often one looks, and whenever one stops.
+"""Confidence sequences and e-values: they hold however often one looks, and whenever one stops.
 
 A claim about a mean is tested by betting against it, one observation after the other. If the claim
 is true, the chance that the stake ever grows k-fold is at most 1 / k (Waudby-Smith and Ramdas,
@@ -12,7 +12,7 @@ STAKES = np.array([0.05, 0.15, 0.4, 0.7, 0.9])
 """The share of its wealth that each gambler can lose on one observation."""
 WEALTH = np.array([0.05, 0.1, 0.15, 0.3, 0.4])
 """Each gambler's wealth at the start. Bold ones get most: they win soonest if errors are rare."""
-HALVINGS = 40
+BISECTIONS = 40
 
 
 def evidence_below(mean: float, values: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -33,18 +33,24 @@ def evidence_for_rate(rate: float, wrong: np.ndarray | int, right: np.ndarray) -
 def mean_interval(
     observations: np.ndarray, floor: float = 0, risk: float = RISK
 ) -> tuple[float, float]:
-    """An interval for the mean of independent values, which can lie from `floor` to 1."""
+    """An anytime-valid interval for the mean of independent values from `floor` to 1.
+
+    It misses the true mean with a probability of at most `risk`.
+    """
     shares = (np.asarray(observations, float) - floor) / (1 - floor)
     values, counts = np.unique(shares, return_counts=True)
-    low, high = 1 - _upper(1 - values, counts, risk / 2), _upper(values, counts, risk / 2)
+    low = 1 - _upper_bound(1 - values, counts, risk / 2)
+    high = _upper_bound(values, counts, risk / 2)
     return floor + (1 - floor) * low, floor + (1 - floor) * high
 
 
-def _upper(values: np.ndarray, counts: np.ndarray, risk: float) -> float:
+def _upper_bound(values: np.ndarray, counts: np.ndarray, risk: float) -> float:
     """The least mean that the observations refute. The evidence grows with the mean."""
     low, high = 0.0, 1.0
-    for _ in range(HALVINGS):
+    for _ in range(BISECTIONS):
         middle = (low + high) / 2
-        is_refuted = evidence_below(middle, values, counts) >= -np.log(risk)
-        low, high = (low, middle) if is_refuted else (middle, high)
+        if evidence_below(middle, values, counts) >= -np.log(risk):
+            high = middle
+        else:
+            low = middle
     return high

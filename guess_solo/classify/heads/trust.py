@@ -19,9 +19,9 @@ from guess_solo.data.classes import Classes
 CHECK_FOLDS, CHECK_FOLDS_OF_MANY, MANY_LABELS = 10, 2, 2000
 CALIBRATING_CHECKS = 100
 """This many checks calibrate the confidence alone, since only they are typical of the folder."""
-UNKNOWN = 1.5
-"""From a strangeness of 1 to this one, the confidence falls to zero."""
-MAX_SERIES = 20_000
+ZERO_CONFIDENCE_SCORE = 1.5
+"""From an out-of-distribution score of 1 to this one, the confidence falls to zero."""
+MAX_LABELS_FOR_SERIES = 20_000
 """Among more labels than this, looking for series would take longer than the fit."""
 
 
@@ -61,24 +61,32 @@ class Examples:
         count = CHECK_FOLDS if len(self.labels) <= MANY_LABELS else CHECK_FOLDS_OF_MANY
         is_scored = self.is_check & self.is_unseen & (len(self.labels) > 1)
         folds = np.where(is_scored, is_scored.cumsum() % count, -1)
-        return self.left_out(head, Folds(self.labels, self.classes, folds, folds, True))
+        return self.out_of_fold(
+            head,
+            Folds(self.labels, self.classes, series=folds, folds=folds, is_cross_validated=True),
+        )
 
     def folds(self, head: Head) -> Folds:
         """Folds for cross-validating all labels, with each series in a single fold."""
         series = np.arange(len(self.labels))
-        if len(series) <= MAX_SERIES:
+        if len(series) <= MAX_LABELS_FOR_SERIES:
             series = find_series([self.features[0]], self.labels, bool(head.groups))
         folds = Folds.cross_validated(self.labels, self.classes, series)
         return replace(folds, folds=np.where(self.is_unseen, folds.folds, -1))
 
-    def left_out(self, head: Head, folds: Folds) -> OutOfFold:
-        return OutOfFold(folds.logits(folds.fit(head, self.features), self.features), folds.truth)
+    def out_of_fold(self, head: Head, folds: Folds) -> OutOfFold:
+        heads = folds.fit(head, self.features)
+        return OutOfFold(folds.logits(heads, self.features), folds.truth)
 
 
 @dataclass(frozen=True)
 class Trust:
+    """A classifier's calibration, its audit and its out-of-distribution detector."""
+
     calibrating: OutOfFold
+    """The answers that the Platt scaling is fitted on."""
     checked: OutOfFold
+    """The answers for the checks, which were drawn at random."""
     is_multilabel: bool
     familiar: OODDetector | None = None
     """None if no image of the run was at hand."""
@@ -88,7 +96,7 @@ class Trust:
         """Calibrate the `head` that is to be fitted on all `examples`."""
         checked = calibrating = examples.checked(head)
         if len(checked.truth) < CALIBRATING_CHECKS:
-            calibrating = examples.left_out(head, examples.folds(head))
+            calibrating = examples.out_of_fold(head, examples.folds(head))
         return cls(calibrating, checked, examples.classes.is_multilabel)
 
     @classmethod
@@ -104,34 +112,38 @@ class Trust:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        parts = (OutOfFold(*stored[key]) for key in ("calibrating", "checked"))
-        familiar = stored["familiar"] and OODDetector(*stored["familiar"])
-        return cls(next(parts), next(parts), stored["is_multilabel"], familiar)
+        return cls(
+            calibrating=OutOfFold(*stored["calibrating"]),
+            checked=OutOfFold(*stored["checked"]),
+            is_multilabel=stored["is_multilabel"],
+            familiar=OODDetector(*stored["familiar"]) if stored["familiar"] else None,
+        )
 
     def to_dict(self) -> dict[str, Any]:
         return {
             "calibrating": list(self.calibrating),
             "checked": list(self.checked),
             "is_multilabel": self.is_multilabel,
-            "familiar": self.familiar and list(self.familiar),
+            "familiar": list(self.familiar) if self.familiar else None,
         }
 
     def first(self, blocks: int) -> Self:
-        calibrating, checked = (
-            OutOfFold(logits[:blocks], truth) for logits, truth in (self.calibrating, self.checked)
-        )
+        """The same for a classifier of only the first `blocks`."""
+        calibrating = self.calibrating._replace(logits=self.calibrating.logits[:blocks])
+        checked = self.checked._replace(logits=self.checked.logits[:blocks])
         return replace(self, calibrating=calibrating, checked=checked)
 
     def judge(self, answers: Answers, features: Tensor) -> tuple[Tensor, Tensor]:
-        """Each answer's confidence and its image's strangeness, from the first block's `features`.
+        """Each answer's confidence and its image's OOD score, from the first block's `features`.
 
         The labels say nothing of images unlike themselves, which may be of no class at all.
         """
         confidence = self.calibration(answers)
         if not self.familiar:
             return confidence, torch.zeros_like(confidence)
-        strangeness = self.familiar.strangeness(features)
-        return confidence * ((UNKNOWN - strangeness) / (UNKNOWN - 1)).clamp(0, 1), strangeness
+        ood_score = self.familiar.ood_score(features)
+        discount = (ZERO_CONFIDENCE_SCORE - ood_score) / (ZERO_CONFIDENCE_SCORE - 1)
+        return confidence * discount.clamp(0, 1), ood_score
 
     @cached_property
     def calibration(self) -> Calibration:

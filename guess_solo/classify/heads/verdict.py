@@ -6,13 +6,19 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from guess_solo.classify.heads import intervals, measures
+from guess_solo.classify.heads.folds import (
+    FOLDS,
+    assign_folds,
+    fit_folds,
+    out_of_fold_logits,
+    training_rows,
+)
 from guess_solo.classify.heads.head import Answers, Head
 from guess_solo.classify.heads.ridge import image_weights
-from guess_solo.classify.heads.series import FOLDS, assign_folds, find_series, split_long_series
+from guess_solo.classify.heads.series import find_series, split_long_series
 from guess_solo.data.classes import Classes
 from guess_solo.data.image_set import ImageSet
 
@@ -45,17 +51,25 @@ class Folds:
 
     @classmethod
     def cross_validated(cls, labels: np.ndarray, classes: Classes, series: np.ndarray) -> Self:
+        """Stratified folds that keep each of the `series` whole. Only enough are scored."""
         # With more folds than labels a class, the scored class alone would lack one of its labels.
-        usual = np.median(np.unique(labels, return_counts=True)[1])
-        folds = assign_folds(series, labels, int(np.clip(usual, 2, FOLDS)))
-        last = np.bincount(folds[folds >= 0]).cumsum().searchsorted(ENOUGH_SCORED)
-        return cls(labels, classes, series, np.where(folds > last, -1, folds), True)
+        class_sizes = np.unique(labels, return_counts=True)[1]
+        folds = assign_folds(series, labels, int(np.clip(np.median(class_sizes), 2, FOLDS)))
+        last_scored = np.bincount(folds[folds >= 0]).cumsum().searchsorted(ENOUGH_SCORED)
+        folds = np.where(folds > last_scored, -1, folds)
+        return cls(labels, classes, series, folds, is_cross_validated=True)
 
     @classmethod
     def held_out(cls, labels: np.ndarray, classes: Classes, series: np.ndarray) -> Self:
         """One fold, which holds the last images. `series` has a number for each of those."""
-        known = np.full(len(labels) - len(series), -1)
-        return cls(labels, classes, np.r_[known, series], np.r_[known, 0 * series], False)
+        unscored = np.full(len(labels) - len(series), -1)
+        return cls(
+            labels,
+            classes,
+            series=np.concatenate([unscored, series]),
+            folds=np.concatenate([unscored, np.zeros_like(series)]),
+            is_cross_validated=False,
+        )
 
     @classmethod
     def of(
@@ -70,18 +84,24 @@ class Folds:
     ) -> Self:
         """Folds over both splits if `is_crossed`, and else `test` as the only one.
 
-        `features` are the compared networks', each N x D for both splits in turn.
+        `features` are the compared networks', each N x D for both splits in turn. If `has_series`,
+        they serve to `find_series`, which also takes `is_described`.
         """
-        labels, first = np.r_[train.labels, test.labels], 0 if is_crossed else len(train)
+        labels = np.concatenate([train.labels, test.labels])
+        first = 0 if is_crossed else len(train)
         if train.orbits is not None and test.orbits is not None:
-            series = np.unique(np.r_[train.orbits, test.orbits][first:], return_inverse=True)[1]
+            orbits = np.concatenate([train.orbits, test.orbits])
+            series = np.unique(orbits[first:], return_inverse=True)[1]
         elif not has_series:
             series = np.arange(len(labels) - first)
         else:
             series = find_series([rows[first:] for rows in features], labels[first:], is_described)
             # Between folds a true series would give away its class, so there it stays whole.
-            series = series if is_crossed else split_long_series(series, labels[first:])
-        return (cls.cross_validated if is_crossed else cls.held_out)(labels, classes, series)
+            if not is_crossed:
+                series = split_long_series(series, labels[first:])
+        if is_crossed:
+            return cls.cross_validated(labels, classes, series)
+        return cls.held_out(labels, classes, series)
 
     @property
     def scored(self) -> np.ndarray:
@@ -95,48 +115,49 @@ class Folds:
     def fit(self, head: Head, features: Tensor) -> dict[int, Head]:
         """Each fold's classifier, given blocks x N x D `features` of all images."""
         head = replace(head, is_multilabel=self.classes.is_multilabel)
-        others = {fold: self.folds != fold for fold in np.unique(self.folds[self.scored]).tolist()}
-        return {
-            fold: head.fit(features[:, rows], self.classes.targets(self.labels[rows]))
-            for fold, rows in others.items()
-        }
+        targets = self.classes.targets(self.labels)
+        return fit_folds(head, features, targets, training_rows(self.folds))
 
     def logits(self, heads: dict[int, Head], features: Tensor) -> Tensor:
-        """Blocks x scored images x classes, from the `heads` that `fit` gave."""
-        logits = torch.zeros(len(features), len(self.labels), len(self.classes.names))
-        for fold, head in heads.items():
-            logits[:, self.folds == fold] = head.logits(features[:, self.folds == fold])
+        """Blocks x scored images x classes out-of-fold logits, from the `heads` that `fit` gave."""
+        logits = out_of_fold_logits(heads, features, self.folds, len(self.classes.names))
         return logits[:, self.scored]
 
     def answers(self, head: Head, features: Tensor) -> Answers:
+        """Fit each fold, and give the scored images' out-of-fold answers."""
         logits = self.logits(self.fit(head, features), features)
         return Answers.of(logits, self.classes.is_multilabel)
 
     def accuracy(self, answers: Answers, weights: intervals.Weights = 1) -> intervals.Estimate:
+        """The accuracy of the scored images' `answers`, with its interval."""
         is_right = measures.is_right(answers, self.truth)
-        estimate = intervals.accuracy(is_right, *self._dependence, weights)
+        estimate = intervals.accuracy(is_right, self.series[self.scored], self._dependence, weights)
         if not self.is_cross_validated:
             return estimate
-        a_fold = self.scored.mean() / len(np.unique(self.folds[self.scored]))
-        return intervals.with_all_labels(estimate, a_fold)
+        fold_share = self.scored.mean() / len(np.unique(self.folds[self.scored]))
+        return intervals.with_all_labels(estimate, fold_share)
 
     def verdict(self, answers: Answers, start: Answers | None) -> dict[str, Any]:
         """The `verdict` of `evaluation.json`, from the run's answers and its starting weights'."""
-        scores = judged = self._compared(answers, start, 1)
+        scores = self._compared(answers, start, weights=1)
+        gain = scores["difference"]
         if self.classes.is_multilabel:
-            pairs = {"run": answers, "start": start}.items() if len(self.truth) else ()
-            found = {k: a and measures.mean_average_precision(a, self.truth) for k, a in pairs}
-            scores = scores | {"leads": PRECISION, "mean_average_precision": found}
+            scores["leads"] = PRECISION
+            scores["mean_average_precision"] = self._mean_average_precisions(answers, start)
         else:
-            balanced = self._compared(answers, start, image_weights(self.truth).double().numpy())
             is_unequal = measures.are_unequal(self.truth)
-            judged = balanced if is_unequal else scores
-            scores = scores | {"leads": BALANCED if is_unequal else TOP1, "balanced": balanced}
-        answer = "no starting weights" if start is None else TOO_FEW
+            weights = image_weights(self.truth).double().numpy()
+            scores["leads"] = BALANCED if is_unequal else TOP1
+            scores["balanced"] = self._compared(answers, start, weights)
+            if is_unequal:
+                gain = scores["balanced"]["difference"]
+
+        if gain:
+            answer = _answer(intervals.Estimate(**gain))
+        else:
+            answer = "no starting weights" if start is None else TOO_FEW
         return scores | {
-            "answer": _answer(intervals.Estimate(**gain))
-            if (gain := judged["difference"])
-            else answer,
+            "answer": answer,
             "scoring": "cross-validation" if self.is_cross_validated else "held out",
             "images": len(self.truth),
             "series": len(set(self.series[self.scored])),
@@ -149,38 +170,52 @@ class Folds:
     def _compared(
         self, answers: Answers, start: Answers | None, weights: intervals.Weights
     ) -> dict[str, Any]:
+        """Both accuracies and their difference. What cannot be scored is None."""
         scores = dict.fromkeys(("run", "start", "difference"))
-        if len(self.truth):
-            scores["run"] = self.accuracy(answers, weights)._asdict()
-        if len(self.truth) and start is not None:
-            ours, theirs = (measures.is_right(each, self.truth) for each in (answers, start))
-            gain = intervals.difference(ours, theirs, *self._dependence, weights)
-            scores |= {
-                "start": self.accuracy(start, weights)._asdict(),
-                "difference": gain._asdict(),
-            }
+        if not len(self.truth):
+            return scores
+        scores["run"] = self.accuracy(answers, weights)._asdict()
+        if start is not None:
+            scores["start"] = self.accuracy(start, weights)._asdict()
+            scores["difference"] = intervals.difference(
+                measures.is_right(answers, self.truth),
+                measures.is_right(start, self.truth),
+                self.series[self.scored],
+                self._dependence,
+                weights,
+            )._asdict()
         return scores
 
+    def _mean_average_precisions(self, answers: Answers, start: Answers | None) -> dict[str, Any]:
+        if not len(self.truth):
+            return {}
+        return {
+            "run": measures.mean_average_precision(answers, self.truth),
+            "start": None if start is None else measures.mean_average_precision(start, self.truth),
+        }
+
     @property
-    def _dependence(self) -> tuple[np.ndarray, float]:
-        return self.series[self.scored], intervals.FOLD_DEPENDENCE if self.is_cross_validated else 1
+    def _dependence(self) -> float:
+        return intervals.FOLD_DEPENDENCE if self.is_cross_validated else 1
 
     def _of_class(self, column: int, chosen: Tensor) -> dict[str, Any]:
         """A class's scores. `confusion` counts its right answers, and the wrong ones by class."""
-        shows, claimed = self.truth[:, column], chosen[:, column]
-        right = int((shows & claimed).sum())
-        given = (chosen & ~self.truth)[shows & ~claimed].sum(dim=0)
-        given[column] = right
-        counts = {self.classes.names[k]: int(given[k]) for k in given.nonzero()[:, 0]}
+        is_member, is_predicted = self.truth[:, column], chosen[:, column]
+        right = int((is_member & is_predicted).sum())
+        confusion = (chosen & ~self.truth)[is_member & ~is_predicted].sum(dim=0)
+        confusion[column] = right
+        counts = {self.classes.names[k]: int(confusion[k]) for k in confusion.nonzero()[:, 0]}
         return {
-            "images": int(shows.sum()),
-            "recall": 100 * right / int(shows.sum()) if shows.any() else None,
-            "precision": 100 * right / int(claimed.sum()) if claimed.any() else None,
+            "images": int(is_member.sum()),
+            "recall": 100 * right / int(is_member.sum()) if is_member.any() else None,
+            "precision": 100 * right / int(is_predicted.sum()) if is_predicted.any() else None,
             "confusion": dict(sorted(counts.items(), key=lambda pair: -pair[1])),
         }
 
 
 def _answer(gain: intervals.Estimate) -> str:
-    if gain.low > 0 or gain.high < 0:
-        return "better" if gain.low > 0 else "worse"
+    if gain.low > 0:
+        return "better"
+    if gain.high < 0:
+        return "worse"
     return "level" if gain.low > -LEVEL and gain.high < LEVEL else TOO_FEW

@@ -27,7 +27,8 @@ def describe_scoring(verdict: dict[str, Any]) -> str:
         text += " The classes are unequal, so this is the mean of their recalls."
     if verdict["series"] < verdict["images"]:
         text += f" Very similar images stay together, in {verdict['series']} series."
-    if unscored := sum(not scores["images"] for scores in verdict["classes"].values()):
+    unscored = sum(not scores["images"] for scores in verdict["classes"].values())
+    if unscored:
         text += f" {unscored} class(es) have no image to score."
     return text
 
@@ -66,12 +67,14 @@ def score_header(verdict: dict[str, Any]) -> list[str]:
 def score_rows(verdict: dict[str, Any]) -> list[list[str]]:
     """A row for each score that the verdict has: its name, its value and its interval."""
     names = {"start": "starting weights", "run": "this run", "difference": "difference"}
-    scores, rows = verdict["balanced"] if verdict["leads"] == BALANCED else verdict, []
+    scores = verdict["balanced"] if verdict["leads"] == BALANCED else verdict
+    rows = []
     for key, name in names.items():
-        if score := scores[key]:
+        score = scores[key]
+        if score:
             form = "+.1f" if key == "difference" else ".1f"
-            value, low, high = (format(score[part], form) for part in ("value", "low", "high"))
-            rows.append([name, value, f"{low} to {high}"])
+            interval = f"{score['low']:{form}} to {score['high']:{form}}"
+            rows.append([name, f"{score['value']:{form}}", interval])
     return rows
 
 
@@ -80,11 +83,11 @@ def class_rows(verdict: dict[str, Any]) -> list[list[str]]:
     scored = {name: scores for name, scores in verdict["classes"].items() if scores["images"]}
     rows = []
     for name, scores in sorted(scored.items(), key=lambda pair: pair[1]["recall"]):
-        shares = (
-            "" if scores[key] is None else f"{scores[key]:.1f}" for key in ("recall", "precision")
-        )
-        mistakes = (f"{other} ({n})" for other, n in scores["confusion"].items() if other != name)
-        rows.append([name, str(scores["images"]), *shares, next(mistakes, "")])
+        recall = f"{scores['recall']:.1f}"
+        precision = "" if scores["precision"] is None else f"{scores['precision']:.1f}"
+        mistakes = [f"{other} ({n})" for other, n in scores["confusion"].items() if other != name]
+        commonest = mistakes[0] if mistakes else ""
+        rows.append([name, str(scores["images"]), recall, precision, commonest])
     return rows
 
 
@@ -117,16 +120,20 @@ def describe_error(error: Estimate | None, checks: int) -> str:
 def describe_checks(report: dict[str, Any]) -> str:
     """A sentence on the `checks` of an evaluation's report."""
     checks = report.get("checks")
-    return describe_error(checks and Estimate(**checks["error"]), checks["images"] if checks else 0)
+    if not checks:
+        return describe_error(None, 0)
+    return describe_error(Estimate(**checks["error"]), checks["images"])
 
 
 def describe_learning(curve: dict[str, Any]) -> str:
     """Two sentences on what `learning_curve` gave."""
-    pairs, total = zip(curve["scores"], curve["labels"], strict=True), curve["all_labels"]
+    total = curve["all_labels"]
+    decimals = 1 if curve["gain"] < 2 else 0
+    pairs = zip(curve["scores"], curve["labels"], strict=True)
     points = ", ".join(f"{score:.0f}% with {count:,}" for score, count in pairs)
     scored = f"{curve['scored']:,} {'checks' if curve['on_checks'] else 'labelled images'}"
     return (
         f"{curve['measure'].capitalize()} on {scored}, by the number of labels: {points}. "
         f"Going from {total:,} labels to {2 * total:,} would likely add about "
-        f"{curve['gain']:.{int(curve['gain'] < 2)}f} points."
+        f"{curve['gain']:.{decimals}f} points."
     )

@@ -1,7 +1,7 @@
-"""Which images to label next: those that stand for others of which we are unsure.
+"""Active learning: which images to label next.
 
-It is greedy covering, weighted by doubt, as in Uncertainty Herding (arXiv 2412.20644). Beside
-those come the checks, which are drawn at random.
+It is greedy facility location, weighted by uncertainty, as in Uncertainty Herding (arXiv
+2412.20644). Beside the chosen images come the checks, which are drawn at random.
 """
 
 import hashlib
@@ -23,16 +23,16 @@ CONSIDERED = 6000
 SOUGHT = 500
 """A shortlist has this many of the most doubtful images, and as many of the most unusual."""
 AT_ONCE = CONSIDERED + 2 * SOUGHT
-SHARPNESS = 3
+KERNEL_GAMMA = 3
 RECOUNTED_AT_ONCE = 32
-UNUSUAL, MAX_UNUSUAL = 4, 2
-"""An image counts by this power of its distance from the mean, up to so many usual distances."""
-KEPT_FOR_CHECKS, MAX_KEPT = 1 / 3, 500
+DISTANCE_EXPONENT, MAX_RELATIVE_DISTANCE = 4, 2
+"""An image counts by this power of its distance from the mean, up to so many median distances."""
+KEPT_SHARE, MAX_KEPT = 1 / 3, 500
 """The share and the most of the images that only a draw may offer. Otherwise the checks would miss
 the hard ones."""
 FEW_CHECKS, MOST_CHECKS = 0.2, 0.9
 """The checks' share of a round, while the head is still learning and once it is worth checking."""
-SURE, ENOUGH_LABELS, ENOUGH_A_CLASS = 0.75, 50, 3
+MIN_MEAN_BELIEF, ENOUGH_LABELS, ENOUGH_A_CLASS = 0.75, 50, 3
 """The mean belief, the labels and the labels a class from which a head is worth checking."""
 
 
@@ -41,20 +41,23 @@ class Offer(NamedTuple):
 
     chosen: Tensor
     gains: Tensor
+    """The coverage that each chosen image adds."""
     checks: Tensor
 
 
 def draw_order(digests: Iterable[bytes]) -> Tensor:
     """A random order that depends on the images alone, so each round goes on with the same."""
-    seen, keys = Counter[bytes](), []
+    seen: Counter[bytes] = Counter()
+    keys = []
     for digest in digests:
         seen[digest] += 1
         keys.append(hashlib.sha256(b"check %d " % seen[digest] + digest).digest())
-    return torch.tensor(sorted(range(len(keys)), key=keys.__getitem__), dtype=torch.long)
+    return torch.tensor(sorted(range(len(keys)), key=lambda k: keys[k]), dtype=torch.long)
 
 
 def kept_for_checks(order: Tensor) -> Tensor:
-    return order[: min(MAX_KEPT, int(KEPT_FOR_CHECKS * len(order)))]
+    """The first part of a `draw_order`, which is never chosen, so that it can be drawn."""
+    return order[: min(MAX_KEPT, int(KEPT_SHARE * len(order)))]
 
 
 def offer(
@@ -77,21 +80,30 @@ def offer(
         budget: The most images to offer.
         checks: How many of them to draw. By default few while the head still has much to learn.
     """
-    weights, sureness = doubts(head, features, labels, classes)
+    weights, mean_belief = doubts(head, features, labels, classes)
     kept = kept_for_checks(order)
     if checks is None:
-        counts = classes.targets(labels[labels >= 0]).sum(dim=0)
-        is_taught = (labels >= 0).sum() >= ENOUGH_LABELS and counts.min() >= ENOUGH_A_CLASS
-        share = MOST_CHECKS if is_taught and sureness >= SURE else FEW_CHECKS
+        share = _share_of_checks(classes.targets(labels[labels >= 0]), mean_belief)
         checks = min(round(share * budget), int((labels[kept] < 0).sum()))
-    waiting = order[labels[order] < 0]
-    is_open = torch.ones(len(labels), dtype=torch.bool)
-    is_open[torch.cat([kept, waiting[:checks]])] = False
-    rows = torch.nonzero(is_open | (labels >= 0))[:, 0]
+    drawable = order[labels[order] < 0]
+    drawn = drawable[:checks]
+
+    is_candidate = torch.ones(len(labels), dtype=torch.bool)
+    is_candidate[kept] = False
+    is_candidate[drawn] = False
+    rows = torch.nonzero(is_candidate | (labels >= 0))[:, 0]
     vectors = unit(features.transpose(0, 1).flatten(1))[rows]
-    places, gains = choose(vectors, labels[rows], weights[rows], budget - len(waiting[:checks]))
-    waiting = waiting[~torch.isin(waiting, rows[places])]
-    return Offer(rows[places], gains, waiting[: budget - len(places)])
+    places, gains = choose(vectors, labels[rows], weights[rows], budget - len(drawn))
+    chosen = rows[places]
+
+    # If too few could be chosen, more checks fill the budget.
+    drawable = drawable[~torch.isin(drawable, chosen)]
+    return Offer(chosen, gains, checks=drawable[: budget - len(chosen)])
+
+
+def _share_of_checks(targets: Tensor, mean_belief: float) -> float:
+    has_labels = len(targets) >= ENOUGH_LABELS and targets.sum(dim=0).min() >= ENOUGH_A_CLASS
+    return MOST_CHECKS if has_labels and mean_belief >= MIN_MEAN_BELIEF else FEW_CHECKS
 
 
 def choose(rows: Tensor, labels: Tensor, doubts: Tensor, budget: int) -> tuple[Tensor, Tensor]:
@@ -100,19 +112,22 @@ def choose(rows: Tensor, labels: Tensor, doubts: Tensor, budget: int) -> tuple[T
     `rows` are N x D features of length 1, `labels` are -1 where an image has none, and `doubts`
     weight the images that are to be covered.
     """
-    unlabelled, known = torch.nonzero(labels < 0)[:, 0], rows[labels >= 0]
-    chosen: list[tuple[Tensor, Tensor]] = []
+    unlabelled = torch.nonzero(labels < 0)[:, 0]
+    labelled_rows = rows[labels >= 0]
+    shuffled = sample_of(unlabelled, len(unlabelled), seed=len(labelled_rows))
+    indices, gains = [], []
     # A budget beyond the part that is considered takes the next part, and so on.
-    for part in sample_of(unlabelled, len(unlabelled), seed=len(known)).split(AT_ONCE):
-        count = min(budget - AT_ONCE * len(chosen), len(part))
-        if count > 0:
-            order, gains = _cover(rows[part], known, doubts[part], count)
-            chosen.append((part[order], gains))
-    if not chosen:
+    for number, part in enumerate(shuffled.split(AT_ONCE)):
+        count = min(budget - number * AT_ONCE, len(part))
+        if count <= 0:
+            break
+        picks, added = _greedy_facility_location(rows[part], labelled_rows, doubts[part], count)
+        indices.append(part[picks])
+        gains.append(added)
+    if not indices:
         return unlabelled[:0], torch.empty(0)
-    indices, gains = map(torch.cat, zip(*chosen, strict=True))
-    gains, best = gains.sort(descending=True, stable=True)
-    return indices[best], gains
+    sorted_gains, order = torch.cat(gains).sort(descending=True, stable=True)
+    return torch.cat(indices)[order], sorted_gains
 
 
 def doubts(head: Head, features: Tensor, labels: Tensor, classes: Classes) -> tuple[Tensor, float]:
@@ -122,24 +137,31 @@ def doubts(head: Head, features: Tensor, labels: Tensor, classes: Classes) -> tu
     labels. Before there are labels, being unusual is the only sign of a rare class.
     """
     distances = (features - features.mean(dim=1, keepdim=True)).norm(dim=(0, 2)) + 1e-12
-    unusual = (distances / distances.median()).clamp(max=MAX_UNUSUAL) ** UNUSUAL
-    if len(labels[labels >= 0].unique()) < 2:
-        return unusual, 0
-    targets = classes.targets(labels[labels >= 0])
+    relative = (distances / distances.median()).clamp(max=MAX_RELATIVE_DISTANCE)
+    weights = relative**DISTANCE_EXPONENT
+    is_labelled = labels >= 0
+    if len(labels[is_labelled].unique()) < 2:
+        return weights, 0
+    targets = classes.targets(labels[is_labelled])
     head = replace(head, is_multilabel=classes.is_multilabel)
-    answers = head.fit(features[:, labels >= 0], targets).answers(features)
-    found = uncertainty(answers.probabilities, targets, head.is_multilabel)
-    return unusual * found, float(answers.belief.mean())
+    answers = head.fit(features[:, is_labelled], targets).answers(features)
+    weights = weights * uncertainty(answers.probabilities, targets, head.is_multilabel)
+    return weights, float(answers.belief.mean())
 
 
-def uncertainty(beliefs: Tensor, targets: Tensor, is_multilabel: bool) -> Tensor:
-    """N weights, which are large for close `beliefs` and for classes rare among `targets`."""
+def uncertainty(probabilities: Tensor, targets: Tensor, is_multilabel: bool) -> Tensor:
+    """Margin sampling weights from N x classes probabilities, raised for rare classes.
+
+    `targets` are the truth values of the images that are labelled so far.
+    """
     if is_multilabel:
-        margins = (2 * beliefs - 1).abs().amin(dim=1)
+        margins = (2 * probabilities - 1).abs().amin(dim=1)
     else:
-        margins = -beliefs.topk(2).values.diff()[:, 0]
+        top_two = probabilities.topk(2).values
+        margins = top_two[:, 0] - top_two[:, 1]
     counts = targets.sum(dim=0)
-    rarity = F.normalize(beliefs, p=1) @ (counts[counts > 0].min() / counts.clamp(min=1))
+    class_rarity = counts[counts > 0].min() / counts.clamp(min=1)
+    rarity = F.normalize(probabilities, p=1) @ class_rarity
     return (1 - margins) ** 2 * rarity
 
 
@@ -149,29 +171,45 @@ def shortlist(rows: Tensor, unlabelled: Tensor, unsure: Tensor | None, count: in
     A random part alone would lack a rare class. `unsure` is the `uncertainty` of all N, if any.
     """
     drawn = sample_of(unlabelled, count - 2 * SOUGHT, seed=len(rows) - len(unlabelled))
-    scores = [-nearest(rows, rows[drawn], 1).cosines[:, 0], *([] if unsure is None else [unsure])]
-    sought = [unlabelled[values[unlabelled].topk(SOUGHT).indices] for values in scores]
-    return torch.cat([drawn, *sought]).unique()
+    remoteness = -nearest(rows, rows[drawn], 1).cosines[:, 0]
+    parts = [drawn]
+    for scores in (remoteness, unsure):
+        if scores is not None:
+            parts.append(unlabelled[scores[unlabelled].topk(SOUGHT).indices])
+    return torch.cat(parts).unique()
 
 
-def _cover(rows: Tensor, known: Tensor, weights: Tensor, count: int) -> tuple[list[int], Tensor]:
-    """Greedily pick the `count` rows that best cover the weighted rest, with their gains."""
-    likeness, covered = _likeness(rows @ rows.T), torch.zeros(len(rows))
-    if len(known):
-        covered = _likeness(nearest(rows, known, 1).cosines[:, 0])
+def _greedy_facility_location(
+    rows: Tensor, labelled_rows: Tensor, weights: Tensor, count: int
+) -> tuple[list[int], Tensor]:
+    """Pick the `count` rows that add most to the weighted coverage of all, with their gains.
 
-    # An image's gain can only shrink, so only those that may still be the best are counted anew.
-    order, gains, bounds = list[int](), [], torch.full((len(rows),), torch.inf)
-    is_taken = torch.zeros(len(rows), dtype=torch.bool)
-    while len(order) < count:
-        top = bounds.topk(min(RECOUNTED_AT_ONCE, len(rows))).indices
-        bounds[top] = ((likeness[top] - covered).relu_() @ weights).masked_fill(is_taken[top], -1)
-        if bounds[best := int(top[bounds[top].argmax()])] >= bounds.max():
-            order.append(best)
-            gains.append(float(bounds[best]) / len(rows))
-            covered, bounds[best], is_taken[best] = covered.maximum(likeness[best]), -1, True
-    return order, torch.tensor(gains)
+    A row is covered as far as it resembles the nearest labelled or picked one.
+    """
+    similarity = _rbf_kernel(rows @ rows.T)
+    coverage = torch.zeros(len(rows))
+    if len(labelled_rows):
+        coverage = _rbf_kernel(nearest(rows, labelled_rows, 1).cosines[:, 0])
+
+    # Lazy greedy: a gain can only shrink, so only those that may still be best are counted anew.
+    upper_bounds = torch.full((len(rows),), torch.inf)
+    is_picked = torch.zeros(len(rows), dtype=torch.bool)
+    picks: list[int] = []
+    gains = []
+    while len(picks) < count:
+        top = upper_bounds.topk(min(RECOUNTED_AT_ONCE, len(rows))).indices
+        recounted = (similarity[top] - coverage).relu_() @ weights
+        upper_bounds[top] = recounted.masked_fill(is_picked[top], -1)
+        best = int(top[upper_bounds[top].argmax()])
+        if upper_bounds[best] >= upper_bounds.max():
+            picks.append(best)
+            gains.append(float(upper_bounds[best]) / len(rows))
+            coverage = coverage.maximum(similarity[best])
+            upper_bounds[best] = -1
+            is_picked[best] = True
+    return picks, torch.tensor(gains)
 
 
-def _likeness(cosines: Tensor) -> Tensor:
-    return cosines.sub_(1).mul_(SHARPNESS).exp_()
+def _rbf_kernel(cosines: Tensor) -> Tensor:
+    """The Gaussian kernel of unit vectors, computed in place from their cosines."""
+    return cosines.sub_(1).mul_(KERNEL_GAMMA).exp_()

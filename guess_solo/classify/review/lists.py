@@ -20,7 +20,7 @@ from guess_solo.classify.review.choosing import (
 from guess_solo.classify.review.collection import Collection
 from guess_solo.classify.review.copies import Group, find_copies
 from guess_solo.classify.review.matching import SIDE, Thumbnails, thumbnail
-from guess_solo.classify.review.outliers import strangeness
+from guess_solo.classify.review.outliers import reconstruction_error
 from guess_solo.classify.review.suspects import suspects
 from guess_solo.data.classes import labels_for
 from guess_solo.data.pictures import RGB, Picture, size_of
@@ -107,7 +107,7 @@ def _shortlist(collection: Collection, head: Head, offered: Tensor, count: int) 
 def outlier_rows(collection: Collection) -> list[tuple[int, float]]:
     total = len(collection.images)
     count = min(total, max(MIN_OUTLIERS, math.ceil(OUTLIERS * total)))
-    scores, strangest = strangeness(collection.rows).topk(count)
+    scores, strangest = reconstruction_error(collection.rows).topk(count)
     return list(zip(strangest.tolist(), scores.tolist(), strict=True))
 
 

@@ -18,22 +18,22 @@ from guess_solo.data.kernels import grey
 from guess_solo.data.pictures import RGB, WHITE, Picture
 from guess_solo.messages import with_progress
 
-SIDE, ROUGH = 64, 20
+SIDE, COARSE_SIDE = 64, 20
 """The side of a thumbnail, and that of the grid on which a crop is first looked for."""
 CROPS = {1: 1, 0.95: 3, 0.9: 5, 0.85: 1, 0.8: 1}
 """For each share of a side that a crop may keep, the number of places that are tried."""
-PROMISING = 0.7
-"""The rough correlation from which a pair is looked at closely."""
+MIN_COARSE_CORRELATION = 0.7
+"""The coarse correlation from which a pair is looked at closely."""
 FITTING_STEPS = 5
 BLUR = 0.9
 """The blur's width in pixels of the thumbnail, or of the smaller picture if that has fewer."""
-TINY, TINY_BLUR = 12, 2.7
+TINY_SIDE, TINY_BLUR = 12, 2.7
 """Pictures with a shorter side would lose all that they differ by, so they get this blur."""
-FAINT = 0.3
+FAINT_DETAIL = 0.3
 """Grey levels of detail that count half as much as strong detail."""
-SAME = 0.7
+MIN_CORRELATION = 0.7
 """The least mean correlation of two copies' detail."""
-NOISE, NOISE_A_CONTRAST = 6, 0.5
+NOISE, NOISE_PER_CONTRAST = 6, 0.5
 """What two copies may differ by at any place: grey levels, and a share of the contrast there."""
 COLOUR_WEIGHT = 1 / 3
 """JPEG keeps far less of colour than of brightness."""
@@ -42,7 +42,7 @@ MAX_GAIN = 1.6
 REGIONS = 16
 SHARED_WEIGHT = 0.02
 """The weight of detail that a different picture has too."""
-CROWD = 8
+MIN_SHARERS = 8
 """Detail that this many pictures have in common counts as shared, even if none clearly differs."""
 SEARCHED_AT_ONCE, COMPARED_AT_ONCE = 512, 32
 
@@ -58,10 +58,10 @@ def thumbnail(picture: Picture) -> np.ndarray:
     """3 x `SIDE` x `SIDE` bytes. Other bands than colours are averaged in three groups."""
     if isinstance(picture, np.ndarray):
         groups = np.array_split(picture.repeat(RGB, axis=2), RGB, axis=2)
-        picture = Image.fromarray(
-            np.dstack([bands.mean(axis=2) for bands in groups]).round().astype("u1")
-        )
-    return np.asarray(picture.resize((SIDE, SIDE), Image.Resampling.LANCZOS)).transpose(2, 0, 1)
+        pixels = np.dstack([bands.mean(axis=2) for bands in groups])
+        picture = Image.fromarray(pixels.round().astype(np.uint8))
+    resized = picture.resize((SIDE, SIDE), Image.Resampling.LANCZOS)
+    return np.asarray(resized).transpose(2, 0, 1)
 
 
 class Comparison(NamedTuple):
@@ -79,64 +79,72 @@ class Matcher:
 
     def __init__(self, thumbnails: Thumbnails) -> None:
         self.thumbnails = thumbnails
-        self.rough = torch.cat([_rough(chunk, 1)[:, 0] for chunk in thumbnails.pixels.split(1024)])
-        self.with_different, self.with_all = torch.zeros(2, len(self.rough), REGIONS, REGIONS)
-        """Each image's highest correlation with a different picture, and its sum over all."""
-        self.comparisons = torch.zeros(len(self.rough))
+        chunks = thumbnails.pixels.split(1024)
+        self.coarse = torch.cat([_coarse_crops(chunk, sizes=1)[:, 0] for chunk in chunks])
+        count = len(self.coarse)
+        self.best_with_different = torch.zeros(count, REGIONS, REGIONS)
+        """For each image's regions, the highest correlation with a different picture."""
+        self.correlation_sums = torch.zeros(count, REGIONS, REGIONS)
+        self.comparisons = torch.zeros(count)
 
     def scores(self, pairs: Tensor) -> Tensor:
         """For N x 2 indices, the correlation of each pair's detail. It is 0 unless they match."""
-        both = torch.cat([pairs, pairs.flip(1)])  # Either may be a crop of the other.
-        correlations, places = self._best_crops(both)
+        both_ways = torch.cat([pairs, pairs.flip(1)])  # Either may be a crop of the other.
+        correlations, crops = self._best_crops(both_ways)
         best, way = correlations.view(2, -1).max(dim=0)
         chosen = torch.arange(len(pairs)) + way * len(pairs)
-        pairs, places = both[chosen], places[chosen]
+        pairs, crops = both_ways[chosen], crops[chosen]
 
-        scores, alike = torch.zeros(len(pairs)), []
-        chunks = _chunks(torch.nonzero(best >= PROMISING)[:, 0], COMPARED_AT_ONCE)
+        alike = []
+        chunks = _chunks(torch.nonzero(best >= MIN_COARSE_CORRELATION)[:, 0], COMPARED_AT_ONCE)
         for rows in with_progress(chunks, "Comparing pictures", len(chunks)):
-            found = _compare(self.thumbnails, pairs[rows], places[rows])
-            is_alike = (found.difference <= 1) & (_mean(found.correlation, found.detail) >= SAME)
-            self._note(pairs[rows], found.correlation, is_alike)
-            alike.append([part[is_alike] for part in (rows, found.detail, found.correlation)])
+            difference, detail, correlation = _compare(self.thumbnails, pairs[rows], crops[rows])
+            is_alike = (difference <= 1) & (_weighted_mean(correlation, detail) >= MIN_CORRELATION)
+            self._record(pairs[rows], correlation, is_alike)
+            alike.append((rows[is_alike], detail[is_alike], correlation[is_alike]))
+
+        # Only now is it known which regions other pictures have too. Those count for little.
+        scores = torch.zeros(len(pairs))
         for rows, detail, correlation in alike:
-            telling = _mean(
-                correlation, detail * (1 - self._shared(pairs[rows, 1]) + SHARED_WEIGHT)
-            )
-            scores[rows] = telling.clamp(max=1) * (telling >= SAME)
+            weights = detail * (1 - self._shared(pairs[rows, 1]) + SHARED_WEIGHT)
+            score = _weighted_mean(correlation, weights)
+            scores[rows] = score.clamp(max=1) * (score >= MIN_CORRELATION)
         return scores
 
     def _best_crops(self, pairs: Tensor) -> tuple[Tensor, Tensor]:
-        """The best rough correlation of each second picture with a crop of the first.
+        """The best coarse correlation of each second picture with a crop of the first.
 
         With it comes twice that crop's number, plus 1 if it is mirrored.
         """
-        correlations, places = torch.zeros(len(pairs)), torch.zeros(len(pairs), dtype=torch.int64)
+        correlations = torch.zeros(len(pairs))
+        crops = torch.zeros(len(pairs), dtype=torch.int64)
         chunks = _chunks(pairs[:, 0].argsort(), SEARCHED_AT_ONCE)
         for rows in with_progress(chunks, "Aligning pictures", len(chunks)):
             wholes, which = pairs[rows, 0].unique(return_inverse=True)
-            part = self.rough[pairs[rows, 1]]
-            mirrored = part.unflatten(1, (ROUGH, ROUGH)).flip(2).flatten(1)
-            tried = _rough(self.thumbnails.pixels[wholes])[which] @ torch.stack([part, mirrored], 2)
-            correlations[rows], places[rows] = tried.flatten(1).max(dim=1)
-        return correlations, places
+            part = self.coarse[pairs[rows, 1]]
+            mirrored = part.unflatten(1, (COARSE_SIDE, COARSE_SIDE)).flip(2).flatten(1)
+            candidates = _coarse_crops(self.thumbnails.pixels[wholes])[which]
+            tried = candidates @ torch.stack([part, mirrored], dim=2)
+            correlations[rows], crops[rows] = tried.flatten(1).max(dim=1)
+        return correlations, crops
 
-    def _note(self, pairs: Tensor, correlation: Tensor, is_alike: Tensor) -> None:
+    def _record(self, pairs: Tensor, correlation: Tensor, is_alike: Tensor) -> None:
         different = correlation * ~is_alike[:, None, None]
         for images in pairs.T:
             places = images.view(-1, 1, 1).expand_as(correlation)
-            self.with_different.scatter_reduce_(0, places, different, "amax")
-            self.with_all.index_add_(0, images, correlation)
+            self.best_with_different.scatter_reduce_(0, places, different, "amax")
+            self.correlation_sums.index_add_(0, images, correlation)
             self.comparisons.index_add_(0, images, torch.ones(len(images)))
 
     def _shared(self, images: Tensor) -> Tensor:
         """For each region of these images, how far others share it, from 0 to 1."""
         counts = self.comparisons[images, None, None]
-        usual = self.with_all[images] / counts * (counts >= CROWD)
-        return ((usual.maximum(self.with_different[images]) - 0.5) / 0.3).clamp(0, 1)
+        mean_with_many = self.correlation_sums[images] / counts * (counts >= MIN_SHARERS)
+        correlation = mean_with_many.maximum(self.best_with_different[images])
+        return ((correlation - 0.5) / 0.3).clamp(0, 1)
 
 
-def _mean(values: Tensor, weights: Tensor) -> Tensor:
+def _weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
     return (values * weights).sum(dim=(1, 2)) / (weights.sum(dim=(1, 2)) + 1e-6)
 
 
@@ -144,40 +152,46 @@ def _chunks(rows: Tensor, size: int) -> tuple[Tensor, ...]:
     return rows.split(size) if len(rows) else ()
 
 
-def _rough(pixels: Tensor, crops: int | None = None) -> Tensor:
-    """Each crop without its broad shading, as a vector of length 1. The first is the whole."""
-    images, parts = grey(pixels.float())[:, 0], []
+def _coarse_crops(pixels: Tensor, sizes: int | None = None) -> Tensor:
+    """N x crops unit vectors: a difference of Gaussians of each crop. The first is the whole.
+
+    `sizes` limits how many of the sizes in `CROPS` are taken.
+    """
+    images = grey(pixels.float())[:, 0]
     images = images - images.mean(dim=(1, 2), keepdim=True)
-    for share, places in itertools.islice(CROPS.items(), crops):
-        fine, broad = (
-            torch.einsum("ayh,nhw,bxw->nabyx", window, images, window).flatten(1, 2)
-            for window in (_window(share, places, blur) for blur in (0.5, 1.5))
-        )
+
+    def resampled(window: Tensor) -> Tensor:
+        return torch.einsum("ayh,nhw,bxw->nabyx", window, images, window).flatten(1, 2)
+
+    parts = []
+    for share, places in itertools.islice(CROPS.items(), sizes):
+        fine = resampled(_window(share, places, blur=0.5))
+        broad = resampled(_window(share, places, blur=1.5))
         parts.append(F.normalize((fine - broad).flatten(2), dim=2, eps=0.5))
     return torch.cat(parts, dim=1)
 
 
-def _starts(share: float, places: int) -> Tensor:
+def _crop_starts(share: float, places: int) -> Tensor:
     return (1 - share) * (torch.linspace(0, 1, places) if places > 1 else torch.tensor([0.5]))
 
 
 @functools.cache
 def _window(share: float, places: int, blur: float) -> Tensor:
-    """Places x `ROUGH` x `SIDE` weights, which crop, blur and shrink along one axis."""
-    step = share * SIDE / ROUGH
-    centres = SIDE * _starts(share, places)[:, None] + (torch.arange(ROUGH) + 0.5) * step
+    """Places x `COARSE_SIDE` x `SIDE` weights, which crop, blur and shrink along one axis."""
+    step = share * SIDE / COARSE_SIDE
+    centres = SIDE * _crop_starts(share, places)[:, None] + (torch.arange(COARSE_SIDE) + 0.5) * step
     distances = (torch.arange(SIDE) + 0.5 - centres[..., None]) / (blur * step)
     return (-(distances**2) / 2).softmax(dim=2)
 
 
 @functools.cache
-def _boxes() -> Tensor:
-    """For each crop of `_rough`: half its width and height, and its centre, from -1 to 1."""
+def _crop_boxes() -> Tensor:
+    """For each crop of `_coarse_crops`: half its width and height, and its centre, from -1 to 1."""
     return torch.tensor(
         [
             [share, share, 2 * left + share - 1, 2 * top + share - 1]
             for share, places in CROPS.items()
-            for top, left in itertools.product(_starts(share, places).tolist(), repeat=2)
+            for top, left in itertools.product(_crop_starts(share, places).tolist(), repeat=2)
         ]
     )
 
@@ -187,7 +201,8 @@ class Blur:
 
     def __init__(self, sigmas: Tensor) -> None:
         distinct, which = sigmas.unique(return_inverse=True)
-        places, widths = torch.arange(SIDE), torch.arange(1, 4)[:, None] * distinct
+        places = torch.arange(SIDE)
+        widths = torch.arange(1, 4)[:, None] * distinct
         distances = (places - places[:, None]) / widths[..., None, None, None]
         self.weights = (-(distances**2) / 2).clamp(min=-30).softmax(dim=4)[:, which]
 
@@ -195,39 +210,46 @@ class Blur:
         return self.weights[times - 1] @ images @ self.weights[times - 1].mT
 
     def detail(self, images: Tensor) -> Tensor:
-        """The images in grey, without their broad shading."""
-        return self(shades := grey(images)) - self(shades, 3)
+        """The images in grey, without their broad shading: a difference of Gaussians."""
+        shades = grey(images)
+        return self(shades) - self(shades, times=3)
 
 
-def _compare(thumbnails: Thumbnails, pairs: Tensor, places: Tensor) -> Comparison:
+def _compare(thumbnails: Thumbnails, pairs: Tensor, crops: Tensor) -> Comparison:
+    """Align each pair from its best coarse crop, match their brightness, and compare them."""
     wholes, parts = pairs.T
     sides = torch.minimum(thumbnails.sides[wholes], thumbnails.sides[parts])
-    sigmas = torch.where(sides < TINY, TINY_BLUR, BLUR * (SIDE / sides).clamp(min=1))
-    blur, is_mirrored = Blur(sigmas), places % 2 == 1
+    sigmas = torch.where(sides < TINY_SIDE, TINY_BLUR, BLUR * (SIDE / sides).clamp(min=1))
+    blur = Blur(sigmas)
     whole, part = thumbnails.pixels[wholes].float(), thumbnails.pixels[parts].float()
-    boxes = _boxes()[places // 2]
+    boxes = _crop_boxes()[crops // 2]
+    is_mirrored = crops % 2 == 1
     boxes[is_mirrored, 0] *= -1
-    unclipped, second = _equally_bright(_aligned(whole, part, boxes, blur), part, blur)
+    aligned = _aligned(whole, part, boxes, blur)
+    unclipped, second = _equally_bright(aligned, part, blur)
     first = unclipped.clamp(0, WHITE)
 
-    details = blur.detail(first), blur.detail(second)
-    energies = [blur(detail.square(), 2) for detail in details]
-    correlation = 2 * blur(details[0] * details[1], 2) / (energies[0] + energies[1] + 1e-6)
-    larger, smaller = torch.maximum(*energies), torch.minimum(*energies)
-    maps = torch.cat([larger / (larger + FAINT**2), correlation], dim=1)
+    # A local correlation, like SSIM's term for contrast and structure.
+    first_detail, second_detail = blur.detail(first), blur.detail(second)
+    first_energy = blur(first_detail.square(), times=2)
+    second_energy = blur(second_detail.square(), times=2)
+    covariance = blur(first_detail * second_detail, times=2)
+    correlation = 2 * covariance / (first_energy + second_energy + 1e-6)
+    larger, smaller = first_energy.maximum(second_energy), first_energy.minimum(second_energy)
+    maps = torch.cat([larger / (larger + FAINT_DETAIL**2), correlation], dim=1)
+    regions = F.adaptive_avg_pool2d(maps, REGIONS)
 
     residual = blur(first - second)
     shade = grey(residual)
     colour = (residual - shade).abs().amax(dim=1, keepdim=True) * COLOUR_WEIGHT
-    clipped = blur(grey((unclipped - WHITE).relu()), 2)
-    allowed = NOISE + NOISE_A_CONTRAST * smaller.sqrt() + clipped
+    clipped = blur(grey((unclipped - WHITE).relu()), times=2)
+    allowed = NOISE + NOISE_PER_CONTRAST * smaller.sqrt() + clipped
     # The rim is left out, as resampling invents it.
     differences = (torch.maximum(shade.abs(), colour) / allowed)[..., 1:-1, 1:-1].flatten(1)
     # The better two pictures agree elsewhere, the less a spot may differ.
     slack = (0.6 + 8 * differences.mean(dim=1)).clamp(max=1)
-    return Comparison(
-        differences.amax(dim=1) / slack, *F.adaptive_avg_pool2d(maps, REGIONS).unbind(1)
-    )
+    difference = differences.amax(dim=1) / slack
+    return Comparison(difference, detail=regions[:, 0], correlation=regions[:, 1])
 
 
 def _aligned(whole: Tensor, part: Tensor, boxes: Tensor, blur: Blur) -> Tensor:
@@ -243,24 +265,30 @@ def _aligned(whole: Tensor, part: Tensor, boxes: Tensor, blur: Blur) -> Tensor:
     for _ in range(FITTING_STEPS):
         detail = blur.detail(cut(shades, "bilinear"))[:, 0]
         down, across = torch.gradient(detail, spacing=2 / SIDE, dim=(1, 2))
-        slopes = [across * grid[..., 0], down * grid[..., 1], across, down, detail]
-        moves, gain = _least_squares(slopes, wanted).split(4, dim=1)
-        boxes = boxes + (moves / gain.clamp(min=0.2)).clamp(-0.03, 0.03) * boxes[:, :2].repeat(1, 2)
+        # By the box's width, height, x and y, and by a gain in contrast.
+        jacobian = [across * grid[..., 0], down * grid[..., 1], across, down, detail]
+        moves, gain = _least_squares(jacobian, wanted).split(4, dim=1)
+        steps = (moves / gain.clamp(min=0.2)).clamp(-0.03, 0.03)
+        boxes = boxes + steps * boxes[:, :2].repeat(1, 2)
     return cut(whole, "bicubic").clamp(0, WHITE)
 
 
 def _equally_bright(first: Tensor, second: Tensor, blur: Blur) -> tuple[Tensor, Tensor]:
     """The darker picture of each pair, brightened to fit the other once clipped, and that other."""
-    is_first = (first - second).mean(dim=(1, 2, 3), keepdim=True) < 0
-    dark, bright = torch.where(is_first, first, second), torch.where(is_first, second, first)
-    wanted, fitted = blur(bright), dark
-    gain, shift = torch.ones_like(is_first, dtype=dark.dtype), 0 * is_first
+    is_first_darker = (first - second).mean(dim=(1, 2, 3), keepdim=True) < 0
+    dark = torch.where(is_first_darker, first, second)
+    bright = torch.where(is_first_darker, second, first)
+    wanted = blur(bright)
+    gain = dark.new_ones(len(dark), 1, 1, 1)
+    shift = torch.zeros_like(gain)
+    fitted = dark
     for _ in range(FITTING_STEPS):
-        shown = fitted.clamp(0, WHITE)
-        is_free = (fitted < WHITE).float()
-        slopes = [blur(is_free * dark), blur(is_free)]
-        more = _least_squares(slopes, wanted - blur(shown)).T[..., None, None, None]
-        gain, shift = (gain + more[0]).clamp(1 / MAX_GAIN, MAX_GAIN), shift + more[1]
+        is_unclipped = (fitted < WHITE).float()
+        jacobian = [blur(is_unclipped * dark), blur(is_unclipped)]
+        residual = wanted - blur(fitted.clamp(0, WHITE))
+        gain_step, shift_step = _least_squares(jacobian, residual).T[..., None, None, None]
+        gain = (gain + gain_step).clamp(1 / MAX_GAIN, MAX_GAIN)
+        shift = shift + shift_step
         fitted = gain * dark + shift
     return fitted, bright
 
@@ -268,6 +296,7 @@ def _equally_bright(first: Tensor, second: Tensor, blur: Blur) -> tuple[Tensor, 
 def _least_squares(terms: list[Tensor], wanted: Tensor) -> Tensor:
     """For each of N pictures, the weights at which its `terms` add up to what is `wanted`."""
     basis = torch.stack(terms, dim=1).flatten(2)
-    normal, right = basis @ basis.mT, basis @ wanted.flatten(1)[..., None]
+    normal = basis @ basis.mT
+    right = basis @ wanted.flatten(1)[..., None]
     damping = torch.diag_embed(1 + 1e-4 * normal.diagonal(dim1=1, dim2=2))
     return torch.linalg.solve(normal + damping, right)[..., 0]

@@ -1,4 +1,4 @@
-"""Images that are unlike the rest."""
+"""Outlier detection by PCA reconstruction error."""
 
 import math
 
@@ -7,18 +7,22 @@ from torch import Tensor
 
 from guess_solo.features.neighbours import nearest, sample_of
 
-REFERENCES = 4000
-COMPANY = 0.02
-"""The share of the images that an ordinary one resembles. A smaller group stands apart."""
-ORDINARY = 0.9
-MAX_DIRECTIONS = 128
+MAX_SAMPLED = 4000
+NEIGHBOUR_SHARE = 0.02
+"""The share of the images that an inlier resembles. A smaller cluster stands apart."""
+INLIER_SHARE = 0.9
+MAX_COMPONENTS = 128
 
 
-def strangeness(rows: Tensor) -> Tensor:
-    """The length of each row outside the main directions of the ordinary ones, from 0 to 1."""
-    sample = sample_of(rows, REFERENCES)
-    closeness = nearest(sample, sample, 1 + max(3, round(COMPANY * len(sample)))).cosines[:, -1]
-    ordinary = sample[closeness.topk(math.ceil(ORDINARY * len(sample))).indices]
-    count = max(1, min(MAX_DIRECTIONS, len(ordinary) // 10, rows.shape[1] // 4))
-    directions = torch.linalg.eigh(ordinary.T @ ordinary)[1][:, -count:]
-    return (rows.norm(dim=1) ** 2 - (rows @ directions).norm(dim=1) ** 2).relu().sqrt()
+def reconstruction_error(rows: Tensor) -> Tensor:
+    """From 0 to 1, the length of each of N x D unit `rows` outside the inliers' main components.
+
+    The inliers are the rows with the least kNN distance, so that outliers do not shape the PCA.
+    """
+    sample = sample_of(rows, MAX_SAMPLED)
+    k = max(3, round(NEIGHBOUR_SHARE * len(sample)))
+    kth_cosines = nearest(sample, sample, 1 + k).cosines[:, -1]
+    inliers = sample[kth_cosines.topk(math.ceil(INLIER_SHARE * len(sample))).indices]
+    count = max(1, min(MAX_COMPONENTS, len(inliers) // 10, rows.shape[1] // 4))
+    components = torch.linalg.eigh(inliers.T @ inliers).eigenvectors[:, -count:]
+    return (rows.norm(dim=1) ** 2 - (rows @ components).norm(dim=1) ** 2).relu().sqrt()

@@ -23,22 +23,25 @@ SIDE = 160
 def review_page(
     collection: Collection, lists: Lists, notes: list[str], curve: dict[str, Any] | None
 ) -> str:
+    """The page's HTML, with the first rows of the `lists`, and any learning `curve`."""
     places = {path: index for index, path in enumerate(collection.paths)}
     shown = {name: rows[: SHOWN[name]] for name, rows in lists._asdict().items()}
     paths = dict.fromkeys(row["path"] for rows in shown.values() for row in rows)
-    pictures = dict(zip(paths, _pictures(collection, [places[p] for p in paths]), strict=True))
+    uris = _pictures(collection, [places[path] for path in paths])
     with chart_style():
-        charts = [_map(collection), *([learning_chart(curve)] if curve else [])]
-        totals = {name: len(rows) for name, rows in lists._asdict().items()}
-        title = f"A review of {len(places):,} images"
-        values = {
-            "lists": shown,
-            "pictures": pictures,
-            "totals": totals,
-            "charts": charts,
-            "notes": notes,
-        }
-        return render(__package__, "page.html", title=title, **values)
+        charts = [_map(collection)]
+        if curve:
+            charts.append(learning_chart(curve))
+        return render(
+            __package__,
+            "page.html",
+            title=f"A review of {len(places):,} images",
+            lists=shown,
+            pictures=dict(zip(paths, uris, strict=True)),
+            totals={name: len(rows) for name, rows in lists._asdict().items()},
+            charts=charts,
+            notes=notes,
+        )
 
 
 def _pictures(collection: Collection, rows: list[int]) -> list[str]:
@@ -51,22 +54,24 @@ def map_points(collection: Collection) -> tuple[np.ndarray, np.ndarray]:
     """The indices of a sample that no label changes, and its 2 x N places on a t-SNE map."""
     sample = np.random.default_rng(0).permutation(len(collection.images))[:MAPPED]
     rows = collection.rows
-    return sample, np.array(collection.remember("map", lambda: tsne(rows[sample].numpy()).tolist()))
+    points = collection.remember("map", lambda: tsne(rows[sample].numpy()).tolist())
+    return sample, np.array(points)
 
 
 def _map(collection: Collection) -> Chart:
     """The map's chart. A labelled image outside the sample is drawn on its nearest in it."""
     labels = collection.images.labels
     rows = collection.rows
-    (sample, points) = map_points(collection)
-    if len(more := np.setdiff1d(np.flatnonzero(labels >= 0), sample)[: MAPPED // 3]):
-        points = np.hstack(
-            [points, points[:, nearest(rows[more], rows[sample], 1).rows[:, 0].numpy()]]
-        )
+    sample, points = map_points(collection)
+    outside = np.setdiff1d(np.flatnonzero(labels >= 0), sample)[: MAPPED // 3]
+    if len(outside):
+        closest = nearest(rows[outside], rows[sample], 1).rows[:, 0].numpy()
+        points = np.hstack([points, points[:, closest]])
     classes = [printable(name) for name in collection.images.classes]
-    return feature_map(points, labels[np.r_[sample, more]], classes)
+    return feature_map(points, labels[np.concatenate([sample, outside])], classes)
 
 
 def _small(picture: Picture) -> Image.Image:
-    (image := as_rgb(picture)).thumbnail((SIDE, SIDE))
+    image = as_rgb(picture)
+    image.thumbnail((SIDE, SIDE))
     return image

@@ -10,9 +10,8 @@ from torch import Tensor
 from guess_solo.data.image_set import ImageSet
 from guess_solo.features.encoder import Encoder, Features, undescribed
 
-MAX_VALUES, SHORT = 2**27, 384
-"""If the networks' own features have more than `MAX_VALUES` in all, each is projected to
-`SHORT`."""
+MAX_VALUES, PROJECTED_WIDTH = 2**27, 384
+"""If the networks' own features are more than `MAX_VALUES` numbers, they are projected."""
 
 
 class FeatureRows:
@@ -20,23 +19,29 @@ class FeatureRows:
 
     Attributes:
         images: The readable ones.
-        digests: Their contents'.
+        digests: The hashes of their contents.
         own: N x at most D of the networks' own features side by side, centred and of length 1.
     """
 
     def __init__(self, encoder: Encoder, images: ImageSet, parts: Iterable[Features]) -> None:
-        self._encoder, self._added = encoder, list[Tensor]()
-        self.digests, rows, own = list[bytes](), list[np.ndarray](), torch.empty(0)
-        for part in parts:
-            short = _shortened(undescribed(part.vectors, encoder.groups), len(images))
-            own = own if rows else torch.empty(len(images), short.shape[1])
-            own[len(self.digests) : len(self.digests) + len(short)] = short
-            self._whole = None if rows else part.vectors
+        self._encoder = encoder
+        self._count = len(images)
+        self._added: list[Tensor] = []
+        self.digests: list[bytes] = []
+        readable = []
+        for number, part in enumerate(parts):
+            short = self._shortened(part.vectors)
+            if number == 0:
+                own = torch.empty(len(images), short.shape[1])
+            start = len(self.digests)
+            own[start : start + len(short)] = short
+            # The full features stay in memory only if they all came in one part.
+            self._whole = part.vectors if number == 0 else None
             self.digests += part.digests
-            rows.append(part.images.rows)
-        self.images = images.select(np.isin(images.rows, np.concatenate(rows)))
+            readable.append(part.images.rows)
+        self.images = images.select(np.isin(images.rows, np.concatenate(readable)))
         self.own = own[: len(self.images)]
-        self._count, self._mean = len(images), self.own.mean(dim=0)
+        self._mean = self.own.mean(dim=0)
         F.normalize(self.own.sub_(self._mean), out=self.own)
 
     def add(self, vectors: Tensor) -> None:
@@ -45,9 +50,10 @@ class FeatureRows:
 
     def own_of(self, count: int) -> Tensor:
         """The first `count` rows in the form of `own`, which may include added ones."""
-        if not (added := self._added[: count - len(self.own)]):
+        added = self._added[: count - len(self.own)]
+        if not added:
             return self.own
-        short = _shortened(undescribed(torch.stack(added, 1), self._encoder.groups), self._count)
+        short = self._shortened(torch.stack(added, dim=1))
         return torch.cat([self.own, F.normalize(short - self._mean)])
 
     def __getitem__(self, rows: Tensor) -> Tensor:
@@ -66,9 +72,11 @@ class FeatureRows:
     def _stored(self, images: ImageSet) -> Iterator[Tensor]:
         return (part.vectors for part in self._encoder.strict().embed_in_parts(images))
 
-
-def _shortened(vectors: Tensor, count: int) -> Tensor:
-    rows = vectors.transpose(0, 1).flatten(1)
-    if rows.shape[1] <= SHORT or count * rows.shape[1] <= MAX_VALUES:
-        return rows
-    return rows @ torch.randn(rows.shape[1], SHORT, generator=torch.Generator().manual_seed(0))
+    def _shortened(self, vectors: Tensor) -> Tensor:
+        """The networks' own features side by side, by a random projection if they are too many."""
+        rows = undescribed(vectors, self._encoder.groups).transpose(0, 1).flatten(1)
+        width = rows.shape[1]
+        if width <= PROJECTED_WIDTH or self._count * width <= MAX_VALUES:
+            return rows
+        generator = torch.Generator().manual_seed(0)
+        return rows @ torch.randn(width, PROJECTED_WIDTH, generator=generator)

@@ -1,50 +1,64 @@
-"""Labels that the head contradicts, when it is fitted without them."""
+"""Label errors: labels that the out-of-fold predictions contradict, as in confident learning."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from guess_solo.classify.heads.folds import (
+    assign_folds,
+    fit_folds,
+    out_of_fold_logits,
+    training_rows,
+)
 from guess_solo.classify.heads.head import Answers, Head
-from guess_solo.classify.heads.series import FOLDS, assign_folds
 from guess_solo.data.classes import Classes
 from guess_solo.features.neighbours import sample_of
 
-DISTRUSTED = 0.1
-"""A contradicted label with less belief than this has no say in the second fit."""
+MIN_SELF_CONFIDENCE = 0.1
+"""A contradicted label with a lower probability than this has no say in the second fit."""
 MAX_FITTED = 20_000
 MIN_JUDGED = 4
 """From fewer images of a class, the head cannot know it well enough to doubt a label."""
-KNOWN = 0.5
+GOOD_RECALL = 0.5
 """If the head recognises less than this share of a class, its doubts there count for less."""
 
 
 def suspects(
     head: Head, features: Tensor, labels: Tensor, classes: Classes
 ) -> tuple[Tensor, Tensor]:
-    """For each image the likeliest classes, as truth values, and the doubt in its label."""
-    truth, is_trusted = classes.targets(labels), torch.ones(len(labels), dtype=torch.bool)
-    strata = (truth / truth.sum(dim=0).clamp(min=1)).argmax(dim=1)  # Each image's rarest class.
-    folds = torch.from_numpy(assign_folds(np.arange(len(labels)), strata.numpy()))
-    is_judged = truth.sum(dim=0)[strata] >= MIN_JUDGED
+    """Each image's likeliest classes, as truth values, and the doubt in its label, from 0 to 1.
+
+    `features` are blocks x N x D, and `labels` are N numbers of labels of `classes`.
+    """
+    truth = classes.targets(labels)
+    class_sizes = truth.sum(dim=0)
+    rarest_class = (truth / class_sizes.clamp(min=1)).argmax(dim=1)
+    folds = assign_folds(np.arange(len(labels)), rarest_class.numpy())
+    is_judged = class_sizes[rarest_class] >= MIN_JUDGED
+
+    is_trusted = torch.ones(len(labels), dtype=torch.bool)
     for _ in range(2):
-        answers = _left_out(head, features, truth, folds, is_trusted)
+        answers = _answers_from_trusted(head, features, truth, folds, is_trusted)
         chosen = torch.where(is_judged[:, None], answers.chosen, truth)
-        others = 1 - answers.probabilities if head.is_multilabel else 1.0
-        belief = torch.where(truth, answers.probabilities, others).amin(dim=1)
+        if_absent = 1 - answers.probabilities if head.is_multilabel else 1.0
+        self_confidence = torch.where(truth, answers.probabilities, if_absent).amin(dim=1)
         is_right = (chosen == truth).all(dim=1)
-        is_trusted = is_right | (belief >= DISTRUSTED)
-    right, sizes = ((truth & chosen).sum(dim=0)[strata], truth.sum(dim=0)[strata])
-    knowledge = ((right + 0.5) / (sizes + 0.5) / KNOWN).clamp(max=1)
-    return chosen, (1 - belief) * is_judged * knowledge
+        is_trusted = is_right | (self_confidence >= MIN_SELF_CONFIDENCE)
+
+    recalls = ((truth & chosen).sum(dim=0) + 0.5) / (class_sizes + 0.5)
+    reliability = (recalls[rarest_class] / GOOD_RECALL).clamp(max=1)
+    return chosen, (1 - self_confidence) * is_judged * reliability
 
 
-def _left_out(
-    head: Head, features: Tensor, truth: Tensor, folds: Tensor, is_trusted: Tensor
+def _answers_from_trusted(
+    head: Head, features: Tensor, truth: Tensor, folds: np.ndarray, is_trusted: Tensor
 ) -> Answers:
-    logits = torch.zeros(len(features), *truth.shape)
-    for fold in range(FOLDS):
-        rows = sample_of(torch.nonzero((folds != fold) & is_trusted)[:, 0], MAX_FITTED)
-        if len(rows) and (is_asked := folds == fold).any():
-            fitted = head.fit(features[:, rows], truth[rows])
-            logits[:, is_asked] = fitted.logits(features[:, is_asked])
+    """Out-of-fold answers for all images, by heads that are fitted on trusted labels alone."""
+    training = {}
+    for fold, rows in training_rows(folds).items():
+        trusted = torch.from_numpy(rows)[is_trusted[rows]]
+        if len(trusted):
+            training[fold] = sample_of(trusted, MAX_FITTED).numpy()
+    heads = fit_folds(head, features, truth, training)
+    logits = out_of_fold_logits(heads, features, folds, class_count=truth.shape[1])
     return Answers.of(logits, head.is_multilabel)

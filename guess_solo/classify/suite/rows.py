@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from pydantic import Field
 
 from guess_solo.classify.adapt import adapting
@@ -21,8 +22,9 @@ from guess_solo.classify.adapt.options import (
     size_for,
 )
 from guess_solo.classify.heads import measures
-from guess_solo.classify.heads.anomalies import distances, remember, strangeness
-from guess_solo.classify.heads.series import assign_folds, find_series
+from guess_solo.classify.heads.anomalies import anomaly_score, patch_distances, remember
+from guess_solo.classify.heads.folds import assign_folds
+from guess_solo.classify.heads.series import find_series
 from guess_solo.classify.loaded import LoadedRun
 from guess_solo.classify.patches import sampled_grids
 from guess_solo.classify.suite.draws import (
@@ -32,7 +34,7 @@ from guess_solo.classify.suite.draws import (
     Labelled,
     Regression,
     by_head,
-    on_folds,
+    cross_validated_score,
     scores,
 )
 from guess_solo.config.data import Data
@@ -90,6 +92,7 @@ class Bench:
         return Classes.of(self.splits[0].classes, self.data.literal)
 
     def adapted(self, seed: int, student: str | None = None) -> dict[str, Any]:
+        """The scores of what `adapt` makes, with its own head."""
         loaded = self.run(seed, student)
         head = replace(loaded.head, is_multilabel=self.classes.is_multilabel)
         return self._score(loaded.encoder, lambda *_: by_head(head))
@@ -100,57 +103,81 @@ class Bench:
 
         def best(train: Labelled, budget: Budget) -> Classify:
             folds = self._folds([train])
-            return max(regression.variants(), key=lambda r: on_folds(r, train, folds, budget))
+            return max(
+                regression.variants(), key=lambda r: cross_validated_score(r, train, folds, budget)
+            )
 
         return self._score(self.best_frozen(network), best)
 
     def only_good(self, name: str) -> dict[str, Any]:
-        """AUROCs from a few good images: by the nearest one's own features, and by patches."""
-        loaded, (train, test) = self.run(self.first_seed, is_one_class=True), self.splits
+        """AUROCs from a few images of the good class `name`: of a 1-NN baseline, and of ours."""
+        loaded = self.run(self.first_seed, is_one_class=True)
+        train, test = self.splits
         good = train.select(train.labels == train.classes.index(name))
-        draws = (np.random.default_rng(k).permutation(len(good)) for k in range(GOOD_DRAWS))
-        found, asked = sampled_grids(loaded.encoder, test, is_whole=True)
-        is_fault = found.images.labels != good.labels[0]
-        plain = self.best_frozen(self.settings.backbone)
-        queries, results = self._embed(plain, found.images).vectors, []
-        for known in (good.select(rows[:GOOD_IMAGES]) for rows in draws):
-            memory = remember(sampled_grids(loaded.encoder, known)[1].middle)
-            ours = torch.cat([strangeness(distances(g, memory)) for g in asked.middle.split(8)])
-            units = map(torch.nn.functional.normalize, (queries, self._embed(plain, known).vectors))
-            theirs = -nearest(next(units), next(units), 1).cosines[:, 0]
-            results.append([measures.auroc(is_fault, s.numpy()) for s in (theirs, ours)])
+        embedded, test_grids = sampled_grids(loaded.encoder, test, is_whole=True)
+        is_fault = embedded.images.labels != good.labels[0]
+        baseline = self.best_frozen(self.settings.backbone)
+        queries = F.normalize(self._embed(baseline, embedded.images).vectors)
+
+        results = []
+        for seed in range(GOOD_DRAWS):
+            known = good.select(np.random.default_rng(seed).permutation(len(good))[:GOOD_IMAGES])
+            _, known_grids = sampled_grids(loaded.encoder, known)
+            memory = remember(known_grids.middle)
+            batches = test_grids.middle.split(8)
+            ours = torch.cat([anomaly_score(patch_distances(batch, memory)) for batch in batches])
+            references = F.normalize(self._embed(baseline, known).vectors)
+            theirs = -nearest(queries, references, 1).cosines[:, 0]
+            results.append([measures.auroc(is_fault, score.numpy()) for score in (theirs, ours)])
         return {"auroc": results, "hardware": describe_hardware(loaded.cfg)}
 
     def run(self, seed: int, student: str | None = None, is_one_class: bool = False) -> LoadedRun:
-        names = [student.partition("=")[0], f"{self.settings.minutes:g}min"] if student else []
-        names += ["one-class"] * is_one_class + [FAST] * (self.settings.precision == FAST)
-        run = Run(self.place.with_name("-".join([self.place.name, *names, f"seed{seed}"])))
-        asked = self.settings.model_dump(include={"backbone", "minutes"})
-        options = AdaptOptions(**asked, student=student, overrides=[f"seed={seed}"])
-        if self.settings.precision != FAST and not student:  # Else it chooses as for a user.
-            options.overrides.append("evaluation.precision=32-true")
+        """The run of `adapt` with these choices, which is made unless it exists."""
+        settings = self.settings
+        is_fast = settings.precision == FAST
+        name = self.place.name
+        if student:
+            name += f"-{student.partition('=')[0]}-{settings.minutes:g}min"
+        if is_one_class:
+            name += "-one-class"
+        if is_fast:
+            name += f"-{FAST}"
+        run = Run(self.place.with_name(f"{name}-seed{seed}"))
+
+        overrides = [f"seed={seed}"]
+        if not is_fast and not student:  # Else it chooses as for a user.
+            overrides.append("evaluation.precision=32-true")
+        options = AdaptOptions(
+            backbone=settings.backbone,
+            minutes=settings.minutes,
+            student=student,
+            overrides=overrides,
+        )
         if not run.is_finished(0):
             adapting.adapt_run(run, self.data, options, is_one_class)
-        return LoadedRun(
-            run,
-            []
-            if self.settings.precision == FAST
-            else [f"evaluation.precision={self.settings.precision}"],
-        )
+        return LoadedRun(run, [] if is_fast else [f"evaluation.precision={settings.precision}"])
 
     def best_frozen(self, network: str) -> Encoder:
         """A frozen network at its best size. Only large images are tried beyond `adapt`'s own."""
-        train, side = self.splits[0], ImageStats.of(self.splits[0], self.data).side
-        sizes = [s for s in self.settings.sizes if s <= DESCRIBED_SIZE or side >= DESCRIBED_SIZE]
+        train = self.splits[0]
+        is_large = ImageStats.of(train, self.data).side >= DESCRIBED_SIZE
+        sizes = [size for size in self.settings.sizes if is_large or size <= DESCRIBED_SIZE]
         encoders = [self._frozen(network, size) for size in sizes or self.settings.sizes[:1]]
         count = max(SIZE_IMAGES, SIZE_IMAGES_A_CLASS * len(self.classes.names))
-        tried = [self._embed(e, train.sample(min(1, count / len(train)))) for e in encoders]
-        folds, regression = self._folds(tried), Regression(self.classes.is_multilabel)
-        found = [sum(on_folds(regression, x, folds, Budget(n)) for n in (5, None)) for x in tried]
-        return encoders[found.index(max(found))]
+        sample = train.sample(min(1, count / len(train)))
+        embedded = [self._embed(encoder, sample) for encoder in encoders]
+        folds = self._folds(embedded)
+        regression = Regression(self.classes.is_multilabel)
+        totals = []
+        for features in embedded:
+            with_few = cross_validated_score(regression, features, folds, Budget(5))
+            with_all = cross_validated_score(regression, features, folds, Budget(None))
+            totals.append(with_few + with_all)
+        return encoders[totals.index(max(totals))]
 
     def _frozen(self, network: str, size: int) -> Encoder:
-        default, size = self.run(self.first_seed), size_for(network, size, size)
+        default = self.run(self.first_seed)
+        size = size_for(network, size, size)
         if (network, size) == (self.settings.backbone, default.cfg.input_view.crop_size):
             return default.encoder.of([Undescribed(default.networks[0])])  # type: ignore[arg-type]
         cfg = frozen_config(default.run, self.data, FROZEN, network, size)
@@ -160,9 +187,11 @@ class Bench:
     def _embed(self, encoder: Encoder, images: ImageSet) -> Labelled:
         features = encoder.embed(images)
         vectors = features.vectors[0]
-        if isinstance(network := encoder.networks[0], Undescribed):  # As timm would give them.
-            fitted = network.described.scale.cpu(), network.described.centre.cpu()
-            scale, centre = (undescribed(values, network.described.groups) for values in fitted)
+        network = encoder.networks[0]
+        if isinstance(network, Undescribed):  # As timm would give them.
+            described = network.described
+            scale = undescribed(described.scale.cpu(), described.groups)
+            centre = undescribed(described.centre.cpu(), described.groups)
             vectors = vectors / scale + centre
         return Labelled(vectors, self.classes.targets(features.labels))
 
@@ -173,14 +202,19 @@ class Bench:
     def _score(
         self, encoder: Encoder, choose: Callable[[Labelled, Budget], Classify]
     ) -> dict[str, Any]:
-        (train, test), found = (self._embed(encoder, split) for split in self.splits), {}
-        several = self.classes.is_multilabel
+        """The test scores of every draw of every budget, by the classifier that `choose` gives."""
+        train, test = (self._embed(encoder, split) for split in self.splits)
+        is_multilabel = self.classes.is_multilabel
+        by_budget = {}
         for budget in BUDGETS:
-            classify, seeds = choose(train, budget), range(budget.draws)
-            found[str(budget)] = [scores(classify, train, test, budget, k, several) for k in seeds]
+            classify = choose(train, budget)
+            by_budget[str(budget)] = [
+                scores(classify, train, test, budget, seed, is_multilabel)
+                for seed in range(budget.draws)
+            ]
         return {
             "size": encoder.preprocessing.shape[1],
             "hardware": describe_hardware(self.run(self.first_seed).cfg),
-            "is_multilabel": several,
-            "scores": found,
+            "is_multilabel": is_multilabel,
+            "scores": by_budget,
         }

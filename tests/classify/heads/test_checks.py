@@ -128,7 +128,7 @@ def test_copies_do_not_flatter_the_confidence():
 def test_series_do_not_make_new_images_unfamiliar():
     scenes, new = blobs(200, 1).features[0], blobs(500, 1, seed=1).features[0]
     familiar = OODDetector.fit(scenes.repeat(4, 1) + 0.01 * blobs(800, 1, seed=2).features[0])
-    own, others = (familiar.strangeness(rows).numpy() > 1 for rows in (new, new + 2))
+    own, others = (familiar.ood_score(rows).numpy() > 1 for rows in (new, new + 2))
     assert own.mean() < 0.03 and others.all()
     assert has_drifted(others[:10], familiar) and not has_drifted(np.r_[own, others[:9]], familiar)
 

@@ -7,8 +7,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score, confusion_matrix, precision_score, recall_score
 
 from guess_solo.classify.heads import intervals
+from guess_solo.classify.heads.folds import assign_folds
 from guess_solo.classify.heads.head import Answers, Head
-from guess_solo.classify.heads.series import assign_folds, find_series, split_long_series
+from guess_solo.classify.heads.series import find_series, split_long_series
 from guess_solo.classify.heads.verdict import Folds
 from guess_solo.classify.heads.wording import headline
 from guess_solo.cli import main

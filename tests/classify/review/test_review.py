@@ -12,7 +12,7 @@ from sklearn.datasets import load_digits
 import guess_solo
 from guess_solo.classify.heads.head import Head
 from guess_solo.classify.review import choosing
-from guess_solo.classify.review.outliers import strangeness
+from guess_solo.classify.review.outliers import reconstruction_error
 from guess_solo.classify.review.suspects import suspects
 from guess_solo.cli import main
 from guess_solo.data.classes import Classes
@@ -89,7 +89,7 @@ def test_rare_flaws_get_more_than_their_share_of_the_suggestions():
 
 def test_a_small_group_of_strangers_stands_apart():
     strangers = PIXELS[LABELS == 4][:10].view(-1, 8, 8).mT.flatten(1)
-    scores = strangeness(neighbours.unit(torch.cat([strangers, PIXELS]).float()))
+    scores = reconstruction_error(neighbours.unit(torch.cat([strangers, PIXELS]).float()))
     assert (scores.topk(len(scores) // 20).indices < 10).sum() >= 9
 
 
