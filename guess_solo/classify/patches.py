@@ -21,6 +21,8 @@ JUDGED_IMAGES = 12
 
 
 class _FlatGrids(nn.Module):
+    """Gives an image's features and patch grids as one row, which an `Encoder` can collect."""
+
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
         self.network = network
@@ -34,36 +36,44 @@ def sampled_grids(
     encoder: Encoder, images: ImageSet, is_whole: bool = False
 ) -> tuple[Features, Grids]:
     """The first network's patches of as many random `images` as fit, or of all if `is_whole`."""
-    network = frozen(encoder.networks[0], device := encoder.runtime.device)
+    device = encoder.runtime.device
+    network = frozen(encoder.networks[0], device)
     blank = grids_of(network, torch.zeros(1, *encoder.preprocessing.shape, device=device))
     widths = [part.numel() for part in blank]
     count = min(MAX_IMAGES, max(MIN_IMAGES, MAX_VALUES // sum(widths)))
     reader = replace(encoder.of([_FlatGrids(network)]), keeps_features=False)
-    found = reader.embed(images if is_whole else images.some_orbits(count))
-    pairs = zip(found.vectors[0].split(widths, dim=1), blank, strict=True)
-    return found, Grids(*(rows.unflatten(1, like.shape[1:]) for rows, like in pairs))
+    embedded = reader.embed(images if is_whole else images.some_orbits(count))
+    flat_parts = embedded.vectors[0].split(widths, dim=1)
+    parts = [
+        flat.unflatten(1, like.shape[1:]) for flat, like in zip(flat_parts, blank, strict=True)
+    ]
+    return embedded, Grids(*parts)
 
 
 @torch.no_grad()
 def likeness_in_8_bits(encoder: Encoder, images: ImageSet) -> float:
     """The mean cosine of some images' exact features to those in 8 bits, each centred.
 
-    It is 1 for a network that is not quantised.
+    It is the lower of that for features and that for patches, and 1 for a network that is not
+    quantised.
     """
     from guess_solo.models.quantised import can_be_quantised
 
     if not can_be_quantised(encoder.networks[0]):
         return 1
-    sample, cpu = images.some_orbits(JUDGED_IMAGES), torch.device("cpu")
-    exact, fast = (
-        sampled_grids(
-            replace(encoder, runtime=encoder.runtime._replace(device=cpu, precision=p)), sample
-        )[1]
-        for p in ("32-true", FAST)
-    )
-    pairs = zip(exact[:2], fast[:2], strict=True)  # The network's own features, and its patches.
-    cosines = [(unit(a.flatten(1)) * unit(b.flatten(1))).sum(dim=1).mean() for a, b in pairs]
-    return float(torch.stack(cosines).min())
+    sample = images.some_orbits(JUDGED_IMAGES)
+
+    def grids_in(precision: str) -> Grids:
+        runtime = encoder.runtime._replace(device=torch.device("cpu"), precision=precision)
+        return sampled_grids(replace(encoder, runtime=runtime), sample)[1]
+
+    def mean_cosine(first: Tensor, second: Tensor) -> Tensor:
+        return (unit(first.flatten(1)) * unit(second.flatten(1))).sum(dim=1).mean()
+
+    exact, fast = grids_in("32-true"), grids_in(FAST)
+    of_features = mean_cosine(exact.features, fast.features)
+    of_patches = mean_cosine(exact.middle, fast.middle)
+    return float(of_features.minimum(of_patches))
 
 
 @torch.no_grad()

@@ -22,7 +22,7 @@ from guess_solo.data.randoms import PER_VIEW, seeded_uniform
 from guess_solo.features.encoder import frozen
 from guess_solo.solo.backbones import Architecture
 
-WARM_UP, TIMED, ENOUGH_SECONDS = 2, 30, 2.5
+WARM_UP, MAX_TIMED, ENOUGH_SECONDS = 2, 30, 2.5
 IMAGES = 16
 
 
@@ -33,7 +33,7 @@ def seconds_an_image(architecture: Architecture, cfg: Config) -> float:
     network = frozen(architecture.build(), device)
     images = torch.rand(IMAGES if device.type == "cpu" else 2 * IMAGES, *architecture.shape)
     with autocast(device, choose_precision(cfg, device)):
-        return _usual(lambda: network(images.to(device))) / len(images)
+        return _median_seconds(lambda: network(images.to(device))) / len(images)
 
 
 def seconds_a_step(cfg: Config, side: int) -> float:
@@ -55,13 +55,13 @@ def seconds_a_step(cfg: Config, side: int) -> float:
         return loss
 
     with tuning_as_in_training(cfg):
-        return _usual(step)
+        return _median_seconds(step)
 
 
-def _usual(work: Callable[[], Tensor]) -> float:
+def _median_seconds(work: Callable[[], Tensor]) -> float:
     """The median time of `work`, in seconds, after a warm-up."""
     seconds: list[float] = []
-    while len(seconds) < WARM_UP + TIMED and sum(seconds[WARM_UP:]) < ENOUGH_SECONDS:
+    while len(seconds) < WARM_UP + MAX_TIMED and sum(seconds[WARM_UP:]) < ENOUGH_SECONDS:
         start = time.perf_counter()
         work().sum().item()  # Waits for the device.
         seconds.append(time.perf_counter() - start)

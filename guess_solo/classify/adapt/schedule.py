@@ -27,11 +27,12 @@ from guess_solo.config.teacher import Named
 from guess_solo.data.reading import MAX_DECODED_BYTES
 from guess_solo.runs.folder import Run
 from guess_solo.runs.pretrained import named_architecture, named_weights, starting_weights
+from guess_solo.solo.backbones import Architecture
 from guess_solo.training.configuring import resolve
 
 STUDENT_SIZES = {"cpu": (64, 96), "gpu": (64, 224)}
 BATCH_SIZES = {"cpu": 32, "gpu": 128}
-RATE = 1e-3
+LEARNING_RATE = 1e-3
 TRANSFORMERS = ("vit", "deit", "beit", "eva", "swin", "convnext")
 """Families that a tenth of the others' rate suits."""
 
@@ -55,7 +56,8 @@ class Schedule(NamedTuple):
 
 def rate_for(backbone: str, rate: float, batch_size: int) -> float:
     """The `optimizer.lr`, which is per 256 images, that gives this backbone about `rate`."""
-    return rate * (0.1 if backbone.startswith(TRANSFORMERS) else 1) * 256 / batch_size
+    factor = 0.1 if backbone.startswith(TRANSFORMERS) else 1
+    return rate * factor * 256 / batch_size
 
 
 def choose_schedule(run: Run, data: Data, options: AdaptOptions, stats: ImageStats) -> Schedule:
@@ -68,39 +70,58 @@ def choose_schedule(run: Run, data: Data, options: AdaptOptions, stats: ImageSta
         values = merged(values, {"teacher": {"networks": [options.backbone], "size": teacher_size}})
         return resolve(values_for(run, data, student, size, values, options.overrides), data.given)
 
-    kind = "cpu" if choose_device(draft := config(teacher_size, {})).type == "cpu" else "gpu"
-    least, most = STUDENT_SIZES[kind]
-    usual = min(max(stats.side, least), most, teacher_size)
-    size = size_for(student, options.size, usual)
+    draft = config(teacher_size, {})
+    kind = "cpu" if choose_device(draft).type == "cpu" else "gpu"
+    smallest, largest = STUDENT_SIZES[kind]
+    default_size = min(max(stats.side, smallest), largest, teacher_size)
+    size = size_for(student, options.size, default_size)
     square = max(size, min(stats.side, teacher_size))
-    batch = max(2, min(BATCH_SIZES[kind], stats.images // count_devices(draft)))
-    rate = rate_for(draft.backbone.name, RATE, batch * count_devices(draft))
+    devices = count_devices(draft)
+    batch = max(2, min(BATCH_SIZES[kind], stats.images // devices))
+    rate = rate_for(draft.backbone.name, LEARNING_RATE, batch * devices)
     values = {"optimizer": {"batch_size": batch, "lr": rate}, "data": {"square": square}}
-    draft, (name, file) = config(size, values), Named.parse(options.backbone)
-    provenance = draft.teacher.provenance_of(options.backbone)
-    teacher = named_architecture(name, teacher_size, data.channels, provenance)
-    named_weights(teacher, file, provenance)  # The clock starts after any download.
+    draft = config(size, values)
+    teacher = _downloaded_teacher(draft, options.backbone, teacher_size, data.channels)
     if draft.backbone.pretrained:
         starting_weights(draft)
 
-    start, ranks, blocks = time.perf_counter(), count_devices(draft), draft.ensemble.size
+    start = time.perf_counter()  # The clock starts after any download.
     keep_freed_memory(draft)
     with torch.random.fork_rng(devices=[]):
-        a_step = STEP_SECONDS + pace.seconds_a_step(draft, square)
-        an_image = pace.seconds_an_image(teacher, draft) / ranks
-    an_image += stats.seconds * (1 + 1 / max(1, count_workers(draft)))
-    epochs = max(EPOCHS, round(minutes))
-    fixed = (
-        START_SECONDS + epochs * EPOCH_SECONDS + min(stats.images, MAX_IMAGES) * an_image / blocks
-    )
-    left = (60 * minutes - (time.perf_counter() - start)) / blocks - fixed
+        step_seconds = STEP_SECONDS + pace.seconds_a_step(draft, square)
+        image_seconds = pace.seconds_an_image(teacher, draft) / devices
+    image_seconds += stats.seconds * (1 + 1 / max(1, count_workers(draft)))
 
-    fitting = min(TEACHER_SHARE * left / an_image, MAX_DECODED_BYTES / data.bytes_of(square))
-    images = min(stats.images, max(4 * batch * ranks, int(fitting)))
-    steps = min((left - images * an_image) / a_step, MAX_PASSES * images / batch / ranks)
-    steps_an_epoch = max(1, int(steps / epochs))
-    section = {"epoch_size": steps_an_epoch * batch * ranks}
-    section |= {"max_orbits": images} if images < stats.images else {}
-    cfg = config(size, merged(values, {"data": section, "max_epochs": epochs}))
-    steps = cfg.max_epochs * (cfg.data.epoch_size or images) // (cfg.optimizer.batch_size * ranks)
-    return Schedule(cfg, images, steps, blocks * (fixed + images * an_image + steps * a_step))
+    # From here on, seconds are those of one block.
+    blocks = draft.ensemble.size
+    epochs = max(EPOCHS, round(minutes))
+    descriptor_seconds = min(stats.images, MAX_IMAGES) * image_seconds / blocks
+    overhead = START_SECONDS + epochs * EPOCH_SECONDS + descriptor_seconds
+    elapsed = time.perf_counter() - start
+    available = (60 * minutes - elapsed) / blocks - overhead
+
+    images_in_time = TEACHER_SHARE * available / image_seconds
+    images_in_memory = MAX_DECODED_BYTES / data.bytes_of(square)
+    affordable = int(min(images_in_time, images_in_memory))
+    images = min(stats.images, max(4 * batch * devices, affordable))
+    steps_in_time = (available - images * image_seconds) / step_seconds
+    useful_steps = MAX_PASSES * images / batch / devices
+    steps_per_epoch = max(1, int(min(steps_in_time, useful_steps) / epochs))
+
+    data_values = {"epoch_size": steps_per_epoch * batch * devices}
+    if images < stats.images:
+        data_values["max_orbits"] = images
+    cfg = config(size, merged(values, {"data": data_values, "max_epochs": epochs}))
+    # The user's overrides may have changed any of these.
+    steps = cfg.max_epochs * (cfg.data.epoch_size or images) // (cfg.optimizer.batch_size * devices)
+    seconds = blocks * (overhead + images * image_seconds + steps * step_seconds)
+    return Schedule(cfg, images, steps, seconds)
+
+
+def _downloaded_teacher(cfg: Config, network: str, size: int, channels: int) -> Architecture:
+    """The teacher's architecture, once its weights are on this machine."""
+    name, file = Named.parse(network)
+    provenance = cfg.teacher.provenance_of(network)
+    teacher = named_architecture(name, size, channels, provenance)
+    named_weights(teacher, file, provenance)
+    return teacher

@@ -14,14 +14,15 @@ from guess_solo.classify.review.choosing import choose, uncertainty
 from guess_solo.data.pictures import size_of
 from guess_solo.features.neighbours import nearest, sample_of, unit
 
-TURNS = (*["proposal"] * 8, "teaching") * 2 + ("checks",)
+TURNS = 2 * (8 * ["proposal"] + ["teaching"]) + ["checks"]
+"""The kinds of grid, in the order in which they come round."""
 ONE_BY_ONE = 8
 """The number of images in a grid that proposes no class."""
-PROPOSED = 0.5
+PROPOSED_SHARE = 0.5
 """A proposal spans this share of a class's images, the surest."""
 CANDIDATES = 1000
-MAX_GROUPS, CLUSTERED, DIRECTIONS = 24, 2000, 16
-LISTED = 300
+MAX_GROUPS, MAX_CLUSTERED, COMPONENTS = 24, 2000, 16
+MAX_LISTED = 300
 
 
 @dataclass
@@ -50,81 +51,91 @@ class Grids:
             return self.groups(ONE_BY_ONE)
         count = min(size, ONE_BY_ONE)
         waiting = [image for image, _ in refused if self.fit.is_open[image]]
-        ways = {
+        makers = {
             "proposal": lambda: self._proposal(turn, size, refused),
             "teaching": lambda: self._teaching(count, waiting),
             "checks": lambda: self.checks(count),
         }
         # Many refusals may be of a class that has no name yet.
         due = "teaching" if len(waiting) >= 2 * ONE_BY_ONE else TURNS[turn % len(TURNS)]
-        grids = (ways[kind]() for kind in (due, *ways))
-        return next((grid for grid in grids if grid.sections[0].images), Grid("done", []))
+        for kind in (due, *makers):
+            grid = makers[kind]()
+            if grid.sections[0].images:
+                return grid
+        return Grid("done", [])
 
     def groups(self, size: int) -> Grid:
-        """The most typical images of each cluster of the unlabelled ones."""
+        """The most typical images of each k-means cluster of the unlabelled ones."""
         from sklearn.cluster import KMeans
 
-        images = sample_of(self.fit.pool[self._are_offered()], CLUSTERED)
+        images = sample_of(self.fit.pool[self._are_offered()], MAX_CLUSTERED)
         if not len(images):
             return Grid("done", [])
-        rows = _main_directions(self.learner.features(images).transpose(0, 1).flatten(1))
+        rows = _principal_components(self.learner.features(images).transpose(0, 1).flatten(1))
         distinct = len({self.learner.collection.digests[image] for image in images})
         count = min(MAX_GROUPS, math.ceil(math.sqrt(len(images)) / 2), distinct)
-        distances = torch.from_numpy(
-            KMeans(count, n_init=4, random_state=0).fit_transform(rows.numpy())
-        )
-        closest, clusters = distances.min(dim=1)
-        members = (
-            torch.nonzero(clusters == k)[:, 0] for k in clusters.bincount().argsort(descending=True)
-        )
-        typical = (images[rows[closest[rows].argsort()][:size]].tolist() for rows in members)
-        return Grid("groups", [Section(own, f"Group {k}") for k, own in enumerate(typical, 1)])
+        kmeans = KMeans(count, n_init=4, random_state=0)
+        distances, clusters = torch.from_numpy(kmeans.fit_transform(rows.numpy())).min(dim=1)
+        sections = []
+        for number, cluster in enumerate(clusters.bincount().argsort(descending=True), start=1):
+            members = torch.nonzero(clusters == cluster)[:, 0]
+            typical = members[distances[members].argsort()[:size]]
+            sections.append(Section(images[typical].tolist(), f"Group {number}"))
+        return Grid("groups", sections)
 
     def similar(self, image: int) -> Grid:
         rows = self.learner.collection.rows
-        return Grid("similar", [Section(nearest(rows[image, None], rows, LISTED).rows[0].tolist())])
+        neighbours = nearest(rows[image, None], rows, MAX_LISTED).rows[0]
+        return Grid("similar", [Section(neighbours.tolist())])
 
     def of_class(self, name: str) -> Grid:
         """A class's least sure unlabelled images, and then its labelled ones."""
         fit = self.fit
         if name not in fit.classes.names:
             return Grid("class", [])
-        column, unsure = fit.classes.names.index(name), []
+        column = fit.classes.names.index(name)
+        unsure = []
         if fit.answers:
             rows = torch.nonzero(fit.answers.chosen[:, column] & fit.is_open[fit.pool])[:, 0]
             rows = rows[fit.answers.probabilities[rows, column].argsort()]
-            unsure = fit.pool[rows[:LISTED]].tolist()
+            unsure = fit.pool[rows[:MAX_LISTED]].tolist()
         labelled = fit.labelled[fit.targets[:, column]].tolist()
         return Grid("class", [Section(unsure, "Least sure"), Section(labelled, "Labelled")])
 
     def suspects(self) -> Grid:
         fit = self.fit
         collection = replace(self.learner.collection, labels=fit.labels, classes=fit.classes)
-        found = lists.suspect_rows(collection, self.learner.head_for(fit))[:LISTED]
-        return Grid("suspects", [Section([r[0] for r in found], "", [f"{r[2]}?" for r in found])])
+        found = lists.suspect_rows(collection, self.learner.head_for(fit))[:MAX_LISTED]
+        images = [row[0] for row in found]
+        suggestions = [f"{row[2]}?" for row in found]
+        return Grid("suspects", [Section(images, notes=suggestions)])
 
     def copies(self) -> Grid:
         collection = self.learner.collection
-
-        def section(number: int, group: dict[int, float]) -> Section:
-            sizes = (size_of(collection.images.picture(image)) for image in group)
-            notes = ["{} \N{MULTIPLICATION SIGN} {}".format(*size) for size in sizes]
-            return Section(list(group), f"Copies {number}", notes)
-
-        groups = lists.groups_of_copies(collection)[: LISTED // 2]
-        return Grid("copies", [section(*pair) for pair in enumerate(groups, 1)])
+        groups = lists.groups_of_copies(collection)[: MAX_LISTED // 2]
+        sections = []
+        for number, group in enumerate(groups, start=1):
+            sizes = [size_of(collection.images.picture(image)) for image in group]
+            notes = [f"{width} \N{MULTIPLICATION SIGN} {height}" for width, height in sizes]
+            sections.append(Section(list(group), f"Copies {number}", notes))
+        return Grid("copies", sections)
 
     def outliers(self) -> Grid:
-        found = lists.outlier_rows(self.learner.collection)[:LISTED]
+        found = lists.outlier_rows(self.learner.collection)[:MAX_LISTED]
         return Grid("outliers", [Section([image for image, _ in found])])
 
     def counts(self) -> dict[str, dict[str, Any]]:
         """Each class's labels, and its likely number of images in all."""
-        fit, likely = self.fit, torch.zeros(len(self.fit.classes.names))
-        if fit.answers and (is_open := fit.is_open[fit.pool]).any():
-            likely = fit.answers.chosen[is_open].float().mean(dim=0) * fit.is_open.sum()
-        rows = zip(fit.classes.names, fit.targets.sum(dim=0).tolist(), likely.tolist(), strict=True)
-        return {name: {"labels": n, "likely": n + round(more)} for name, n, more in rows}
+        fit = self.fit
+        labelled = fit.targets.sum(dim=0).tolist()
+        predicted = torch.zeros(len(fit.classes.names))
+        is_open = fit.is_open[fit.pool]
+        if fit.answers and is_open.any():
+            predicted = fit.answers.chosen[is_open].float().mean(dim=0) * fit.is_open.sum()
+        return {
+            name: {"labels": labelled[k], "likely": labelled[k] + round(float(predicted[k]))}
+            for k, name in enumerate(fit.classes.names)
+        }
 
     def _are_offered(self) -> Tensor:
         """Whether each image of the pool may be offered now."""
@@ -140,14 +151,18 @@ class Grids:
         for image, name in refused:
             if name in fit.classes.names:
                 is_proposed[fit.pool == image, fit.classes.names.index(name)] = False
-        if not len(columns := torch.nonzero(is_proposed.any(dim=0))[:, 0]):
+        columns = torch.nonzero(is_proposed.any(dim=0))[:, 0]
+        if not len(columns):
             return Grid("proposal", [Section([])])
-        earlier = sum(TURNS[k % len(TURNS)] == "proposal" for k in range(turn))
-        column = int(columns[((columns - earlier) % len(fit.classes.names)).argmin()])
+        earlier_proposals = sum(TURNS[k % len(TURNS)] == "proposal" for k in range(turn))
+        turns_to_wait = (columns - earlier_proposals) % len(fit.classes.names)
+        column = int(columns[turns_to_wait.argmin()])
+
         rows = torch.nonzero(is_proposed[:, column])[:, 0]
         rows = rows[answers.probabilities[rows, column].argsort(descending=True)]
-        rows = rows[: max(size, round(PROPOSED * len(rows)))]
-        rows = rows[torch.linspace(0, len(rows) - 1, min(size, len(rows))).round().long()]
+        surest = rows[: max(size, round(PROPOSED_SHARE * len(rows)))]
+        evenly_spaced = torch.linspace(0, len(surest) - 1, min(size, len(surest))).round().long()
+        rows = surest[evenly_spaced]
         return Grid("proposal", [Section(fit.pool[rows].tolist())], fit.classes.names[column])
 
     def _teaching(self, count: int, waiting: list[int]) -> Grid:
@@ -160,18 +175,19 @@ class Grids:
         images = torch.cat([fit.pool[rows], fit.labelled])
         weights = torch.cat([weights[rows], torch.zeros(len(fit.labelled))])
         places, _ = choose(self.learner.collection.rows[images], fit.labels[images], weights, count)
-        return Grid(
-            "teaching", [Section(list(dict.fromkeys(waiting + images[places].tolist()))[:count])]
-        )
+        distinct = list(dict.fromkeys(waiting + images[places].tolist()))
+        return Grid("teaching", [Section(distinct[:count])])
 
     def checks(self, count: int = ONE_BY_ONE) -> Grid:
-        order = self.learner.order[self.learner.is_kept[self.learner.order]]
-        return Grid("checks", [Section(order[self.fit.is_open[order]][:count].tolist())])
+        """The next images of the random draw."""
+        order = self.learner.order
+        is_drawable = self.learner.is_kept[order] & self.fit.is_open[order]
+        return Grid("checks", [Section(order[is_drawable][:count].tolist())])
 
 
-def _main_directions(features: Tensor) -> Tensor:
-    """Rows of length 1 in the main components, whose clusters follow the classes better."""
+def _principal_components(features: Tensor) -> Tensor:
+    """Unit rows after PCA, whose clusters follow the classes better."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        left, values, _ = torch.svd_lowrank(unit(features), min(DIRECTIONS, *features.shape))
+        left, values, _ = torch.svd_lowrank(unit(features), min(COMPONENTS, *features.shape))
     return unit(left * values)

@@ -12,7 +12,7 @@ from torch import Tensor
 from guess_solo.classify.app.sheet import Entry
 from guess_solo.classify.heads.head import Answers, Head
 from guess_solo.classify.heads.learning import learning_curve
-from guess_solo.classify.heads.ridge import image_weights
+from guess_solo.classify.heads.ridge import image_weights, weighted_sample
 from guess_solo.classify.heads.trust import Examples, Trust
 from guess_solo.classify.review.choosing import draw_order, kept_for_checks
 from guess_solo.classify.review.collection import Collection
@@ -59,69 +59,80 @@ class Learner:
     """
 
     def __init__(self, collection: Collection, head: Head) -> None:
-        self.collection, self.head, count = collection, head, len(collection.images)
+        self.collection, self.head = collection, head
         allowed = torch.from_numpy(np.flatnonzero(~collection.is_held_out))
         self.order = allowed[draw_order(collection.digests[k] for k in allowed.tolist())]
-        self.is_kept = torch.zeros(count, dtype=torch.bool)
+        self.is_kept = torch.zeros(len(collection.images), dtype=torch.bool)
         self.is_kept[kept_for_checks(self.order)] = True
-        self._pool, self._vectors = allowed[:0], torch.empty(0)
-        self._others: dict[int, Tensor] = {}
+        self._pool = allowed[:0]
+        self._pool_features = torch.empty(0)
+        self._features_outside_pool: dict[int, Tensor] = {}
 
     def fit(self, entries: Mapping[int, Entry]) -> Fit:
-        count, is_held_out = len(self.is_kept), self.collection.is_held_out
+        """Fit the head on the sheet's `entries`, by image, and answer for the pool."""
+        is_held_out = self.collection.is_held_out
         given = {
-            k: e for k, e in entries.items() if e.label and not e.excluded and not is_held_out[k]
+            image: entry
+            for image, entry in entries.items()
+            if entry.label and not entry.excluded and not is_held_out[image]
         }
-        names = {name: k for k, name in enumerate(sorted({e.label for e in given.values()}))}
-        labels, is_check = torch.full((count,), UNLABELLED), np.zeros(count, bool)
-        labels[list(given)] = torch.tensor(
-            [names[e.label] for e in given.values()], dtype=torch.long
-        )
-        is_check[list(given)] = [entry.random for entry in given.values()]
+        names = sorted({entry.label for entry in given.values()})
+        numbers = {name: number for number, name in enumerate(names)}
+        labels = np.full(len(self.is_kept), UNLABELLED)
+        is_check = np.zeros(len(self.is_kept), bool)
+        for image, entry in given.items():
+            labels[image] = numbers[entry.label]
+            is_check[image] = entry.random
         is_open = torch.from_numpy(~is_held_out)
-        is_open[[k for k, entry in entries.items() if entry.label or entry.excluded]] = False
+        settled = [image for image, entry in entries.items() if entry.label or entry.excluded]
+        is_open[settled] = False
 
         self._renew_pool(is_open)
-        fit = Fit(labels, Classes.of(list(names)), is_check, is_open, self._pool)
+        fit = Fit(torch.from_numpy(labels), Classes.of(names), is_check, is_open, self._pool)
         if len(fit.classes.names) < 2:
             return fit
-        rows, generator = torch.arange(len(fit.labelled)), torch.Generator().manual_seed(0)
+        rows = torch.arange(len(fit.labelled))
         if len(rows) > MAX_FITTED:
-            rows = image_weights(fit.targets).multinomial(MAX_FITTED, generator=generator)
+            rows = weighted_sample(image_weights(fit.targets), MAX_FITTED)
         head = self.head_for(fit).fit(self.features(fit.labelled[rows]), fit.targets[rows])
-        return replace(
-            fit, head=head, answers=Answers.of(_logits(head, self._vectors), head.is_multilabel)
-        )
+        answers = Answers.of(_logits(head, self._pool_features), head.is_multilabel)
+        return replace(fit, head=head, answers=answers)
 
     def head_for(self, fit: Fit) -> Head:
         return replace(self.head, is_multilabel=fit.classes.is_multilabel)
 
     def features(self, images: Tensor) -> Tensor:
         """The features of these images, as blocks x len(`images`) x D."""
-        pool, vectors = self._pool, self._vectors
+        pool, vectors = self._pool, self._pool_features
         places = torch.searchsorted(pool, images).clamp(max=len(pool) - 1)
-        found, outside = vectors[:, places], torch.nonzero(pool[places] != images)[:, 0].tolist()
-        if new := sorted({int(images[row]) for row in outside} - self._others.keys()):
-            self._others |= zip(
-                new, self.collection.features[torch.tensor(new)].unbind(1), strict=True
-            )
+        features = vectors[:, places]
+        outside = torch.nonzero(pool[places] != images)[:, 0].tolist()
+        cache = self._features_outside_pool
+        uncached = sorted({int(images[row]) for row in outside} - cache.keys())
+        if uncached:
+            loaded = self.collection.features[torch.tensor(uncached)]
+            cache.update(zip(uncached, loaded.unbind(dim=1), strict=True))
         for row in outside:
-            found[:, row] = self._others[int(images[row])]
-        return found
+            features[:, row] = cache[int(images[row])]
+        return features
 
     def standing(self, fit: Fit) -> dict[str, Any]:
         """How good the classifier is. It takes dozens of fits, so it is asked for by itself."""
         if not fit.head or not fit.answers:
             return {}
-        labels, is_check = fit.labels[fit.labelled].numpy(), fit.is_check[fit.labelled.numpy()]
+        labels = fit.labels[fit.labelled].numpy()
+        is_check = fit.is_check[fit.labelled.numpy()]
         examples = Examples(self.features(fit.labelled), labels, fit.classes, is_check)
         trust = Trust.of_checks(self.head, examples)
-        error = trust.checks.error_rate(int((~is_check).sum()), int(fit.is_open.sum()))
-        cut, confidence = trust.checks.cut_for_errors(MAX_ERROR), trust.calibration(fit.answers)
+        error = trust.checks.error_rate(
+            chosen=int((~is_check).sum()), unlabelled=int(fit.is_open.sum())
+        )
+        cut = trust.checks.cut_for_errors(MAX_ERROR)
+        confidence = trust.calibration(fit.answers)
         is_accepted = confidence[fit.is_open[fit.pool]] >= cut.least
         return {
             "checks": len(trust.checks),
-            "error": error and error._asdict(),
+            "error": error._asdict() if error else None,
             "accepted": 100 * float(is_accepted.sum()) / max(1, len(is_accepted)),
             "missing": cut.missing,
             "curve": learning_curve(
@@ -130,12 +141,13 @@ class Learner:
         }
 
     def _renew_pool(self, is_open: Tensor) -> None:
+        """Refill the pool, open images first, once it runs low and others are waiting."""
         left = int(is_open[self._pool].sum())
         if len(self._pool) and (left > POOL // 10 or left == is_open.sum()):
             return
-        ranked = self.order[(~is_open[self.order]).byte().argsort(stable=True)]
-        pool = ranked[:POOL].sort().values
-        self._pool, self._vectors = pool, self.collection.features[pool]
+        open_first = self.order[(~is_open[self.order]).byte().argsort(stable=True)]
+        pool = open_first[:POOL].sort().values
+        self._pool, self._pool_features = pool, self.collection.features[pool]
 
 
 def _logits(head: Head, features: Tensor) -> Tensor:

@@ -16,13 +16,21 @@ from guess_solo.runs.licences import licences_of
 def model_card(
     cfg: Config, backbone: nn.Module, block: int, steps: Preprocessing, kind: str, file: str
 ) -> str:
-    name, library = cfg.backbone.name, _library(cfg.backbone.name, kind)
+    """The card's Markdown, for the weights of one `block` in a `file` of the format `kind`."""
+    name = cfg.backbone.name
+    library = _library(name, kind)
     arguments = cfg.backbone.kwargs
     if library == "timm":
         # A torchvision ResNet's own arguments only decide its initial weights.
-        arguments = timm_arguments(name, steps.crop, cfg.data.channels) | (
-            {} if name in RESNETS else arguments
-        )
+        own_arguments = {} if name in RESNETS else arguments
+        arguments = timm_arguments(name, steps.crop, cfg.data.channels) | own_arguments
+
+    stem_padding, definitions = None, []
+    if name in RESNETS:
+        stem_padding = {"small": 1, "solo": 2}.get(cfg.backbone.stem or "")
+    if name in OURS:
+        own_classes = OURS[name].__mro__[:-2]  # Without nn.Module and object.
+        definitions = [conv_block, *reversed(own_classes)]
 
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), trim_blocks=True, keep_trailing_newline=True
@@ -39,21 +47,24 @@ def model_card(
         file=file,
         library=library,
         arguments="".join(f", {key}={value!r}" for key, value in arguments.items()),
-        padding={"small": 1, "solo": 2}.get(cfg.backbone.stem or "") if name in RESNETS else None,
-        definitions=[conv_block, *reversed(OURS[name].__mro__[:-2])] if name in OURS else [],
+        padding=stem_padding,
+        definitions=definitions,
     )
 
 
 def _library(name: str, kind: str) -> str | None:
     """The library that builds the network: torchvision, timm, torch, or None for solo-learn."""
-    able = {"torchvision": name in RESNETS, "torch": name in OURS}
-    if kind == "timm" or not able.get(kind, any(able.values())):
-        import timm
+    if name in RESNETS and kind in ("torchvision", "safetensors"):
+        return "torchvision"
+    if name in OURS and kind in ("torch", "safetensors"):
+        return "torch"
 
-        able["timm"] = timm.is_model(name)
+    import timm
+
+    is_in_timm = timm.is_model(name)
+    if is_in_timm and kind in ("timm", "safetensors"):
+        return "timm"
     if kind == "safetensors":
-        return next((library for library, is_able in able.items() if is_able), None)
-    if not able[kind]:
-        others = [*(["timm"] if able["timm"] else []), "safetensors", "onnx"]
-        raise InputError(f"{kind} has no {name} to load this into. Use {' or '.join(others)}.")
-    return kind
+        return None
+    others = "timm or safetensors or onnx" if is_in_timm else "safetensors or onnx"
+    raise InputError(f"{kind} has no {name} to load this into. Use {others}.")

@@ -27,7 +27,7 @@ from guess_solo.models import quantised
 from guess_solo.models.grids import Engine
 from guess_solo.models.sizes import cubic, sides
 
-OURS = "guess_solo"
+PLACEHOLDER_DOMAIN = "guess_solo"
 FIXED_POINT = 2**22
 """Pillow's resizing weights are whole multiples of one over this, and ours must round alike."""
 
@@ -42,109 +42,130 @@ class FromPixels(nn.Module):
         self.outputs = STRANGENESS_OUTPUTS if is_ranking else ("vote", *ANSWER_OUTPUTS)
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
-        found = dict(zip(self.voters.outputs, self.voters(self.inputs(pixels)), strict=True))
-        answer, *details = (found[name] for name in self.outputs)
+        values = self.voters(self.inputs(pixels))
+        by_name = dict(zip(self.voters.outputs, values, strict=True))
+        answer, *details = (by_name[name] for name in self.outputs)
         return [answer, *(detail[0] for detail in details)]
 
     def inputs(self, pixels: Tensor) -> Tensor:
-        """Resize, crop and normalise. Sizes stay whole numbers, as runtimes round differently."""
-        places = [torch.arange(pixels.shape[axis]) for axis in (0, 1)]
-        whole = kept = torch.stack([along.max() + 1 for along in places])
-        if not self.steps.is_whole:
-            kept = torch.minimum(whole, MAX_ASPECT_RATIO * whole.min())
-        resized = torch.tensor(sides(self.steps.resize))
-        if isinstance(self.steps.resize, int):
-            resized = _quotient(resized * kept, kept.min())
-
-        weights = []
-        for axis, crop in enumerate(sides(self.steps.crop)):
-            step, first = kept[axis].double() / resized[axis], ((resized[axis] - crop) / 2).round()
-            centres = (first + torch.arange(crop)[:, None] + 0.5).double() * step
-            positions = places[axis] + 0.5 - ((whole[axis] - kept[axis]) / 2).round()
-            weights.append(cubic(positions.double(), centres, step, kept[axis].double()))
+        """Resize, crop and normalise H x W x C `pixels`, into a batch of one."""
+        down, across = self._resampling_matrices(pixels)
         if self.steps.bands:
-            image = _scaled(pixels.permute(2, 0, 1).float(), self.steps.bands)
-            image = (weights[0].float() @ image @ weights[1].float().T).clamp(0, WHITE)
+            image = _scaled_bands(pixels.permute(2, 0, 1).float(), self.steps.bands)
+            image = (down.float() @ image @ across.float().T).clamp(0, WHITE)
         else:  # Exactly as Pillow: across and then down, in whole grey levels after each.
             # Older runtimes would fuse a later transposition into a product that lacks doubles.
-            matrices = weights[0], weights[1].T
-            down, across = ((matrix * FIXED_POINT).round() / FIXED_POINT for matrix in matrices)
-            image = _levels(down @ _levels(pixels.permute(2, 0, 1).double() @ across)).float()
+            across = _fixed_point(across.T)
+            image = _round_to_bytes(pixels.permute(2, 0, 1).double() @ across)
+            image = _round_to_bytes(_fixed_point(down) @ image).float()
         mean, std = torch.tensor([self.steps.mean, self.steps.std])[..., None, None]
         return ((image / WHITE - mean) / std)[None]
 
+    def _resampling_matrices(self, pixels: Tensor) -> list[Tensor]:
+        """For each axis, the bicubic weights that resize and centre-crop it, as output x input.
 
-def _quotient(dividend: Tensor, divisor: Tensor) -> Tensor:
+        Sizes stay whole numbers, as runtimes round differently.
+        """
+        indices = [torch.arange(pixels.shape[axis]) for axis in (0, 1)]
+        size = torch.stack([along.max() + 1 for along in indices])
+        kept = size
+        if not self.steps.is_whole:
+            kept = torch.minimum(size, MAX_ASPECT_RATIO * size.min())
+        resized = torch.tensor(sides(self.steps.resize))
+        if isinstance(self.steps.resize, int):
+            resized = _floor_divide(resized * kept, kept.min())
+
+        matrices = []
+        for axis, crop in enumerate(sides(self.steps.crop)):
+            step = kept[axis].double() / resized[axis]
+            crop_start = ((resized[axis] - crop) / 2).round()
+            centres = (crop_start + torch.arange(crop)[:, None] + 0.5).double() * step
+            kept_start = ((size[axis] - kept[axis]) / 2).round()
+            positions = indices[axis] + 0.5 - kept_start
+            matrices.append(cubic(positions.double(), centres, step, kept[axis].double()))
+        return matrices
+
+
+def _fixed_point(weights: Tensor) -> Tensor:
+    return (weights * FIXED_POINT).round() / FIXED_POINT
+
+
+def _floor_divide(dividend: Tensor, divisor: Tensor) -> Tensor:
     """A quotient rounded down, by way of the nearest whole number, which any runtime gets right."""
     nearest = (dividend / divisor).round().long()
     return nearest - (nearest * divisor > dividend).long()
 
 
-def _scaled(values: Tensor, bands: Bands) -> Tensor:
+def _scaled_bands(values: Tensor, bands: Bands) -> Tensor:
     values = values.index_select(0, torch.tensor(bands.pick))
     low, high = torch.tensor(bands.ranges).T[..., None, None]
     values = torch.where(values.abs() <= LARGEST, values, low)
     return ((values - low) * (WHITE / (high - low))).clamp(0, WHITE)
 
 
-def _levels(values: Tensor) -> Tensor:
+def _round_to_bytes(values: Tensor) -> Tensor:
     return (values + 0.5).floor().clamp(0, WHITE)
 
 
 def classifier_model(
     backbones: Sequence[nn.Module], classifier: Classifier, steps: Preprocessing, is_fast: bool
 ) -> Any:
+    """The ONNX model from pixels to a label. If `is_fast`, transformers run in 8 bits."""
     if len(steps.mean) != RGB and not steps.bands:
         raise InputError("onnx-classifier takes RGB images, and this run does not. Use onnx.")
     network = FromPixels(VotingGraph(backbones, classifier), steps)
-    example, free = torch.zeros(37, 41, RGB, dtype=torch.uint8), {0: "height", 1: "width"}
+    example = torch.zeros(37, 41, RGB, dtype=torch.uint8)
     if steps.bands and steps.bands.count:
         example = torch.zeros(37, 41, steps.bands.count)
     engines = engines_for(backbones, _placeholder) if is_fast else {}
     with driven_by(engines):
         opset = quantised.OPSET if engines else OPSET
-        model = traced(network, "pixels", example, free, network.outputs, opset)
+        model = traced(
+            network, "pixels", example, {0: "height", 1: "width"}, network.outputs, opset
+        )
     for transformer in engines:
-        _fill_in(model, quantised.quantised_graph(transformer).graph)
+        _replace_placeholders(model, quantised.quantised_graph(transformer).graph)
     if classifier.memory is None:
-        _name_the_vote(model.graph, classifier)
+        _add_label_output(model.graph, classifier)
     return with_metadata(model, classes=classifier.classes)
 
 
 def _placeholder(network: nn.Module) -> Engine:
-    """An engine that leaves one node in the trace, for `_fill_in` to replace."""
-    kinds, shapes = [torch.float32] * 2, [quantised.token_shape(network)] * 2
+    """An engine that leaves one node in the trace, for `_replace_placeholders` to replace."""
+    shape = quantised.token_shape(network)
 
     def tokens(image: Tensor) -> tuple[Tensor, Tensor]:
         middle, last = torch.onnx.ops.symbolic_multi_out(
-            f"{OURS}::Tokens", [image], dtypes=kinds, shapes=shapes
+            f"{PLACEHOLDER_DOMAIN}::Tokens", [image], dtypes=[torch.float32] * 2, shapes=[shape] * 2
         )
         return middle, last
 
     return tokens
 
 
-def _fill_in(model: Any, inner: Any) -> None:
+def _replace_placeholders(model: Any, inner: Any) -> None:
     """Put the 8-bit graph `inner`, which `predict` runs too, in the place of the placeholders."""
     from onnx import helper
 
     nodes = list(model.graph.node)
-    places = [k for k, n in enumerate(model.graph.node) if n.domain == OURS]
-    links = [helper.make_node("Identity", nodes[places[0]].input, ["image"]), *inner.node]
+    places = [k for k, node in enumerate(nodes) if node.domain == PLACEHOLDER_DOMAIN]
+    first = places[0]
+    inserted = [helper.make_node("Identity", nodes[first].input, ["image"]), *inner.node]
     for place in places:
-        pairs = zip(("middle", "last"), nodes[place].output, strict=True)
-        links += [
-            helper.make_node("Identity", [ours], [theirs]) for ours, theirs in pairs if theirs
-        ]
-    rest = [node for node in nodes[places[0] :] if node.domain != OURS]
-    opsets = [entry for entry in model.opset_import if entry.domain != OURS]
-    del model.graph.node[places[0] :], model.opset_import[:]
-    model.graph.node.extend([*links, *rest])
+        for source, output in zip(("middle", "last"), nodes[place].output, strict=True):
+            if output:
+                inserted.append(helper.make_node("Identity", [source], [output]))
+    rest = [node for node in nodes[first:] if node.domain != PLACEHOLDER_DOMAIN]
+    del model.graph.node[first:]
+    model.graph.node.extend([*inserted, *rest])
+
+    opsets = [entry for entry in model.opset_import if entry.domain != PLACEHOLDER_DOMAIN]
+    del model.opset_import[:]
     model.opset_import.extend(opsets)
     model.graph.initializer.extend(inner.initializer)
 
 
-def _name_the_vote(graph: Any, classifier: Classifier) -> None:
+def _add_label_output(graph: Any, classifier: Classifier) -> None:
     """Put `label` in place of the output `vote`. torch has no strings, so it is added here."""
     from onnx import TensorProto, helper, numpy_helper
 
@@ -168,12 +189,10 @@ def _name_the_vote(graph: Any, classifier: Classifier) -> None:
             index = constant(f"{key}_index", np.array(column, np.int64))
             is_chosen = node("Gather", ["vote", index], f"{key}_is_chosen", axis=1)
             is_first = node("Equal", [label, empty], f"{key}_is_first")
-            further = node(
-                "StringConcat", [label, texts(f"{key}_tail", [SEPARATOR + name])], f"{key}_further"
-            )
-            longer = node(
-                "Where", [is_first, texts(f"{key}_name", [name]), further], f"{key}_longer"
-            )
-            label = node("Where", [is_chosen, longer, label], key)
+            tail = texts(f"{key}_tail", [SEPARATOR + name])
+            appended = node("StringConcat", [label, tail], f"{key}_further")
+            alone = texts(f"{key}_name", [name])
+            with_class = node("Where", [is_first, alone, appended], f"{key}_longer")
+            label = node("Where", [is_chosen, with_class, label], key)
         node("Identity", [label], "label")
     graph.output[0].CopyFrom(helper.make_tensor_value_info("label", TensorProto.STRING, [1]))

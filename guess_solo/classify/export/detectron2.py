@@ -33,9 +33,11 @@ def write_detectron2(
     licences: dict[str, str],
     out: Path,
 ) -> list[Path]:
-    is_plain = settings.kwargs.keys() <= {"zero_init_residual"} and len(steps.mean) == RGB
-    is_plain &= steps.bands is None
-    if settings.name not in RESNETS or settings.stem != "standard" or not is_plain:
+    """Write the weights to `out`, and a config beside it. Returns both files."""
+    is_standard_resnet = settings.name in RESNETS and settings.stem == "standard"
+    is_unchanged = settings.kwargs.keys() <= {"zero_init_residual"}
+    takes_rgb = len(steps.mean) == RGB and steps.bands is None
+    if not (is_standard_resnet and is_unchanged and takes_rgb):
         raise InputError(
             f"Detectron2 takes {', '.join(RESNETS)} with the standard stem and no other change, "
             f"and this is {settings.name} with the {settings.stem} stem. "
@@ -47,8 +49,12 @@ def write_detectron2(
         )
 
     weights = {_rename(key): value.cpu().numpy() for key, value in backbone.state_dict().items()}
-    content = {"model": weights, "__author__": "guess-solo", "matching_heuristics": True}
-    content["licences"] = licences
+    content = {
+        "model": weights,
+        "__author__": "guess-solo",
+        "matching_heuristics": True,
+        "licences": licences,
+    }
     with replacing(out) as draft:
         draft.write_bytes(pickle.dumps(content, protocol=4))
 
@@ -65,9 +71,9 @@ def write_detectron2(
             "STRIDE_IN_1X1": False,
         },
     }
-    beside = out.with_name(f"{out.name}.yaml")
-    write_text(beside, yaml.safe_dump({"MODEL": model, "INPUT": {"FORMAT": "RGB"}}))
-    return [out, beside]
+    config_file = out.with_name(f"{out.name}.yaml")
+    write_text(config_file, yaml.safe_dump({"MODEL": model, "INPUT": {"FORMAT": "RGB"}}))
+    return [out, config_file]
 
 
 def _rename(key: str) -> str:

@@ -30,8 +30,10 @@ class Scores:
     """What the checks say, in a sentence."""
 
     def summary(self) -> Summary:
-        verdict, method = self.verdict, f"{wording.describe_scoring(self.verdict)} {self.checks}"
-        if precision := verdict.get("mean_average_precision"):
+        verdict = self.verdict
+        method = f"{wording.describe_scoring(verdict)} {self.checks}"
+        precision = verdict.get("mean_average_precision")
+        if precision:
             method = f"Mean average precision: {precision['run']:.1f}%. {method}"
         tables = [
             (wording.score_header(verdict), wording.score_rows(verdict)),
@@ -40,34 +42,41 @@ class Scores:
         return Summary(wording.SENTENCES[verdict["answer"]], method, tables)
 
     def charts(self) -> list[Chart]:
-        charts = [_accuracy(self.curve)] if self.curve else []
-        charts += [learning_chart(self.learning)] if self.learning else []
-        return [*charts, _confusion(self.verdict)]
+        charts = []
+        if self.curve:
+            charts.append(_accuracy_chart(self.curve))
+        if self.learning:
+            charts.append(learning_chart(self.learning))
+        charts.append(_confusion_chart(self.verdict))
+        return charts
 
 
 def learning_chart(curve: dict[str, Any]) -> Chart:
+    """The chart of what `learning_curve` gave."""
     figure, axes = new_axes("Labels", f"{curve['measure'].capitalize()} (%)", 2.8)
     axes.plot(curve["labels"], curve["scores"], "o-")
     axes.set_xscale("log")
-    axes.set_xticks(curve["labels"], map("{:,}".format, curve["labels"]))
+    axes.set_xticks(curve["labels"], [f"{count:,}" for count in curve["labels"]])
     axes.minorticks_off()
     return Chart("Would more labels help?", figure, wording.describe_learning(curve))
 
 
-def _accuracy(curve: Curve) -> Chart:
-    stages, (values, lows, highs) = curve.points, np.array(list(curve.points.values())).T
+def _accuracy_chart(curve: Curve) -> Chart:
+    epochs = list(curve.points)
+    values, lows, highs = np.array(list(curve.points.values())).T
     figure, axes = new_axes("Epoch", "Top-1 (%)", 2.8)
-    axes.errorbar(list(stages), values, [values - lows, highs - values], fmt="o-", capsize=3)
+    axes.errorbar(epochs, values, [values - lows, highs - values], fmt="o-", capsize=3)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     note = (
         f"On {curve.images} images, with 95% intervals. Epoch 0 is the starting weights. "
         "If the line still rises at the end, a longer run should gain more."
     )
-    more = "" if len(stages) > 2 else " checkpoint.snapshots keeps the epochs in between."
-    return Chart("Accuracy as training went", figure, note + more)
+    if len(epochs) <= 2:
+        note += " checkpoint.snapshots keeps the epochs in between."
+    return Chart("Accuracy as training went", figure, note)
 
 
-def _confusion(verdict: dict[str, Any]) -> Chart:
+def _confusion_chart(verdict: dict[str, Any]) -> Chart:
     hardest = {row[0] for row in wording.class_rows(verdict)[:CONFUSED_CLASSES]}
     names = [name for name in verdict["classes"] if name in hardest]
     rows = [verdict["classes"][name] for name in names]

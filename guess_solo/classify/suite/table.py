@@ -44,16 +44,20 @@ def lines_of(results: list[Result]) -> Iterator[list[object]]:
             for draw, (balanced, top1) in enumerate(draws):
                 yield [name, row, "" if seed is None else seed, labels, draw, top1, balanced, ""]
         for draw, pair in enumerate(values.get("auroc", ())):
-            for row, auroc in zip(("frozen", "adapt"), pair, strict=True):
-                yield [name, row, "", ONLY_GOOD, draw, "", "", auroc]
+            for method, auroc in zip(("frozen", "adapt"), pair, strict=True):
+                yield [name, method, "", ONLY_GOOD, draw, "", "", auroc]
 
 
 def tables_of(results: list[Result], names: list[str], settings: Settings) -> list[Table]:
+    """A table for each measure and each pair of a baseline and our row, on data sets `names`."""
     hardware = "; ".join(sorted({result.values["hardware"] for result in results}))
     where = f"Hardware: {hardware}. Features in precision {settings.precision}."
-    students = dict.fromkeys(r.row.partition(" ")[2] for r in results if r.row != ONLY_GOOD)
-    pairs = [("frozen", "adapt"), *((f"frozen {s}", f"student {s}") for s in students if s)]
-    kinds = {r.data_set: r.values["is_multilabel"] for r in results if r.row != ONLY_GOOD}
+    classified = [result for result in results if result.row != ONLY_GOOD]
+    pairs = [("frozen", "adapt")]
+    for student in dict.fromkeys(result.row.partition(" ")[2] for result in classified):
+        if student:
+            pairs.append((f"frozen {student}", f"student {student}"))
+    kinds = {result.data_set: result.values["is_multilabel"] for result in classified}
     notes = [
         "On the test split, by the most labels a class. At random, as many labels in all are "
         "drawn from any class. Each figure is the mean over the draws and any seeds.",
@@ -61,46 +65,56 @@ def tables_of(results: list[Result], names: list[str], settings: Settings) -> li
         "and its class-weighted regression are chosen on held-out series of the training images.",
         where,
     ]
-    tables = [
-        Table(
-            f"{pair[0]} → {pair[1]}: {title}",
-            ["Data set", "Size", *map(str, BUDGETS)],
-            _rows(results, sets, pair, measure),
-            notes,
-        )
-        for pair in pairs
-        for is_multilabel, titles in MEASURES.items()
-        if (sets := [name for name in names if kinds.get(name, False) == is_multilabel])
-        for measure, title in enumerate(titles)
-    ]
-    good = [r for r in results if r.row == ONLY_GOOD]
-    rows = [[r.data_set, _arrow(*np.mean(r.values["auroc"], axis=0))] for r in good]
-    title = f"frozen → adapt: faults, from {GOOD_IMAGES} good images"
-    note = "frozen ranks by the cosine of its features to the nearest good image's."
-    return [*tables, *([Table(title, ["Data set", "AUROC"], rows, [note, where])] if good else [])]
+    header = ["Data set", "Size", *map(str, BUDGETS)]
+    tables = []
+    for pair in pairs:
+        for is_multilabel, titles in MEASURES.items():
+            data_sets = [name for name in names if kinds.get(name, False) == is_multilabel]
+            if not data_sets:
+                continue
+            for measure, title in enumerate(titles):
+                rows = _rows(results, data_sets, pair, measure)
+                tables.append(Table(f"{pair[0]} → {pair[1]}: {title}", header, rows, notes))
+
+    one_class = [result for result in results if result.row == ONLY_GOOD]
+    if one_class:
+        rows = [[r.data_set, _arrow(*np.mean(r.values["auroc"], axis=0))] for r in one_class]
+        title = f"frozen → adapt: faults, from {GOOD_IMAGES} good images"
+        note = "frozen ranks by the cosine of its features to the nearest good image's."
+        tables.append(Table(title, ["Data set", "AUROC"], rows, [note, where]))
+    return tables
 
 
 def _rows(
     results: list[Result], names: list[str], pair: tuple[str, str], measure: int
 ) -> list[list[str]]:
-    rows, whole = [], []
+    """A row for each data set, and a summary of those on which both of the `pair` were run."""
+    rows, complete = [], []
     for name in names:
-        found = [[r.values for r in results if (r.data_set, r.row) == (name, row)] for row in pair]
-        means = np.array([_means(each, measure) for each in found])
-        sizes = " → ".join(str(each[0]["size"]) if each else "not run" for each in found)
-        rows.append([name, sizes, *(_arrow(*column) for column in means.T)])
-        whole += [means] if all(found) else []
-    if len(whole) > 1:
-        gains = np.diff(whole, axis=1)[:, 0]
-        rows.append([f"Mean of {len(whole)}", "", *(_arrow(*c) for c in np.mean(whole, axis=0).T)])
+        of_data_set = [result for result in results if result.data_set == name]
+        baseline = [result.values for result in of_data_set if result.row == pair[0]]
+        ours = [result.values for result in of_data_set if result.row == pair[1]]
+        means = np.array([_means(baseline, measure), _means(ours, measure)])
+        sizes = [str(seeds[0]["size"]) if seeds else "not run" for seeds in (baseline, ours)]
+        rows.append([name, " → ".join(sizes), *(_arrow(*column) for column in means.T)])
+        if baseline and ours:
+            complete.append(means)
+    if len(complete) > 1:
+        overall = np.mean(complete, axis=0)
+        gains = np.array([after - before for before, after in complete])
+        rows.append([f"Mean of {len(complete)}", "", *(_arrow(*column) for column in overall.T)])
         rows.append(["Mean difference", "", *(f"{gain:+.1f}" for gain in gains.mean(axis=0))])
         rows.append(["Worst difference", "", *(f"{gain:+.1f}" for gain in gains.min(axis=0))])
     return rows
 
 
 def _means(seeds: list[dict[str, Any]], measure: int) -> list[float]:
-    draws = ([d[measure] for s in seeds for d in s["scores"][str(budget)]] for budget in BUDGETS)
-    return [float(np.mean(each)) if each else np.nan for each in draws]
+    """For each budget, the mean of one measure over all seeds and draws."""
+    means = []
+    for budget in BUDGETS:
+        scores = [draw[measure] for seed in seeds for draw in seed["scores"][str(budget)]]
+        means.append(float(np.mean(scores)) if scores else np.nan)
+    return means
 
 
 def _arrow(*scores: float) -> str:
