@@ -1,1 +1,1 @@
-"""Speed and memory beside solo-learn and lightly. docs/performance.md explains the figures."""
+"""Speed and memory beside solo-learn and lightly. benchmarks/speed.md explains the figures."""

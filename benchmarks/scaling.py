@@ -1,4 +1,4 @@
-"""`python -m benchmarks.scaling CSV`: the docs' table and plot of `guess-solo reproduce scaling`.
+"""`python -m benchmarks.scaling CSV`: the table and plot of `guess-solo reproduce scaling`.
 
 CSV has the columns of that command's results.csv, and may join the rows of several machines.
 The tables are printed, and the plot goes beside CSV, as an SVG of the same name.

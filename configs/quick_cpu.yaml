@@ -1,4 +1,4 @@
-# The best features that we can learn from scratch in minutes on a CPU (docs/choosing.md).
+# The best features that we can learn from scratch in minutes on a CPU (benchmarks/recipes.md).
 defaults:
   - scale: cpu
   - _self_

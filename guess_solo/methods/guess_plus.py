@@ -1,4 +1,4 @@
-"""GUESS+, and the Barlow Twins that it is without its decoder. docs/choosing.md compares them."""
+"""GUESS+, and the Barlow Twins that it is without its decoder. See benchmarks/recipes.md."""
 
 from collections.abc import Mapping
 from typing import Any

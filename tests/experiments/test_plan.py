@@ -240,7 +240,7 @@ def test_a_rate_that_is_set_twice_is_refused():
 
 
 def test_the_page_for_planning_has_the_plans_figures(paper):
-    page, plan = (ROOT / "docs/planning.md").read_text(encoding="utf-8"), paper["table1"]
+    page, plan = (ROOT / "benchmarks/cost.md").read_text(encoding="utf-8"), paper["table1"]
     total = sum(job.flops for job in plan.jobs.values())
     assert f"| {total / 1e12:,.0f} | {total / 1e14 / 3600:,.0f} |" in page
     for dataset in ("cifar10", "cifar100", "tiny_imagenet", "imagenet"):

@@ -1,4 +1,5 @@
-# Each reading of the paper, and the finalists of docs/choosing.md. It leaves the test split alone.
+# Each reading of the paper, and the finalists of benchmarks/recipes.md.
+# It leaves the test split alone.
 title: Readings
 validation: 0.1
 scales:
