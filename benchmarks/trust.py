@@ -139,7 +139,7 @@ def acceptance(data: Embedded, seed: int) -> Figures:
     *_, (examples, rest) = rounds(data, data.test, seed)
     answers, trust = data.fit(examples).answers(rest.vectors[None]), Trust.fit(data.head, examples)
     checks = trust.checks
-    accepted = trust.calibration(answers).numpy() >= checks.cut_for_errors(0.05).least
+    accepted = trust.calibration(answers).numpy() >= checks.cut_for_errors(0.05).threshold
     yield "Checks among the labels", len(checks)
     yield "Accepted at 5% error", 100 * accepted.mean()
     if accepted.any():
@@ -173,13 +173,13 @@ def _claims(data: Embedded, examples: Examples, rest: Split) -> Iterator[tuple[t
         return
     yield ("The error rate's interval holds", 0), error.low <= 100 * is_wrong.mean() <= error.high
     for bound in MAX_ERRORS:
-        accepted = sureness(answers).numpy() >= checks.cut_for_errors(bound).least
+        accepted = sureness(answers).numpy() >= checks.cut_for_errors(bound).threshold
         yield ("The error bound holds", bound), is_wrong[accepted].sum() <= bound * accepted.sum()
     for column, (_, low, high) in enumerate(checks.counts(answers.chosen.numpy())):
         yield ("A count's interval holds", column), low <= truth[:, column].sum() <= high
     commonest = [int(truth.sum(axis=0).argmax())]
     scores = score_for(answers.probabilities.numpy(), commonest)[truth[:, commonest[0]]]
-    missed = scores < checks.cut_for_misses(commonest, MAX_MISSED).least
+    missed = scores < checks.cut_for_misses(commonest, MAX_MISSED).threshold
     yield ("The bound on misses holds", 0), missed.mean() <= MAX_MISSED
 
 

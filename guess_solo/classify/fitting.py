@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from guess_solo.classify.classifier import Classifier, store_classifier
-from guess_solo.classify.heads.anomalies import remember
+from guess_solo.classify.heads.anomalies import build_memory_bank
 from guess_solo.classify.heads.ood import OODDetector
 from guess_solo.classify.heads.trust import Examples, Trust
 from guess_solo.classify.labels import Labels, paths_of, training_images
@@ -97,7 +97,9 @@ def fit_command(loaded: LoadedRun, data: Data) -> str:
     for key in TABLE_KEYS:
         if value := getattr(data, key):
             words.append(f"--{key.replace('_', '-')}={value}")
-    return command_line(*words, *(["data.literal=true"] if data.literal else []))
+    if data.literal:
+        words.append("data.literal=true")
+    return command_line(*words)
 
 
 def describe(classifier: Classifier) -> str:
@@ -112,7 +114,7 @@ def describe(classifier: Classifier) -> str:
 
 def _usable(loaded: LoadedRun, stored: Classifier | None) -> Classifier:
     if stored and is_used_as_stored(loaded, stored):
-        has_detector = stored.memory is not None or (stored.trust and stored.trust.familiar)
+        has_detector = stored.memory is not None or (stored.trust and stored.trust.detector)
         classifier = stored if has_detector else _with_detector(loaded, stored)
         return classifier.first(len(loaded.encoder.networks))
 
@@ -162,7 +164,7 @@ def _fit(loaded: LoadedRun, labels: Labels, listed: ImageSet) -> Classifier:
     memory = trust = None
     if len(present) == 1:
         names, targets = [names[present[0]]], targets[:, present]
-        memory = remember(sampled_grids(loaded.encoder.for_a_sample(), learnt)[1].middle)
+        memory = build_memory_bank(sampled_grids(loaded.encoder.for_a_sample(), learnt)[1].middle)
 
     vectors = features.vectors if is_learnt.all() else features.vectors[:, is_learnt]
     head = replace(loaded.head, is_multilabel=classes.is_multilabel).fit(vectors, targets)
@@ -207,7 +209,7 @@ def _with_detector(loaded: LoadedRun, classifier: Classifier) -> Classifier:
         len(classifier.blocks), len(classifier.classes), classifier.is_multilabel
     )
     detector = OODDetector.fit(torch.cat(known)) if known else None
-    return replace(classifier, trust=replace(trust, familiar=detector))
+    return replace(classifier, trust=replace(trust, detector=detector))
 
 
 def _of_the_runs_images(encoder: Encoder, data: Data) -> list[Tensor]:
@@ -222,7 +224,7 @@ def _known_before(loaded: LoadedRun, classifier: Classifier) -> list[Tensor]:
     stored = loaded.stored_classifier(is_needed=False)
     if not stored or stored.blocks[0] != classifier.blocks[0] or not stored.trust:
         return []
-    return [sample_of(stored.trust.familiar.known, KNOWN_IMAGES)] if stored.trust.familiar else []
+    return [sample_of(stored.trust.detector.known, KNOWN_IMAGES)] if stored.trust.detector else []
 
 
 def _sample(encoder: Encoder, images: ImageSet, saved: SavedFeatures | None = None) -> list[Tensor]:

@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from guess_solo.classify.heads.anomalies import MAP_SIDE, Strangeness
-from guess_solo.classify.heads.evidence import Evidence
+from guess_solo.classify.heads.anomalies import MAP_SIDE, AnomalyScorer
+from guess_solo.classify.heads.evidence import HeatMaps
 from guess_solo.classify.heads.head import Head
 from guess_solo.classify.naming import Names, check_outside, safe_name
 from guess_solo.data.image_set import ImageSet
@@ -35,12 +35,12 @@ class Maps(NamedTuple):
 
     @classmethod
     def of_answers(cls, encoder: Encoder, head: Head, images: ImageSet) -> Self:
-        found = encoder.of([Evidence(encoder.networks, head)]).embed(images)
+        found = encoder.of([HeatMaps(encoder.networks, head)]).embed(images)
         return cls(found.images, found.vectors.view(-1, MAP_SIDE, MAP_SIDE).numpy(), encoder)
 
     @classmethod
     def of_strangeness(cls, encoder: Encoder, memory: Tensor, images: ImageSet) -> Self:
-        found = encoder.of([Strangeness(encoder.networks[0], memory)]).embed(images)
+        found = encoder.of([AnomalyScorer(encoder.networks[0], memory)]).embed(images)
         rows = found.vectors[0].numpy()
         return cls(found.images, rows[:, 1:].reshape(-1, MAP_SIDE, MAP_SIDE), encoder, rows[:, 0])
 

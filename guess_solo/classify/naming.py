@@ -28,7 +28,8 @@ class Names:
         self._numbers: dict[str, itertools.count[int]] = {}
 
     def new(self, stem: PurePath | str, suffix: str = "") -> str:
-        numbers = self._numbers.setdefault(_folded(name := f"{stem}{suffix}"), itertools.count(2))
+        name = f"{stem}{suffix}"
+        numbers = self._numbers.setdefault(_folded(name), itertools.count(2))
         while _folded(name) in self._taken:
             name = f"{stem}-{next(numbers)}{suffix}"
         self._taken.add(_folded(name))

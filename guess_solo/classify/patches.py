@@ -51,7 +51,7 @@ def sampled_grids(
 
 
 @torch.no_grad()
-def likeness_in_8_bits(encoder: Encoder, images: ImageSet) -> float:
+def quantised_similarity(encoder: Encoder, images: ImageSet) -> float:
     """The mean cosine of some images' exact features to those in 8 bits, each centred.
 
     It is the lower of that for features and that for patches, and 1 for a network that is not

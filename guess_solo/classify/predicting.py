@@ -63,7 +63,7 @@ class Known(NamedTuple):
     @classmethod
     def of(cls, classifier: Classifier, digests: list[bytes]) -> Self:
         labels, width = classifier.labels, len(classifier.classes)
-        names = dict(labels.content().keys())
+        names = {digest: label for digest, label in labels.content()}
         rows = [row for row, digest in enumerate(digests) if digest in names]
         given = [names[digests[row]] for row in rows]
         truth = np.zeros((len(digests), width), bool)
@@ -105,7 +105,9 @@ def predictions_of(
 
     chosen, checks = answers.chosen.numpy(), trust.checks
     is_new = ~known.is_labelled & ~result.unfamiliar
-    if result.has_drifted or not checks.resemble(chosen[is_new], result.confidence[is_new]):
+    if result.has_drifted or not checks.matches_distribution(
+        chosen[is_new], result.confidence[is_new]
+    ):
         checks = checks.select(slice(0))
     result = _with_counts(result, checks, chosen, known)
     if bounds.max_error is not None:
@@ -118,9 +120,9 @@ def predictions_of(
 
 def _with_warnings(result: Predictions, trust: Trust) -> Predictions:
     """Add the notes on unfamiliar images and calibration, and warn of drift."""
-    count, is_drifted = result.unfamiliar.sum(), has_drifted(result.unfamiliar, trust.familiar)
+    count, is_drifted = result.unfamiliar.sum(), has_drifted(result.unfamiliar, trust.detector)
     notes = [f"{count:,} of the {len(result.paths):,} image(s) are unfamiliar."]
-    if not trust.familiar:
+    if not trust.detector:
         notes = ["The run's own images are gone, so it cannot tell which of these are unfamiliar."]
     if len(trust.calibrating.truth) < MIN_CALIBRATING:
         notes.append(
@@ -142,7 +144,8 @@ def _with_counts(
     totals = zip(result.classes.tolist(), chosen.sum(axis=0).tolist(), strict=True)
     counts = {name: {"answers": total} for name, total in totals}
     labels = int(known.is_labelled.sum())
-    if not (error := checks.error_rate(labels - known.checks, len(chosen) - labels)):
+    error = checks.error_rate(labels - known.checks, len(chosen) - labels)
+    if not error:
         unlike = "These images differ from those that the checks were drawn from"
         note = (
             f"{unlike if result.checks else 'No label is marked as random'}, so the error rate is "
@@ -153,7 +156,8 @@ def _with_counts(
 
     corrected = checks.counts(chosen[~known.is_labelled])
     for row, count, labelled in zip(counts.values(), corrected, known.truth.sum(0), strict=True):
-        row |= {key: int(value + labelled) for key, value in count._asdict().items()}
+        for key, value in count._asdict().items():  # Labelled images count as they are labelled.
+            row[key] = int(value + labelled)
     note = describe_error(error, len(checks))
     if 2 * known.checks < len(checks):
         note += " They are of other images, so no bound holds unless these are of the same source."
@@ -166,7 +170,7 @@ def _with_accepted(
     """Add `accepted`. The bound is for unlabelled images, as a labelled one's class is known."""
     cut = checks.cut_for_errors(max_error)
     is_right = (known.truth == chosen).all(axis=1) & (not cut.missing)
-    accepted = np.where(known.is_labelled, is_right, result.confidence >= cut.least)
+    accepted = np.where(known.is_labelled, is_right, result.confidence >= cut.threshold)
     accepted &= ~result.unfamiliar
     if cut.missing:
         note = (
@@ -189,7 +193,7 @@ def _with_flagged(
     """Add `flagged`, which always includes the images that `must_be_seen`."""
     columns = bounds.columns(result.classes.tolist())
     cut = checks.cut_for_misses(columns, bounds.max_missed)
-    flagged = must_be_seen | (score_for(result.probabilities, columns) >= cut.least)
+    flagged = must_be_seen | (score_for(result.probabilities, columns) >= cut.threshold)
     goal = f"{_percent(1 - bounds.max_missed)} of those of {bounds.find}"
     if cut.missing:
         note = (

@@ -91,12 +91,17 @@ class Scoring:
         head, sizes = self._head(self.encoder), set(self.train.class_counts().values())
         is_alike = not self.folds.is_cross_validated and head.kind_for(len(self.train)) == "probe"
         is_alike &= head.kind == "probe" or len(sizes) == 1
-        ours, theirs = (
-            Answers.of(p, False) if is_alike and p is not None else None for p in probes
-        )
-        start = (theirs or self._answers([self._start])) if self._start else None
-        verdict = self.folds.verdict(ours or self.answers, start)
-        return verdict | ({"answer": NOT_TRAINED} if self.cfg.method == FROZEN else {})
+
+        def reused(logits: Tensor | None) -> Answers | None:
+            return Answers.of(logits, False) if is_alike and logits is not None else None
+
+        ours, start = reused(probes[0]) or self.answers, None
+        if self._start:
+            start = reused(probes[1]) or self._answers([self._start])
+        verdict = self.folds.verdict(ours, start)
+        if self.cfg.method == FROZEN:
+            verdict["answer"] = NOT_TRAINED
+        return verdict
 
     @cached_property
     def answers(self) -> Answers:

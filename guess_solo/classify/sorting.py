@@ -37,10 +37,15 @@ def sort_files(result: Predictions, folder: Path) -> None:
     is_sure = result.confidence >= SURE if result.accepted is None else result.accepted
     for row, path in enumerate(with_progress(map(Path, result.paths), "Sorting", len(is_sure))):
         label = "" if result.labels is None else str(result.labels[row])
-        vote = label or str(result.vote[row])
-        places = [folders[name] for name in ([vote] if vote in folders else classes_of(vote))]
-        if not label and (result.unfamiliar[row] or not is_sure[row]):
-            places = [unfamiliar if result.unfamiliar[row] else unsure]
+        answer = label or str(result.vote[row])
+        if not label and result.unfamiliar[row]:
+            places = [unfamiliar]
+        elif not label and not is_sure[row]:
+            places = [unsure]
+        elif answer in folders:
+            places = [folders[answer]]
+        else:
+            places = [folders[name] for name in classes_of(answer)]
         for place in places:
             suffix = path.suffix and f".{safe_name(path.suffix[1:9])}"
             _link(path, folder / names.new(Path(place, safe_name(path.stem)), suffix))

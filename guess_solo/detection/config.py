@@ -40,7 +40,7 @@ SIZES: dict[str, dict[str, Any]] = {
 }  # fmt: skip
 
 
-class SceneData(Options):
+class TransferData(Options):
     """The paths are free, since a transfer is told by its annotations."""
 
     train_path: Free[Annotated[str, Field(min_length=1)]]
@@ -52,7 +52,7 @@ class SceneData(Options):
 class Transfer(Machine):
     format_version: Free[Annotated[int, Field(ge=1, le=FORMAT_VERSION)]] = FORMAT_VERSION
     task: Task
-    data: SceneData
+    data: TransferData
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 5
 
     architecture: Literal["c4", "fpn"] = "c4"

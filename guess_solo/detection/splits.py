@@ -9,7 +9,7 @@ import numpy as np
 
 from guess_solo.data.splits import HELD_OUT_SHARE
 from guess_solo.detection.coco import read_coco
-from guess_solo.detection.config import SHAPES, Format, SceneData, Task
+from guess_solo.detection.config import SHAPES, Format, Task, TransferData
 from guess_solo.detection.layouts import Layout, find_layout
 from guess_solo.detection.samples import Sample
 from guess_solo.detection.shapes import draw_samples
@@ -35,11 +35,11 @@ class Splits(NamedTuple):
         return digest.hexdigest()[:12]
 
 
-def protocol_of(data: SceneData) -> str:
+def protocol_of(data: TransferData) -> str:
     return SHAPES if data.train_path == SHAPES else _layout(data).format
 
 
-def load_splits(data: SceneData, task: Task) -> Splits:
+def load_splits(data: TransferData, task: Task) -> Splits:
     if data.train_path == SHAPES:
         format: Format = "voc" if task == "detection" else "coco"
         train, held_out = draw_samples(64, seed=0), draw_samples(16, seed=1)
@@ -63,7 +63,7 @@ def load_splits(data: SceneData, task: Task) -> Splits:
     return Splits(format, train, held_out, classes)
 
 
-def _layout(data: SceneData) -> Layout:
+def _layout(data: TransferData) -> Layout:
     layout = find_layout(Path(data.train_path).expanduser().absolute())
     if data.val_path is None:
         return layout

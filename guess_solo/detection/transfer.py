@@ -19,7 +19,7 @@ from guess_solo.config.section import Options
 from guess_solo.data.pictures import RGB
 from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.detection import metrics
-from guess_solo.detection.config import SceneData, Transfer
+from guess_solo.detection.config import Transfer, TransferData
 from guess_solo.detection.detector import create_detector
 from guess_solo.detection.loading import SceneLoaders
 from guess_solo.detection.module import FineTuning, PreciseBatchNorm, StepSummary
@@ -42,7 +42,7 @@ CONFIG_NAME = "transfer.yaml"
 
 
 class _Data(Options):
-    data: SceneData
+    data: TransferData
 
 
 def transfer_config(values: Mapping[str, Any]) -> Transfer:

@@ -13,9 +13,9 @@ from guess_solo.detection.config import (
     DEFAULT_FOLDERS,
     PICTURE_NAME,
     SHAPES,
-    SceneData,
     Task,
     Transfer,
+    TransferData,
 )
 from guess_solo.detection.stages import split_backbone
 from guess_solo.errors import require_extra
@@ -61,7 +61,7 @@ class Benchmark(BaseModel):
         require_extra("detection", "pycocotools")
         from guess_solo.detection.splits import protocol_of
 
-        protocol_of(SceneData(train_path=self.path))
+        protocol_of(TransferData(train_path=self.path))
         with torch.device("meta"):
             split_backbone(Architecture.of(cfg).build())
 
@@ -82,7 +82,7 @@ class Benchmark(BaseModel):
     def check_annotations(self) -> None:
         from guess_solo.detection.splits import load_splits
 
-        load_splits(SceneData(train_path=self.path), self.task)
+        load_splits(TransferData(train_path=self.path), self.task)
 
     def run(self, cfg: Config, block: int) -> dict[str, Any]:
         """Fine-tune on the machine that `cfg` names. Only the first rank gets the scores."""

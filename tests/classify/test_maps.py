@@ -11,7 +11,7 @@ from PIL import Image
 
 import guess_solo
 from guess_solo.classify.heads.anomalies import MAP_SIDE
-from guess_solo.classify.heads.evidence import Evidence
+from guess_solo.classify.heads.evidence import HeatMaps
 from guess_solo.classify.heads.head import Head
 from guess_solo.classify.maps import map_files
 from guess_solo.cli import main
@@ -185,5 +185,5 @@ def test_a_map_shows_what_only_the_texture_knows():
     features = network(torch.cat([image, 0 * image])).detach()
     features[:, :80] = 0  # So the head gives the convolutions no weight.
     head = Head("ridge").fit(features[None], torch.eye(2).bool())
-    heat = Evidence([network], head)(image).view(MAP_SIDE, MAP_SIDE)
+    heat = HeatMaps([network], head)(image).view(MAP_SIDE, MAP_SIDE)
     assert miss(heat.numpy(), f"0_{7 * HEIGHT // 32}_{23 * WIDTH // 32}.png") < 0.17

@@ -8,7 +8,7 @@ from torchvision.ops import masks_to_boxes
 
 from guess_solo.data.decoding import read_image, shown_size
 from guess_solo.detection.coco import read_coco
-from guess_solo.detection.config import SceneData
+from guess_solo.detection.config import TransferData
 from guess_solo.detection.loading import TrainingDataset
 from guess_solo.detection.samples import decode
 from guess_solo.detection.shapes import draw_samples
@@ -21,7 +21,7 @@ SAMPLES = draw_samples(10, seed=0)
 
 
 def load(path, task="detection", **more):
-    return load_splits(SceneData(train_path=str(path), **more), task)
+    return load_splits(TransferData(train_path=str(path), **more), task)
 
 
 def contents(samples):

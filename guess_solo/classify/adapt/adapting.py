@@ -31,7 +31,7 @@ from guess_solo.classify.heads.wording import (
 )
 from guess_solo.classify.loaded import LoadedRun
 from guess_solo.classify.model import Model
-from guess_solo.classify.patches import fit_descriptors, likeness_in_8_bits
+from guess_solo.classify.patches import fit_descriptors, quantised_similarity
 from guess_solo.config.data import Data, table_overrides
 from guess_solo.config.fingerprint import changed_values
 from guess_solo.config.hardware import FAST, count_devices, describe_hardware, keep_freed_memory
@@ -206,7 +206,7 @@ def _is_planned_for_ranks(run: Run, options: AdaptOptions) -> bool:
         with contextlib.suppress(InputError, OSError, ValueError, LookupError):
             begun, stored = run.read_config(), json.loads(_options_path(run).read_bytes())
             is_shared = count_devices(begun) * begun.num_nodes > 1
-            return is_shared and stored[OPTIONS] == options.model_dump(exclude={"overrides"})
+            return is_shared and stored[OPTIONS] == options.choices()
         return False
 
     deadline = time.monotonic() + PLANNING_SECONDS
@@ -244,7 +244,7 @@ def _new(run: Run, data: Data, options: AdaptOptions, is_one_class: bool) -> Con
         )
     run.config_path.unlink(missing_ok=True)  # Other ranks must not take an earlier plan.
     stored = {
-        OPTIONS: options.model_dump(exclude={"overrides"}),
+        OPTIONS: options.choices(),
         "promised_seconds": round(seconds, 1),
     }
     write_json(_options_path(run), stored)
@@ -296,7 +296,7 @@ def _described(cfg: Config, store: Store | None, backbone: nn.Module) -> nn.Modu
     images = load_splits(cfg.data)[0]
     encoder = encoder_for(cfg, [backbone], cfg.data.centre, store).for_a_sample()
     is_fast = cfg.evaluation.precision == FAST
-    if is_fast and not likeness_in_8_bits(encoder, images) >= MIN_LIKENESS:
+    if is_fast and not quantised_similarity(encoder, images) >= MIN_LIKENESS:
         log.info("8 bits would blur what tells these images apart, so the run keeps to fp32.")
         cfg.evaluation.precision = "32-true"
         encoder = encoder_for(cfg, [backbone], cfg.data.centre, store).for_a_sample()
@@ -309,8 +309,8 @@ def _stored(run: Run, data: Data, options: AdaptOptions) -> Config:
         old = json.loads(_options_path(run).read_bytes())[OPTIONS]
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise InputError(f"{run.path} holds a run that adapt did not begin.") from error
-    asked = (AdaptOptions.parse(run.move().follow(old)).settled(), options)
-    if changes := changed_values(*(each.model_dump(exclude={"overrides"}) for each in asked)):
+    before = AdaptOptions.parse(run.move().follow(old)).settled()
+    if changes := changed_values(before.choices(), options.choices()):
         raise InputError(
             f"{run.path} was adapted otherwise ({changes}). Name another --out, or undo the change."
         )
@@ -368,7 +368,8 @@ def _give_verdict(loaded: LoadedRun, data: Images) -> None:
     loaded.run.write_evaluation(loaded.run.evaluation_path_for(name), report)
     if "strangeness" in report:
         return log.info("%s", describe_ranking(report["strangeness"]))
-    log.info("%s", describe_scoring(verdict := report["verdict"]))
+    verdict = report["verdict"]
+    log.info("%s", describe_scoring(verdict))
     for row in score_rows(verdict):
         log.info("  %-17s %6s  (%s)", *row)
     log.info("%s", SENTENCES[verdict["answer"]])

@@ -33,14 +33,17 @@ def frozen_config(
     if any(key_of(item).endswith(("crop_size", "backbone.name")) for item in overrides):
         check_sizes(cfg)
     view = cfg.augmentations[0]
-    mean, std = (
-        values if len(values) == data.channels else (sum(values) / len(values),) * data.channels
-        for values in named_statistics(cfg.backbone.name, own_provenance(network))
-    )
+    mean, std = named_statistics(cfg.backbone.name, own_provenance(network))
+    mean, std = _for_channels(mean, data.channels), _for_channels(std, data.channels)
     if data.bands and data.bands.mean and data.bands.std:
         mean, std = data.bands.mean, data.bands.std
     view.normalise(mean, std, data.channels)
     return cfg
+
+
+def _for_channels(values: tuple[float, ...], channels: int) -> tuple[float, ...]:
+    """A value for each channel. If the network has another number of them, all get the mean."""
+    return values if len(values) == channels else (sum(values) / len(values),) * channels
 
 
 def store_frozen(cfg: Config, describe: Callable[[nn.Module], nn.Module]) -> None:

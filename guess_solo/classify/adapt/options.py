@@ -59,10 +59,16 @@ class AdaptOptions(Options):
     minutes: Annotated[float, Field(ge=0, le=100_000)] | None = None
     overrides: list[str] = Field(default_factory=list)
 
+    def choices(self) -> dict[str, Any]:
+        """What a run keeps once it has begun."""
+        return self.model_dump(exclude={"overrides"})
+
     def settled(self) -> Self:
         """A copy whose `minutes` are a student's, 0 for a network as it is, or else None."""
-        minutes = STUDENT_MINUTES if self.minutes is None else self.minutes
-        return self.model_copy(update={"minutes": minutes if self.student or not minutes else None})
+        minutes = self.minutes
+        if minutes != 0:
+            minutes = (minutes or STUDENT_MINUTES) if self.student else None
+        return self.model_copy(update={"minutes": minutes})
 
 
 class ImageStats(NamedTuple):

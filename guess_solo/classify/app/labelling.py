@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -73,7 +72,8 @@ class Labelling:
         before = {p: e for p, e in self.file.entries.items() if old in classes_of(e.label)}
 
         def renamed(names: list[str]) -> list[str]:
-            return list(dict.fromkeys(filter(None, (new if n == old else n for n in names))))
+            replaced = [new if name == old else name for name in names]
+            return list(dict.fromkeys(name for name in replaced if name))
 
         after = {
             p: e._replace(label=label_of(renamed(classes_of(e.label)))) for p, e in before.items()
@@ -106,7 +106,8 @@ class Labelling:
     def _note_change(self) -> None:
         labels = {entry.label for entry in self.file.entries.values()}
         named = sorted({name for label in labels for name in classes_of(label)})
-        self.classes, self.version = list(dict.fromkeys([*self.classes, *named])), self.version + 1
+        self.classes = list(dict.fromkeys([*self.classes, *named]))
+        self.version += 1
 
     def _checked(self, text: str, others: list[str]) -> str:
         """A class's name as it would be read. What other commands would refuse is refused now."""
@@ -117,7 +118,8 @@ class Labelling:
             )
         if name in non_labels([*others, name]):
             raise InputError(f"{name} would be read as no label.")
-        counts = Counter(dict.fromkeys(others, RARE + 1)) | Counter([name])
+        counts = dict.fromkeys(others, RARE + 1)
+        counts.setdefault(name, 1)  # A new class is a rare one, which may be a slip.
         try:
             check_labels(dict.fromkeys(counts, "Choose another name"), counts)
         except InputError as error:

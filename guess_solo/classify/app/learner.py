@@ -129,7 +129,7 @@ class Learner:
         )
         cut = trust.checks.cut_for_errors(MAX_ERROR)
         confidence = trust.calibration(fit.answers)
-        is_accepted = confidence[fit.is_open[fit.pool]] >= cut.least
+        is_accepted = confidence[fit.is_open[fit.pool]] >= cut.threshold
         return {
             "checks": len(trust.checks),
             "error": error._asdict() if error else None,

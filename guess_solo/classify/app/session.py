@@ -100,8 +100,10 @@ class Session:
         def new(image: int, entry: Entry) -> Entry:
             if action == "exclude":
                 return entry._replace(excluded=not all_excluded)
-            names = {*classes_of(entry.label), name} if action == "toggle" else {name}
-            names -= {name} if action == "clear" or (action == "toggle" and all_have) else set()
+            names = {name} if action == "label" else set()
+            if action == "toggle":
+                before = set(classes_of(entry.label))
+                names = before - {name} if all_have else before | {name}
             is_check = entry.random or (are_checks and bool(self.learner.is_kept[image]))
             return Entry(label_of(names), is_check)
 

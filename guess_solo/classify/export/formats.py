@@ -23,7 +23,7 @@ from guess_solo.data.sources.given import Images
 from guess_solo.errors import InputError, NoLabels, Question, require_extra, suggest
 from guess_solo.models.descriptors import Described
 from guess_solo.runs.checkpoints import write_plain
-from guess_solo.runs.files import replacing, write_text
+from guess_solo.runs.files import replacing, write_json, write_text
 from guess_solo.runs.licences import licences_of
 from guess_solo.runs.outputs import writing
 
@@ -40,8 +40,12 @@ class Networks(NamedTuple):
 
 
 def files_of(kind: str, out: Path) -> list[Path]:
-    beside = ("yaml",) if kind == "detectron2" else ("md", "json") * (kind in ONE_BACKBONE)
-    return [out, *(Path(f"{out}.{suffix}") for suffix in beside)]
+    """The export itself, and the files that are written beside it."""
+    if kind == "detectron2":
+        return [out, Path(f"{out}.yaml")]
+    if kind in ONE_BACKBONE:
+        return [out, Path(f"{out}.md"), Path(f"{out}.json")]
+    return [out]
 
 
 def export(
@@ -129,7 +133,7 @@ def _write_block(networks: Networks, kind: str, out: Path, block: int) -> list[P
     else:
         write_plain(weights, out)
 
-    files = files_of(kind, out)
-    for path, content in zip(files[1:], (text, json.dumps(settings, indent=2) + "\n"), strict=True):
-        write_text(path, content)
-    return files
+    _, card_path, settings_path = files_of(kind, out)
+    write_text(card_path, text)
+    write_json(settings_path, settings)
+    return [out, card_path, settings_path]

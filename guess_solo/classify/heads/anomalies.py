@@ -21,7 +21,7 @@ MEDIAN_DISCOUNT = 0.8
 MAP_SIDE = 32
 
 
-def remember(grid: Tensor) -> Tensor:
+def build_memory_bank(grid: Tensor) -> Tensor:
     """Build the memory bank, at most `MAX_PATCHES` x C, from good images' N x C x H x W patches.
 
     Where not all fit, each image adds its patches that are farthest from the bank so far.
@@ -57,7 +57,7 @@ def as_map(values: Tensor) -> Tensor:
     return F.interpolate(values[:, None], (MAP_SIDE, MAP_SIDE), mode="bilinear")[:, 0]
 
 
-class Strangeness(nn.Module):
+class AnomalyScorer(nn.Module):
     """Gives a row for each image: its anomaly score, and then its flattened anomaly map."""
 
     def __init__(self, network: nn.Module, memory: Tensor) -> None:

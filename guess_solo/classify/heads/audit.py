@@ -26,7 +26,7 @@ MAX_NEEDED = 10**7
 class Cut(NamedTuple):
     """A threshold on a score."""
 
-    least: float
+    threshold: float
     """The least score that passes."""
     missing: int = 0
     """If the checks allow no cut, how many more it takes at best."""
@@ -135,7 +135,7 @@ class AuditSample:
             counts.append(Count(*np.clip([round(estimate), low, high], 0, size).tolist()))
         return counts
 
-    def resemble(self, chosen: np.ndarray, confidence: np.ndarray) -> bool:
+    def matches_distribution(self, chosen: np.ndarray, confidence: np.ndarray) -> bool:
         """Test for a shift: whether N other images have the checks' classes, and are as easy.
 
         `chosen` holds their N x classes answers, and `confidence` a number for each.

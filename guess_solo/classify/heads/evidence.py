@@ -17,7 +17,7 @@ Attribute = Callable[[Tensor], Sequence[Tensor]]
 """From a score to what each patch adds to it, as 1 x H x W for each grid."""
 
 
-class Evidence(nn.Module):
+class HeatMaps(nn.Module):
     """Gives each image's flattened heat map. `head` is fitted on these `networks`' features."""
 
     def __init__(self, networks: Sequence[nn.Module], head: Head) -> None:

@@ -49,9 +49,9 @@ class OODDetector(NamedTuple):
         return nearest.mean(dim=1) / self.limit
 
 
-def has_drifted(is_unfamiliar: np.ndarray, familiar: OODDetector | None) -> bool:
+def has_drifted(is_unfamiliar: np.ndarray, detector: OODDetector | None) -> bool:
     """Whether surely more images are unfamiliar than the detector's false alarms explain."""
-    false_alarms = max(FALSE_ALARMS, 2 / len(familiar.known)) if familiar else 0
+    false_alarms = max(FALSE_ALARMS, 2 / len(detector.known)) if detector else 0
     least_share, _ = mean_interval(is_unfamiliar)
     return least_share > DRIFT_SHARE + false_alarms
 

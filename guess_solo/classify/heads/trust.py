@@ -88,7 +88,7 @@ class Trust:
     checked: OutOfFold
     """The answers for the checks, which were drawn at random."""
     is_multilabel: bool
-    familiar: OODDetector | None = None
+    detector: OODDetector | None = None
     """None if no image of the run was at hand."""
 
     @classmethod
@@ -116,7 +116,7 @@ class Trust:
             calibrating=OutOfFold(*stored["calibrating"]),
             checked=OutOfFold(*stored["checked"]),
             is_multilabel=stored["is_multilabel"],
-            familiar=OODDetector(*stored["familiar"]) if stored["familiar"] else None,
+            detector=OODDetector(*stored["familiar"]) if stored["familiar"] else None,
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -124,7 +124,7 @@ class Trust:
             "calibrating": list(self.calibrating),
             "checked": list(self.checked),
             "is_multilabel": self.is_multilabel,
-            "familiar": list(self.familiar) if self.familiar else None,
+            "familiar": list(self.detector) if self.detector else None,
         }
 
     def first(self, blocks: int) -> Self:
@@ -139,9 +139,9 @@ class Trust:
         The labels say nothing of images unlike themselves, which may be of no class at all.
         """
         confidence = self.calibration(answers)
-        if not self.familiar:
+        if not self.detector:
             return confidence, torch.zeros_like(confidence)
-        ood_score = self.familiar.ood_score(features)
+        ood_score = self.detector.ood_score(features)
         discount = (ZERO_CONFIDENCE_SCORE - ood_score) / (ZERO_CONFIDENCE_SCORE - 1)
         return confidence * discount.clamp(0, 1), ood_score
 

@@ -60,18 +60,22 @@ COLUMNS = {
 
 
 def lists_of(collection: Collection, head: Head, budget: int, checks: int | None) -> Lists:
+    """The four lists. `budget` images are offered for labelling, of which `checks` are random."""
+
     def rows(name: str, entries: list[tuple[Any, ...]]) -> list[Row]:
-        named = (dict(zip(COLUMNS[name], entry, strict=True)) for entry in entries)
-        return [
-            r | {"path": collection.paths[r["path"]], "score": round(r["score"], 6)} for r in named
-        ]
+        """Each entry has the list's columns, with the image's number for its path."""
+        named = [dict(zip(COLUMNS[name], entry, strict=True)) for entry in entries]
+        for row in named:
+            row["path"] = collection.paths[row["path"]]
+            row["score"] = round(row["score"], 6)
+        return named
 
     head = replace(head, is_multilabel=collection.classes.is_multilabel)
     return Lists(
-        rows("to_label", _to_label(collection, head, budget, checks)),
-        rows("suspect_labels", suspect_rows(collection, head)),
-        rows("duplicates", _duplicates(collection)),
-        rows("outliers", outlier_rows(collection)),
+        to_label=rows("to_label", _to_label(collection, head, budget, checks)),
+        suspect_labels=rows("suspect_labels", suspect_rows(collection, head)),
+        duplicates=rows("duplicates", _duplicates(collection)),
+        outliers=rows("outliers", outlier_rows(collection)),
     )
 
 
@@ -81,15 +85,17 @@ def _to_label(
     offered = torch.from_numpy(collection.offered())
     present = offered[offered < len(collection.images)]
     order = present[draw_order(collection.digests[index] for index in present.tolist())]
-    if (collection.labels[offered] < 0).sum() > (count := CONSIDERED + budget):
+    count = CONSIDERED + budget
+    if (collection.labels[offered] < 0).sum() > count:
         waiting = order[collection.labels[order] < 0][: MAX_KEPT + budget]
         offered = torch.cat([_shortlist(collection, head, offered, count), waiting]).unique()
     order = torch.searchsorted(offered, order[torch.isin(order, offered)])
     features, labels = collection.features[offered], collection.labels[offered]
     found = offer(head, features, labels, collection.classes, order, budget, checks)
-    chosen = zip(offered[found.chosen].tolist(), found.gains.tolist(), strict=True)
+    gains = zip(offered[found.chosen].tolist(), found.gains.tolist(), strict=True)
+    chosen = [(index, "", gain, False) for index, gain in gains]
     drawn = [(index, "", 0.0, True) for index in offered[found.checks].tolist()]
-    return [*((index, "", gain, False) for index, gain in chosen), *drawn]
+    return chosen + drawn
 
 
 def _shortlist(collection: Collection, head: Head, offered: Tensor, count: int) -> Tensor:
@@ -117,28 +123,39 @@ def suspect_rows(collection: Collection, head: Head) -> list[tuple[Any, ...]]:
         return []
     features, labels = collection.features[indices], collection.labels[indices]
     likeliest, scores = suspects(head, features, labels, classes)
-    given, said = (
-        labels_for(x, classes.names).tolist() for x in (classes.targets(labels), likeliest)
-    )
-    entries = zip(indices.tolist(), given, said, scores.tolist(), strict=True)
-    found = [e for e in entries if e[1] != e[2] and e[0] < len(collection.images)]
-    return sorted(found, key=lambda entry: -entry[3])
+    given = labels_for(classes.targets(labels), classes.names).tolist()
+    suggested = labels_for(likeliest, classes.names).tolist()
+    found = [
+        (index, label, other, score)
+        for index, label, other, score in zip(
+            indices.tolist(), given, suggested, scores.tolist(), strict=True
+        )
+        if label != other and index < len(collection.images)
+    ]
+    return sorted(found, key=lambda entry: -entry[-1])
 
 
 def _duplicates(collection: Collection) -> list[tuple[Any, ...]]:
     """The rows of `duplicates.csv`: first groups across splits or labels, then the most alike."""
 
-    def marks(group: Group) -> list[bool]:
-        kinds = (map(collection.split, group), (collection.names[index] for index in group))
-        return [len(set(kind) - {""}) > 1 for kind in kinds]
+    def differences(group: Group) -> tuple[bool, bool]:
+        splits = {collection.split(index) for index in group} - {""}
+        labels = {collection.names[index] for index in group} - {""}
+        return len(splits) > 1, len(labels) > 1
 
-    groups = groups_of_copies(collection)
-    groups.sort(key=lambda group: (-any(marks(group)), -sorted(group.values())[-2]))
-    return [
-        (index, number, score, collection.names[index], collection.split(index), *marked, not place)
-        for number, (group, marked) in enumerate(zip(groups, map(marks, groups), strict=True), 1)
-        for place, (index, score) in enumerate(group.items())
-    ]
+    def urgency(group: Group) -> tuple[bool, float]:
+        closest_copy = sorted(group.values())[-2]  # The keeper's own score is 1.
+        return any(differences(group)), closest_copy
+
+    rows = []
+    for number, group in enumerate(sorted(groups_of_copies(collection), key=urgency, reverse=True)):
+        across_splits, labels_differ = differences(group)
+        for place, (index, score) in enumerate(group.items()):
+            label, split, is_kept = collection.names[index], collection.split(index), place == 0
+            rows.append(
+                (index, number + 1, score, label, split, across_splits, labels_differ, is_kept)
+            )
+    return rows
 
 
 def groups_of_copies(collection: Collection) -> list[Group]:

@@ -73,7 +73,7 @@ class Review:
         from guess_solo.classify.review.page import review_page
 
         files = files_in(Path(folder).expanduser())
-        lists = Lists(*(getattr(self, name) for name in COLUMNS))
+        lists = Lists(self.to_label, self.suspect_labels, self.duplicates, self.outliers)
         texts = {}
         for name in COLUMNS:
             columns = self._columns(name)

@@ -22,7 +22,7 @@ from guess_solo.classify.adapt.options import (
     size_for,
 )
 from guess_solo.classify.heads import measures
-from guess_solo.classify.heads.anomalies import anomaly_score, patch_distances, remember
+from guess_solo.classify.heads.anomalies import anomaly_score, build_memory_bank, patch_distances
 from guess_solo.classify.heads.folds import assign_folds
 from guess_solo.classify.heads.series import find_series
 from guess_solo.classify.loaded import LoadedRun
@@ -123,7 +123,7 @@ class Bench:
         for seed in range(GOOD_DRAWS):
             known = good.select(np.random.default_rng(seed).permutation(len(good))[:GOOD_IMAGES])
             _, known_grids = sampled_grids(loaded.encoder, known)
-            memory = remember(known_grids.middle)
+            memory = build_memory_bank(known_grids.middle)
             batches = test_grids.middle.split(8)
             ours = torch.cat([anomaly_score(patch_distances(batch, memory)) for batch in batches])
             references = F.normalize(self._embed(baseline, known).vectors)

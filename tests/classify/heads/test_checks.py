@@ -46,10 +46,12 @@ def test_the_cut_accepts_nearly_all_that_it_may():
     rng = np.random.default_rng(0)
     confidence = rng.uniform(0.6, 1, 5000)  # Above 0.8, a tenth are wrong.
     assert (
-        0.8 < checks_of(rng.random(5000) > confidence, confidence).cut_for_errors(0.1).least < 0.87
+        0.8
+        < checks_of(rng.random(5000) > confidence, confidence).cut_for_errors(0.1).threshold
+        < 0.87
     )
     tied = checks_of(np.arange(400) >= 300, np.ones(400))
-    assert tied.cut_for_errors(0.1).least == np.inf
+    assert tied.cut_for_errors(0.1).threshold == np.inf
 
 
 @pytest.mark.parametrize(("count", "wrong"), [(0, 0), (30, 0), (100, 2)])
@@ -64,7 +66,7 @@ def test_as_many_more_checks_as_it_asks_for_can_be_enough_and_no_fewer(count, wr
 def test_a_class_is_found():
     scores = np.random.default_rng(0).random(1000)
     checks = checks_of(np.zeros(1000, bool), scores)
-    assert 0.06 < checks.cut_for_misses([0], 0.1).least < 0.1
+    assert 0.06 < checks.cut_for_misses([0], 0.1).threshold < 0.1
     assert checks.select(slice(9)).cut_for_misses([0], 0.05) == (-np.inf, 69)
     assert checks.cut_for_misses([1], 0.05) == (-np.inf, 78)
 
@@ -79,9 +81,9 @@ def test_counts_undo_the_bias_of_the_answers():
     assert low < is_rare[400:].sum() < high < said[400:].sum() / 2 and low < estimate < high
     assert checks.counts(chosen[:0]) == [(0, 0, 0)] * 2
 
-    assert checks.resemble(chosen[400:], np.full(5000, 0.9))
-    assert not checks.resemble(chosen[said], np.full(said.sum(), 0.9))
-    assert not checks.resemble(chosen[400:], np.full(5000, 0.7))
+    assert checks.matches_distribution(chosen[400:], np.full(5000, 0.9))
+    assert not checks.matches_distribution(chosen[said], np.full(said.sum(), 0.9))
+    assert not checks.matches_distribution(chosen[400:], np.full(5000, 0.7))
 
 
 def test_chosen_labels_may_have_taken_a_folders_mistakes():
