@@ -49,7 +49,7 @@ class _OnARun(BaseEstimator):
         loaded = self._loaded()
         if is_frame(X):
             X = Table(listed_rows(sheet_of_frame(X), Reading.of(loaded.overrides)))
-        return loaded.embed(loaded.images(X))
+        return loaded.embed(loaded.images(X), is_quiet=True)
 
 
 class ImageFeatures(TransformerMixin, _OnARun):

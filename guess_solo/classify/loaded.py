@@ -119,10 +119,12 @@ class LoadedRun:
         keys = {"data.dataset", "data.train_path"} & set(map(key_of, self.overrides))
         return self.cfg.data if keys else None
 
-    def embed(self, images: ImageSet) -> Features:
-        """The images' features. It logs how many of them were new."""
+    def embed(self, images: ImageSet, is_quiet: bool = False) -> Features:
+        """The images' features. It logs how many of them were new, unless it `is_quiet`."""
         features = self.encoder.embed(images)
-        self._finish(len(features.images), features.new)
+        self._blocks.remember()
+        if not is_quiet:
+            _tell_of_new(len(features.images), features.new)
         return features
 
     def embed_in_parts(self, images: ImageSet) -> Iterator[Features]:
@@ -131,17 +133,18 @@ class LoadedRun:
         for features in self.encoder.embed_in_parts(images):
             read, new = read + len(features.images), new + features.new
             yield features
-        self._finish(read, new)
+        self._blocks.remember()
+        _tell_of_new(read, new)
 
     def fill_store(self, images: ImageSet) -> None:
         for _ in self.embed_in_parts(images):
             pass
 
-    def _finish(self, read: int, new: int) -> None:
-        self._blocks.remember()
-        if read > 1:
-            more = f" The run's store had {read - new}." if read > new else ""
-            log.info("Embedded %d new image(s).%s", new, more)
+
+def _tell_of_new(read: int, new: int) -> None:
+    if read > 1:
+        more = f" The run's store had {read - new}." if read > new else ""
+        log.info("Embedded %d new image(s).%s", new, more)
 
 
 def labels_named(

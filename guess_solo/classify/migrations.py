@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from guess_solo.classify.labels import Labels, training_images
+from guess_solo.config.data import Data
 from guess_solo.data.archives import stamp
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.sources.trees import is_there
@@ -50,6 +51,18 @@ def completed(labels: Labels, stored: dict[str, Any], run: Run) -> Labels:
     known = {row.path for row in labels.rows}
     excluded = [row for row in table.rows if row.is_excluded and row.path not in known]
     return replace(labels, data=data, rows=[*labels.rows, *excluded])
+
+
+def images_to_embed(run: Run, data: Data) -> Data:
+    """`data` with the images that the release found which began this run.
+
+    A run that trains nothing has no list to verify them by. So they are only embedded, which does
+    no harm if they are others.
+    """
+    if run.format_version() < 4 and data.dataset == "custom":
+        for found, _ in possible_readings(data):
+            return found
+    return data
 
 
 def _of_format_3(stored: dict[str, Any]) -> dict[str, Any]:

@@ -63,7 +63,7 @@ class Known(NamedTuple):
     @classmethod
     def of(cls, classifier: Classifier, digests: list[bytes]) -> Self:
         labels, width = classifier.labels, len(classifier.classes)
-        names = {digest: label for digest, label in labels.content()}
+        names = dict(labels.content().keys())  # By digest.
         rows = [row for row, digest in enumerate(digests) if digest in names]
         given = [names[digests[row]] for row in rows]
         truth = np.zeros((len(digests), width), bool)

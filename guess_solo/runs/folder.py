@@ -170,6 +170,9 @@ class Run:
                 cfg.data = found[0]
         return cfg
 
+    def format_version(self) -> int:
+        return self._stored_values()["format_version"]
+
     def move(self, stored: Config | None = None) -> Move:
         """The move from where the run was last trained to where it is now."""
         stored = stored or Config.parse(migrations.migrate_config(self._stored_values()))

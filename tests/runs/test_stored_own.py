@@ -4,6 +4,7 @@ Of format 2, `adapted` is frozen, and `student` has a classifier that spread its
 ended after one of two epochs, with `_unlabeled` among its classes. The others are named after their
 TIFFs. Format 3 has two blocks, of which the second stopped after one of its two epochs. Its
 adapted runs have descriptors, and one kind of labels each.
+Format 4 was fitted on a table that needed answers.
 """
 
 import json
@@ -137,6 +138,16 @@ def test_a_run_whose_table_was_guessed_at_continues(tiny, images, tmp_path, star
     assert run.read_config().data.label_column == "colour"
 
 
+def test_an_adapted_run_whose_images_were_guessed_at_continues(networks, images, tmp_path):
+    shutil.copytree(images / "val", tmp_path / "photos")
+    rows = [f"/old/{file.relative_to(tmp_path)}" for file in tmp_path.glob("photos/*/*")]
+    (table := tmp_path / "t.csv").write_text("\n".join(["path", *rows]))
+    chosen = {"backbone": networks["teacher"], "size": 32, "minutes": 0}
+    guess_solo.adapt(table, tmp_path / "run", image_root=tmp_path, **chosen)
+    as_format_3(Run(tmp_path / "run"))
+    assert guess_solo.adapt(table, tmp_path / "run", **chosen).path == tmp_path / "run"
+
+
 def test_a_classifier_whose_column_was_guessed_is_fitted_again_without_asking(tmp_path):
     project = shutil.copytree(ROOT / "tests/stored/format-3-adapted", tmp_path / "project")
     write_wide(project / "wide")
@@ -176,3 +187,15 @@ def test_a_run_with_descriptors_answers_as_it_did(tmp_path, name):
     result = model.predict(image)
     answer = result.strangeness if name == "only-good" else result.probabilities
     np.testing.assert_allclose(answer, expected[name]["answer"], atol=2e-3)
+
+
+def test_format_4_answers_as_it_did_and_remembers_its_table(tmp_path, caplog):
+    project = shutil.copytree(ROOT / "tests/stored/format-4", tmp_path / "project")
+    expected, model = json.loads((project / "expected.json").read_text()), project / "run"
+    images = write_wide(project / "wide")
+    for _ in range(2):
+        result = guess_solo.load(model).predict(images)
+        assert result.excluded == [str(images / "left/0.png")] and result.checks == 6
+        np.testing.assert_allclose(result.probabilities, expected["probabilities"], atol=5e-3)
+        guess_solo.load(model).fit()
+    assert "has changed" not in caplog.text

@@ -22,7 +22,7 @@ def test_each_recipe_learns_and_leaves_a_whole_run(tiny, recipe):
     assert len(logged(run.block_path(0), "val_acc1")) == 8  # solo-learn's online probe
 
     checkpoint = torch.load(run.path / "block-0/last.ckpt", weights_only=True)
-    assert checkpoint["guess_solo"]["format_version"] == 3
+    assert checkpoint["guess_solo"]["format_version"] == 4
     assert "backbone.layers.0.0.weight" in checkpoint["state_dict"]
     assert checkpoint["state_dict"]["backbone.layers.1.0.weight"].is_contiguous(
         memory_format=torch.channels_last

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import guess_solo
-from guess_solo.data.sources import files
+from guess_solo.data import table
 from guess_solo.models.patches import WIDTH, PatchFeatures
 from guess_solo.models.small import ShallowNet, TexturedNet
 from guess_solo.optim.muon import Muon, orthogonalised
@@ -65,7 +65,7 @@ def test_large_images_are_decoded_once(tiny, tmp_path, monkeypatch):
     cfg = load_config(
         "quick_cpu", [*tiny, f"data.train_path={tmp_path / 'own'}", "data.val_path=null"]
     )
-    monkeypatch.setattr(files, "read_image", reader := Mock(wraps=files.read_image))
+    monkeypatch.setattr(table, "read_image", reader := Mock(wraps=table.read_image))
     images = load_images(cfg)[0]
     assert images.pixels is not None and reader.call_count == len(images) + 1
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from torch import nn
 
+from guess_solo.classify import migrations
 from guess_solo.classify.adapt.frozen import frozen_config, store_frozen
 from guess_solo.classify.adapt.options import (
     DESCRIBED_SIZE,
@@ -133,7 +134,8 @@ def adapt_with(
     if cfg.is_trained and not _is_first_rank():
         return Model(loaded)
 
-    new = _not_trained_on(run, named_splits(cfg.data.holding(source.given))[0])
+    own = migrations.images_to_embed(run, cfg.data.holding(source.given))
+    new = _not_trained_on(run, named_splits(own)[0])
     if new and not is_one_class:  # Strangeness comes from patches, which are not stored.
         loaded.fill_store(new)
     if data is not None:
