@@ -12,17 +12,18 @@ from guess_solo.errors import require_extra
 if TYPE_CHECKING:
     import pandas as pd
 
-Columns = dict[str, Sequence[Any]]
+Cells = dict[str, Sequence[Any]]
+"""The cells of each column, by its name."""
 
 
-def path_columns(rows: Sequence[Row]) -> Columns:
+def path_columns(rows: Sequence[Row]) -> Cells:
     """`path` as the user's table has it and, where that differs, the file's absolute path."""
     absolute = [row.path for row in rows]
     listed = [row.listed_as or row.path for row in rows]
     return {"path": listed} if listed == absolute else {"path": listed, ABSOLUTE_PATH: absolute}
 
 
-def beside_the_table(table: Table, results: Mapping[str, Any]) -> Columns:
+def beside_the_table(table: Table, results: Mapping[str, Any]) -> Cells:
     """`path`, then the `results`, and then the cells of the user's other columns."""
     paths = path_columns(table.rows)
     columns = {"path": paths["path"], **results} | paths

@@ -1,5 +1,6 @@
 """A run as scikit-learn's transformer and classifier. Neither touches its stored classifier."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -44,12 +45,17 @@ class _OnARun(BaseEstimator):
             self._opened = LoadedRun(Run.open(run.path), overrides)
         return self._opened
 
-    def _embed(self, X: Images) -> Features:
+    def _embed(self, X: Any) -> Features:
         """The features of `X`, with a row for each of its entries."""
         loaded = self._loaded()
         if is_frame(X):
             X = Table(listed_rows(sheet_of_frame(X), Reading.of(loaded.overrides)))
-        return loaded.embed(loaded.images(X), is_quiet=True)
+        elif getattr(X, "ndim", 0) >= 3:  # Three grey images are not one with three channels.
+            X = list(X)
+        images = loaded.images(X)
+        if isinstance(X, str | os.PathLike) or len(images) != len(X):
+            raise InputError("X needs a path or an image for each row, and no folder or table.")
+        return loaded.embed(images, is_quiet=True)
 
 
 class ImageFeatures(TransformerMixin, _OnARun):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from guess_solo.classify.columns import Columns, beside_the_table
+from guess_solo.classify.columns import Cells, beside_the_table
 from guess_solo.data.table import Table
 from guess_solo.errors import InputError, require_extra
 from guess_solo.runs.files import replacing
@@ -55,7 +55,7 @@ def write_features(
                 file.write(np.ascontiguousarray(part, "<f4").data)
 
 
-def _write_parquet(folder: Path, parts: Iterable[np.ndarray], columns: Columns) -> None:
+def _write_parquet(folder: Path, parts: Iterable[np.ndarray], columns: Cells) -> None:
     """Remove the earlier parts first, so that a killed command leaves no mix of two outputs."""
     for earlier in check_parquet(folder):
         earlier.unlink()

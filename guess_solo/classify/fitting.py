@@ -3,7 +3,6 @@
 import contextlib
 import os
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -16,7 +15,7 @@ from guess_solo.classify.heads.trust import Examples, Trust
 from guess_solo.classify.labels import Labels, paths_of, training_images
 from guess_solo.classify.loaded import LoadedRun
 from guess_solo.classify.patches import sampled_grids
-from guess_solo.config.data import TABLE_KEYS, Data, Reading
+from guess_solo.config.data import Data, Reading
 from guess_solo.config.overrides import key_of
 from guess_solo.config.section import Role
 from guess_solo.data.classes import Classes
@@ -40,14 +39,19 @@ def fit(loaded: LoadedRun, data: Data) -> Classifier:
         images, _ = images.split(data.val_fraction)
     labelled = labelled_only(images, data, least=1)
     with naming_lost_classes(labelled, data):
-        return _fit(loaded, Labels.of(data, images), labelled)
+        classifier = _fit(loaded, Labels.of(data, images), labelled)
+    if stored := loaded.stored_classifier(is_needed=False):
+        classifier.labels.check_no_namesakes(stored.labels)
+    return classifier
 
 
 def labels_last_fitted(loaded: LoadedRun) -> Data:
     """The tables and folders of the stored classifier, or else the run's training images."""
     stored = loaded.stored_classifier()
-    if not stored or (stored.labels.data.dataset == "python" and loaded.cfg.data.given):
+    if not stored:
         return loaded.cfg.data
+    if stored.labels.data.dataset == "python":
+        raise InputError("The classifier's labels came from Python. Give them to fit again.")
     said = Reading.keys_in(loaded.overrides)
     return Data.parse(stored.labels.data.values_of(Role.SOURCE) | said, "data")
 
@@ -88,18 +92,8 @@ def tell_of_edits(loaded: LoadedRun, labels: Labels) -> None:
         log.warning(
             "%s has changed since the classifier was fitted. To learn from it as it is now: %s",
             place,
-            fit_command(loaded, labels.data),
+            command_line("fit", loaded.run.path),
         )
-
-
-def fit_command(loaded: LoadedRun, data: Data) -> str:
-    words: list[str | Path] = ["fit", loaded.run.path, *data.train_places]
-    for key in TABLE_KEYS:
-        if value := getattr(data, key):
-            words.append(f"--{key.replace('_', '-')}={value}")
-    if data.literal:
-        words.append("data.literal=true")
-    return command_line(*words)
 
 
 def describe(classifier: Classifier) -> str:
@@ -133,8 +127,9 @@ def _fit_again(loaded: LoadedRun, stored: Classifier) -> Classifier:
     labels = stored.labels
     if labels.data.is_published:
         return fit(loaded, labels.data)
-    if labels.data.dataset == "python" and loaded.cfg.data.given:
-        return fit(loaded, loaded.cfg.data)
+    own = loaded.cfg.data
+    if own.given and Labels.of(own, training_images(own)).rows == labels.rows:
+        return fit(loaded, own)  # They are the images from Python that it has just trained on.
     if len(labels.table()) >= stored.images:
         with contextlib.suppress(TooManySkipped):
             return _fit(loaded, labels, ImageSet.for_run(labels.table(), loaded.cfg.data))

@@ -1,12 +1,13 @@
 """The labels that a classifier was fitted on, as they were at that time."""
 
 import contextlib
-import os
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+from guess_solo.classify.relocating import Relocation
 from guess_solo.config.data import Data
 from guess_solo.config.section import Role
 from guess_solo.data.archives import stamp
@@ -14,7 +15,7 @@ from guess_solo.data.image_set import ImageSet
 from guess_solo.data.sources.trees import is_table, is_there
 from guess_solo.data.splits import named_splits
 from guess_solo.data.table import Row, Table
-from guess_solo.errors import InputError
+from guess_solo.errors import InputError, Question
 from guess_solo.features.encoder import Features, SavedFeatures
 from guess_solo.runs.files import checksum
 
@@ -31,7 +32,8 @@ class Labels:
     data: Data
     """The tables and folders that they came from, and how those were read."""
     rows: list[Row] = field(default_factory=list)
-    """The labelled and the excluded images. `data.val_fraction` gives some the split `val`."""
+    """The labelled and the excluded images, of which `data.val_fraction` gives some the split
+    `val`. Those that a column of splits holds out are here without their labels."""
     checksums: dict[str, str] = field(default_factory=dict)
     """Of each place that is a table."""
     features: SavedFeatures = field(default_factory=SavedFeatures)
@@ -48,26 +50,27 @@ class Labels:
             if row.label or row.is_excluded:
                 split = "val" if index in held_out else ""
                 rows.append(Row(path, row.label, split, row.is_random, row.is_excluded, row.orbit))
+        for row in images.table.held_out:
+            rows.append(Row(row.path, split=row.split, is_excluded=row.is_excluded))
         tables = [place for place in data.train_places if is_table(place)]
         return cls(data, rows, {str(table): checksum(table) for table in tables})
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any], run: Path) -> Self:
         """The stored labels of a run that now lies at `run`."""
-        home, run = stored["home"], run.resolve()
-
-        def located(path: Any) -> Any:
-            if isinstance(path, list):
-                return [located(item) for item in path]
-            return path and _beside(run, path, home)
-
-        places = {key: located(stored["data"].get(key)) for key in PLACES}
+        now = Relocation(stored, run)
+        places: dict[str, Any] = {}
+        for key in PLACES:
+            if isinstance(value := stored["data"].get(key), list):
+                places[key] = [now.place(path) for path in value]
+            elif value:
+                places[key] = now.place(value)
         return cls(
             data=Data.parse(stored["data"] | places),
-            rows=[Row(located(path), *others) for path, *others in stored["rows"]],
-            checksums={located(table): value for table, value in stored["checksums"].items()},
+            rows=[Row(now.image(path), *others) for path, *others in stored["rows"]],
+            checksums={now.place(table): value for table, value in stored["checksums"].items()},
             features=SavedFeatures(
-                rows={located(path): row for path, row in stored["embedded"].items()},
+                rows={now.image(path): row for path, row in stored["embedded"].items()},
                 digests=[bytes.fromhex(digest) for digest in stored["digests"]],
                 parts=stored["features"],
             ),
@@ -106,26 +109,57 @@ class Labels:
     def excluded(self) -> list[str]:
         return [row.path for row in self.rows if row.is_excluded]
 
+    def held_out(self) -> list[str]:
+        """The images that a table's column of splits held out."""
+        return [row.path for row in self.rows if row.is_held_out and not row.label]
+
     def edited_place(self) -> Path | None:
         """A table or a folder that is still there, and no longer says what it did."""
-        places = [] if self.data.is_published else self.data.train_places
-        for place in places:
-            before = self.checksums.get(str(place))
-            if before and is_there(place) and not (is_table(place) and checksum(place) == before):
+        for table, before in self.checksums.items():
+            place = Path(table)
+            if is_there(place) and not (is_table(place) and checksum(place) == before):
                 return place
-        others = [place for place in places if str(place) not in self.checksums]
-        if others and all(map(is_there, places)):
+        return self._edited_folder
+
+    @cached_property
+    def _edited_folder(self) -> Path | None:
+        """Listing a folder takes long, so a program that keeps predicting does it only once."""
+        places = [] if self.data.is_published else self.data.train_places
+        folders = [place for place in places if str(place) not in self.checksums]
+        if folders and all(map(is_there, places)):
             with contextlib.suppress(InputError):
-                now = Labels.of(self.data, training_images(self.data))
-                if set(map(_meaning, now.rows)) != set(map(_meaning, self.rows)):
-                    return others[0]
+                if Labels.of(self.data, training_images(self.data))._marks != self._marks:
+                    return folders[0]
         return None
 
+    def check_no_namesakes(self, earlier: Self) -> None:
+        """Ask if an unchanged table now leads to other pictures, in another folder."""
+        if not self.checksums or self.checksums != earlier.checksums or self.data.image_root:
+            return
+        known = set(earlier.features.digests)
+        moved = [row for row in self.table().rows if row.path not in earlier.features.rows]
+        others = [row.path for row in moved if self._digest(row) not in known]
+        if others and known and set(earlier.features.rows).isdisjoint(self.features.rows):
+            raise Question(
+                f"{self.data.place} now leads to other pictures than at the last fit, such as "
+                f"{others[0]}. Bring back those in {Path(min(earlier.features.rows)).parent}, or "
+                "name the folder that holds its images.",
+                "image_root",
+                ["FOLDER"],
+            )
+
     def are_still_there(self) -> bool:
-        """Whether reading `data` again would give these labels and their images."""
-        has_places = self.data.dataset == "custom" and all(map(is_there, self.data.train_places))
-        has_files = has_places and all(stamp(Path(path)) for path in self.table().paths)
+        """Whether reading `data` again would give these labels, and just their images."""
+        if self.data.dataset != "custom" or not all(map(is_there, self.data.train_places)):
+            return False
+        paths = [row.path for row in self._labelled]
+        has_files = all(path in self.features.rows and stamp(Path(path)) for path in paths)
         return has_files and not self.edited_place()
+
+    @property
+    def _marks(self) -> set[tuple[Any, ...]]:
+        labels = {(row.path, row.label, row.is_random) for row in self._labelled}
+        return labels | {(path,) for path in self.excluded()}
 
     @property
     def _labelled(self) -> list[Row]:
@@ -141,18 +175,3 @@ def training_images(data: Data) -> ImageSet:
 
 def paths_of(images: ImageSet) -> list[str]:
     return images.names() if images.has_files else [IN_MEMORY + name for name in images.names()]
-
-
-def _meaning(row: Row) -> tuple[Any, ...]:
-    return row.path, "" if row.is_excluded else row.label, row.is_random and not row.is_excluded
-
-
-def _beside(run: Path, path: str, home: str) -> str:
-    """Where `path` is, now that the run has gone from `home` to `run`.
-
-    What has gone along lies where it did, as seen from the run. Anything else has stayed behind.
-    """
-    if str(run) == home or not Path(path).is_absolute() or Path(path).drive != Path(home).drive:
-        return path
-    moved = os.path.normpath(run / os.path.relpath(path, home))
-    return moved if stamp(Path(moved)) or is_there(Path(moved)) else path

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -11,17 +12,19 @@ from torch import nn
 from guess_solo.classify.blocks import Blocks
 from guess_solo.classify.classifier import Classifier, Damaged, read_classifier
 from guess_solo.classify.heads.head import Head
-from guess_solo.config.data import Data, Reading, table_overrides
+from guess_solo.config.data import TABLE_KEYS, Data, Reading, resolved, table_overrides
 from guess_solo.config.hardware import choose_device
 from guess_solo.config.overrides import key_of, listed
 from guess_solo.data.archives import stamp
 from guess_solo.data.finding import real_paths
 from guess_solo.data.image_set import ImageSet
-from guess_solo.data.sources.given import Images, data_of, named_data, table_of
-from guess_solo.data.sources.places import read_places
+from guess_solo.data.sources.columns import Columns
+from guess_solo.data.sources.given import Images, data_of, places_in, table_of
+from guess_solo.data.sources.sheets import read_sheet
+from guess_solo.data.sources.trees import is_table, is_tree
 from guess_solo.data.splits import with_validation
 from guess_solo.data.table import Row, Table
-from guess_solo.errors import InputError, Question
+from guess_solo.errors import InputError
 from guess_solo.features.encoder import Features, encoder_for
 from guess_solo.features.store import Store
 from guess_solo.messages import log
@@ -106,16 +109,23 @@ class LoadedRun:
         train, _ = with_validation((images, None), self.run.config.data)
         return {checksums[row] for row in train.labelled().rows} - {None}
 
+    def overrides_for(self, images: Images) -> list[str]:
+        """The overrides, after any answers that were given for the same tables at the last fit."""
+        places = [Path(resolved(str(place))) for place in places_in(images)]
+        stored = self.stored_classifier(is_needed=False) if any(map(is_table, places)) else None
+        earlier = _earlier_answers(stored.labels.data, places) if stored else []
+        return [*earlier, *self.overrides]
+
     def images(self, images: Images) -> ImageSet:
         """What a caller names or hands over, as this run reads it, and without labels."""
-        table = table_of(images, self.cfg.data.file_channels, Reading.of(self.overrides))
+        reading = Reading.of(self.overrides_for(images))
+        table = table_of(images, self.cfg.data.file_channels, reading)
         return ImageSet.for_run(table, self.cfg.data).unlabelled()
 
     def labelled(self, data: Images | None) -> Data | None:
         """The labelled images that `--data` names, or else those that the overrides do."""
         if data is not None:
-            stored = self.stored_classifier(is_needed=False)
-            return labels_named(data, self.cfg.data.file_channels, self.overrides, stored)
+            return data_of(data, self.cfg.data.file_channels, self.overrides_for(data))
         keys = {"data.dataset", "data.train_path"} & set(map(key_of, self.overrides))
         return self.cfg.data if keys else None
 
@@ -147,26 +157,22 @@ def _tell_of_new(read: int, new: int) -> None:
         log.info("Embedded %d new image(s).%s", new, more)
 
 
-def labels_named(
-    images: Images, channels: int, overrides: Sequence[str], stored: Classifier | None
-) -> Data:
-    """The `data` section for labelled `images`.
+def _earlier_answers(fitted_on: Data, places: list[Path]) -> list[str]:
+    """What the user said about a classifier's tables, if it still holds for these `places`."""
+    same = [place for place in fitted_on.train_places if place in places and is_table(place)]
+    if not same or not any(getattr(fitted_on, key) for key in TABLE_KEYS):
+        return []
+    tables = [Columns(read_sheet(place, may_be_empty=True), Reading()) for place in same]
 
-    What the user has said about the tables of the `stored` classifier is not asked again.
-    """
-    named, answers = named_data(images, channels, overrides), list(overrides)
-    if stored and named.train_path and named.train_path == stored.labels.data.train_path:
-        answered = stored.labels.data
-        try:
-            doubt = read_places(named.train_places, named.reading).doubt
-        except Question as question:
-            doubt = question
-        if isinstance(doubt, Question):
-            earlier = table_overrides(
-                answered.path_column, answered.label_column, answered.image_root
-            )
-            answers = [*earlier, *overrides]
-    return data_of(images, channels, answers) if named.train_path else named
+    def if_still_there(column: str | None) -> str | None:
+        return column if any(table.named(column) for table in tables) else None
+
+    root = fitted_on.image_root
+    return table_overrides(
+        path_column=if_still_there(fitted_on.path_column),
+        label_column=if_still_there(fitted_on.label_column),
+        image_root=root if root and is_tree(Path(root)) else None,
+    )
 
 
 def without_excluded(images: ImageSet, paths: Iterable[str]) -> tuple[ImageSet, list[str]]:

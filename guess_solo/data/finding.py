@@ -40,6 +40,7 @@ def find_files(root: Path, suffixes: tuple[str, ...]) -> list[str]:
     for name, folders, files in os.walk(root, onerror=_refuse, followlinks=True):
         folder = Path(name)
         folders[:] = [f for f in folders if not is_clutter(f) and not _is_loop(folder / f)]
+        _check_links(folder, files)
         start = "".join(f"{part}/" for part in folder.relative_to(root).parts)
         found += [start + f for f in files if f.lower().endswith(suffixes) and not is_clutter(f)]
     return sorted(found)
@@ -108,6 +109,18 @@ def _without_annotations(names: Iterable[str], place: Path, is_shard: bool) -> l
 @functools.cache  # A place is listed several times.
 def note_annotations(count: int, example: str) -> None:
     log.info("Leaving out %d file(s) that describe another image, such as %s", count, example)
+
+
+def _check_links(folder: Path, files: list[str]) -> None:
+    """Refuse a link to a folder that is gone, whose images would be left out uncounted."""
+    for name in files:
+        has_extension = name.rpartition(".")[2][:1].isalpha() and "." in name
+        if not has_extension and not is_clutter(name) and not (folder / name).exists():
+            target = os.path.realpath(folder / name)
+            raise InputError(
+                f"{folder / name} is a link to {target}, which is not there. "
+                "Connect its drive, or remove the link."
+            )
 
 
 def _refuse(error: OSError) -> None:

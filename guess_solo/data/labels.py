@@ -5,11 +5,14 @@ may not be a class. `data.literal` switches both off.
 """
 
 import contextlib
+import datetime
+import enum
 import functools
 import itertools
 import json
 import math
 import numbers
+import os
 import re
 import unicodedata
 from collections import Counter
@@ -26,7 +29,7 @@ UNSURE, UNFAMILIAR = "_unsure", "_unfamiliar"
 NO_LABEL = re.compile(r"(un|not|non)label+ed(data|images)?|(no|without)labels?")
 """Matches a name without its case, spaces and punctuation."""
 PLACEHOLDER = re.compile(
-    r"n[/.]?a\.?|<na>|nan|null|(?-i:None)|undefined|[-\u2013\u2014?._]+|err:\d+"
+    r"n[/.]?a\.?|<na>|nan|null|undefined|[-\u2013\u2014?._]+|err:\d+"
     r"|#(n/a|name\?|(ref|value|div/0|num|null|spill|calc|error)!)"
     r"|_?(tbd|to[ _-]?(do|label|sort)|un(sorted|assigned|annotated|categori[sz]ed))",
     re.IGNORECASE,
@@ -90,8 +93,21 @@ def _as_list(value: Any) -> list[Any]:
     if hasattr(value, "reshape") and (value.ndim < 2 or math.prod(value.shape) == 1):
         value = value.reshape(-1).tolist()
     values = list(value) if isinstance(value, list | tuple | set) else [value]
+    values = [_named(value) for value in values]
     is_label = all(x is None or isinstance(x, numbers.Real | str) for x in values)
     return values if is_label else []
+
+
+def _named(value: Any) -> Any:
+    """The text of a value that only names something, such as a date, an interval or an Enum."""
+    if isinstance(value, bytes):
+        return os.fsdecode(value)
+    if isinstance(value, enum.Enum):
+        return value.value if isinstance(value, int | str) else value.name
+    is_of_pandas = type(value).__module__.startswith("pandas") and not hasattr(value, "__len__")
+    if is_of_pandas or isinstance(value, datetime.date | os.PathLike):
+        return None if str(value) in ("<NA>", "NaT") else str(value)
+    return value
 
 
 def _is_blank(value: Any, has_fillers: bool = True) -> bool:
@@ -186,9 +202,11 @@ Doubts = Iterator[tuple[str, str]]
 
 def _placeholders(names: Collection[str]) -> Doubts:
     negative = [name for name in names if (_number(name) or 0) < 0]
+    # Beside Mild and Severe, None is a class. Beside cat and dog, Python has written it.
+    is_none_odd = not all(name[0].isupper() for name in names)
     for name in names:
-        if PLACEHOLDER.fullmatch(name) or negative == [name]:
-            yield name, f"is {name} a class? Rename it, or call it unlabelled."
+        if PLACEHOLDER.fullmatch(name) or negative == [name] or (name == "None" and is_none_odd):
+            yield name, f"is {name} a class? If so, rename it. If not, call it unlabelled."
 
 
 def _splits(names: Collection[str]) -> Doubts:
@@ -250,8 +268,9 @@ def _slips(counts: Mapping[str, int]) -> Doubts:
     variants = {variant: name for plain, name in common.items() for variant in _shortened(plain)}
     for name in (name for name in counts if counts[name] <= RARE):
         plain = _plain(name)
-        meant = [variants.get(plain), *map(common.get, _shortened(plain))]
-        if other := next(filter(None, meant), None):
+        longer = [variants[plain]] if plain in variants else []
+        shorter = [common[variant] for variant in _shortened(plain) if variant in common]
+        for other in longer + shorter:
             yield name, f"is {name} the class {other}? Spell the two alike."
 
 

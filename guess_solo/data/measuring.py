@@ -90,7 +90,10 @@ def _are_stacks_of_several_depths(samples: list[Raw]) -> bool:
     """Whether planes cannot be bands. Where no axis is named, a few odd files do not show that."""
     if not any(raw.stack_axes.strip("S") for raw in samples):
         return False
-    [(_, usual)] = Counter(raw.values.shape[2] for raw in samples).most_common(1)
+    depths = Counter(raw.values.shape[2] for raw in samples)
+    if len(depths) < 3 and any(raw.stack_axes == "C" for raw in samples):
+        return False  # They may be two experiments with different stains.
+    [(_, usual)] = depths.most_common(1)
     is_named = any(axis in "ZT" for raw in samples for axis in raw.stack_axes)
     return len(samples) - usual > (0 if is_named else MAX_SKIPPED * len(samples))
 

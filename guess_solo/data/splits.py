@@ -50,41 +50,43 @@ def named_splits(data: Data) -> Splits:
             f"and the network takes {data.channels}."
         )
 
-    has_orbits, classes = data.orbits == "files", classes_in(first)
+    classes = classes_in(first)
+    theirs = [] if second is None else classes_in(second)
+    if second is None or not (classes or theirs):
+        return _training_images(first, classes, data), None
 
-    def images_of(source: Source) -> ImageSet:
-        images = ImageSet.of(source, classes, has_orbits)
-        return replace(images, centre=data.centre, bands=data.bands, file_checks=data.file_checks)
-
-    def training_images() -> ImageSet:
-        images = images_of(first)
-        for share in data.set_aside:
-            images, _ = images.split(share)
-        return images
-
-    if second is None:
-        return training_images(), None
-    place, theirs = describe_places(data.val_path) or "the held-out split", classes_in(second)
-    if not theirs and not classes:
-        return training_images(), None
+    place = describe_places(data.val_path) or "the held-out split"
     if not theirs:
         _check_table(second, data)
         raise InputError(f"The held-out images in {place} need labels, or one folder a class.")
     known, asked = (Classes.of(labels, data.literal).names for labels in (classes, theirs))
     # Held-out orbits may show other people or things, and beside good images there are faults.
-    is_open = (has_orbits and classes) or (len(known) == 1 and known[0] in asked)
+    is_open = (data.orbits == "files" and classes) or (len(known) == 1 and known[0] in asked)
     if not is_open and (unknown := sorted(set(asked) - set(known))):
         _check_table(first, data)
         _check_table(second, data)
         raise InputError(f"{place} has classes that the training set lacks: {', '.join(unknown)}.")
-    classes = list(dict.fromkeys([*classes, *theirs]))
-    train, held_out = training_images(), images_of(second)
+
+    both = list(dict.fromkeys([*classes, *theirs]))
+    train, held_out = _training_images(first, both, data), _images(second, both, data)
     if shared := shared_orbits(train, held_out):
         raise InputError(
             f"{data.place} and {place} share {shared}. Keep each orbit in one split, or rename "
             "those that only share a name."
         )
     return train, held_out
+
+
+def _images(source: Source, classes: list[str], data: Data) -> ImageSet:
+    images = ImageSet.of(source, classes, has_orbits=data.orbits == "files")
+    return replace(images, centre=data.centre, bands=data.bands, file_checks=data.file_checks)
+
+
+def _training_images(source: Source, classes: list[str], data: Data) -> ImageSet:
+    images = _images(source, classes, data)
+    for share in data.set_aside:
+        images, _ = images.split(share)
+    return images
 
 
 def ask_about_labels(images: ImageSet, data: Data) -> None:

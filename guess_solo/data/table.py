@@ -56,6 +56,8 @@ class Table(Source):
     """The folders whose names were taken for labels."""
     doubt: InputError | None = None
     """Why some labels could not be read. It is raised only where labels are used."""
+    held_out: Sequence[Row] = ()
+    """The rows that `for_training` has left out."""
     frame: Any = None
     """The DataFrame that the rows were read from."""
 
@@ -85,7 +87,10 @@ class Table(Source):
         return replace(self, rows=rows)
 
     def for_training(self) -> Self:
-        return self.where(lambda row: not row.is_held_out)
+        held_out = [row for row in self.rows if row.is_held_out]
+        if not held_out:
+            return self
+        return replace(self.where(lambda row: not row.is_held_out), held_out=held_out)
 
     def for_scoring(self) -> Self:
         """The rows of the first held-out split that has labels, and those of no split."""
@@ -136,6 +141,13 @@ class Table(Source):
         if self.pictures:
             return self.pictures._raw(index, bands)
         return read_raw(Path(self.name(index)), bands)
+
+
+def without_idle_splits(rows: list[Row]) -> list[Row]:
+    """Splits count only if there are both training and held-out rows."""
+    if len({row.is_held_out for row in rows}) > 1:
+        return rows
+    return [row._replace(split="") if row.split else row for row in rows]
 
 
 def merge_rows(rows: Iterable[Row]) -> list[Row]:

@@ -86,7 +86,9 @@ def read(series: list[Any], bands: Bands | None = None) -> Raw:
     if page.photometric == WHITE_IS_ZERO and first.dtype.kind == "u":
         values = (2**page.bitspersample - 1) - values
     axes = "P" * (len(series) > 1) + first.axes
-    is_stack = axes.endswith("YX") and "C" not in axes and values.ndim > 2
+    # ImageJ calls the planes of a stack channels, unless it is told otherwise.
+    is_grey = "C" not in axes or (axes == "CYX" and first.kind == "imagej")
+    is_stack = axes.endswith("YX") and is_grey and values.ndim > 2
     if is_stack and bands.frames == "max":
         values, axes = np.fmax.reduce(values.reshape(-1, *values.shape[-2:])), "YX"
     values = _bands_last(values, axes, bands)

@@ -85,6 +85,11 @@ def test_features_have_a_row_for_each_entry_in_any_form(run, X):
     assert features.set_output(transform="pandas").transform(X).shape == expected.shape
 
 
+@pytest.mark.parametrize("count", [1, 3, 4])
+def test_a_few_grey_images_are_not_one_of_colours(run, count):
+    assert len(ImageFeatures(run).transform(np.zeros((count, 16, 16), np.uint8))) == count
+
+
 def test_an_unreadable_image_shifts_no_row(run, X, tmp_path):
     (tmp_path / "broken.png").write_text("junk")
     with pytest.raises(InputError, match=r"broken\.png"):

@@ -1,13 +1,16 @@
 """Only a fit changes a run's classifier, which is a snapshot of its labels."""
 
+import enum
 import json
 import os
 import shlex
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date
 from functools import partial
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -15,6 +18,7 @@ from PIL import Image
 import guess_solo
 from guess_solo.classify import classifier
 from guess_solo.classify.heads.head import Head
+from guess_solo.classify.loaded import LoadedRun
 from guess_solo.cli import main
 from guess_solo.errors import InputError
 from tests.helpers import COLOURS, shrunk, train, write_images
@@ -171,6 +175,53 @@ def test_each_flag_is_a_key_and_an_argument(project, tmp_path):
     assert main(["predict", str(model.path), str(table), f"--out={tmp_path}/a.csv", *flags]) == 0
 
 
+def test_a_named_column_is_remembered_beside_one_with_a_known_title(project):
+    rows = [(f"{path},{k % 2}", name) for k, (path, name) in enumerate(rows_of(*NAMES))]
+    write_table(table := project / "labels.csv", rows, "path,category,species")
+    guess_solo.load(project / "run").fit(table, label_column="species")
+    assert votes(project, table) == NAMES
+    edit(table, "category,species", "site,label")
+    assert votes(project, table) == NAMES
+
+
+def test_adapt_fits_the_labels_as_they_are_after_its_work(project, networks, monkeypatch):
+    table, fill = project / "labels.csv", LoadedRun.fill_store
+    monkeypatch.setattr(LoadedRun, "fill_store", lambda *a: edit(table, ",red", ",hot") or fill(*a))
+    chosen = {"backbone": networks["teacher"], "size": 32, "minutes": 0}
+    keys = ["evaluation.probe_epochs=1"]
+    model = guess_solo.adapt(project / "photos", project / "new", table, **chosen, overrides=keys)
+    assert "hot" in model.predict(SWATCHES).classes
+
+
+@pytest.mark.parametrize("kind", ["frame", "two tables"])
+def test_held_out_rows_are_never_learnt_or_offered(project, monkeypatch, kind):
+    monkeypatch.chdir(project)
+    frame = pd.DataFrame(rows_of(*NAMES), columns=["path", "label"])
+    frame = frame.assign(split=["train", "val", "test"] * 3, excluded=[False] * 8 + [True])
+    frame[frame.split == "train"].to_csv("a.csv"), frame[frame.split != "train"].to_csv("b.csv")
+    labels = frame if kind == "frame" else ["a.csv", "b.csv"]
+    model = guess_solo.load("run").fit(labels)
+    result = model.predict("photos")
+    assert sum(map(bool, result.labels)) == 3 and len(result.excluded) == 1
+    for review in (model.review("photos"), model.review("photos", labels)):
+        assert sorted(Path(row["path"]).stem for row in review.to_label) == [*"333444"]
+
+
+def test_labels_from_python_are_asked_for_again(project):
+    model = guess_solo.load(project / "run").fit((SWATCHES, ["x", "y", "z"]))
+    with pytest.raises(InputError, match="came from Python"):
+        model.fit()
+
+
+def test_a_table_goes_along_while_its_images_stay(project, tmp_path):
+    photos = (project / "photos").rename(tmp_path / "photos")
+    write_table(project / "labels.csv", [(tmp_path / p, name) for p, name in rows_of(*NAMES)])
+    votes(project, project / "labels.csv")
+    copy = shutil.copytree(project, tmp_path / "deep/down/copy")
+    edit(copy / "labels.csv", ",red", ",warm")
+    assert "warm" in guess_solo.load(copy / "run").fit().predict(photos).classes
+
+
 def test_a_copied_project_has_its_own_table(project, tmp_path):
     votes(project, project / "labels.csv")
     copy = shutil.copytree(project, tmp_path / "copy")
@@ -199,6 +250,8 @@ def test_a_run_that_is_taken_to_another_project_keeps_its_labels(project, tmp_pa
     assert votes(other) == NAMES
     model = guess_solo.load(other / "run")
     assert len(model.review(other / "photos").to_label) == 9
+    with pytest.raises(InputError, match="no folder or file"):
+        model.fit()
 
 
 def test_a_read_only_run_serves_one_command(project, monkeypatch, caplog):
@@ -333,3 +386,61 @@ def test_what_a_fine_tuning_held_out_stays_held_out(project, gone, fits):
         model.evaluate()["classifier"] == before["classifier"]
         and before["classifier"]["images"] == 3
     )
+
+
+def test_a_link_to_a_vanished_folder_loses_no_class(project, tmp_path):
+    (project / "photos/red").rename(tmp_path / "drive")
+    (project / "photos/red").symlink_to(tmp_path / "drive")
+    model = guess_solo.load(project / "run").fit(project / "photos")
+    (tmp_path / "drive").rename(tmp_path / "unplugged")
+    for use in (model.fit, model.predict):
+        with pytest.raises(InputError, match=r"red is a link to .*drive, which is not there"):
+            use(project / "photos")
+
+
+def test_bare_names_are_not_refitted_on_other_pictures(project):
+    for site, names in {"a": ("red", "blue"), "b": ("blue", "red")}.items():
+        (project / f".{site}").mkdir()
+        for k in range(6):
+            shutil.copy(
+                project / f"photos/{names[k % 2]}/{k // 2 + 2 * (site == 'b')}.png",
+                project / f".{site}/IMG_{k}.png",
+            )
+    write_table(
+        project / "labels.csv", [(f"IMG_{k}.png", ("red", "blue")[k % 2]) for k in range(6)]
+    )
+    (project / ".a").rename(project / "a")
+    model = guess_solo.load(project / "run").fit(project / "labels.csv")
+    (project / "a").rename(project / "renamed")
+    before = model.fit().predict(SWATCHES).vote.tolist()
+    shutil.rmtree(project / "renamed")
+    (project / ".b").rename(project / "b")
+    with pytest.raises(InputError, match="other pictures than at the last fit"):
+        model.fit()
+    assert votes(project) == before
+
+
+Colour = enum.Enum("Colour", NAMES)
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [
+        (list(Colour), NAMES),
+        ([name.encode() for name in NAMES], NAMES),
+        (list(map(Path, NAMES)), NAMES),
+        ([date(2020, 1, day) for day in (1, 2, 3)], [f"2020-01-0{day}" for day in (1, 2, 3)]),
+        (pd.cut(pd.Series([1, 5, 8]), [0, 3, 6, 9]), ["(0, 3]", "(3, 6]", "(6, 9]"]),
+        (["None", "Mild", "Severe"], ["None", "Mild", "Severe"]),
+        ([["a"], ["b"], ["a", "b"]], ["a", "b", "a;b"]),
+    ],
+)
+def test_labels_of_any_naming_type_are_their_text(project, labels, classes):
+    model = guess_solo.load(project / "run").fit((SWATCHES, labels))
+    assert model.predict(SWATCHES).labels.tolist() == classes
+
+
+def test_a_mask_beside_its_image_is_not_learnt(project):
+    Image.new("L", (20, 16)).save(project / "photos/red/0_mask.png")
+    model = guess_solo.load(project / "run").fit(project / "photos")
+    assert model._loaded.stored_classifier().images == 15

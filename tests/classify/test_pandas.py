@@ -100,3 +100,8 @@ def test_pandas_is_optional(frame):
     )
     assert "needs the pandas extra" in python("-c", script, check=False).stderr
     assert Path("a.csv").exists()
+
+
+def test_a_column_of_paths_keeps_its_index(frame):
+    result = guess_solo.load("run").predict(frame.file).to_pandas()
+    assert result.path.tolist() == frame.file.tolist() and result.index.equals(frame.index)

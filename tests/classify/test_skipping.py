@@ -86,7 +86,12 @@ def test_allowing_it_once_does_not_allow_it_for_good(project, networks):
 
 @pytest.mark.parametrize(
     "options",
-    [{"photometric": "minisblack"}, {"imagej": True, "metadata": {"axes": "ZYX"}}, {"ome": True}],
+    [
+        {"photometric": "minisblack"},
+        {"imagej": True, "metadata": {"axes": "ZYX"}},
+        {"ome": True},
+        {"imagej": True},
+    ],
 )
 def test_stacks_of_several_depths_are_projected(networks, tmp_path, options):
     rng = np.random.default_rng(0)

@@ -139,8 +139,9 @@ def adapt_with(
     if new and not is_one_class:  # Strangeness comes from patches, which are not stored.
         loaded.fill_store(new)
     if data is not None:
-        Model(loaded).fit(data)
-        _give_verdict(loaded, data)
+        with reading_once(afresh=True):  # The user may have gone on labelling.
+            Model(loaded).fit(data)
+            _give_verdict(loaded, data)
     log.info("%s is ready, after %s.", run.path, _duration(time.perf_counter() - start))
     return Model(loaded)
 

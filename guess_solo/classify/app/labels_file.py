@@ -25,8 +25,9 @@ from guess_solo.runs.files import replacing
 from guess_solo.runs.outputs import RECORDS
 from guess_solo.spreadsheet import guard
 
-NEW_FILE = codecs.BOM_UTF8 + b"path,label\r\n"
-"""An empty labels file. Without its byte order mark, Excel would misread letters beyond ASCII."""
+BYTE_ORDER_MARK = "\ufeff"
+"""Without it, Excel would misread letters beyond ASCII."""
+NEW_FILE = f"{BYTE_ORDER_MARK}path,label\r\n".encode()
 WAIT_SECONDS = 10
 
 
@@ -44,6 +45,13 @@ class NotEditable(InputError):
 
 class Changed(InputError):
     """The file no longer says what an answer was based on."""
+
+
+def relative_to(folder: Path, path: str) -> str:
+    """A real path as a table in this real `folder` writes it."""
+    if Path(path).drive != folder.drive:
+        return path
+    return Path(os.path.relpath(path, folder)).as_posix()
 
 
 class LabelsFile:
@@ -179,11 +187,12 @@ class LabelsFile:
         sheet, locator = self._listing.sheet, self._listing.locator
         usual = sheet.lines[0].cells[self._listing.path_columns[0]] if sheet.lines else ""
         short = Path(path).name if is_image_name(usual) else Path(path).stem
-        if usual and not locator.exact(usual) and locator.only_fit(short) == path:
+        is_bare = usual and "/" not in usual and not locator.exact(usual)
+        if is_bare and locator.only_fit(usual) and locator.only_fit(short) == path:
             return short
-        if Path(usual).is_absolute() or locator.has_root or Path(path).drive != sheet.folder.drive:
+        if Path(usual).is_absolute() or locator.has_root:
             return path
-        return Path(os.path.relpath(path, sheet.folder)).as_posix()
+        return relative_to(sheet.folder, path)
 
     def _change(self, record: int, column: int, cell: str) -> None:
         cells: list[str] = next(self._reader([self._records[record]]), [])

@@ -1,21 +1,28 @@
 """Opens a session: adapts the run if there is none, and finds or begins the labels file."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from guess_solo.classify.adapt.adapting import adapt, keys_for_use
-from guess_solo.classify.app.labels_file import Entry, LabelsFile, NotEditable
+from guess_solo.classify.app.labels_file import (
+    BYTE_ORDER_MARK,
+    LabelsFile,
+    NotEditable,
+    relative_to,
+)
 from guess_solo.classify.app.session import Session
-from guess_solo.classify.labels import IN_MEMORY, Labels, training_images
+from guess_solo.classify.labels import IN_MEMORY, training_images
 from guess_solo.classify.loaded import LoadedRun
-from guess_solo.config.data import Data, Reading, resolved
+from guess_solo.config.data import Reading, resolved
+from guess_solo.data.finding import real_paths
 from guess_solo.data.sources.trees import is_there
 from guess_solo.data.splits import check_no_label_is_lost
+from guess_solo.data.table import Row
 from guess_solo.errors import InputError
 from guess_solo.messages import log
-from guess_solo.runs.files import check_writable
+from guess_solo.runs.files import check_writable, write_text
 from guess_solo.runs.folder import Run
+from guess_solo.spreadsheet import to_csv
 
 OWN_FILE = "labels.csv"
 
@@ -49,39 +56,40 @@ def _labels_file(loaded: LoadedRun, data: Path | list[Path] | None) -> LabelsFil
         places = [place for place in fitted_on.train_places if place.exists()] if fitted_on else []
     reason = "They are not in one CSV file"
     if len(places) == 1:
+        reading = Reading.of(loaded.overrides_for(places[0]))
+        is_literal = plain.literal or bool(not data and fitted_on and fitted_on.literal)
         try:
-            return LabelsFile(places[0], _reading(loaded, places, fitted_on))
+            return LabelsFile(places[0], reading._replace(literal=is_literal))
         except NotEditable as error:
             reason = str(error)
     if own.exists():
         raise InputError(f"{reason}, so {own} was begun. Name that as --data, or move it away.")
 
-    labels = stored.labels if stored else None
+    rows = stored.labels.rows if stored else []
     named = loaded.labelled(data) if data else fitted_on
     if named and (data or (places and places == named.train_places and not named.is_published)):
         images = training_images(named)
         check_no_label_is_lost(images, named)
-        labels = Labels.of(named, images)
-    entries = {
-        os.path.realpath(row.path): Entry(row.label, row.is_random, row.is_excluded)
-        for row in (labels.rows if labels else [])
-        if not row.path.startswith(IN_MEMORY)
-    }
-    file = LabelsFile(own, plain)
-    if entries:
-        file.write(entries, dict.fromkeys(entries, Entry()))
+        rows = [*images.table.rows, *images.table.held_out] if images.table else []
+    if _copy(rows, own):
         log.info("The labels cannot be edited in place: %s. They are copied to %s.", reason, own)
-    return file
+    return LabelsFile(own, plain)
 
 
-def _reading(loaded: LoadedRun, places: list[Path], fitted_on: Data | None) -> Reading:
-    """What the command says about the table, and else what was said when it was fitted on."""
-    said = Reading.of(loaded.overrides)._replace(literal=loaded.cfg.data.literal)
-    if not fitted_on or fitted_on.train_places != places:
-        return said
-    return Reading(
-        path_column=said.path_column or fitted_on.path_column,
-        label_column=said.label_column or fitted_on.label_column,
-        image_root=said.image_root or fitted_on.image_root,
-        literal=said.literal or fitted_on.literal,
-    )
+def _copy(rows: list[Row], table: Path) -> bool:
+    """Write a new table of the rows that say anything, and return whether there are such."""
+    rows = [row for row in rows if row.label or row.is_excluded or row.is_held_out]
+    rows = [row for row in rows if not row.path.startswith(IN_MEMORY)]
+    if not rows:
+        return False
+    paths = real_paths(row.path for row in rows)
+    columns = {
+        "path": [relative_to(table.parent, path) for path in paths],
+        "label": [row.label for row in rows],
+        "random": ["true" if row.is_random else "" for row in rows],
+        "excluded": ["true" if row.is_excluded else "" for row in rows],
+        "split": [row.split if row.is_held_out else "" for row in rows],
+    }
+    used = {name: cells for name, cells in columns.items() if name == "label" or any(cells)}
+    write_text(table, BYTE_ORDER_MARK + to_csv([list(used), *zip(*used.values(), strict=True)]))
+    return True

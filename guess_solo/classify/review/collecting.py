@@ -27,7 +27,7 @@ from guess_solo.features.store import Store
 from guess_solo.messages import log
 
 
-class Labelled(NamedTuple):
+class ReviewLabels(NamedTuple):
     """What the labels say about a review's images. Paths are real ones."""
 
     train: ImageSet | None = None
@@ -65,14 +65,14 @@ def collect(
     named = _each_file_once(loaded.images(images))
     labelled = _named_labels(loaded, data)
     if labelled is None:
-        labelled = Labelled() if is_for_labelling else _stored_labels(loaded)
+        labelled = ReviewLabels() if is_for_labelling else _stored_labels(loaded)
     if not is_for_labelling:
         named, _ = without_excluded(named, labelled.excluded)
 
     held_out = labelled.held_out | held_out_files(loaded.cfg.data.val_places, Reading())
     if named.has_files and _is_a_split_alone(named, held_out, places_in(images), labelled.train):
         # It may be labelled, but those labels must not be saved among the run's own.
-        labelled = Labelled() if data is None else labelled
+        labelled = ReviewLabels() if data is None else labelled
         held_out = labelled.held_out
 
     found = FeatureRows(loaded.encoder, named, loaded.embed_in_parts(named))
@@ -120,35 +120,39 @@ def collect(
     )
 
 
-def _named_labels(loaded: LoadedRun, data: Images | None) -> Labelled | None:
+def _named_labels(loaded: LoadedRun, data: Images | None) -> ReviewLabels | None:
     named = loaded.labelled(data)
     if not named:
         return None
     train, test = named_splits(loaded.cfg.data.pointing_at(named))
     check_classes(train, named)
-    rows = [row for split in (train, test) if split and split.table for row in split.table.rows]
-    return Labelled(
+    tables = [split.table for split in (train, test) if split and split.table]
+    rows = [row for table in tables for row in (*table.rows, *table.held_out)]
+    held_out = held_out_files(held_out_in(places_in(data)), named.reading)
+    held_out.update(real_paths(row.path for row in rows if row.is_held_out))
+    return ReviewLabels(
         train=train.labelled(),
         test=test.labelled() if test else None,
-        held_out=frozenset(held_out_files(held_out_in(places_in(data)), named.reading)),
+        held_out=frozenset(held_out),
         excluded=frozenset(row.path for row in rows if row.is_excluded),
         is_literal=named.literal,
     )
 
 
-def _stored_labels(loaded: LoadedRun) -> Labelled:
+def _stored_labels(loaded: LoadedRun) -> ReviewLabels:
     stored = loaded.stored_classifier()
     if not stored or stored.labels.data.is_published:
-        return Labelled()
+        return ReviewLabels()
     labels = stored.labels
     if not labels.table():
         log.warning("The run holds no copy of its labels, so name them with --data.")
-        return Labelled()
+        return ReviewLabels()
     log.info("The labels are the run's own, from %s.", labels.data.place)
     tell_of_edits(loaded, labels)
-    return Labelled(
+    held_out = held_out_files(labels.data.val_places, labels.data.reading)
+    return ReviewLabels(
         train=ImageSet.for_run(labels.table(), loaded.cfg.data),
-        held_out=frozenset(held_out_files(labels.data.val_places, labels.data.reading)),
+        held_out=frozenset(held_out).union(real_paths(labels.held_out())),
         excluded=frozenset(labels.excluded()),
         saved=labels.features,
         is_literal=labels.data.literal,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from guess_solo.classify.columns import Columns, path_columns
+from guess_solo.classify.columns import Cells, path_columns
 from guess_solo.classify.heads.intervals import Estimate
 from guess_solo.classify.heads.learning import learning_curve
 from guess_solo.classify.heads.trust import Examples, Trust
@@ -60,7 +60,7 @@ class Review:
 
         return {name: pd.DataFrame(self._columns(name)) for name in COLUMNS}
 
-    def _columns(self, name: str) -> Columns:
+    def _columns(self, name: str) -> Cells:
         """A list's columns. `path` is as any table has it that listed the images."""
         table, rows = self._collection.images.table, getattr(self, name)
         assert table

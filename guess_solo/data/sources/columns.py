@@ -33,7 +33,7 @@ NOT_LABELS = frozenset({
     *PATH_TITLES, *ID_TITLES,
 })  # fmt: skip
 ZERO_OR_ONE = frozenset({"0", "0.0", "false", "1", "1.0", "true"})
-NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
+ANY_NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 SAMPLED_LINES, MAX_PAIRED, MAX_SPLITS = 32, 16, 32
 
 PathColumns = tuple[int, ...]
@@ -149,6 +149,8 @@ class Columns:
         It raises a `Question` if any other column could hold the labels.
         """
         if named := self.named(self.reading.label_column):
+            if tuple(named) == paths:
+                raise self.which_label(self.unexplained(paths))
             return named
         titled = self.titled(LABEL_TITLES)
         if len(titled) == 1:
@@ -160,7 +162,9 @@ class Columns:
 
         flags = [column for column in others if self.values(column) <= YES | NO]
         texts = [column for column in filled if column not in flags]
-        are_classes = len(flags) > 1 and (len(filled) - len(texts) > 1 or not texts)
+        # An empty column counts as flags, but one filled column beside a text is too little.
+        filled_flags = [column for column in filled if column in flags]
+        are_classes = len(filled_flags) > 1 or (len(flags) > 1 and not texts)
         if are_classes and not any(map(self.may_hold_classes, texts)):
             self._check_no_flag_is_odd(texts)
             return flags
@@ -224,12 +228,10 @@ class Columns:
         return None
 
     def splits(self) -> list[str]:
-        """Each line's split. They are empty unless there are both training and held-out lines."""
-        if self.split_column is not None and not self.reading.literal:
-            splits = [self._split_of(line, self.split_column) for line in self.sheet.lines]
-            if TRAIN in splits and len(set(splits)) > 1:
-                return splits
-        return [""] * len(self.sheet.lines)
+        """Each line's split. They are empty without such a column."""
+        if self.split_column is None or self.reading.literal:
+            return [""] * len(self.sheet.lines)
+        return [self._split_of(line, self.split_column) for line in self.sheet.lines]
 
     def _split_of(self, line: Line, column: int) -> str:
         cell, flagged = line.cells[column].casefold(), split_flagged(self.titles[column])
@@ -259,7 +261,7 @@ class Columns:
 
     def has_random_numbers(self) -> bool:
         values = (self.values(column) - YES - NO for column in self.titled([RANDOM_TITLE]))
-        return any(odd and all(map(NUMBER.fullmatch, odd)) for odd in values)
+        return any(odd and all(map(ANY_NUMBER.fullmatch, odd)) for odd in values)
 
     def _ticks(self, title: str, meaning: str) -> list[bool]:
         """A column of true and false. Any other word is refused, since it may mean either."""
@@ -268,7 +270,8 @@ class Columns:
         column = self.one([title])
         odd = [line for line in self.sheet.lines if line.cells[column].casefold() not in YES | NO]
         if odd:
-            line = min(odd, key=lambda line: bool(NUMBER.fullmatch(line.cells[column])))  # A word.
+            words = [line for line in odd if not ANY_NUMBER.fullmatch(line.cells[column])]
+            line = (words or odd)[0]
             raise Ambiguous(
                 f"{line.place}: the column {title} says whether an image {meaning}, "
                 f"so it must be true or false, and not {line.cells[column]!r}."

@@ -15,7 +15,7 @@ from guess_solo.data.sources.orbits import in_its_folders_orbit
 from guess_solo.data.sources.sheets import read_sheet
 from guess_solo.data.sources.split_names import split_named
 from guess_solo.data.sources.trees import TABLE_SUFFIXES, entries_in, is_table, without_wrappers
-from guess_solo.data.table import Row, Table
+from guess_solo.data.table import Row, Table, without_idle_splits
 from guess_solo.errors import Ambiguous, InputError, Question
 
 METADATA_NAMES = ("metadata.csv", "metadata.jsonl", "_classes.csv")
@@ -58,14 +58,16 @@ def _by_folder_names(trees: list[Path], reading: Reading) -> Table:
         names = without_wrappers(names)
     listed = _tiny_imagenet_labels(trees[0], names)
 
+    least_depth = 2 if reading.has_orbits else 1  # An image's own folder is then its orbit.
     rows, class_folders = [], set()
     for (path, entry), name in zip(entries.items(), names, strict=True):
         folder, label = "", entry.label or listed.get(name, "")
-        # An image's own folder is its orbit, so only one above that is a class.
-        if not label and name.count("/") > reading.has_orbits:
+        if not label and name.count("/") >= least_depth:
             folder = name.partition("/")[0]
             class_folders.add(path[: -len(name)] + folder)
-        row = Row(path, label or ("" if folder.lower() in UNLABELLED_NAMES else folder))
+        if folder.lower() in UNLABELLED_NAMES:  # Even with `literal`, as it stands for no folder.
+            folder = ""
+        row = Row(path, label or folder)
         rows.append(in_its_folders_orbit(row, name, trees[0]) if reading.has_orbits else row)
     if reading.has_orbits:
         rows.sort(key=lambda row: row.path)
@@ -97,7 +99,7 @@ def _with_metadata(table: Table, files: list[Path], reading: Reading, is_one_spl
                 columns = _label_columns(listing, by_folder)
             except Question as question:
                 columns, doubt = [], question
-            listed += listing.labelled_rows(columns)
+            listed += without_idle_splits(listing.labelled_rows(columns))
         except InputError as error:  # An archive's only table may be of something else.
             if file.name in METADATA_NAMES or isinstance(error, Ambiguous):
                 doubt = error

@@ -1,11 +1,10 @@
 """Reads whatever a caller names or hands over."""
 
-import numbers
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union, cast
 
 import numpy as np
 from PIL import Image
@@ -85,6 +84,10 @@ def table_of(images: Images, channels: int | None, reading: Reading) -> Table:
     """The table of any `images`, in their order and without their labels."""
     if is_frame(images):
         return Table(merge_rows(listed_rows(sheet_of_frame(images), reading)), frame=images)
+    if _is_column_of_paths(images):
+        frame = cast("pd.Series", images).to_frame("path")
+        rows = listed_rows(sheet_of_frame(frame), reading._replace(path_column=None))
+        return Table(rows, frame=frame)
     return unlabelled_table(source_of(images, channels, reading))
 
 
@@ -112,6 +115,12 @@ def source_of(images: Any, channels: int | None, reading: Reading) -> Source:
 def is_frame(value: Any) -> bool:
     pandas = sys.modules.get("pandas")  # Without it, there can be no DataFrame.
     return pandas is not None and isinstance(value, pandas.DataFrame)
+
+
+def _is_column_of_paths(value: Any) -> bool:
+    """Whether it is a pandas Series that names pictures."""
+    is_series = hasattr(value, "to_frame") and hasattr(value, "iloc")
+    return is_series and all(isinstance(cell, str) and is_image_name(cell) for cell in value)
 
 
 def places_in(images: Images | None) -> list[Path]:
@@ -171,9 +180,9 @@ def _is_images_and_labels(images: Any) -> bool:
     if not len(images[1]):
         return False
     first = next(iter(images[1]))
-    is_name = isinstance(first, str) and not is_image_name(first)
-    is_scalar = isinstance(first, numbers.Real) or getattr(first, "ndim", None) == 0
-    return is_name or is_scalar or first is None
+    if isinstance(first, str | os.PathLike):
+        return not is_image_name(os.fspath(first))
+    return not isinstance(first, Image.Image) and getattr(first, "ndim", 0) < 2
 
 
 def _holds_places(images: Any) -> bool:

@@ -15,7 +15,7 @@ from guess_solo.data.sources.columns import Columns
 from guess_solo.data.sources.folders import tables_among
 from guess_solo.data.sources.places import read_places
 from guess_solo.data.sources.sheets import read_sheet
-from guess_solo.data.sources.split_names import HELD_OUT_NAMES, split_named, split_within
+from guess_solo.data.sources.split_names import HELD_OUT_NAMES, TRAIN, split_named, split_within
 from guess_solo.data.sources.trees import (
     STRAY_IMAGES,
     contents,
@@ -114,7 +114,10 @@ def _has_column_of_splits(place: Path) -> bool:
     """Whether this table, or this folder's, says which images are held out."""
     with contextlib.suppress(InputError):  # It is raised again when the images are listed.
         tables = [place] if is_table(place) else tables_among(place, [place])
-        return any(any(Columns(read_sheet(table), Reading()).splits()) for table in tables)
+        for table in tables:
+            splits = set(Columns(read_sheet(table), Reading()).splits())
+            if TRAIN in splits and len(splits) > 1:
+                return True
     return False
 
 

@@ -25,6 +25,8 @@ ABSOLUTE = re.compile(r"/|\w+:/")
 """The start of an absolute path, a drive or an address."""
 UPLOAD = re.compile(r"^[0-9a-f]{8}-")
 """What Label Studio puts before the name of an uploaded file."""
+MAX_NAMESAKES = 8
+"""More are not needed to show that a name alone does not tell."""
 
 Parts = tuple[str, ...]
 Matches = dict[str, list[str]]
@@ -68,10 +70,12 @@ class Locator:
             if path := self.exact(cell) or self._respelt(cell):
                 found[cell] = path
 
-        # If only a few cells lead nowhere, their files are gone, and no other stands in.
-        if self.has_root or 2 * len(found) < len(cells):
-            fits = {cell: self._fits(cell) for cell in cells if cell not in found}
-            found |= self._one_each(fits)
+        # If only a few cells of one style lead nowhere, their files are gone, and none stands in.
+        bare = [cell for cell in cells if "/" not in cell]
+        for alike in (bare, [cell for cell in cells if "/" in cell]):
+            missing = [cell for cell in alike if cell not in found]
+            if self.has_root or 2 * len(missing) > len(alike):
+                found |= self._one_each({cell: self._fits(cell) for cell in missing})
 
         missing = [cell for cell in cells if cell not in found]
         is_most_missing = 2 * len(missing) > len(cells)
@@ -105,7 +109,8 @@ class Locator:
             alike = self._entries(path.parent).get(f"{_folded(path.name)}.*", [])
             return [str(file) for file in alike]
         folders, files = path.relative_to(self.root).parts[:-1], []
-        for parts in self._index.get(path.name, []):
+        keys = {(folders[0], path.name), (folders[-1], path.name)} if folders else {("", path.name)}
+        for parts in sorted({parts for key in keys for parts in self._index.get(key, [])}):
             whole = (*self.root.parts, *parts[:-1])
             if parts[: len(folders)] == folders or _shared_ending(whole, folders) == len(folders):
                 files.append(str(self.root.joinpath(*parts)))
@@ -117,12 +122,16 @@ class Locator:
         if ABSOLUTE.match(cell):  # It may be an address, with its file in a query.
             cell = unquote(re.sub(r"/\?\w+=", "/", cell).partition("?")[0])
         *folders, name = cell.split("/")
+        if ("", name) not in self._index:
+            name = UPLOAD.sub("", name)
         by_shared = defaultdict(list)
-        for parts in self._index.get(name) or self._index.get(UPLOAD.sub("", name), []):
+        for parts in self._index.get((folders[-1], name), []) if folders else []:
             shared = _shared_ending((self.root.name, *parts[:-1]), tuple(folders))
             by_shared[shared].append(str(self.root.joinpath(*parts)))
-        most = max(by_shared, default=0)
-        return most, by_shared[most]
+        if most := max(by_shared, default=0):
+            return most, by_shared[most]
+        by_name_alone = self._index.get(("", name), [])[:MAX_NAMESAKES]
+        return 0, [str(self.root.joinpath(*parts)) for parts in by_name_alone]
 
     def _best_namesakes(self, cells: Collection[str]) -> Matches:
         """Each cell's namesakes, without those that other cells show to be other pictures."""
@@ -164,6 +173,7 @@ class Locator:
 
     def _where_are_they(self, example: str, namesakes: Matches) -> Question:
         text = f"Most images of {self.sheet.name} are not where it says, such as {example}."
+        text += " If they are on a drive that is not connected, connect it."
         if not namesakes:
             advice = "If they have moved, name the folder that now holds them."
             return Question(f"{text} {advice}", "image_root", ["FOLDER"])
@@ -171,23 +181,28 @@ class Locator:
         parents = [Path(file).parent for own in namesakes.values() for file in own]
         choices = _parting_folders(files) if len(files) > 1 else [os.path.commonpath(parents)]
         advice = (
-            f"{files[0]} has the same name, but may be another picture. Name the folder that "
-            "holds the same pictures."
+            f"{files[0]} has the same name, but may be another picture. Name its folder only if "
+            "it holds the same pictures."
         )
         return Question(f"{text} {advice}", "image_root", choices)
 
     @functools.cached_property
-    def _index(self) -> dict[str, list[Parts]]:
-        """The images below the root, by name and by stem. `train.csv` means none in `test/`."""
+    def _index(self) -> dict[tuple[str, str], list[Parts]]:
+        """The images below the root, by a folder and a name or stem.
+
+        The folder is their first, their last, or none. `train.csv` means no image in `test/`.
+        """
         stem = Path(self.sheet.name).stem
         is_for_training = split_within(stem) == TRAIN or stem.startswith(TRAIN)
         index = defaultdict(list)
         for file in images_below(self.root):
             parts = tuple(file.split("/"))
-            if is_for_training and len(parts) > 1 and split_within(parts[0]) == "test":
+            *folders, name = parts
+            if is_for_training and folders and split_within(folders[0]) == "test":
                 continue
-            index[parts[-1]].append(parts)
-            index[parts[-1].rpartition(".")[0]].append(parts)
+            for folder in {"", *folders[:1], folders[-1] if folders else self.root.name}:
+                index[folder, name].append(parts)
+                index[folder, name.rpartition(".")[0]].append(parts)
         return index
 
 

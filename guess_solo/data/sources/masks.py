@@ -1,5 +1,6 @@
 """Tells the masks of images from images."""
 
+import itertools
 import os
 import re
 from collections import defaultdict
@@ -25,7 +26,10 @@ MASKS_SHARE, PICTURES_SHARE = 0.93, 0.75
 
 
 def named_masks(paths: Iterable[str]) -> set[str]:
-    """The files in folders such as `masks/`, if `images/` beside it has most of their names."""
+    """The files that are called masks, and have the names of other images.
+
+    They are `1_mask.png` beside `1.png`, and those in `masks/` beside `images/`.
+    """
     folders = _by_folder(paths)
     images_by_parent = defaultdict[str, list[str]](list)
     for folder, files in folders.items():
@@ -35,6 +39,9 @@ def named_masks(paths: Iterable[str]) -> set[str]:
 
     masks = set[str]()
     for folder, files in folders.items():
+        stems = set(map(_stem, files))
+        with_ending = [file for file in files if _sample(file) != _stem(file)]
+        masks.update(file for file in with_ending if _sample(file) in stems)
         parent, _, name = folder.rpartition(os.sep)
         if ANNOTATION.fullmatch(name):
             samples = set(map(_sample, images_by_parent[parent]))
@@ -62,18 +69,19 @@ def suspected_mask(paths: Iterable[str]) -> tuple[str, str] | None:
         # Drawings and scans in black and white look like masks, but so do their namesakes.
         is_called_mask = ANNOTATION.fullmatch(Path(folder).name)
         for file in paired:
-            for other in namesakes[file][:COMPARED]:
+            for other in namesakes[file]:
                 if is_called_mask or _kind(other) == "picture":
                     return file, other
     return None
 
 
 def _namesakes(file: str, by_stem: dict[str, list[str]]) -> list[str]:
-    """The files in other folders of this name, or of this name without its first or last word."""
+    """Some files in other folders of this name, or of this name without its first or last word."""
     stem, folder = _stem(file), file.rpartition(os.sep)[0]
     stems = {stem, re.sub(r"[-_. ][^-_. ]*$", "", stem), re.sub(r"^[^-_. ]*[-_. ]", "", stem)}
     alike = (other for key in sorted(stems) for other in by_stem.get(key, []))
-    return [other for other in alike if other.rpartition(os.sep)[0] != folder]
+    others = (other for other in alike if other.rpartition(os.sep)[0] != folder)
+    return list(itertools.islice(others, COMPARED))
 
 
 def _kind(file: str) -> str:

@@ -12,10 +12,13 @@ _results: ContextVar[dict[Any, Any] | None] = ContextVar("results", default=None
 
 
 @contextlib.contextmanager
-def reading_once() -> Iterator[None]:
-    """Inside, the readers that are marked `once` remember their results."""
+def reading_once(afresh: bool = False) -> Iterator[None]:
+    """Inside, the readers that are marked `once` remember their results.
+
+    With `afresh`, they forget what they read before, for a step that comes after long work.
+    """
     outer = _results.get()
-    token = _results.set({} if outer is None else outer)
+    token = _results.set({} if afresh or outer is None else outer)
     try:
         yield
     finally:

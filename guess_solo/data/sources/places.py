@@ -17,7 +17,7 @@ from guess_solo.data.sources.once import once
 from guess_solo.data.sources.orbits import check_orbits, labelled_by_orbit
 from guess_solo.data.sources.sheets import Sheet, read_sheet, sheet_of_frame
 from guess_solo.data.sources.trees import entries_in, expanded, is_table, is_tree
-from guess_solo.data.table import Row, Table, merge_rows
+from guess_solo.data.table import Row, Table, merge_rows, without_idle_splits
 from guess_solo.errors import InputError, Question
 from guess_solo.messages import log
 
@@ -65,7 +65,7 @@ def _with_sheets(table: Table, sheets: list[Sheet], reading: Reading) -> Table:
                 names,
             )
         rows += sorted(listing.labelled_rows(columns), key=lambda row: row.path)
-    return replace(table, rows=rows, doubt=doubt)
+    return replace(table, rows=without_idle_splits(rows), doubt=doubt)
 
 
 def _missing_column(listings: list[Listing], key: str) -> Question | None:

@@ -229,8 +229,9 @@ def _titled(known: tuple[str, ...], lines: list[Line]) -> Line | None:
         if columns and not _names_a_file(line):
             is_first_full = filled > most_above or filled == 1
             has_label_title = not set(line.titles).isdisjoint(LABEL_TITLES)
-            below = [cell for x in lines[number + 1 :][:1] for cell in x.cells[columns[0] :][:1]]
-            if is_first_full or has_label_title or any(map(is_image_name, below)):
+            below = lines[number + 1].cells if number + 1 < len(lines) else []
+            heads_images = columns[0] < len(below) and is_image_name(below[columns[0]])
+            if is_first_full or has_label_title or heads_images:
                 return line
         most_above = max(most_above, filled)
     return None

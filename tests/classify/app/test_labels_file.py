@@ -129,3 +129,14 @@ def test_classes_are_made_on_purpose_and_all_can_be_undone(sheet):
         "cat",
         "dog",
     ]
+
+
+@pytest.mark.parametrize("first", ["photos/gone.png", "0.png"])
+def test_new_rows_leave_all_rows_readable(tmp_path, first):
+    names = ["photos/0.png", *(f"{folder}/{k}.png" for folder in ("photos", "more") for k in "123")]
+    touch(tmp_path, *names, "photos/4.png")
+    (tmp_path / "labels.csv").write_text(f"path,label\n{first},cat\n")
+    file = LabelsFile(tmp_path / "labels.csv", Reading())
+    for name in [*names[1:], "photos/4.png"]:
+        put(file, name, Entry("dog"))
+    assert LabelsFile(file.path, Reading()).entries == file.entries

@@ -166,3 +166,13 @@ def test_a_run_that_is_a_link_reads_back_what_the_page_wrote(project, tmp_path_f
         give(client, [client.truth.index(name)], name)
     assert len(get(client_for(), "/state")["entries"]) == 2
     assert post(client, "/finish/predictions").status_code == 200
+
+
+def test_a_copy_of_labels_keeps_their_held_out_images(project):
+    rows = ["path,red,blue,split", "photos/red/0.png,1,0,train", "photos/blue/0.png,0,1,test"]
+    rows.append("photos/blue/1.png,0,1,train")
+    Path("flags.csv").write_text("\n".join(rows))
+    for data in ("flags.csv", None):
+        client = client_for(data)
+        seen = {client.truth.index("blue"): ["blue", False, False]}
+        assert "held-out" in post(client, "/answer", action="clear", seen=seen).json()["error"]
