@@ -4,8 +4,7 @@ from argparse import Namespace
 
 from guess_solo.classify.adapt import adapting
 from guess_solo.classify.adapt.options import AdaptOptions
-from guess_solo.cli.launcher import Ranks
-from guess_solo.cli.ranks import share
+from guess_solo.cli.ranks import Ranks, share
 from guess_solo.config.overrides import key_of
 from guess_solo.data.sources.trees import is_table
 from guess_solo.messages import suggest_command
@@ -16,16 +15,20 @@ def adapt(args: Namespace) -> None:
     asked = {key: getattr(args, key) for key in ("backbone", "size", "student", "minutes")}
     given = {key: value for key, value in asked.items() if value is not None}
     images = args.images if len(args.images) > 1 else args.images[0]
-    options, ranks = AdaptOptions.parse(given | {"overrides": args.overrides}), Ranks.of_launcher()
-    if not options.student:  # A student's ranks meet through Lightning.
-        ranks.join()
+    options = AdaptOptions.parse(given | {"overrides": args.overrides})
+    ranks = Ranks.of_launcher()
 
     def embed_together() -> None:
         ranks.wait()  # For the first rank to make the run.
         share(Run.open(args.out), args.images, adapting.keys_for_use(args.overrides))
 
-    if ranks.rank and not options.student:
-        return embed_together() if ranks.size > 1 else None
+    if not options.student:  # A student's ranks meet through Lightning.
+        if ranks.is_idle:
+            return
+        ranks.join()
+        if not ranks.is_first:
+            embed_together()
+            return
     adapting.adapt_with(images, args.out, args.data, options, embed_together)
     table = ["--out", args.out / "predictions.csv"]
     flags = _how_images_are_read(args)

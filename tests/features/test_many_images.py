@@ -13,7 +13,7 @@ from pyarrow import parquet
 import guess_solo
 from guess_solo.classify.review import choosing, lists
 from guess_solo.cli import main
-from guess_solo.cli.launcher import Ranks
+from guess_solo.cli.ranks import Ranks
 from guess_solo.features import encoder, forward, neighbours
 from tests.helpers import python
 from tests.processes import on_two_ranks

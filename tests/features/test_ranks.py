@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from guess_solo.cli import launcher as ranks
-from guess_solo.cli import main
+from guess_solo.cli import main, ranks
 from guess_solo.config.schema import Machine
 from guess_solo.training.launching import trainer_arguments
 from tests.processes import on_two_ranks
@@ -92,3 +91,12 @@ def test_where_the_task_is_hidden_the_variables_decide(monkeypatch, more, size):
     for key, value in (SRUN | more).items():
         monkeypatch.setenv(key, str(value))
     assert ranks.Ranks.of_launcher().size == size
+
+
+def test_a_later_task_of_what_seems_a_shell_does_nothing(monkeypatch, run, images, tmp_path):
+    for key, value in (SRUN | {"SLURM_PROCID": 1, "SLURM_JOB_NAME": "bash"}).items():
+        monkeypatch.setenv(key, str(value))
+    table, new_run = tmp_path / "out.csv", tmp_path / "new"
+    assert main(["predict", str(run), str(images / "val"), f"--out={table}"]) == 0
+    assert main(["adapt", str(images / "val"), f"--out={new_run}"]) == 0
+    assert not table.exists() and not new_run.exists()
