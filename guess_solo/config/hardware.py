@@ -4,7 +4,8 @@ import contextlib
 import ctypes
 import os
 import platform
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -132,6 +133,13 @@ def tuning_as_in_training(cfg: Config) -> Iterator[None]:
         yield
     finally:
         torch.backends.cudnn.benchmark = before
+
+
+def seconds_of(work: Callable[[], torch.Tensor]) -> float:
+    """The time until the device has computed the one number that `work` returns."""
+    start = time.perf_counter()
+    work().item()
+    return time.perf_counter() - start
 
 
 def memory_format(device: torch.device) -> torch.memory_format:

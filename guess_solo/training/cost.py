@@ -2,7 +2,6 @@
 
 import functools
 import math
-import time
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +14,7 @@ from guess_solo.config.hardware import (
     choose_device,
     choose_precision,
     memory_format,
+    seconds_of,
     whole_batch,
 )
 from guess_solo.config.schema import Config
@@ -77,17 +77,15 @@ def _pace(network: Architecture, device: torch.device, precision: str, threads: 
     backbone.train().to(device, memory_format=memory_format(device))  # type: ignore[call-overload]
     images = torch.randn(batch, *shape, device=device)
 
-    def step() -> float:
-        start = time.perf_counter()
+    def step() -> Tensor:
         with autocast(device, precision):
             loss = backbone(images).square().mean()
         loss.backward()
-        loss.item()  # Waits for the device.
-        return time.perf_counter() - start
+        return loss
 
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
-        return flops / min(step() for _ in range(3))
+        return flops / min(seconds_of(step) for _ in range(3))
     finally:
         torch.set_num_threads(before)

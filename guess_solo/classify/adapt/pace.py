@@ -1,7 +1,6 @@
 """How fast this machine runs a network, from a few steps on noise."""
 
 import statistics
-import time
 from collections.abc import Callable
 
 import numpy as np
@@ -13,6 +12,7 @@ from guess_solo.config.hardware import (
     choose_device,
     choose_precision,
     memory_format,
+    seconds_of,
     tuning_as_in_training,
 )
 from guess_solo.config.schema import Config
@@ -62,7 +62,5 @@ def _median_seconds(work: Callable[[], Tensor]) -> float:
     """The median time of `work`, in seconds, after a warm-up."""
     seconds: list[float] = []
     while len(seconds) < WARM_UP + MAX_TIMED and sum(seconds[WARM_UP:]) < ENOUGH_SECONDS:
-        start = time.perf_counter()
-        work().sum().item()  # Waits for the device.
-        seconds.append(time.perf_counter() - start)
+        seconds.append(seconds_of(lambda: work().sum()))
     return statistics.median(seconds[WARM_UP:])
