@@ -13,7 +13,6 @@ from guess_solo.classify.suite.running import reproduce_adapt
 from guess_solo.config.hardware import effective_rate
 from guess_solo.config.schema import Wandb
 from guess_solo.errors import InputError
-from guess_solo.experiments import estimate
 from guess_solo.experiments import reproduce as steps
 from guess_solo.experiments.plan import Plan
 from guess_solo.experiments.report.writing import check_folder, write_tables
@@ -172,14 +171,14 @@ def _print_plan(plan: Plan) -> None:
             f"--epochs counts the paper's epochs, which the {plan.request.scale} scale shortens. "
             "max_epochs=N trains for exactly N."
         )
-    flops = sum(map(estimate.flops_left, pending))
+    flops = sum(map(steps.flops_left, pending))
     work = f"Estimate: {flops / 1e12:,.{0 if flops >= 1e14 else 2}f} TFLOP"
     if plan.request.slurm is not None:
-        hours = flops / estimate.GPU_FLOPS / 3600
-        pace = f"{estimate.GPU_FLOPS / 1e12:.0f} TFLOP/s"
+        hours = flops / steps.GPU_FLOPS / 3600
+        pace = f"{steps.GPU_FLOPS / 1e12:.0f} TFLOP/s"
         notes.append(f"{work}, or {hours:,.1f} GPU hours if a GPU sustains {pace}.")
     elif slots := steps.local_slots(plan):
-        time = duration(estimate.seconds_locally(plan, slots))
+        time = duration(steps.seconds_locally(plan, slots))
         notes.append(f"{work}, or roughly {time} on this machine, {len(slots)} at a time.")
     if scorings := sum(not job.needs_training() for job in pending):
         notes.append(f"That leaves out the scoring in {scorings} job(s) with nothing to train.")

@@ -1,4 +1,4 @@
-"""Runs an experiment from its plan to its report."""
+"""Checks a plan's data, estimates the work that it has left, and runs its jobs."""
 
 import hashlib
 import json
@@ -14,6 +14,7 @@ from guess_solo.errors import InputError
 from guess_solo.evaluation.few_shot import draw_episodes, few_shot_splits
 from guess_solo.evaluation.splits import labelled_splits
 from guess_solo.experiments import slurm
+from guess_solo.experiments.detection import Benchmark
 from guess_solo.experiments.job import Job, ScoredOn
 from guess_solo.experiments.local import Slot, divide_machine, run_locally
 from guess_solo.experiments.plan import Plan
@@ -21,9 +22,16 @@ from guess_solo.methods.digest import code_digest
 from guess_solo.runs.files import write_text
 from guess_solo.runs.folder import Run
 from guess_solo.runs.input_sizes import check_sizes
+from guess_solo.training.cost import STEP_OVERHEAD, seconds_here
 from guess_solo.training.images import training_splits
 
 log = logging.getLogger(__name__)
+
+JOB_SECONDS = 10
+DETECTION_SECONDS_AN_IMAGE = 0.01
+"""Matching anchors, suppressing boxes and aligning regions on a CPU, for the generated scenes."""
+GPU_FLOPS = 1e14
+"""The pace that is assumed for a GPU that cannot be timed."""
 
 
 def check_data(plan: Plan, download: bool) -> None:
@@ -70,6 +78,26 @@ def _check_target(data: ScoredOn, shots: list[int]) -> None:
 def local_slots(plan: Plan) -> list[Slot]:
     jobs = plan.pending()
     return divide_machine(jobs[0].cfg, plan.request, len(jobs)) if jobs else []
+
+
+def flops_left(job: Job) -> float:
+    """The operations of a job's training, and of its fine-tuning for detection."""
+    return job.flops_left() + sum(benchmark.flops(job.cfg) for benchmark in _benchmarks(job))
+
+
+def seconds_locally(plan: Plan, slots: list[Slot]) -> float:
+    """How long the pending jobs would take on this machine, each given to the first free slot."""
+    ends, devices = [0.0] * len(slots), plan.request.devices
+    for job in plan.pending():
+        counted = seconds_here(job.cfg, flops_left(job) / devices, slots[0].threads)
+        scenes = sum(benchmark.training_images() for benchmark in _benchmarks(job)) / devices
+        uncounted = scenes * DETECTION_SECONDS_AN_IMAGE
+        ends[ends.index(min(ends))] += JOB_SECONDS + STEP_OVERHEAD * counted + uncounted
+    return max(ends, default=0)
+
+
+def _benchmarks(job: Job) -> list[Benchmark]:
+    return [target for target in job.unscored() if isinstance(target, Benchmark)]
 
 
 def run_jobs(plan: Plan) -> list[Job]:

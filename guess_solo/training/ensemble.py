@@ -15,7 +15,7 @@ from guess_solo.runs.input_sizes import check_sizes
 from guess_solo.solo.lightning import is_rank_zero
 from guess_solo.training.block import train_block
 from guess_solo.training.continuing import check_continuable, check_starting_point, how_to_continue
-from guess_solo.training.forecast import warn_of_long_run
+from guess_solo.training.cost import warn_of_long_run
 from guess_solo.training.images import load_images
 from guess_solo.training.launching import check_launcher
 

@@ -8,10 +8,10 @@ from guess_solo.detection.detector import create_detector
 from guess_solo.detection.shapes import draw_samples
 from guess_solo.detection.transfer import transfer_config
 from guess_solo.experiments.detection import Benchmark
-from guess_solo.experiments.estimate import flops_left
 from guess_solo.experiments.report.charts import draw
 from guess_solo.experiments.report.results import Result
 from guess_solo.experiments.report.tables import arrange
+from guess_solo.experiments.reproduce import flops_left
 from guess_solo.solo.backbones import Architecture
 from tests.helpers import plan_of, results
 from tests.samples import write_voc

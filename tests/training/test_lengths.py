@@ -5,7 +5,7 @@ import pytest
 from guess_solo.cli import main
 from guess_solo.config.fingerprint import fingerprint
 from guess_solo.errors import InputError
-from guess_solo.training import ensemble, forecast
+from guess_solo.training import cost, ensemble
 from guess_solo.training.configuring import load_config
 from guess_solo.training.cost import training_flops
 from tests.helpers import train
@@ -52,7 +52,7 @@ def test_a_long_run_on_a_cpu_is_announced_before_its_data(
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(ensemble, "named_splits", refuse)
-    monkeypatch.setattr(forecast, "seconds_here", lambda cfg, flops, threads: flops / 2e11)
+    monkeypatch.setattr(cost, "seconds_here", lambda cfg, flops, threads: flops / 2e11)
     assert main(["pretrain", "--config", "guess.yaml", "accelerator=cpu", *words.split()]) == 2
     printed = capsys.readouterr().err
     assert ("would take about" in printed) == is_long
