@@ -20,6 +20,7 @@ from guess_solo.experiments.recipes import check_overrides, row_config
 from guess_solo.experiments.request import Request
 from guess_solo.experiments.spec import Metric, Part, Row, load_experiment, load_scale
 from guess_solo.methods.digest import code_digest
+from guess_solo.runs.files import free_name
 from guess_solo.runs.folder import Run
 from guess_solo.training.configuring import stored_fingerprint
 from guess_solo.training.cost import training_flops
@@ -285,8 +286,7 @@ class Plan:
         split = "-validation" if self.experiment.validation else ""
         stem = f"{start}-{cfg.max_epochs}ep{split}-seed{cfg.seed}"
         taken = {name.casefold() for name in self._runs}  # As some file systems compare them.
-        names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-        name = next(name for name in names if name.casefold() not in taken)
+        name = free_name(stem, lambda name: name.casefold() in taken)
         self._runs[name], self._fingerprints[name] = cfg, values
         return name
 

@@ -1,7 +1,5 @@
 """Checks a plan's data, estimates the work that it has left, and runs its jobs."""
 
-import hashlib
-import json
 import logging
 from collections.abc import Callable
 from functools import partial
@@ -19,7 +17,7 @@ from guess_solo.experiments.job import Job, ScoredOn
 from guess_solo.experiments.local import Slot, divide_machine, run_locally
 from guess_solo.experiments.plan import Plan
 from guess_solo.methods.digest import code_digest
-from guess_solo.runs.files import write_text
+from guess_solo.runs.files import json_checksum, write_text
 from guess_solo.runs.folder import Run
 from guess_solo.runs.input_sizes import check_sizes
 from guess_solo.training.cost import STEP_OVERHEAD, seconds_here
@@ -143,7 +141,7 @@ def _drop_outdated_scores(plan: Plan) -> None:
                 continue
             if (key := data.model_dump_json()) not in digests:
                 inventories = [take_inventory(split) for split in named_splits(data) if split]
-                digests[key] = hashlib.sha256(json.dumps(inventories).encode()).hexdigest()
+                digests[key] = json_checksum(inventories)
             record = job.scores_path(data).with_suffix(".images")
             if record.exists() and record.read_text() != digests[key]:
                 log.info("The images that %s was scored on have changed.", job.name)

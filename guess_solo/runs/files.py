@@ -1,11 +1,11 @@
-"""Writes that leave either the old file or the whole new one."""
+"""Writes that leave either the old file or the whole new one, free names, and checksums."""
 
 import contextlib
 import hashlib
 import json
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from guess_solo.data.archives import open_file
@@ -48,6 +48,23 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, values: object) -> None:
     write_text(path, json.dumps(values, indent=2) + "\n")
+
+
+def free_name(stem: str, is_taken: Callable[[str], bool]) -> str:
+    """`stem` itself if it is free, or else with the first free number."""
+    return numbered_name(stem, is_taken) if is_taken(stem) else stem
+
+
+def numbered_name(stem: str, is_taken: Callable[[str], bool], first: int = 2) -> str:
+    """The first of `stem-2`, `stem-3` and so on that is free."""
+    number = first
+    while is_taken(f"{stem}-{number}"):
+        number += 1
+    return f"{stem}-{number}"
+
+
+def json_checksum(values: object) -> str:
+    return hashlib.sha256(json.dumps(values).encode()).hexdigest()
 
 
 def checksum(path: Path) -> str:

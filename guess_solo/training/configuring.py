@@ -43,7 +43,8 @@ def load_config(recipe: Recipe, overrides: Sequence[str] = (), data: Data | None
         base["data"]["orbits"] = "files"
     values = compose(recipe, overrides, base)
     drop_idle_keys(values)
-    is_settled, values = migrations.has_only_pictures(values), migrations.migrate_config(values)
+    is_settled = migrations.has_only_pictures(values)
+    values = migrations.migrate_config(values)
     draft = Config.parse(_starting_once(values))
     for key in set(map(key_of, overrides)) & set(draft.scheduler.idle_keys()):
         log.warning("%s has no effect with scheduler.name=%s.", key, draft.scheduler.name)

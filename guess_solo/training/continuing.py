@@ -1,6 +1,5 @@
 """What may change when a run, or another run's checkpoint, is continued."""
 
-import itertools
 import json
 import shlex
 from pathlib import Path
@@ -17,6 +16,7 @@ from guess_solo.errors import InputError
 from guess_solo.methods.digest import code_digest
 from guess_solo.methods.outside import references
 from guess_solo.runs.checkpoints import read_checkpoint
+from guess_solo.runs.files import numbered_name
 from guess_solo.runs.folder import Run
 from guess_solo.training.block import block_values
 from guess_solo.training.configuring import stored_fingerprint
@@ -68,9 +68,8 @@ def _check_unclaimed(run: Run) -> None:
 def how_to_continue(run: Run, cfg: Config) -> str:
     if cfg.data.given:
         return f"Or go on from its weights under another name, with backbone.checkpoint={run.path}"
-    names = (f"{cfg.name}-{number}" for number in itertools.count(2))
     keys = {
-        "name": next(name for name in names if not Path(cfg.checkpoint.dir, name).exists()),
+        "name": numbered_name(cfg.name, lambda name: Path(cfg.checkpoint.dir, name).exists()),
         "backbone.checkpoint": run.path,
         "resume_from_checkpoint": "null" if cfg.resume_from_checkpoint else None,
     }

@@ -1,6 +1,5 @@
 """Finds the data sets, measures what the tables lack, and writes them."""
 
-import hashlib
 import json
 import logging
 import tarfile
@@ -21,7 +20,7 @@ from guess_solo.errors import InputError, suggest
 from guess_solo.experiments.data_sets import KNOWN, DataSet, find_data_set
 from guess_solo.experiments.report.markup import to_markdown
 from guess_solo.experiments.request import Request
-from guess_solo.runs.files import write_json
+from guess_solo.runs.files import json_checksum, write_json
 from guess_solo.runs.outputs import write_outputs
 from guess_solo.spreadsheet import to_csv
 
@@ -128,4 +127,4 @@ def _results(
 
 
 def _digest(*values: object) -> str:
-    return hashlib.sha256(json.dumps(values).encode()).hexdigest()[:12]
+    return json_checksum(values)[:12]

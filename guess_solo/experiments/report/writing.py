@@ -1,6 +1,5 @@
 """Writes every form of the report."""
 
-import itertools
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -9,11 +8,11 @@ from guess_solo.experiments.plan import Plan
 from guess_solo.experiments.report.charts import draw
 from guess_solo.experiments.report.latex import to_latex
 from guess_solo.experiments.report.markup import Section, to_html, to_markdown
+from guess_solo.experiments.report.migrations import move_old_report_aside
 from guess_solo.experiments.report.results import collect, to_csv
 from guess_solo.experiments.report.tables import arrange
-from guess_solo.messages import log
 from guess_solo.reports.pages import Chart, save_as_pdf
-from guess_solo.runs.files import replacing
+from guess_solo.runs.files import free_name, replacing
 from guess_solo.runs.outputs import check_output, is_recorded, write_outputs, writing
 
 FILES = ("results.csv", "table.md", "table.tex", "report.html")
@@ -22,21 +21,11 @@ LONGEST_NAME = 150
 
 
 def check_folder(out: Path) -> None:
-    """Refuse to replace what a user has written. A report without checksums is moved aside."""
+    """Refuse to replace what a user has written."""
     paths = [out / name for name in FILES]
-    if paths[0].is_file() and not any(map(is_recorded, paths)) and _is_results(paths[0]):
-        folders = (out / f"earlier-{number}" for number in itertools.count(1))
-        (earlier := next(folder for folder in folders if not folder.exists())).mkdir()
-        for path in filter(Path.is_file, paths):
-            path.rename(earlier / path.name)
-        log.info("The earlier report is now in %s", earlier)
+    move_old_report_aside(out, paths)
     for path in [*paths, *_own_charts(out / CHARTS)]:
         check_output(path)
-
-
-def _is_results(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(32).startswith((b"method,dataset,metric,", b"dataset,row,seed,"))
 
 
 def write_tables(plan: Plan, failed: Collection[str] = ()) -> list[Section]:
@@ -61,10 +50,10 @@ def _write_charts(sections: Sequence[Section], folder: Path) -> None:
     charts: dict[Path, Chart] = {}
     for chart in (chart for _, drawn in sections for chart in drawn):
         stem = "-".join(re.findall(r"\w+", chart.title.lower())).encode()[:LONGEST_NAME]
-        name = stem.decode(errors="ignore")
-        names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
-        paths = (folder / f"{each}.pdf" for each in names)
-        charts[next(path for path in paths if path not in charts)] = chart
+        name = free_name(
+            stem.decode(errors="ignore"), lambda name: folder / f"{name}.pdf" in charts
+        )
+        charts[folder / f"{name}.pdf"] = chart
 
     for path in _own_charts(folder):
         check_output(path)
