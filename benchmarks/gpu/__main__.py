@@ -19,7 +19,7 @@ from typing import NamedTuple
 import torch
 
 from benchmarks.gpu import correctness, speed, trainings
-from benchmarks.gpu.call import Call, OutOfTime, Table
+from benchmarks.gpu.call import Call, CsvFile, OutOfTime
 from guess_solo.errors import exit_status
 from guess_solo.experiments.recipes import check_overrides
 from guess_solo.messages import print_messages
@@ -31,7 +31,7 @@ CALL_AGAIN = 75
 
 
 class Stage(NamedTuple):
-    run: Callable[[Call, Table], None]
+    run: Callable[[Call, CsvFile], None]
     table: str
     shown: tuple[str, ...]
 

@@ -27,7 +27,7 @@ class OutOfTime(Exception):
 
 
 @dataclass
-class Table:
+class CsvFile:
     """A CSV that is written at each row. A stage leaves out the rows that it already holds."""
 
     path: Path
@@ -87,9 +87,9 @@ class Call:
         """What sets these rows apart from those of the plain command."""
         return " ".join(self.overrides)
 
-    def table(self, name: str) -> Table:
+    def table(self, name: str) -> CsvFile:
         hardware = "rehearsal" if self.is_rehearsal else _device_name()
-        return Table(self.out / f"{name}-{slug(hardware)}.csv")
+        return CsvFile(self.out / f"{name}-{slug(hardware)}.csv")
 
     def log_path(self, name: str) -> Path:
         (self.out / "logs").mkdir(parents=True, exist_ok=True)

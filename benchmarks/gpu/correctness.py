@@ -5,7 +5,7 @@ import time
 
 import torch
 
-from benchmarks.gpu.call import Call, Table, last_line
+from benchmarks.gpu.call import Call, CsvFile, last_line
 from benchmarks.gpu.children import child
 from guess_solo.config.hardware import count_cores
 
@@ -43,7 +43,7 @@ def _test_workers(call: Call) -> int:
     return max(1, workers)
 
 
-def run(call: Call, table: Table) -> None:
+def run(call: Call, table: CsvFile) -> None:
     start = time.time()
     environment = {
         "OMP_NUM_THREADS": "1",
@@ -65,7 +65,7 @@ def run(call: Call, table: Table) -> None:
                 _record(name, running.pop(name).returncode, time.time() - start, call, table)
 
 
-def _record(name: str, status: int, seconds: float, call: Call, table: Table) -> None:
+def _record(name: str, status: int, seconds: float, call: Call, table: CsvFile) -> None:
     output = call.log_path(name).read_text()
     if status:
         failed = [line for line in output.splitlines() if line.lower().startswith("failed")]

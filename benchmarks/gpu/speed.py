@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from benchmarks.gpu.call import Call, Table, last_line
+from benchmarks.gpu.call import Call, CsvFile, last_line
 from benchmarks.gpu.children import child, wait
 from guess_solo.config.hardware import count_cores
 
@@ -33,7 +33,7 @@ TIMED_EPOCHS = 3
 CORES_A_COMPILER, BYTES_A_COMPILER = 2, 12 * 2**30
 
 
-class Row(NamedTuple):
+class Variant(NamedTuple):
     recipe: str
     keys: tuple[str, ...] = ()
 
@@ -46,11 +46,11 @@ class Row(NamedTuple):
         return self.recipe != THEIRS and EAGER not in self.keys
 
 
-def rows() -> list[Row]:
+def rows() -> list[Variant]:
     """Those that matter most come first. A setting that would compile anew is tried eagerly."""
     cores = count_cores()
     workers = dict.fromkeys([cores, max(1, cores * 3 // 4), max(1, cores // 2)])
-    theirs = [Row(THEIRS, (f"data.num_workers={count}",)) for count in workers]
+    theirs = [Variant(THEIRS, (f"data.num_workers={count}",)) for count in workers]
     settings = [
         (GRAPHS,),
         (EAGER, "benchmark=false"),
@@ -62,18 +62,18 @@ def rows() -> list[Row]:
         (SMALL, GRAPHS),
     ]
     return [
-        Row("barlow_twins", (EAGER,)),
+        Variant("barlow_twins", (EAGER,)),
         *(theirs if os.environ.get("SOLO_LEARN") else []),
-        Row("barlow_twins"),
-        Row("guess_e"),
-        Row("guess"),
-        *(Row("barlow_twins", keys) for keys in settings),
-        Row("guess_e", (EAGER,)),
-        Row("guess", (EAGER,)),
+        Variant("barlow_twins"),
+        Variant("guess_e"),
+        Variant("guess"),
+        *(Variant("barlow_twins", keys) for keys in settings),
+        Variant("guess_e", (EAGER,)),
+        Variant("guess", (EAGER,)),
     ]
 
 
-def run(call: Call, table: Table) -> None:
+def run(call: Call, table: CsvFile) -> None:
     if not os.environ.get("SOLO_LEARN"):
         print("SOLO_LEARN names no checkout of solo-learn, so its script is not timed.")
     by_label = {f"{row.recipe} {row.setting}": row for row in rows()}
@@ -85,7 +85,7 @@ def run(call: Call, table: Table) -> None:
     _time_in_turn(left[len(first) :], call, table)
 
 
-def _time_in_turn(left: list[Row], call: Call, table: Table) -> None:
+def _time_in_turn(left: list[Variant], call: Call, table: CsvFile) -> None:
     with contextlib.ExitStack() as stack:
         waiting = (stack.enter_context(_timer(row, call)) for row in left)
         process = next(waiting, None)
@@ -104,7 +104,7 @@ def _time_in_turn(left: list[Row], call: Call, table: Table) -> None:
             process = following
 
 
-def _compile_side_by_side(compiled: list[Row], call: Call) -> None:
+def _compile_side_by_side(compiled: list[Variant], call: Call) -> None:
     """Fill torch's cache of compiled code, which leaves the GPU idle, for several rows at once."""
     at_once = count_cores() // CORES_A_COMPILER
     if torch.cuda.is_available():
@@ -125,7 +125,7 @@ def _compile_side_by_side(compiled: list[Row], call: Call) -> None:
 
 
 @contextlib.contextmanager
-def _timer(row: Row, call: Call) -> Iterator[subprocess.Popen[str]]:
+def _timer(row: Variant, call: Call) -> Iterator[subprocess.Popen[str]]:
     """A process that waits for `_begin`."""
     if row.recipe == THEIRS:
         checkout = str(Path(os.environ["SOLO_LEARN"]).resolve())
@@ -136,11 +136,11 @@ def _timer(row: Row, call: Call) -> Iterator[subprocess.Popen[str]]:
         yield process
 
 
-def _begin(process: subprocess.Popen[str], row: Row, call: Call, timed_epochs: int) -> None:
+def _begin(process: subprocess.Popen[str], row: Variant, call: Call, timed_epochs: int) -> None:
     keys = [*call.keys, *row.keys]
     if call.is_rehearsal:
         keys = [*row.keys, *call.keys]  # Its tiny sizes overrule the row's.
-        if row == Row("barlow_twins"):
+        if row == Variant("barlow_twins"):
             keys.append("performance.compile=true")  # A CPU would compile no row by itself.
     order = {
         "recipe": row.recipe,
@@ -161,14 +161,14 @@ def _figures(process: subprocess.Popen[str], log: Path) -> dict[str, Any]:
     return json.loads(found[-1]) | {"failure": fallbacks[0] if fallbacks else ""}
 
 
-def _key(row: Row, call: Call) -> dict[str, str]:
+def _key(row: Variant, call: Call) -> dict[str, str]:
     return {"recipe": row.recipe, "setting": row.setting, "changes": call.changes}
 
 
-def _log_path(row: Row, call: Call) -> Path:
+def _log_path(row: Variant, call: Call) -> Path:
     return call.log_path(" ".join(["speed", *_key(row, call).values()]))
 
 
-def _cold_path(row: Row, call: Call) -> Path:
+def _cold_path(row: Variant, call: Call) -> Path:
     """Holds the time of a row's first epoch with an empty cache."""
     return _log_path(row, call).with_suffix(".cold")

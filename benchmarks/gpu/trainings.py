@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from benchmarks.gpu.call import ROOT, Call, OutOfTime, Table, slug
+from benchmarks.gpu.call import ROOT, Call, CsvFile, OutOfTime, slug
 from benchmarks.gpu.epochs import EpochTimes
 from guess_solo.config.hardware import keep_freed_memory
 from guess_solo.config.schema import Config
@@ -44,17 +44,17 @@ SHOWN = (
 CANDIDATES = Path(__file__).with_name("candidates.yaml")
 
 
-def train_table_row(label: str, call: Call, table: Table) -> None:
+def train_table_row(label: str, call: Call, table: CsvFile) -> None:
     _measure_rows(load_experiment("table1"), [label], call, table)
 
 
-def search(call: Call, table: Table) -> None:
+def search(call: Call, table: CsvFile) -> None:
     """Each candidate is scored on a part of the training images, and never on the test images."""
     experiment = load_experiment(str(CANDIDATES))
     _measure_rows(experiment, call.chosen(list(experiment.parts[0].rows)), call, table)
 
 
-def _measure_rows(experiment: Experiment, labels: list[str], call: Call, table: Table) -> None:
+def _measure_rows(experiment: Experiment, labels: list[str], call: Call, table: CsvFile) -> None:
     source = find_data_set(call.dataset, Path("datasets"))
     source = source.validating(experiment.validation) if experiment.validation else source
     images: Splits | None = None

@@ -19,7 +19,7 @@ from guess_solo.experiments.data_sets import find_data_set
 from guess_solo.experiments.local import Slot
 from guess_solo.experiments.recipes import row_config
 from guess_solo.experiments.request import Request
-from guess_solo.experiments.spec import Row, load_experiment, load_scale
+from guess_solo.experiments.spec import RowSpec, load_experiment, load_scale
 from guess_solo.runs.checkpoints import read_checkpoint
 from guess_solo.runs.folder import Run, read_curve
 from guess_solo.training.ensemble import pretrain
@@ -127,7 +127,7 @@ class Checks:
         )
         if recipe == "distil":
             extra = [f"teacher.networks=['{self._train('guess').path}']", "teacher.size=null"]
-        row = Row(recipe=recipe, set=[*extra, *BRIEF, *self._keys(), *keys])
+        row = RowSpec(recipe=recipe, set=[*extra, *BRIEF, *self._keys(), *keys])
         experiment = load_experiment("table1")
         scale, [part] = load_scale("smoke", experiment), experiment.parts
         request = Request("check", "smoke", self.folder, self.folder)

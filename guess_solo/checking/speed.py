@@ -52,7 +52,7 @@ class Speed(NamedTuple):
     has_stand_in_images: bool
 
 
-class Sample(NamedTuple):
+class SampledImages(NamedTuple):
     """Some of a run's images, and the numbers of all."""
 
     images: Splits
@@ -84,7 +84,7 @@ def measure(cfg: Config, folder: Path) -> Speed:
     return _forecast(cfg, sample, trial)
 
 
-def _forecast(cfg: Config, sample: Sample, trial: Trial) -> Speed:
+def _forecast(cfg: Config, sample: SampledImages, trial: Trial) -> Speed:
     watch, epochs = trial.watch, _epochs(cfg, sample.training_images)
     an_epoch = _steps_an_epoch(cfg, sample.training_images) * watch.a_step
     pretraining = an_epoch * trial.cost.before / trial.cost.each_epoch
@@ -132,15 +132,15 @@ def _epochs(cfg: Config, images: int) -> float:
     return min(cfg.max_epochs, batches / _steps_an_epoch(cfg, images))
 
 
-def _sample(cfg: Config) -> Sample:
+def _sample(cfg: Config) -> SampledImages:
     size = cfg.optimizer.batch_size
     if is_download(cfg.data):
         noise = _noise(cfg, SAMPLED_BATCHES * size), _noise(cfg, SCORED_BATCHES * size)
-        return Sample(noise, KNOWN[cfg.data.dataset].images, DOWNLOADED_TEST_IMAGES, True)
+        return SampledImages(noise, KNOWN[cfg.data.dataset].images, DOWNLOADED_TEST_IMAGES, True)
     train, held_out = training_splits(cfg)
     scored = held_out and held_out.select(slice(SCORED_BATCHES * size))
     images = read_splits(_on_one_device(cfg), train.some_orbits(SAMPLED_BATCHES * size), scored)
-    return Sample(images, len(train), len(held_out or ()), is_noise=False)
+    return SampledImages(images, len(train), len(held_out or ()), is_noise=False)
 
 
 def _noise(cfg: Config, count: int) -> ImageSet:
@@ -160,7 +160,7 @@ def _on_one_device(cfg: Config) -> Config:
     return cfg
 
 
-def _train_briefly(cfg: Config, sample: Sample, folder: Path, compiles: bool) -> Trial:
+def _train_briefly(cfg: Config, sample: SampledImages, folder: Path, compiles: bool) -> Trial:
     brief = _on_one_device(cfg)
     brief.performance.compile = compiles
     keep_freed_memory(brief)
@@ -189,7 +189,7 @@ def _train_briefly(cfg: Config, sample: Sample, folder: Path, compiles: bool) ->
     )
 
 
-def _scored_images(cfg: Config, sample: Sample) -> float:
+def _scored_images(cfg: Config, sample: SampledImages) -> float:
     """The held-out images that one device sees in a validation."""
     share = sample.held_out_images * cfg.optimizer.batch_size / whole_batch(cfg)
     if isinstance(cfg.limit_val_batches, int):

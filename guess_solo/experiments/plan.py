@@ -18,7 +18,7 @@ from guess_solo.experiments.grids import Cell, cells_of, describe
 from guess_solo.experiments.job import Job
 from guess_solo.experiments.recipes import check_overrides, row_config
 from guess_solo.experiments.request import Request
-from guess_solo.experiments.spec import Metric, Part, Row, load_experiment, load_scale
+from guess_solo.experiments.spec import Metric, Part, RowSpec, load_experiment, load_scale
 from guess_solo.methods.digest import code_digest
 from guess_solo.runs.files import free_name
 from guess_solo.runs.folder import Run
@@ -58,7 +58,7 @@ Winners = Mapping[Place, Cell]
 
 
 @dataclass(frozen=True)
-class Entry:
+class PlanEntry:
     """One row in one setting with one seed: the vote of `jobs`, scored on `data`."""
 
     part: Part
@@ -95,7 +95,7 @@ class Plan:
     """The cells that scored exactly as a winner did."""
     is_estimate: bool = False
     """Whether a grid's first cell stands in until it has a winner. Else its row is left out."""
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[PlanEntry] = field(default_factory=list)
     jobs: dict[str, Job] = field(default_factory=dict)
     """The jobs of the chosen rows, by name."""
     omissions: dict[str, None] = field(default_factory=dict)
@@ -159,7 +159,7 @@ class Plan:
                     f"against is {part.against}, for which no row's config has a number."
                 )
 
-    def grids(self) -> Iterator[tuple[Place, Row, Setting]]:
+    def grids(self) -> Iterator[tuple[Place, RowSpec, Setting]]:
         """Each row that has a grid, in each of its settings."""
         for number, part in enumerate(self.parts):
             for label, row in part.rows.items():
@@ -220,7 +220,7 @@ class Plan:
                 self.sources[text] = source
         return [self.sources[text] for text in dict.fromkeys(texts)]
 
-    def _add(self, part: Part, place: Place, row: Row, setting: Setting) -> None:
+    def _add(self, part: Part, place: Place, row: RowSpec, setting: Setting) -> None:
         if row.grid and place not in self.winners and not self.is_estimate:
             return
         label, cell = place.label, self.winners.get(place) or cells_of(row.grid)[0]
@@ -248,7 +248,7 @@ class Plan:
                 jobs = [self.jobs.setdefault(job.name, job) for job in jobs]
                 for job in jobs:
                     job.targets += [data] if data not in job.targets else []
-            self.entries.append(Entry(part, place, setting, seed, jobs, data, cell))
+            self.entries.append(PlanEntry(part, place, setting, seed, jobs, data, cell))
 
     def _flops(self, cfg: Config, source: DataSet) -> float:
         """A block's operations, counted once for all rows and columns that share it."""

@@ -11,7 +11,7 @@ from guess_solo.config.section import Role
 from guess_solo.errors import InputError
 from guess_solo.experiments.data_sets import DataSet
 from guess_solo.experiments.request import Request
-from guess_solo.experiments.spec import Part, Row, Scale
+from guess_solo.experiments.spec import Part, RowSpec, Scale
 from guess_solo.methods.base import AUTOENCODER_EPOCHS, usual_autoencoder_epochs
 from guess_solo.methods.registry import method_class
 from guess_solo.training.configuring import resolve
@@ -45,7 +45,7 @@ def check_overrides(overrides: Sequence[str]) -> None:
 
 
 def row_config(
-    row: Row,
+    row: RowSpec,
     source: DataSet,
     part: Part,
     epochs: int,
@@ -105,7 +105,7 @@ def row_config(
 
 
 def _recipe_of(
-    row: Row, scale: Scale, overrides: Sequence[str]
+    row: RowSpec, scale: Scale, overrides: Sequence[str]
 ) -> tuple[dict[str, Any], list[str]]:
     """The row's recipe under the overrides that choose files, and the overrides that are left."""
     shipped = {path.stem: path for path in SHIPPED.glob("*.yaml")}

@@ -28,7 +28,7 @@ Metric = str
 Figure = Literal["labels", "one_shot", "map", "distances", "tsne", "rectified"]
 
 
-class Row(Options):
+class RowSpec(Options):
     recipe: str | None = None
     method: str | None = None
     """Takes the place of the recipe's. Alone, it has its own shipped recipe or the protocol."""
@@ -99,7 +99,7 @@ class Part(Options):
     """Few-shot figures, which take the place of the usual charts."""
     detection: dict[str, list[Literal["voc0712", "coco"]]] = Field(default_factory=dict)
     """For a data set, what its single trained blocks are also fine-tuned on."""
-    rows: Annotated[dict[str, Row], Field(min_length=1)]
+    rows: Annotated[dict[str, RowSpec], Field(min_length=1)]
     versus: str | None = None
     """The row that the others are compared with."""
     against: str | None = None

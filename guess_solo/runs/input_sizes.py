@@ -25,7 +25,7 @@ MIN_PATCHES = 7
 """The fewest patches along a side, which is what ViT-B/32 has at its own size."""
 
 
-class Step(NamedTuple):
+class StridedLayer(NamedTuple):
     """What a convolution or a pooling layer does to its input."""
 
     stride: int
@@ -43,14 +43,14 @@ def whole_size(network: str, least: int, is_asked_for: bool = False) -> int:
         return least
     settings = pretrained_settings(name)
     native = max(settings.input_size[1:])
-    first = _steps(Architecture(name, least))
-    patch = (first or _steps(Architecture(name, native)) or [Step(1, 0)])[0].stride
+    first = _strided_layers(Architecture(name, least))
+    patch = (first or _strided_layers(Architecture(name, native)) or [StridedLayer(1, 0)])[0].stride
     start = least if is_asked_for else max(least, min(MIN_PATCHES * patch, native))
     sizes = {-(-start // stride) * stride for stride in (patch, *USUAL_STRIDES)} - {native}
     for size in sorted(size for size in sizes if not start <= native < size):
         architecture = Architecture(name, size)
-        steps = first if size == least else _steps(architecture)
-        is_whole = steps is not None and not any(step.left_over for step in steps)
+        layers = first if size == least else _strided_layers(architecture)
+        is_whole = layers is not None and not any(layer.left_over for layer in layers)
         if is_whole and (not settings.fixed_input_size or _weights_fit(architecture, file)):
             return size
     return native
@@ -67,8 +67,8 @@ def check_sizes(cfg: Config) -> None:
 
 
 def _check_patches(architecture: Architecture, key: str) -> None:
-    steps = None if architecture.name in (*OURS, *RESNETS) else _steps(architecture)
-    if steps and (first := steps[0]).left_over and first.stride > 2:
+    layers = None if architecture.name in (*OURS, *RESNETS) else _strided_layers(architecture)
+    if layers and (first := layers[0]).left_over and first.stride > 2:
         raise InputError(
             f"{architecture.name} cuts an image into patches of {first.stride} px, so at "
             f"{architecture.size} px it would never see the last {first.left_over}. Choose another "
@@ -78,9 +78,9 @@ def _check_patches(architecture: Architecture, key: str) -> None:
 
 @functools.cache
 @torch.no_grad()
-def _steps(architecture: Architecture) -> list[Step] | None:
+def _strided_layers(architecture: Architecture) -> list[StridedLayer] | None:
     """A network's strided layers in the order of a pass. None if it cannot take its size."""
-    steps: list[Step] = []
+    layers: list[StridedLayer] = []
 
     def note(layer: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         values = (layer.kernel_size, layer.stride, layer.padding, getattr(layer, "dilation", 1))
@@ -90,7 +90,9 @@ def _steps(architecture: Architecture) -> list[Step] | None:
         if kernel > 1 and stride > 1:  # A shortcut's 1 x 1 convolution skips what its branch sees.
             reach = dilation * (kernel - 1) + 1 - padding
             sides = zip(inputs[0].shape[2:], output.shape[2:], strict=True)
-            steps.append(Step(stride, max(0, *(a - (b - 1) * stride - reach for a, b in sides))))
+            layers.append(
+                StridedLayer(stride, max(0, *(a - (b - 1) * stride - reach for a, b in sides)))
+            )
 
     try:
         with torch.random.fork_rng(devices=[]):
@@ -101,7 +103,7 @@ def _steps(architecture: Architecture) -> list[Step] | None:
         if isinstance(layer, nn.Conv2d | nn.MaxPool2d | nn.AvgPool2d):
             layer.register_forward_hook(note)
     network(torch.zeros(1, *architecture.shape))
-    return steps
+    return layers
 
 
 def _weights_fit(architecture: Architecture, file: str | None) -> bool:

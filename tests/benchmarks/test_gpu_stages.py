@@ -101,9 +101,9 @@ def test_a_bundles_images_are_found_in_their_archive_and_named_by_their_content(
 
 @pytest.mark.slow
 def test_a_speed_row_times_epochs_in_a_process_of_its_own(images, tmp_path, monkeypatch):
-    rows = [speed.Row("guess"), speed.Row("guess", ("optimizer.nam=adam", speed.EAGER))]
+    rows = [speed.Variant("guess"), speed.Variant("guess", ("optimizer.nam=adam", speed.EAGER))]
     if os.environ.get("SOLO_LEARN"):
-        rows.append(speed.Row(speed.THEIRS, ("data.num_workers=1",)))
+        rows.append(speed.Variant(speed.THEIRS, ("data.num_workers=1",)))
     monkeypatch.setattr(speed, "rows", lambda: rows)
     own = rehearsal(tmp_path, images)
     assert stages.run_stages(["speed"], own) == 1
@@ -122,5 +122,5 @@ def test_a_bundle_runs_a_stage_elsewhere(images, tmp_path):
     command = ["bundle/run.py", "--rehearse", "--stages=barlow_twins"]
     first, again = (python(*command, cwd=tmp_path).stdout for _ in range(2))
     assert "Unpacking" in first and "Unpacking" not in again and again.endswith("Done.\n")
-    [row] = call.Table(tmp_path / "results/gpu/trainings-rehearsal.csv").rows()
+    [row] = call.CsvFile(tmp_path / "results/gpu/trainings-rehearsal.csv").rows()
     assert row["images"].startswith("colours-v1.2-") and float(row["knn"]) > 50

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from guess_solo.classify.suite.rows import Bench, Settings
-from guess_solo.classify.suite.table import ONLY_GOOD, Result, Table, lines_of, tables_of
+from guess_solo.classify.suite.table import ONLY_GOOD, RowResult, Table, lines_of, tables_of
 from guess_solo.config.overrides import overridden
 from guess_solo.config.schema import FORMAT_VERSION
 from guess_solo.config.teacher import Named
@@ -95,7 +95,7 @@ def _unpack(packed: Path, folder: Path) -> None:
 
 def _results(
     request: Request, source: DataSet, settings: Settings, chosen: Sequence[str]
-) -> Iterator[Result]:
+) -> Iterator[RowResult]:
     data, first = source.data, request.seeds[0]
     splits = () if data.is_published else filter(None, named_splits(data))
     images = _digest(FORMAT_VERSION, data.model_dump(), *map(take_inventory, splits))
@@ -123,7 +123,7 @@ def _results(
             log.info("%s: %s", source.name, name)
             write_json(path, work())
         if path.exists():
-            yield Result(source.name, name, row_seed, json.loads(path.read_bytes()))
+            yield RowResult(source.name, name, row_seed, json.loads(path.read_bytes()))
 
 
 def _digest(*values: object) -> str:

@@ -18,7 +18,7 @@ MEASURES = {
 """The names of a draw's two scores, by whether an image may have several labels."""
 
 
-class Result(NamedTuple):
+class RowResult(NamedTuple):
     data_set: str
     row: str
     seed: int | None
@@ -36,7 +36,7 @@ class Table:
         return [self.header, *self.rows]
 
 
-def lines_of(results: list[Result]) -> Iterator[list[object]]:
+def lines_of(results: list[RowResult]) -> Iterator[list[object]]:
     """The rows of `results.csv`. With several labels, `balanced` is mean average precision."""
     yield ["dataset", "row", "seed", "labels", "draw", "top1", "balanced", "auroc"]
     for name, row, seed, values in results:
@@ -48,7 +48,7 @@ def lines_of(results: list[Result]) -> Iterator[list[object]]:
                 yield [name, method, "", ONLY_GOOD, draw, "", "", auroc]
 
 
-def tables_of(results: list[Result], names: list[str], settings: Settings) -> list[Table]:
+def tables_of(results: list[RowResult], names: list[str], settings: Settings) -> list[Table]:
     """A table for each measure and each pair of a baseline and our row, on data sets `names`."""
     hardware = "; ".join(sorted({result.values["hardware"] for result in results}))
     where = f"Hardware: {hardware}. Features in precision {settings.precision}."
@@ -86,7 +86,7 @@ def tables_of(results: list[Result], names: list[str], settings: Settings) -> li
 
 
 def _rows(
-    results: list[Result], names: list[str], pair: tuple[str, str], measure: int
+    results: list[RowResult], names: list[str], pair: tuple[str, str], measure: int
 ) -> list[list[str]]:
     """A row for each data set, and a summary of those on which both of the `pair` were run."""
     rows, complete = [], []

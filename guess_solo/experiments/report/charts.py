@@ -14,7 +14,7 @@ from guess_solo.detection.config import PICTURE_NOTE
 from guess_solo.experiments.detection import Benchmark
 from guess_solo.experiments.report.few_shot import draw_few_shot
 from guess_solo.experiments.report.results import Result
-from guess_solo.experiments.report.tables import Column, Table
+from guess_solo.experiments.report.tables import Column, ScoreTable
 from guess_solo.reports.pages import Chart, add_legend, chart_style, line_style, new_axes
 from guess_solo.runs.folder import read_curve
 
@@ -35,7 +35,7 @@ Lines = dict[int, list[Point]]
 """Each line's points, by the index of its style."""
 
 
-def draw(table: Table) -> list[Chart]:
+def draw(table: ScoreTable) -> list[Chart]:
     """For each setting, the charts that its results allow."""
     charts: list[Chart] = []
     with chart_style():
@@ -63,7 +63,7 @@ def _predictions(column: Column) -> Iterator[Chart]:
             yield Chart(f"{column.title}: sample predictions of {label}", figure, PICTURE_NOTE)
 
 
-def _families(table: Table, column: Column) -> list[list[Point]]:
+def _families(table: ScoreTable, column: Column) -> list[list[Point]]:
     """The measured rows, grouped by the run whose blocks they share, smallest ensemble first."""
     families: dict[Path, list[Point]] = {}
     for label in column.cells:
@@ -72,7 +72,7 @@ def _families(table: Table, column: Column) -> list[list[Point]]:
     return [sorted(points, key=_blocks) for points in families.values()]
 
 
-def _point(table: Table, column: Column, label: str) -> Point | None:
+def _point(table: ScoreTable, column: Column, label: str) -> Point | None:
     cell = column.cells[label]
     if cell.mean is None:
         return None
@@ -92,7 +92,7 @@ def _row_axes(x_label: str, labels: list[str]) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _comparison(table: Table, column: Column) -> Chart:
+def _comparison(table: ScoreTable, column: Column) -> Chart:
     cells, places = column.cells.values(), np.arange(len(column.cells))
     figure, axes = _row_axes("Top-1 (%)", list(table.labels.values()))
     means, spreads, figures = np.array([(c.mean, c.spread, c.published) for c in cells], float).T
@@ -104,7 +104,7 @@ def _comparison(table: Table, column: Column) -> Chart:
     return Chart(f"{column.title}: accuracy", figure)
 
 
-def _differences(table: Table, column: Column) -> Iterator[Chart]:
+def _differences(table: ScoreTable, column: Column) -> Iterator[Chart]:
     gaps = {name: gap for row, name in table.labels.items() if (gap := column.difference(row))}
     if gaps:
         figure, axes = _row_axes(f"Points above {column.versus}", list(gaps))
@@ -115,7 +115,7 @@ def _differences(table: Table, column: Column) -> Iterator[Chart]:
         yield Chart(f"{column.title}: difference from {column.versus}", figure, note)
 
 
-def _sensitivity(table: Table, column: Column) -> Iterator[Chart]:
+def _sensitivity(table: ScoreTable, column: Column) -> Iterator[Chart]:
     """The chart against the part's key, with a line a method. A row without it is a level."""
     points = [point for label in column.cells if (point := _point(table, column, label))]
     if not points or not (key := points[0].result.entry.part.against):
@@ -150,7 +150,7 @@ def _ensembles_and_cost(column: Column, families: list[list[Point]]) -> Iterator
         yield Chart(f"{column.title}: accuracy against cost", _against_cost(trained))
 
 
-def _budgets(table: Table) -> Iterator[Chart]:
+def _budgets(table: ScoreTable) -> Iterator[Chart]:
     """Where a table has several lengths of training, a line for each row through them."""
     alike: dict[tuple[object, ...], list[Column]] = {}
     for column in table.columns:

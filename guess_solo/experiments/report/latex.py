@@ -10,7 +10,7 @@ from guess_solo.experiments.report.tables import (
     COST_NOTE,
     CREDIT,
     DIFFERENCE_NOTE,
-    Table,
+    ScoreTable,
     TextColumn,
 )
 
@@ -67,7 +67,7 @@ Heading = tuple[str, ...]
 """The titles above a column, from the top one down."""
 
 
-def to_latex(tables: Sequence[Table], name: str) -> str:
+def to_latex(tables: Sequence[ScoreTable], name: str) -> str:
     """Each table as a float, with a label that begins with `tab:` and the experiment's `name`."""
     floats: list[str] = []
     for number, table in enumerate(tables, start=1):
@@ -77,7 +77,7 @@ def to_latex(tables: Sequence[Table], name: str) -> str:
     return "\n".join([r"% Needs \usepackage{booktabs,graphicx}", *floats])
 
 
-def _floats(table: Table, label: str) -> Iterator[str]:
+def _floats(table: ScoreTable, label: str) -> Iterator[str]:
     """One float if all columns fit in it. Otherwise the scores come first, and then the rest."""
     title = re.sub(r"^Table \d+: (.)", lambda match: match[1].upper(), table.title)
     columns, notes = list(table.text_columns()), [*table.notes, BOLD_NOTE]
@@ -101,7 +101,7 @@ def _floats(table: Table, label: str) -> Iterator[str]:
                 yield _float(table, part, f"{caption}, continued.", f"{name}-part{number}", [])
 
 
-def _fitting(table: Table, columns: list[TextColumn]) -> list[list[TextColumn]]:
+def _fitting(table: ScoreTable, columns: list[TextColumn]) -> list[list[TextColumn]]:
     """The columns in parts that each fit a page. Those of one setting stay together."""
     parts: list[list[TextColumn]] = []
     for _, group in itertools.groupby(columns, lambda column: column.source.setting):
@@ -113,7 +113,7 @@ def _fitting(table: Table, columns: list[TextColumn]) -> list[list[TextColumn]]:
     return parts
 
 
-def _width(table: Table, columns: list[TextColumn]) -> int:
+def _width(table: ScoreTable, columns: list[TextColumn]) -> int:
     """Roughly how many letters wide a float with these columns is."""
     total = max(len(label) for label in table.labels.values()) + GAP
     titled = [
@@ -129,7 +129,7 @@ def _width(table: Table, columns: list[TextColumn]) -> int:
 
 
 def _float(
-    table: Table, columns: list[TextColumn], caption: str, label: str, notes: list[str]
+    table: ScoreTable, columns: list[TextColumn], caption: str, label: str, notes: list[str]
 ) -> str:
     sides = {"Method": [_text(label) for label in table.labels.values()]}
     if table.tried:
@@ -156,12 +156,12 @@ def _float(
     return "\n".join([*lines, r"\end{table*}", ""])
 
 
-def _plain(table: Table, column: TextColumn) -> list[str]:
+def _plain(table: ScoreTable, column: TextColumn) -> list[str]:
     """A column's texts, without saying in every cell that the table has one seed."""
     return [text.removesuffix(" (one seed)") if table.seeds == 1 else text for text in column.texts]
 
 
-def _cells(table: Table, column: TextColumn) -> list[str]:
+def _cells(table: ScoreTable, column: TextColumn) -> list[str]:
     if column.kind == "difference":
         gaps = _plain(table, column)
         return [_text(gap.replace("-", "\N{MINUS SIGN}")).replace("+", "$+$") for gap in gaps]

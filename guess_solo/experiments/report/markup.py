@@ -7,7 +7,13 @@ from typing import Protocol
 import yaml
 
 from guess_solo.experiments.report.results import Result
-from guess_solo.experiments.report.tables import DIVERGED, FAILED, NOT_APPLICABLE, NOT_RUN, Table
+from guess_solo.experiments.report.tables import (
+    DIVERGED,
+    FAILED,
+    NOT_APPLICABLE,
+    NOT_RUN,
+    ScoreTable,
+)
 from guess_solo.reports.pages import Chart, render
 
 
@@ -36,7 +42,7 @@ def _markdown(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", " ".join(text.split()))
 
 
-Section = tuple[Table, list[Chart]]
+Section = tuple[ScoreTable, list[Chart]]
 
 
 def to_html(title: str, sections: Sequence[Section], results: Sequence[Result]) -> str:

@@ -10,7 +10,7 @@ from guess_solo import spreadsheet
 from guess_solo.evaluation.few_shot import vote_accuracies
 from guess_solo.experiments.detection import Benchmark
 from guess_solo.experiments.grids import describe
-from guess_solo.experiments.plan import Entry, Plan
+from guess_solo.experiments.plan import Plan, PlanEntry
 from guess_solo.experiments.spec import Metric
 
 CSV_COLUMNS = (
@@ -21,7 +21,7 @@ CSV_COLUMNS = (
 
 @dataclass(frozen=True)
 class Result:
-    entry: Entry
+    entry: PlanEntry
     values: dict[Metric, list[float]]
     """The vote's top-1, or an AP, in percent: one figure, or one for each resample."""
     tflop: float
@@ -41,7 +41,7 @@ def collect(plan: Plan) -> list[Result]:
     ]
 
 
-def _result(entry: Entry, metrics: list[Metric]) -> Result:
+def _result(entry: PlanEntry, metrics: list[Metric]) -> Result:
     scores = [job.read_scores(entry.data) for job in entry.jobs]
 
     def resamples(block: dict[str, Any], key: str) -> list[torch.Tensor]:

@@ -13,7 +13,7 @@ from guess_solo.detection.config import METRIC_NAMES as AP_NAMES
 from guess_solo.evaluation.few_shot import RESAMPLES
 from guess_solo.experiments.detection import Benchmark
 from guess_solo.experiments.grids import at_edges, cells_of, describe
-from guess_solo.experiments.plan import Entry, Plan, Setting
+from guess_solo.experiments.plan import Plan, PlanEntry, Setting
 from guess_solo.experiments.report.differences import Difference, paired_difference
 from guess_solo.experiments.report.results import Result
 from guess_solo.experiments.spec import HERE, Metric, Part
@@ -131,7 +131,7 @@ class TextColumn(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class ScoreTable:
     title: str
     labels: dict[str, str]
     """Each row's label, and the same with any footnote mark."""
@@ -189,7 +189,9 @@ def _cost(values: list[float]) -> str:
     return f"{mean:,.0f}" if mean >= 100 else f"{mean:.3g}"
 
 
-def arrange(plan: Plan, results: Sequence[Result], failed: Collection[str] = ()) -> list[Table]:
+def arrange(
+    plan: Plan, results: Sequence[Result], failed: Collection[str] = ()
+) -> list[ScoreTable]:
     """A table of the chosen rows and lengths for each part that has any. `failed` names jobs."""
     return [
         _table(plan, part, [result for result in results if result.entry.part is part], failed)
@@ -203,7 +205,7 @@ def _settings(plan: Plan, part: Part) -> list[Setting]:
     return [setting for setting in plan.settings(part) if not asked or setting.epochs in asked]
 
 
-def _table(plan: Plan, part: Part, results: list[Result], failed: Collection[str]) -> Table:
+def _table(plan: Plan, part: Part, results: list[Result], failed: Collection[str]) -> ScoreTable:
     entries = [entry for entry in plan.entries if entry.part is part]
     planned = {(entry.label, entry.setting) for entry in entries}
     blanks = {(e.label, e.setting): DIVERGED for e in entries if e.has_diverged}
@@ -246,10 +248,10 @@ def _table(plan: Plan, part: Part, results: list[Result], failed: Collection[str
     has_grid = any(part.rows[row].grid for row in rows)
     tried = [len(cells_of(part.rows[row].grid)) for row in rows if has_grid]
     title = _title(plan, part)
-    return Table(title, labels, columns, len(seeds), notes, part.figures, tried, advice)
+    return ScoreTable(title, labels, columns, len(seeds), notes, part.figures, tried, advice)
 
 
-def _choices(plan: Plan, part: Part, entries: list[Entry]) -> tuple[list[str], list[str]]:
+def _choices(plan: Plan, part: Part, entries: list[PlanEntry]) -> tuple[list[str], list[str]]:
     """The notes on each grid's winner, and the advice that goes with them."""
     notes, advice = [], []
     for entry in {entry.place: entry for entry in entries if entry.cell}.values():
