@@ -15,6 +15,7 @@ from guess_solo.config.schema import Wandb
 from guess_solo.errors import InputError
 from guess_solo.experiments import reproduce as steps
 from guess_solo.experiments.plan import Plan
+from guess_solo.experiments.report.tables import TextTable
 from guess_solo.experiments.report.writing import check_folder, write_tables
 from guess_solo.experiments.request import Request
 from guess_solo.experiments.sweep import plan_after, plan_sweep
@@ -78,10 +79,10 @@ def _announce(plan: Plan, is_dry_run: bool) -> None:
 def _overruns(plan: Plan) -> list[str]:
     """The warnings of too long a warm-up, which a job would write only to its own log."""
     warnings: dict[str, None] = {}
-    for entry in plan.entries:
+    for entry in plan.chosen_entries():
         job = entry.jobs[0]
         overrun = job.cfg.scheduler.describe_overrun(job.cfg.max_epochs)
-        if overrun and job.block is not None and plan.is_chosen(entry.label, entry.setting):
+        if overrun and job.block is not None:
             warnings[f"{entry.label}: {overrun}"] = None
     return list(warnings)
 
@@ -91,7 +92,7 @@ def _complete(plan: Plan, is_report_only: bool) -> list[str]:
     failed = [] if is_report_only else [job.name for job in steps.run_jobs(plan)]
     sections = write_tables(plan, failed)
     for table, _ in sections:
-        _print(table.title, table.grid(), [*table.notes, *table.advice])
+        _print(table.as_text())
     files = "results.csv, table.md, table.tex, report.html and charts"
     log.info("Wrote %s in %s", files, plan.request.out)
     if settings := _wandb_of(plan):
@@ -120,7 +121,7 @@ def _adapt(args: Namespace) -> int:
         check_folder(args.out)
     may_run = may_write and not args.report_only
     for table in reproduce_adapt(create_request(args), may_run, may_write):
-        _print(table.title, table.grid(), table.notes)
+        _print(table)
     if may_write:
         log.info("Wrote results.csv and table.md in %s", args.out)
     return 0
@@ -151,14 +152,13 @@ def create_request(args: Namespace) -> Request:
 
 def _print_plan(plan: Plan) -> None:
     rows: dict[tuple[str, ...], None] = {}
-    for entry in plan.entries:
-        if plan.is_chosen(entry.label, entry.setting):
-            cfg, blocks = entry.jobs[0].cfg, [job for job in entry.jobs if job.block is not None]
-            recipe = (entry.setting.pretrain.name, cfg.backbone.name, cfg.max_epochs * bool(blocks))
-            rate = f"{effective_rate(cfg):.3g}" if blocks else ""
-            rate = "swept" if "rate" in entry.cell and entry.place not in plan.winners else rate
-            tflop = f"{sum(job.flops for job in blocks) / 1e12:,.2f}"
-            rows[entry.label, *map(str, recipe), rate, str(len(blocks)), tflop] = None
+    for entry in plan.chosen_entries():
+        cfg, blocks = entry.jobs[0].cfg, [job for job in entry.jobs if job.block is not None]
+        recipe = (entry.setting.pretrain.name, cfg.backbone.name, cfg.max_epochs * bool(blocks))
+        rate = f"{effective_rate(cfg):.3g}" if blocks else ""
+        rate = "swept" if "rate" in entry.cell and entry.place not in plan.winners else rate
+        tflop = f"{sum(job.flops for job in blocks) / 1e12:,.2f}"
+        rows[entry.label, *map(str, recipe), rate, str(len(blocks)), tflop] = None
     header = ["Row", "Data", "Backbone", "Epochs", "Rate", "Blocks", "TFLOP a seed"]
 
     pending = plan.pending()
@@ -182,17 +182,18 @@ def _print_plan(plan: Plan) -> None:
         notes.append(f"{work}, or roughly {time} on this machine, {len(slots)} at a time.")
     if scorings := sum(not job.needs_training() for job in pending):
         notes.append(f"That leaves out the scoring in {scorings} job(s) with nothing to train.")
-    _print(f"Plan for {plan.request.name}", [header, *map(list, rows)], notes)
+    _print(TextTable(f"Plan for {plan.request.name}", [header, *map(list, rows)], notes))
 
 
-def _print(title: str, grid: list[list[str]], notes: list[str]) -> None:
+def _print(text: TextTable) -> None:
+    header, *rows = text.grid
     console = Console(markup=False, emoji=False, highlight=False)
     table = Table(box=box.SIMPLE_HEAD)
-    for index, heading in enumerate(grid[0]):
+    for index, heading in enumerate(header):
         # Wider than the terminal is better than a figure that is cut short.
-        width = max(*(len(row[index]) for row in grid[1:]), *map(len, heading.split()))
+        width = max(*(len(row[index]) for row in rows), *map(len, heading.split()))
         table.add_column(heading, justify="right" if index else "left", width=width)
-    for row in grid[1:]:
+    for row in rows:
         table.add_row(*row)
     console.width = max(console.width, sum((c.width or 0) + 3 for c in table.columns) + 2)
-    console.print(title, table, *notes, sep="\n")
+    console.print(text.title, table, *text.notes, sep="\n")

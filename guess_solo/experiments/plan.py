@@ -11,13 +11,13 @@ from guess_solo.config.fingerprint import Fingerprint, fingerprint
 from guess_solo.config.overrides import key_of
 from guess_solo.config.schema import Config
 from guess_solo.config.section import flatten
-from guess_solo.errors import InputError, suggest
+from guess_solo.errors import InputError
 from guess_solo.experiments.data_sets import DataSet, find_data_set
 from guess_solo.experiments.detection import Benchmark
 from guess_solo.experiments.grids import Cell, cells_of, describe
 from guess_solo.experiments.job import Job
 from guess_solo.experiments.recipes import check_overrides, row_config
-from guess_solo.experiments.request import Request
+from guess_solo.experiments.request import Request, unknown_row
 from guess_solo.experiments.spec import Metric, Part, RowSpec, load_experiment, load_scale
 from guess_solo.methods.digest import code_digest
 from guess_solo.runs.files import free_name
@@ -172,7 +172,13 @@ class Plan:
         return [place for place in dict.fromkeys(places) if place not in self.winners]
 
     def is_chosen(self, label: str, setting: Setting) -> bool:
-        return label in self.chosen and setting.epochs in (self.request.epochs or [setting.epochs])
+        return label in self.chosen and self.has_chosen_length(setting)
+
+    def has_chosen_length(self, setting: Setting) -> bool:
+        return not self.request.epochs or setting.epochs in self.request.epochs
+
+    def chosen_entries(self) -> list[PlanEntry]:
+        return [entry for entry in self.entries if self.is_chosen(entry.label, entry.setting)]
 
     def lengths(self, part: Part) -> list[int]:
         return [*part.epochs, *self.further_epochs]
@@ -295,6 +301,5 @@ def _choose(asked: Sequence[str], parts: list[Part]) -> set[str]:
     labels = {label.casefold(): label for part in parts for label in part.rows}
     for label in asked:
         if label.casefold() not in labels:
-            hint = suggest(label, labels.values())
-            raise InputError(f"There is no row {label}.{hint} Rows: {', '.join(labels.values())}.")
+            raise unknown_row(label, labels.values())
     return {labels[label.casefold()] for label in asked} or set(labels.values())

@@ -1,8 +1,10 @@
 """What the user asks of an experiment."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+from guess_solo.errors import InputError, suggest
 
 
 @dataclass(frozen=True)
@@ -40,3 +42,7 @@ class Request:
     @property
     def name(self) -> str:
         return f"{Path(self.experiment).stem}-{self.scale}{'-sweep' * self.is_sweep}"
+
+
+def unknown_row(asked: str, rows: Collection[str]) -> InputError:
+    return InputError(f"There is no row {asked}.{suggest(asked, rows)} Rows: {', '.join(rows)}.")

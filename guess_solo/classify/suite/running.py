@@ -10,16 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from guess_solo.classify.suite.rows import Bench, Settings
-from guess_solo.classify.suite.table import ONLY_GOOD, RowResult, Table, lines_of, tables_of
+from guess_solo.classify.suite.table import ONLY_GOOD, RowResult, lines_of, tables_of
 from guess_solo.config.overrides import overridden
 from guess_solo.config.schema import FORMAT_VERSION
 from guess_solo.config.teacher import Named
 from guess_solo.data.inventory import take_inventory
 from guess_solo.data.splits import named_splits
-from guess_solo.errors import InputError, suggest
+from guess_solo.errors import InputError
 from guess_solo.experiments.data_sets import KNOWN, DataSet, find_data_set
 from guess_solo.experiments.report.markup import to_markdown
-from guess_solo.experiments.request import Request
+from guess_solo.experiments.report.tables import TextTable
+from guess_solo.experiments.request import Request, unknown_row
 from guess_solo.runs.files import json_checksum, write_json
 from guess_solo.runs.outputs import write_outputs
 from guess_solo.spreadsheet import to_csv
@@ -33,7 +34,7 @@ SUITE = (
 USUAL_ROWS = ("frozen", "adapt", ONLY_GOOD)
 
 
-def reproduce_adapt(request: Request, may_run: bool, may_write: bool) -> list[Table]:
+def reproduce_adapt(request: Request, may_run: bool, may_write: bool) -> list[TextTable]:
     """Measure the rows and write the tables. Figures are kept, so the command continues."""
     values = overridden({}, request.overrides)
     settings = Settings.parse(values)
@@ -42,7 +43,7 @@ def reproduce_adapt(request: Request, may_run: bool, may_write: bool) -> list[Ta
     if request.slurm is not None:
         raise InputError("reproduce adapt runs on this machine.")
     for name in set(request.rows) - set(names):
-        raise InputError(f"There is no row {name}.{suggest(name, names)} Rows: {', '.join(names)}.")
+        raise unknown_row(name, names)
     chosen = request.rows or (names if "students" in values else USUAL_ROWS)
     sources = [_data_set(text, request) for text in request.datasets or SUITE]
     results = [

@@ -1,7 +1,6 @@
 """Each row beside its frozen network: for every data set, on average, and at its worst."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from guess_solo.classify.suite.draws import BUDGETS
 from guess_solo.classify.suite.rows import GOOD_IMAGES, Settings
 from guess_solo.config.teacher import Named
+from guess_solo.experiments.report.tables import TextTable
 
 ONLY_GOOD = "only good"
 MEASURES = {
@@ -25,17 +25,6 @@ class RowResult(NamedTuple):
     values: dict[str, Any]
 
 
-@dataclass
-class Table:
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-    notes: list[str]
-
-    def grid(self) -> list[list[str]]:
-        return [self.header, *self.rows]
-
-
 def lines_of(results: list[RowResult]) -> Iterator[list[object]]:
     """The rows of `results.csv`. With several labels, `balanced` is mean average precision."""
     yield ["dataset", "row", "seed", "labels", "draw", "top1", "balanced", "auroc"]
@@ -48,7 +37,7 @@ def lines_of(results: list[RowResult]) -> Iterator[list[object]]:
                 yield [name, method, "", ONLY_GOOD, draw, "", "", auroc]
 
 
-def tables_of(results: list[RowResult], names: list[str], settings: Settings) -> list[Table]:
+def tables_of(results: list[RowResult], names: list[str], settings: Settings) -> list[TextTable]:
     """A table for each measure and each pair of a baseline and our row, on data sets `names`."""
     hardware = "; ".join(sorted({result.values["hardware"] for result in results}))
     where = f"Hardware: {hardware}. Features in precision {settings.precision}."
@@ -74,14 +63,14 @@ def tables_of(results: list[RowResult], names: list[str], settings: Settings) ->
                 continue
             for measure, title in enumerate(titles):
                 rows = _rows(results, data_sets, pair, measure)
-                tables.append(Table(f"{pair[0]} → {pair[1]}: {title}", header, rows, notes))
+                tables.append(TextTable(f"{pair[0]} → {pair[1]}: {title}", [header, *rows], notes))
 
     one_class = [result for result in results if result.row == ONLY_GOOD]
     if one_class:
         rows = [[r.data_set, _arrow(*np.mean(r.values["auroc"], axis=0))] for r in one_class]
         title = f"frozen → adapt: faults, from {GOOD_IMAGES} good images"
         note = "frozen ranks by the cosine of its features to the nearest good image's."
-        tables.append(Table(title, ["Data set", "AUROC"], rows, [note, where]))
+        tables.append(TextTable(title, [["Data set", "AUROC"], *rows], [note, where]))
     return tables
 
 

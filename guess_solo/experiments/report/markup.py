@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from typing import Protocol
 
 import yaml
 
@@ -13,23 +12,14 @@ from guess_solo.experiments.report.tables import (
     NOT_APPLICABLE,
     NOT_RUN,
     ScoreTable,
+    TextTable,
 )
 from guess_solo.reports.pages import Chart, render
 
 
-class Grid(Protocol):
-    @property
-    def title(self) -> str: ...
-
-    @property
-    def notes(self) -> list[str]: ...
-
-    def grid(self) -> list[list[str]]: ...
-
-
-def to_markdown(table: Grid, advice: Sequence[str] = ()) -> str:
-    notes = "\n".join(f"- {_markdown(note)}" for note in [*table.notes, *advice])
-    return f"## {_markdown(table.title)}\n\n{markdown_grid(table.grid())}\n\n{notes}\n"
+def to_markdown(table: TextTable) -> str:
+    notes = "\n".join(f"- {_markdown(note)}" for note in table.notes)
+    return f"## {_markdown(table.title)}\n\n{markdown_grid(table.grid)}\n\n{notes}\n"
 
 
 def markdown_grid(grid: list[list[str]]) -> str:

@@ -41,6 +41,11 @@ def collect(plan: Plan) -> list[Result]:
     ]
 
 
+def chosen_results(plan: Plan, results: list[Result]) -> list[Result]:
+    """Those of the rows and lengths that the command asks for."""
+    return [r for r in results if plan.is_chosen(r.entry.label, r.entry.setting)]
+
+
 def _result(entry: PlanEntry, metrics: list[Metric]) -> Result:
     scores = [job.read_scores(entry.data) for job in entry.jobs]
 

@@ -15,7 +15,7 @@ from guess_solo.experiments.detection import Benchmark
 from guess_solo.experiments.grids import at_edges, cells_of, describe
 from guess_solo.experiments.plan import Plan, PlanEntry, Setting
 from guess_solo.experiments.report.differences import Difference, paired_difference
-from guess_solo.experiments.report.results import Result
+from guess_solo.experiments.report.results import Result, chosen_results
 from guess_solo.experiments.spec import HERE, Metric, Part
 
 METRIC_NAMES = {"linear": "linear", "knn": "kNN", "svm": "SVM", "nearest": "NN"} | AP_NAMES
@@ -45,10 +45,10 @@ REPAIR_NOTE = (
 )
 
 
-def with_spread(values: Sequence[float], digits: int = 2) -> str:
+def with_spread(values: Sequence[float]) -> str:
     """The mean, and of several values the standard deviation."""
-    spread = f" ± {statistics.stdev(values):.{digits}f}" if len(values) > 1 else ""
-    return f"{statistics.mean(values):.{digits}f}{spread}"
+    spread = f" ± {statistics.stdev(values):.2f}" if len(values) > 1 else ""
+    return f"{statistics.mean(values):.2f}{spread}"
 
 
 @dataclass(frozen=True)
@@ -130,6 +130,15 @@ class TextColumn(NamedTuple):
     """The scores that it shows or stands beside."""
 
 
+class TextTable(NamedTuple):
+    """Any table, as the terminal and Markdown show it."""
+
+    title: str
+    grid: list[list[str]]
+    """The header and the rows."""
+    notes: list[str]
+
+
 @dataclass(frozen=True)
 class ScoreTable:
     title: str
@@ -144,6 +153,9 @@ class ScoreTable:
     """How many cells each row was given, if any has a grid."""
     advice: list[str] = field(default_factory=list)
     """What is only for the person who runs the experiment."""
+
+    def as_text(self) -> TextTable:
+        return TextTable(self.title, self.grid(), [*self.notes, *self.advice])
 
     def grid(self) -> list[list[str]]:
         """The header and the rows, as text."""
@@ -201,8 +213,7 @@ def arrange(
 
 
 def _settings(plan: Plan, part: Part) -> list[Setting]:
-    asked = plan.request.epochs
-    return [setting for setting in plan.settings(part) if not asked or setting.epochs in asked]
+    return [setting for setting in plan.settings(part) if plan.has_chosen_length(setting)]
 
 
 def _table(plan: Plan, part: Part, results: list[Result], failed: Collection[str]) -> ScoreTable:
@@ -231,14 +242,12 @@ def _table(plan: Plan, part: Part, results: list[Result], failed: Collection[str
             name = _name(plan, part, setting)
             columns.append(Column(setting, name, metric, cells, part.versus, baseline))
 
-    shown = [entry for entry in entries if plan.is_chosen(entry.label, entry.setting)]
+    shown = [entry for entry in plan.chosen_entries() if entry.part is part]
     repaired = {e.label for e in shown if e.jobs[0].cfg.method_kwargs.get("loss") == "repaired"}
     labels = {label: f"{label} {REPAIR_MARK}" if label in repaired else label for label in rows}
     seeds = sorted(set(plan.request.seeds))
     choices, advice = _choices(plan, part, shown)
-    notes = _notes(
-        plan, seeds, [r for r in results if plan.is_chosen(r.entry.label, r.entry.setting)]
-    )
+    notes = _notes(plan, seeds, chosen_results(plan, results))
     if any(column.has_differences for column in columns):
         notes.append(DIFFERENCE_NOTE + (INTERVAL_NOTE if len(seeds) > 1 else ""))
     notes += choices

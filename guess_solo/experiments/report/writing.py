@@ -9,7 +9,7 @@ from guess_solo.experiments.report.charts import draw
 from guess_solo.experiments.report.latex import to_latex
 from guess_solo.experiments.report.markup import Section, to_html, to_markdown
 from guess_solo.experiments.report.migrations import move_old_report_aside
-from guess_solo.experiments.report.results import collect, to_csv
+from guess_solo.experiments.report.results import chosen_results, collect, to_csv
 from guess_solo.experiments.report.tables import arrange
 from guess_solo.reports.pages import Chart, save_as_pdf
 from guess_solo.runs.files import free_name, replacing
@@ -33,12 +33,11 @@ def write_tables(plan: Plan, failed: Collection[str] = ()) -> list[Section]:
     out, results = plan.request.out, collect(plan)
     tables = arrange(plan, results, failed)
     sections = [(table, draw(table)) for table in tables]
-    shown = [r for r in results if plan.is_chosen(r.entry.label, r.entry.setting)]
     texts = (
         to_csv(results, plan.request.scale),
-        "\n".join(to_markdown(table, table.advice) for table in tables),
+        "\n".join(to_markdown(table.as_text()) for table in tables),
         to_latex(tables, plan.request.name),
-        to_html(plan.request.name, sections, shown),
+        to_html(plan.request.name, sections, chosen_results(plan, results)),
     )
     write_outputs({out / name: text for name, text in zip(FILES, texts, strict=True)})
     _write_charts(sections, out / CHARTS)
