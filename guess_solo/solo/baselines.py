@@ -16,10 +16,17 @@ from guess_solo.solo.adapter import BaselineAdapter
 from guess_solo.solo.discovery import IS_MAIN, solo
 from guess_solo.solo.module import SoloConfig, plain
 from guess_solo.solo.repairs import REPAIRS, Mixin
-from guess_solo.solo.requirements import check_queue, views_of
 
 METHODS: dict[str, Any] = solo.methods.METHODS
 ONLY_ON_MAIN = ("all4one", "mae", "mocov3", "supcon", "vibcreg")
+
+# What the baselines need of a config. They would fail on it only in their first step.
+TWO_VIEWS = (
+    "All4One", "MoCoV2Plus", "NNBYOL", "NNCLR", "NNSiam", "ReSSL", "SimSiam", "VIbCReg", "VICReg",
+    *(() if IS_MAIN else ("DINO",)),
+)  # fmt: skip
+TWO_VIEWS_OR_MORE = ("BYOL", "DINO", "MoCoV3", "SimCLR", "SwAV", "WMSE")
+QUEUES_OF_WHOLE_BATCHES = ("All4One", "MoCoV2Plus", "NNBYOL", "NNCLR", "NNSiam", "ReSSL")
 
 
 def is_solo_method(method: object) -> bool:
@@ -44,7 +51,7 @@ def adapt(method: Any) -> Any:
         bases = [*subclass, *_join(*repair, *release.shims(baseline, as_main=True), *below)]
     else:  # The release's constructors take keywords, so the config is unpacked above them all.
         bases = [*release.shims(method, as_main=False), *subclass, *_join(*repair, *below)]
-    views = views_of(method.__name__) if method is baseline else {}
+    views = _views_of(method.__name__) if method is baseline else {}
     return type(method.__name__, (Adapted, *bases), {"original": method} | views)
 
 
@@ -98,7 +105,7 @@ class Adapted(Mixin):
     @classmethod
     def check_batch(cls, options: dict[str, Any], batch: int, views: int) -> None:
         if is_baseline(cls.original) and "queue_size" in options:
-            check_queue(cls.original.__name__, options["queue_size"], batch, views)
+            _check_queue(cls.original.__name__, options["queue_size"], batch, views)
 
     @classmethod
     def _defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
@@ -129,3 +136,24 @@ class Adapted(Mixin):
         BaselineAdapter.on_save_checkpoint(
             self, checkpoint
         )  # A user's hook need not call its parent's.
+
+
+def _views_of(baseline: str) -> dict[str, Any]:
+    """`BlockModule`'s limits on the views, for the class of this name."""
+    if baseline in TWO_VIEWS:
+        return {"min_views": 2, "max_views": 2, "takes_small_views": IS_MAIN}
+    return {"min_views": 2} if baseline in TWO_VIEWS_OR_MORE else {}
+
+
+def _check_queue(baseline: str, size: int, batch: int, views: int) -> None:
+    """Refuse a `queue_size` that the whole batch, with so many large views, cannot fill."""
+    if baseline in QUEUES_OF_WHOLE_BATCHES and (size % batch or not size):
+        nearest = max(1, round(size / batch)) * batch
+        raise InputError(
+            f"method_kwargs.queue_size={size} must be a multiple of the whole batch, {batch}. "
+            f"Set method_kwargs.queue_size={nearest}, or change optimizer.batch_size."
+        )
+    if baseline == "SwAV" and size and views > 2:
+        raise InputError("SwAV's queue holds two large views. Set method_kwargs.queue_size=0.")
+    if baseline == "SwAV" and IS_MAIN and 0 < size < batch:
+        raise InputError(f"method_kwargs.queue_size={size} must be 0, or at least {batch}.")
