@@ -17,6 +17,7 @@ from guess_solo.data.sources.memory import Pixels
 from guess_solo.data.sources.published import is_download
 from guess_solo.data.splits import Splits
 from guess_solo.experiments.data_sets import KNOWN
+from guess_solo.methods.base import AUTOENCODER_EPOCHS
 from guess_solo.runs.folder import Run
 from guess_solo.solo.lightning import pl
 from guess_solo.solo.module import Cost
@@ -167,7 +168,7 @@ def _train_briefly(cfg: Config, sample: SampledImages, folder: Path, compiles: b
     model, data = prepare_block(brief, 0, sample.images, is_new=False)
     cost = model.eval().cost()
     if autoencoders := getattr(model.train(), "autoencoders", None):
-        autoencoders.options = autoencoders.options.model_copy(update={"ae_pretrain_epochs": 0})
+        autoencoders.options = autoencoders.options.model_copy(update={AUTOENCODER_EPOCHS: 0})
     with create_trainer(brief, Run(folder), 0, [watch := _Watch()]) as trainer:
         trainer.fit(model, datamodule=data)
 

@@ -11,7 +11,7 @@ from guess_solo.models.descriptors import Described, Undescribed
 from guess_solo.models.grids import Grids, with_grids
 from guess_solo.models.sizes import Size, resized
 
-Statistics = tuple[Sequence[float], Sequence[float]]
+Statistics = tuple[tuple[float, ...], tuple[float, ...]]
 """Each channel's mean, and its standard deviation."""
 
 

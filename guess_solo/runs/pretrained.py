@@ -11,13 +11,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from guess_solo.config.data import IMAGENET_STATISTICS, Statistics
+from guess_solo.config.data import IMAGENET_STATISTICS
 from guess_solo.config.provenance import Provenance
 from guess_solo.config.schema import Config
 from guess_solo.config.teacher import Named
 from guess_solo.errors import InputError, NoWeights
 from guess_solo.models.backbones import RESNETS, has_timm_weights, pretrained_settings
 from guess_solo.models.sizes import Size
+from guess_solo.models.teachers import Statistics
 from guess_solo.runs.checkpoints import load_exactly
 from guess_solo.runs.folder import Run
 from guess_solo.runs.foreign import Checkpoint, provenance_of, split_prefix

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from guess_solo.config.compose import Recipe, compose
-from guess_solo.config.data import IMAGENET_STATISTICS, STATISTICS, Data, Statistics
+from guess_solo.config.data import IMAGENET_STATISTICS, STATISTICS, Data
 from guess_solo.config.fingerprint import Fingerprint, fingerprint
 from guess_solo.config.hardware import whole_batch
 from guess_solo.config.overrides import key_of
@@ -26,6 +26,7 @@ from guess_solo.methods.base import AUTOENCODER_EPOCHS
 from guess_solo.methods.outside import references
 from guess_solo.methods.registry import method_class, method_options
 from guess_solo.models.backbones import pretrained_settings, stem_for
+from guess_solo.models.teachers import Statistics
 from guess_solo.runs import migrations
 from guess_solo.runs.folder import Run
 from guess_solo.runs.foreign import provenance_of, split_prefix

@@ -17,13 +17,14 @@ from guess_solo.config.hardware import (
 from guess_solo.config.schema import Config
 from guess_solo.errors import NO_MEMORY, InputError
 from guess_solo.losses.batch import world_size
+from guess_solo.methods.base import AUTOENCODER_EPOCHS
 from guess_solo.methods.targets.autoencoders import Autoencoders
 from guess_solo.solo.module import BlockModule
 
 
 def check_memory(create: Callable[[], BlockModule], cfg: Config) -> None:
     """Refuse a batch that does not fit, by a trial step of the method that `create` gives."""
-    if not cfg.method_kwargs.get("ae_pretrain_epochs") or world_size() > 1:
+    if not cfg.method_kwargs.get(AUTOENCODER_EPOCHS) or world_size() > 1:
         return  # Once ranks have met, none can take a step alone.
     size = asked = cfg.optimizer.batch_size
     while size >= 2 and not _fits(create, cfg, size):
