@@ -36,10 +36,11 @@ class Pretrained(Target):
         self.settings = Teacher.parse(setup.config.get("teacher", {}), "teacher")
         first, channels = setup.config["augmentations"][0], setup.architecture.channels
         # solo-learn's own script leaves the normalisation out, and takes nearly this one.
-        mean, std = first.get("mean") or [0.45] * channels, first.get("std") or [0.23] * channels
+        mean = tuple(first.get("mean") or [0.45] * channels)
+        std = tuple(first.get("std") or [0.23] * channels)
         self.teachers = build_teachers(self.settings, setup.architecture.size, (mean, std))
         size = self.settings.size or setup.architecture.size
-        self.whole = View(crop_size=size, num_crops=1, mean=tuple(mean), std=tuple(std))
+        self.whole = View(crop_size=size, num_crops=1, mean=mean, std=std)
         self.keeps = may_keep and self.settings.view == "whole"
         self.kept: Tensor | None = None
         """The standardised features of each whole image, or of each orbit's canonical one."""
