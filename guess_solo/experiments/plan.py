@@ -11,15 +11,16 @@ from guess_solo.config.fingerprint import Fingerprint, fingerprint
 from guess_solo.config.overrides import key_of
 from guess_solo.config.schema import Config
 from guess_solo.config.section import flatten
-from guess_solo.errors import InputError, suggest
+from guess_solo.errors import InputError
 from guess_solo.experiments.data_sets import DataSet, find_data_set
 from guess_solo.experiments.detection import Benchmark
 from guess_solo.experiments.grids import Cell, cells_of, describe
 from guess_solo.experiments.job import Job
 from guess_solo.experiments.recipes import check_overrides, row_config
-from guess_solo.experiments.request import Request
-from guess_solo.experiments.spec import Metric, Part, Row, load_experiment, load_scale
+from guess_solo.experiments.request import Request, unknown_row
+from guess_solo.experiments.spec import Metric, Part, RowSpec, load_experiment, load_scale
 from guess_solo.methods.digest import code_digest
+from guess_solo.runs.files import free_name
 from guess_solo.runs.folder import Run
 from guess_solo.training.configuring import stored_fingerprint
 from guess_solo.training.cost import training_flops
@@ -57,7 +58,7 @@ Winners = Mapping[Place, Cell]
 
 
 @dataclass(frozen=True)
-class Entry:
+class PlanEntry:
     """One row in one setting with one seed: the vote of `jobs`, scored on `data`."""
 
     part: Part
@@ -94,7 +95,7 @@ class Plan:
     """The cells that scored exactly as a winner did."""
     is_estimate: bool = False
     """Whether a grid's first cell stands in until it has a winner. Else its row is left out."""
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[PlanEntry] = field(default_factory=list)
     jobs: dict[str, Job] = field(default_factory=dict)
     """The jobs of the chosen rows, by name."""
     omissions: dict[str, None] = field(default_factory=dict)
@@ -158,7 +159,7 @@ class Plan:
                     f"against is {part.against}, for which no row's config has a number."
                 )
 
-    def grids(self) -> Iterator[tuple[Place, Row, Setting]]:
+    def grids(self) -> Iterator[tuple[Place, RowSpec, Setting]]:
         """Each row that has a grid, in each of its settings."""
         for number, part in enumerate(self.parts):
             for label, row in part.rows.items():
@@ -171,7 +172,13 @@ class Plan:
         return [place for place in dict.fromkeys(places) if place not in self.winners]
 
     def is_chosen(self, label: str, setting: Setting) -> bool:
-        return label in self.chosen and setting.epochs in (self.request.epochs or [setting.epochs])
+        return label in self.chosen and self.has_chosen_length(setting)
+
+    def has_chosen_length(self, setting: Setting) -> bool:
+        return not self.request.epochs or setting.epochs in self.request.epochs
+
+    def chosen_entries(self) -> list[PlanEntry]:
+        return [entry for entry in self.entries if self.is_chosen(entry.label, entry.setting)]
 
     def lengths(self, part: Part) -> list[int]:
         return [*part.epochs, *self.further_epochs]
@@ -219,7 +226,7 @@ class Plan:
                 self.sources[text] = source
         return [self.sources[text] for text in dict.fromkeys(texts)]
 
-    def _add(self, part: Part, place: Place, row: Row, setting: Setting) -> None:
+    def _add(self, part: Part, place: Place, row: RowSpec, setting: Setting) -> None:
         if row.grid and place not in self.winners and not self.is_estimate:
             return
         label, cell = place.label, self.winners.get(place) or cells_of(row.grid)[0]
@@ -247,7 +254,7 @@ class Plan:
                 jobs = [self.jobs.setdefault(job.name, job) for job in jobs]
                 for job in jobs:
                     job.targets += [data] if data not in job.targets else []
-            self.entries.append(Entry(part, place, setting, seed, jobs, data, cell))
+            self.entries.append(PlanEntry(part, place, setting, seed, jobs, data, cell))
 
     def _flops(self, cfg: Config, source: DataSet) -> float:
         """A block's operations, counted once for all rows and columns that share it."""
@@ -285,8 +292,7 @@ class Plan:
         split = "-validation" if self.experiment.validation else ""
         stem = f"{start}-{cfg.max_epochs}ep{split}-seed{cfg.seed}"
         taken = {name.casefold() for name in self._runs}  # As some file systems compare them.
-        names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-        name = next(name for name in names if name.casefold() not in taken)
+        name = free_name(stem, lambda name: name.casefold() in taken)
         self._runs[name], self._fingerprints[name] = cfg, values
         return name
 
@@ -295,6 +301,5 @@ def _choose(asked: Sequence[str], parts: list[Part]) -> set[str]:
     labels = {label.casefold(): label for part in parts for label in part.rows}
     for label in asked:
         if label.casefold() not in labels:
-            hint = suggest(label, labels.values())
-            raise InputError(f"There is no row {label}.{hint} Rows: {', '.join(labels.values())}.")
+            raise unknown_row(label, labels.values())
     return {labels[label.casefold()] for label in asked} or set(labels.values())

@@ -1,7 +1,5 @@
-"""Runs an experiment from its plan to its report."""
+"""Checks a plan's data, estimates the work that it has left, and runs its jobs."""
 
-import hashlib
-import json
 import logging
 from collections.abc import Callable
 from functools import partial
@@ -14,16 +12,24 @@ from guess_solo.errors import InputError
 from guess_solo.evaluation.few_shot import draw_episodes, few_shot_splits
 from guess_solo.evaluation.splits import labelled_splits
 from guess_solo.experiments import slurm
+from guess_solo.experiments.detection import Benchmark
 from guess_solo.experiments.job import Job, ScoredOn
 from guess_solo.experiments.local import Slot, divide_machine, run_locally
 from guess_solo.experiments.plan import Plan
 from guess_solo.methods.digest import code_digest
-from guess_solo.runs.files import write_text
+from guess_solo.runs.files import json_checksum, write_text
 from guess_solo.runs.folder import Run
 from guess_solo.runs.input_sizes import check_sizes
+from guess_solo.training.cost import STEP_OVERHEAD, seconds_here
 from guess_solo.training.images import training_splits
 
 log = logging.getLogger(__name__)
+
+JOB_SECONDS = 10
+DETECTION_SECONDS_AN_IMAGE = 0.01
+"""Matching anchors, suppressing boxes and aligning regions on a CPU, for the generated scenes."""
+GPU_FLOPS = 1e14
+"""The pace that is assumed for a GPU that cannot be timed."""
 
 
 def check_data(plan: Plan, download: bool) -> None:
@@ -72,6 +78,26 @@ def local_slots(plan: Plan) -> list[Slot]:
     return divide_machine(jobs[0].cfg, plan.request, len(jobs)) if jobs else []
 
 
+def flops_left(job: Job) -> float:
+    """The operations of a job's training, and of its fine-tuning for detection."""
+    return job.flops_left() + sum(benchmark.flops(job.cfg) for benchmark in _benchmarks(job))
+
+
+def seconds_locally(plan: Plan, slots: list[Slot]) -> float:
+    """How long the pending jobs would take on this machine, each given to the first free slot."""
+    ends, devices = [0.0] * len(slots), plan.request.devices
+    for job in plan.pending():
+        counted = seconds_here(job.cfg, flops_left(job) / devices, slots[0].threads)
+        scenes = sum(benchmark.training_images() for benchmark in _benchmarks(job)) / devices
+        uncounted = scenes * DETECTION_SECONDS_AN_IMAGE
+        ends[ends.index(min(ends))] += JOB_SECONDS + STEP_OVERHEAD * counted + uncounted
+    return max(ends, default=0)
+
+
+def _benchmarks(job: Job) -> list[Benchmark]:
+    return [target for target in job.unscored() if isinstance(target, Benchmark)]
+
+
 def run_jobs(plan: Plan) -> list[Job]:
     """Run what is pending, and return the jobs that failed."""
     _record_origins(plan)
@@ -115,7 +141,7 @@ def _drop_outdated_scores(plan: Plan) -> None:
                 continue
             if (key := data.model_dump_json()) not in digests:
                 inventories = [take_inventory(split) for split in named_splits(data) if split]
-                digests[key] = hashlib.sha256(json.dumps(inventories).encode()).hexdigest()
+                digests[key] = json_checksum(inventories)
             record = job.scores_path(data).with_suffix(".images")
             if record.exists() and record.read_text() != digests[key]:
                 log.info("The images that %s was scored on have changed.", job.name)

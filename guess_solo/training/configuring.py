@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from guess_solo.config.compose import Recipe, compose
-from guess_solo.config.data import IMAGENET_STATISTICS, STATISTICS, Data, Statistics
+from guess_solo.config.data import IMAGENET_STATISTICS, STATISTICS, Data
 from guess_solo.config.fingerprint import Fingerprint, fingerprint
 from guess_solo.config.hardware import whole_batch
 from guess_solo.config.overrides import key_of
@@ -26,6 +26,7 @@ from guess_solo.methods.base import AUTOENCODER_EPOCHS
 from guess_solo.methods.outside import references
 from guess_solo.methods.registry import method_class, method_options
 from guess_solo.models.backbones import pretrained_settings, stem_for
+from guess_solo.models.teachers import Statistics
 from guess_solo.runs import migrations
 from guess_solo.runs.folder import Run
 from guess_solo.runs.foreign import provenance_of, split_prefix
@@ -43,7 +44,8 @@ def load_config(recipe: Recipe, overrides: Sequence[str] = (), data: Data | None
         base["data"]["orbits"] = "files"
     values = compose(recipe, overrides, base)
     drop_idle_keys(values)
-    is_settled, values = migrations.has_only_pictures(values), migrations.migrate_config(values)
+    is_settled = migrations.has_only_pictures(values)
+    values = migrations.migrate_config(values)
     draft = Config.parse(_starting_once(values))
     for key in set(map(key_of, overrides)) & set(draft.scheduler.idle_keys()):
         log.warning("%s has no effect with scheduler.name=%s.", key, draft.scheduler.name)

@@ -2,28 +2,24 @@
 
 import re
 from collections.abc import Sequence
-from typing import Protocol
 
 import yaml
 
 from guess_solo.experiments.report.results import Result
-from guess_solo.experiments.report.tables import DIVERGED, FAILED, NOT_APPLICABLE, NOT_RUN, Table
+from guess_solo.experiments.report.tables import (
+    DIVERGED,
+    FAILED,
+    NOT_APPLICABLE,
+    NOT_RUN,
+    ScoreTable,
+    TextTable,
+)
 from guess_solo.reports.pages import Chart, render
 
 
-class Grid(Protocol):
-    @property
-    def title(self) -> str: ...
-
-    @property
-    def notes(self) -> list[str]: ...
-
-    def grid(self) -> list[list[str]]: ...
-
-
-def to_markdown(table: Grid, advice: Sequence[str] = ()) -> str:
-    notes = "\n".join(f"- {_markdown(note)}" for note in [*table.notes, *advice])
-    return f"## {_markdown(table.title)}\n\n{markdown_grid(table.grid())}\n\n{notes}\n"
+def to_markdown(table: TextTable) -> str:
+    notes = "\n".join(f"- {_markdown(note)}" for note in table.notes)
+    return f"## {_markdown(table.title)}\n\n{markdown_grid(table.grid)}\n\n{notes}\n"
 
 
 def markdown_grid(grid: list[list[str]]) -> str:
@@ -36,7 +32,7 @@ def _markdown(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", " ".join(text.split()))
 
 
-Section = tuple[Table, list[Chart]]
+Section = tuple[ScoreTable, list[Chart]]
 
 
 def to_html(title: str, sections: Sequence[Section], results: Sequence[Result]) -> str:
