@@ -63,7 +63,8 @@ class ScriptedUser:
         learner, known = self.session.learner, torch.full((len(labels),), -1)
         features, classes = learner.features(torch.arange(len(labels))), Classes.of(names.tolist())
         while True:
-            chosen = offer(learner.head, features, known, classes, learner.order, ROUND, 0).chosen
+            draw = self.session.fit.draw
+            chosen = offer(learner.head, features, known, classes, draw, ROUND, 0).chosen
             known[chosen] = torch.from_numpy(labels)[chosen]
             for image in chosen.tolist():
                 self._give([image], self.truth[image])

@@ -22,7 +22,7 @@ from torch import Tensor
 import guess_solo
 from guess_solo.classify.heads.head import Head
 from guess_solo.classify.model import Model
-from guess_solo.classify.review.choosing import offer
+from guess_solo.classify.review.choosing import Draw, offer
 from guess_solo.classify.review.copies import find_copies
 from guess_solo.classify.review.matching import Thumbnails, thumbnail
 from guess_solo.classify.review.outliers import reconstruction_error
@@ -72,17 +72,18 @@ def labelling(train: Features, test: Features, plain: Head, seed: int) -> Scores
     classes = int(train.labels.max()) + 1
     part = sample_of(torch.arange(len(train.labels)), 9 * len(train.labels) // 10, seed)
     features, truth = train.vectors[part], train.labels[part]
-    named = _classes(classes)
+    named, shuffled = _classes(classes), torch.arange(len(truth))
+    one_stratum, is_check = np.zeros(len(truth), int), np.zeros(len(truth), bool)
     for name in ("review", "random", "least certain"):
         labels, head = torch.full_like(truth, -1), plain
         for turn in range(1, ROUNDS + 1):
             budget = round(2.5 * turn * classes) - int((labels >= 0).sum())
             free = torch.nonzero(labels < 0)[:, 0]
             if name == "review":
-                found = offer(
-                    plain, features[None], labels, named, torch.arange(len(labels)), budget
-                )
+                draw = Draw.of(shuffled, one_stratum, labels.numpy() < 0, is_check)
+                found = offer(plain, features[None], labels, named, draw, budget)
                 chosen = torch.cat([found.chosen, found.checks])
+                is_check[found.checks.numpy()] = True
             elif name == "random" or turn == 1:
                 chosen = free[:budget]
             else:

@@ -7,15 +7,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
 from filelock import FileLock
 from torch import Tensor
 
 from guess_solo.classify import migrations
+from guess_solo.classify.heads.coverage import Answered, keys_of
 from guess_solo.classify.heads.head import Head
 from guess_solo.classify.heads.trust import Trust
 from guess_solo.classify.labels import Labels
 from guess_solo.config.schema import FORMAT_VERSION, check_format
+from guess_solo.data.classes import Classes
 from guess_solo.errors import InputError
 from guess_solo.evaluation.protocols import Linear
 from guess_solo.features.encoder import Encoder
@@ -48,6 +51,8 @@ class Classifier:
     is_multilabel: bool = False
     memory: Tensor | None = None
     """With labels of one class, the patches of its images. Other images are ranked by them."""
+    good_scores: Tensor | None = None
+    """With a `memory`, the strangeness of each good image when it is left out."""
     trust: Trust | None = None
     """With several classes, how far to trust it."""
 
@@ -63,6 +68,7 @@ class Classifier:
             warning=stored["warning"],
             is_multilabel=stored["is_multilabel"],
             memory=stored["memory"],
+            good_scores=stored["good_scores"],
             trust=stored["trust"] and Trust.from_dict(stored["trust"]),
         )
 
@@ -77,6 +83,16 @@ class Classifier:
     @property
     def head(self) -> Head:
         return Head(is_multilabel=self.is_multilabel, fitted=self.linear)
+
+    @property
+    def answered(self) -> Answered:
+        """Its labelled images, each with its left-out answer if it has one."""
+        assert self.trust
+        pairs = list(self.labels.content())
+        names, numbers = np.unique([label for _, label in pairs], return_inverse=True)
+        classes = Classes.of(names.tolist(), self.labels.data.literal, self.classes)
+        truth = classes.targets(numbers)[:, : len(self.classes)].numpy()
+        return self.trust.answered.completed(keys_of(digest for digest, _ in pairs), truth)
 
     def suits(self, encoder: Encoder) -> bool:
         """Whether it, or its first blocks, were fitted on this encoder's networks."""

@@ -5,7 +5,7 @@ import io
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from guess_solo.data.sources.columns import ABSOLUTE_PATH
+from guess_solo.data.sources.columns import ABSOLUTE_PATH, GROUP_TITLE
 from guess_solo.data.table import Row, Table
 from guess_solo.errors import require_extra
 
@@ -27,6 +27,8 @@ def beside_the_table(table: Table, results: Mapping[str, Any]) -> Cells:
     """`path`, then the `results`, and then the cells of the user's other columns."""
     paths = path_columns(table.rows)
     columns = {"path": paths["path"], **results} | paths
+    if any(row.group and not row.line for row in table.rows):
+        columns[GROUP_TITLE] = [row.group for row in table.rows]
     for name, cells in _users_columns(table.rows).items():
         if name == "path":  # It may be only a part of the path, such as its folder.
             columns[name] = [cell or path for cell, path in zip(cells, paths[name], strict=True)]

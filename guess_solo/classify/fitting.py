@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 
 from guess_solo.classify.classifier import Classifier, store_classifier
-from guess_solo.classify.heads.anomalies import build_memory_bank
+from guess_solo.classify.examples import examples_of
+from guess_solo.classify.good_images import learn_good_images
 from guess_solo.classify.heads.ood import OODDetector
-from guess_solo.classify.heads.trust import Examples, Trust
+from guess_solo.classify.heads.trust import Trust
 from guess_solo.classify.labels import Labels, paths_of, training_images
 from guess_solo.classify.loaded import LoadedRun
-from guess_solo.classify.patches import sampled_grids
+from guess_solo.classify.populations import audit_of_classifier
 from guess_solo.config.data import Data, Reading
 from guess_solo.config.overrides import key_of
 from guess_solo.config.section import Role
@@ -42,6 +43,8 @@ def fit(loaded: LoadedRun, data: Data) -> Classifier:
         classifier = _fit(loaded, Labels.of(data, images), labelled)
     if stored := loaded.stored_classifier(is_needed=False):
         classifier.labels.check_no_namesakes(stored.labels)
+    if classifier.trust:
+        audit_of_classifier(loaded, classifier)  # It records what any new checks stand for.
     return classifier
 
 
@@ -156,16 +159,16 @@ def _fit(loaded: LoadedRun, labels: Labels, listed: ImageSet) -> Classifier:
     log.info("Fitting the classifier on %s", describe_classes(classes.counts(learnt.labels)))
     names, targets = classes.names, classes.targets(learnt.labels)
     present = targets.any(dim=0).nonzero()[:, 0]
-    memory = trust = None
+    vectors = features.vectors if is_learnt.all() else features.vectors[:, is_learnt]
+    memory = good_scores = trust = None
     if len(present) == 1:
         names, targets = [names[present[0]]], targets[:, present]
-        memory = build_memory_bank(sampled_grids(loaded.encoder.for_a_sample(), learnt)[1].middle)
+        memory, good_scores = learn_good_images(loaded.encoder.for_a_sample(), learnt, vectors[0])
 
-    vectors = features.vectors if is_learnt.all() else features.vectors[:, is_learnt]
     head = replace(loaded.head, is_multilabel=classes.is_multilabel).fit(vectors, targets)
     assert head.fitted
     if memory is None:
-        trust = _trust(loaded, features, classes, is_learnt)
+        trust = _trust(loaded, features, classes, is_learnt, labels.data.is_published)
     classifier = Classifier(
         classes=names,
         linear=head.fitted,
@@ -175,15 +178,22 @@ def _fit(loaded: LoadedRun, labels: Labels, listed: ImageSet) -> Classifier:
         images=len(learnt),
         is_multilabel=head.is_multilabel,
         memory=memory,
+        good_scores=good_scores,
         trust=trust,
     )
     return _with_detector(loaded, classifier) if memory is None else classifier
 
 
-def _trust(loaded: LoadedRun, features: Features, classes: Classes, is_learnt: np.ndarray) -> Trust:
+def _trust(
+    loaded: LoadedRun,
+    features: Features,
+    classes: Classes,
+    is_learnt: np.ndarray,
+    is_published: bool,
+) -> Trust:
     """Calibrate. If labels have trained the networks, only other images are scored."""
     images = features.images
-    examples = Examples(features.vectors, images.labels, classes, images.are_checks())
+    examples = examples_of([features], classes, None if is_published else loaded.store)
     if not loaded.seen:
         return Trust.fit(loaded.head, examples.select(is_learnt))
     is_unseen = []

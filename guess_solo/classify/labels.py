@@ -21,7 +21,7 @@ from guess_solo.runs.files import checksum
 
 IN_MEMORY = "<python>/"
 """Stands before the name of a labelled image that is no file."""
-STORED_FIELDS = ("path", "label", "split", "is_random", "is_excluded", "orbit")
+STORED_FIELDS = ("path", "label", "split", "is_random", "is_excluded", "orbit", "group")
 PLACES = ("train_path", "val_path", "image_root")
 
 
@@ -49,7 +49,8 @@ class Labels:
             row = images.table.rows[index]
             if row.label or row.is_excluded:
                 split = "val" if index in held_out else ""
-                rows.append(Row(path, row.label, split, row.is_random, row.is_excluded, row.orbit))
+                marks = row.is_random, row.is_excluded, row.orbit, row.group
+                rows.append(Row(path, row.label, split, *marks))
         for row in images.table.held_out:
             rows.append(Row(row.path, split=row.split, is_excluded=row.is_excluded))
         tables = [place for place in data.train_places if is_table(place)]
@@ -101,10 +102,6 @@ class Labels:
         """What a fit depends on: the digest and the label of each image that is learnt from."""
         learnt = self.table().for_training().rows
         return Counter((self._digest(row), row.label) for row in learnt)
-
-    def checks(self) -> set[bytes]:
-        """The digests of the images that were drawn at random."""
-        return {self._digest(row) for row in self.table().rows if row.is_random}
 
     def excluded(self) -> list[str]:
         return [row.path for row in self.rows if row.is_excluded]

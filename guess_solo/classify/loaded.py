@@ -11,8 +11,9 @@ from torch import nn
 
 from guess_solo.classify.blocks import Blocks
 from guess_solo.classify.classifier import Classifier, Damaged, read_classifier
+from guess_solo.classify.heads.coverage import Audit
 from guess_solo.classify.heads.head import Head
-from guess_solo.config.data import TABLE_KEYS, Data, Reading, resolved, table_overrides
+from guess_solo.config.data import Data, Reading, resolved, table_overrides
 from guess_solo.config.hardware import choose_device
 from guess_solo.config.overrides import key_of, listed
 from guess_solo.data.archives import stamp
@@ -41,6 +42,7 @@ class LoadedRun:
     Attributes:
         head: The kind of classifier that a fit makes.
         in_use: Where `fitting` keeps the classifier between two calls.
+        audited: Where `populations` keeps its audit.
     """
 
     def __init__(
@@ -57,6 +59,7 @@ class LoadedRun:
         self.unfinished = self._blocks.unfinished
         self.has_seen_labels = self._blocks.have_seen_labels
         self.in_use: dict[Any, Classifier] = {}
+        self.audited: tuple[Classifier, Audit] | None = None
         self._stored: dict[Any, Classifier | None] = {}
         self.renew_encoder()
 
@@ -112,7 +115,7 @@ class LoadedRun:
     def overrides_for(self, images: Images) -> list[str]:
         """The overrides, after any answers that were given for the same tables at the last fit."""
         places = [Path(resolved(str(place))) for place in places_in(images)]
-        stored = self.stored_classifier(is_needed=False) if any(map(is_table, places)) else None
+        stored = self.stored_classifier(is_needed=False) if places else None
         earlier = _earlier_answers(stored.labels.data, places) if stored else []
         return [*earlier, *self.overrides]
 
@@ -158,20 +161,25 @@ def _tell_of_new(read: int, new: int) -> None:
 
 
 def _earlier_answers(fitted_on: Data, places: list[Path]) -> list[str]:
-    """What the user said about a classifier's tables, if it still holds for these `places`."""
-    same = [place for place in fitted_on.train_places if place in places and is_table(place)]
-    if not same or not any(getattr(fitted_on, key) for key in TABLE_KEYS):
-        return []
-    tables = [Columns(read_sheet(place, may_be_empty=True), Reading()) for place in same]
+    """What the user said about a classifier's labels, if it still holds for these `places`.
 
-    def if_still_there(column: str | None) -> str | None:
-        return column if any(table.named(column) for table in tables) else None
+    What was said about groups holds for any other images, too.
+    """
 
+    def if_there(column: str | None, tables: list[Path]) -> str | None:
+        sheets = (read_sheet(table, may_be_empty=True) for table in tables)
+        is_there = column and any(Columns(sheet, Reading()).named(column) for sheet in sheets)
+        return column if is_there else None
+
+    tables = [place for place in places if is_table(place)]
+    same = [table for table in tables if table in fitted_on.train_places]
     root = fitted_on.image_root
     return table_overrides(
-        path_column=if_still_there(fitted_on.path_column),
-        label_column=if_still_there(fitted_on.label_column),
-        image_root=root if root and is_tree(Path(root)) else None,
+        path_column=if_there(fitted_on.path_column, same),
+        label_column=if_there(fitted_on.label_column, same),
+        image_root=root if same and root and is_tree(Path(root)) else None,
+        group_column=if_there(fitted_on.group_column, tables),
+        group_level=fitted_on.group_level,
     )
 
 

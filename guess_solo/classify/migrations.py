@@ -10,6 +10,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
+from guess_solo.classify.heads.coverage import keys_of
 from guess_solo.classify.labels import Labels, training_images
 from guess_solo.config.data import Data
 from guess_solo.data.archives import stamp
@@ -33,7 +36,7 @@ def upgraded(stored: dict[str, Any], run: Run) -> dict[str, Any]:
     """The content of `classifier.pt` in today's layout."""
     if stored["format_version"] >= 4:
         return stored
-    defaults = {"is_multilabel": False, "memory": None, "trust": None}
+    defaults = {"is_multilabel": False, "memory": None, "good_scores": None, "trust": None}
     return defaults | (_of_format_2(stored, run) if "probes" in stored else _of_format_3(stored))
 
 
@@ -71,7 +74,24 @@ def _of_format_3(stored: dict[str, Any]) -> dict[str, Any]:
         rows.append([path, label, "val" if is_held_out else "", any(is_check)])
     embedded = {path: row for row, path in enumerate(old["embedded"])}
     changes = {"rows": rows, "checksums": old["tables"], "embedded": embedded}
-    return stored | {"labels": old | changes}
+    trust = stored.get("trust") and _trust_of_format_3(stored["trust"], old)
+    return stored | {"labels": old | changes, "trust": trust}
+
+
+def _trust_of_format_3(trust: dict[str, Any], labels: dict[str, Any]) -> dict[str, Any]:
+    """It has the checks' answers in the order of the images, without saying whose they are."""
+    digests = []
+    for path, digest in zip(labels["embedded"], labels["digests"], strict=True):
+        _, _, is_held_out, *is_check = labels["entries"][path]
+        if any(is_check) and not is_held_out:
+            digests.append(bytes.fromhex(digest))
+    count = len(trust["checked"][1])
+    keys = torch.from_numpy(keys_of(digests)) if len(digests) == count else torch.arange(count)
+    return trust | {
+        "left_out": trust["checked"],
+        "keys": keys,
+        "is_check": torch.ones(count).bool(),
+    }
 
 
 def _of_format_2(stored: dict[str, Any], run: Run) -> dict[str, Any]:

@@ -13,9 +13,11 @@ import torch.nn.functional as F
 from guess_solo.classify.classifier import Classifier, store_classifier
 from guess_solo.classify.feature_files import write_features
 from guess_solo.classify.fitting import classifier_in_use, describe, fit, keep, labels_last_fitted
+from guess_solo.classify.good_images import strangeness_cut
 from guess_solo.classify.loaded import LoadedRun, without_excluded
 from guess_solo.classify.maps import Maps, map_files
-from guess_solo.classify.predicting import Bounds, predictions_of
+from guess_solo.classify.populations import audit_of_classifier
+from guess_solo.classify.predicting import Bounds, decided, predictions_of
 from guess_solo.classify.results import Embeddings, Predictions, Read
 from guess_solo.classify.sorting import check_sorting, sort_files
 from guess_solo.config.data import table_overrides
@@ -77,11 +79,15 @@ class Model:
         path_column: str | None = None,
         label_column: str | None = None,
         image_root: Place | None = None,
+        group_column: str | None = None,
+        group_level: int | None = None,
     ) -> LoadedRun:
         """The run for one call. Its encoder is new if the caller may have changed the networks."""
         if self._are_handed_out:
             self._loaded.renew_encoder()
-        return self._loaded.reading_with(table_overrides(path_column, label_column, image_root))
+        return self._loaded.reading_with(
+            table_overrides(path_column, label_column, image_root, group_column, group_level)
+        )
 
     @reading_once()
     def fit(
@@ -91,6 +97,8 @@ class Model:
         path_column: str | None = None,
         label_column: str | None = None,
         image_root: Place | None = None,
+        group_column: str | None = None,
+        group_level: int | None = None,
     ) -> Self:
         """Fit a classifier and store it in the run, in place of any earlier one.
 
@@ -101,11 +109,13 @@ class Model:
             label_column: The column with the labels, if it is not called `label` or the like.
                 `"cat,dog"` names a column of 0 and 1 for each class.
             image_root: The folder that holds a table's images, if its paths are another machine's.
+            group_column: The column of sites, patients or batches, if it is not called `group`.
+            group_level: Or the folder that names them: 1 is an image's own, and 2 the one above.
 
         Returns:
             This model.
         """
-        loaded = self._current(path_column, label_column, image_root)
+        loaded = self._current(path_column, label_column, image_root, group_column, group_level)
         classifier = fit(loaded, loaded.labelled(labels) or labels_last_fitted(loaded))
         store_classifier(loaded.run, classifier)
         log.info("%s", describe(classifier))
@@ -175,9 +185,13 @@ class Model:
         find: str | None = None,
         max_missed: float = Bounds.max_missed,
         sort_into: Place | None = None,
+        same_source: bool = False,
+        false_alarms: float | None = None,
         path_column: str | None = None,
         label_column: str | None = None,
         image_root: Place | None = None,
+        group_column: str | None = None,
+        group_level: int | None = None,
     ) -> Predictions:
         """Classify images or, with labels of one class, rank them by strangeness.
 
@@ -189,13 +203,17 @@ class Model:
             find: A class, or several as in `crack;hole`, whose images are to be `flagged`.
             max_missed: The share of those images that may go without a flag.
             sort_into: A new folder in which to link each image under its class.
-            path_column, label_column, image_root: What a table means, as for `fit`.
+            same_source: Your word that these images come from where the checks came from.
+            false_alarms: With labels of one class, the share of good images that may get the
+                `vote` anomaly.
+            path_column, label_column, image_root, group_column, group_level: As for `fit`.
 
         Returns:
             Each image's class, with how far to trust it. Excluded images are left out.
         """
-        loaded = self._current(path_column, label_column, image_root)
-        bounds, named = Bounds(max_error, find, max_missed), loaded.images(images)
+        loaded = self._current(path_column, label_column, image_root, group_column, group_level)
+        bounds = Bounds(max_error, find, max_missed, false_alarms, same_source)
+        named = loaded.images(images)
         labels = loaded.labelled(data)
         classifier = fit(loaded, labels) if labels else classifier_in_use(loaded)
         log.info("%s", describe(classifier))
@@ -206,6 +224,8 @@ class Model:
                 "Labels of one class give nothing to accept, find or sort. Label some faults too."
             )
         bounds.columns(classifier.classes)
+        if false_alarms:
+            strangeness_cut(classifier, false_alarms)
         inputs = [*places_in(images), *classifier.labels.data.train_places]
         files = map_files(Path(maps).expanduser().absolute(), named, inputs) if maps else {}
         folder = Path(sort_into).expanduser().absolute() if sort_into else None
@@ -232,6 +252,8 @@ class Model:
         path_column: str | None = None,
         label_column: str | None = None,
         image_root: Place | None = None,
+        group_column: str | None = None,
+        group_level: int | None = None,
     ) -> dict[str, Any]:
         """Score the run. Its classifier stays as it is.
 
@@ -239,7 +261,7 @@ class Model:
             data: Labelled images. By default, the run's.
             untrained: Whether to give the probes' scores for the starting weights too.
             shots: Numbers of labels a class, for few-shot scores.
-            path_column, label_column, image_root: What a table means, as for `fit`.
+            path_column, label_column, image_root, group_column, group_level: As for `fit`.
 
         Returns:
             The content of `evaluation.json`.
@@ -247,7 +269,10 @@ class Model:
         from guess_solo.classify.scoring import evaluate
 
         return evaluate(
-            self._current(path_column, label_column, image_root), data, untrained, shots
+            self._current(path_column, label_column, image_root, group_column, group_level),
+            data,
+            untrained,
+            shots,
         )
 
     @reading_once()
@@ -261,6 +286,8 @@ class Model:
         path_column: str | None = None,
         label_column: str | None = None,
         image_root: Place | None = None,
+        group_column: str | None = None,
+        group_level: int | None = None,
     ) -> "Review":
         """Find what to label next, suspect labels, copies and outliers.
 
@@ -269,7 +296,7 @@ class Model:
             data: The labels so far. By default, those of the run's classifier.
             budget: The number of images to label next, by default 50 or else `checks`.
             checks: How many of them to draw at random. By default that suits the labels so far.
-            path_column, label_column, image_root: What a table means, as for `fit`.
+            path_column, label_column, image_root, group_column, group_level: As for `fit`.
 
         Returns:
             The four lists, and how good the classifier is so far.
@@ -283,7 +310,7 @@ class Model:
         _check_count("budget", budget)
         if (checks or 0) > budget:
             raise InputError(f"The {checks} checks are part of the budget, which is only {budget}.")
-        loaded = self._current(path_column, label_column, image_root)
+        loaded = self._current(path_column, label_column, image_root, group_column, group_level)
         return review(loaded, images, data, budget, checks)
 
     @reading_once()
@@ -330,9 +357,13 @@ class Model:
         block: int | None = None,
         data: Images | None = None,
         *,
+        max_error: float | None = None,
+        false_alarms: float | None = None,
         path_column: str | None = None,
         label_column: str | None = None,
         image_root: Place | None = None,
+        group_column: str | None = None,
+        group_level: int | None = None,
     ) -> list[Path]:
         """Write a model that loads without this package.
 
@@ -341,15 +372,18 @@ class Model:
             out: The file to write.
             block: The block to write. By default all for ONNX, and else the first.
             data: For ONNX, labels to `fit` on first.
-            path_column, label_column, image_root: What a table means, as for `fit`.
+            max_error: For ONNX, add the output `accepted`, as `predict` with `same_source` has it.
+            false_alarms: For ONNX and labels of one class, add the output `is_anomaly`.
+            path_column, label_column, image_root, group_column, group_level: As for `fit`.
 
         Returns:
             `out`, and the files that were written beside it.
         """
         from guess_solo.classify.export.formats import export
 
-        loaded = self._current(path_column, label_column, image_root)
-        return export(loaded, format, Path(out).expanduser(), block, data)
+        loaded = self._current(path_column, label_column, image_root, group_column, group_level)
+        bounds = Bounds(max_error, false_alarms=false_alarms)
+        return export(loaded, format, Path(out).expanduser(), block, data, bounds)
 
 
 def _predict(
@@ -358,9 +392,12 @@ def _predict(
     if classifier.memory is not None:
         heat = Maps.of_strangeness(loaded.encoder, classifier.memory, images)
         read = Read.of(images, heat.images.rows)
-        return Predictions.ranked(read, classifier.classes, np.asarray(heat.strangeness)), heat
-    parts = loaded.embed_in_parts(images)
-    result = predictions_of(classifier, parts, loaded.encoder.groups, bounds, images)
+        result = Predictions.ranked(read, classifier.classes, np.asarray(heat.strangeness))
+        if bounds.false_alarms:
+            result = decided(result, classifier, bounds.false_alarms)
+        return result, heat
+    audit, parts = audit_of_classifier(loaded, classifier), loaded.embed_in_parts(images)
+    result = predictions_of(classifier, audit, parts, loaded.encoder.groups, bounds, images)
     if not with_maps:
         return result, None
     readable = images.select(~np.isin(images.names(), result.skipped))

@@ -2,19 +2,22 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 
 from guess_solo.classify.classifier import Classifier
-from guess_solo.classify.heads.audit import AuditSample, score_for
+from guess_solo.classify.good_images import describe_cut, strangeness_cut, verdicts
+from guess_solo.classify.heads.audit import score_for
+from guess_solo.classify.heads.coverage import Audit, Coverage, keys_of
 from guess_solo.classify.heads.head import Answers
 from guess_solo.classify.heads.ood import has_drifted
 from guess_solo.classify.heads.trust import Trust
-from guess_solo.classify.heads.wording import describe_error
+from guess_solo.classify.heads.wording import USUAL_MAX_ERROR, describe_coverage, percent
 from guess_solo.classify.results import Predictions, Read
-from guess_solo.data.classes import Classes, classes_of, labels_for
+from guess_solo.data.classes import classes_of, labels_for
 from guess_solo.data.image_set import ImageSet
 from guess_solo.errors import InputError, suggest
 from guess_solo.features.encoder import Features, undescribed
@@ -31,9 +34,13 @@ class Bounds:
     max_error: float | None = None
     find: str | None = None
     max_missed: float = 0.05
+    false_alarms: float | None = None
+    same_source: bool = False
+    """Whether images that no check was drawn from are said to be like those that checks were."""
 
     def __post_init__(self) -> None:
-        for name, share in {"max_error": self.max_error, "max_missed": self.max_missed}.items():
+        for name in ("max_error", "max_missed", "false_alarms"):
+            share = getattr(self, name)
             is_number = isinstance(share, int | float | np.floating)
             if share is not None and not (is_number and MIN_SHARE <= share < 1):
                 raise InputError(
@@ -52,161 +59,232 @@ class Bounds:
         return sorted(set(map(classes.index, names)))
 
 
-class Known(NamedTuple):
-    """What the classifier's labels say of N images."""
-
-    truth: np.ndarray
-    """N x classes. An image without a label has no class."""
-    checks: int
-    """How many of the checks are among the images."""
-
-    @classmethod
-    def of(cls, classifier: Classifier, digests: list[bytes]) -> Self:
-        labels, width = classifier.labels, len(classifier.classes)
-        names = dict(labels.content().keys())  # By digest.
-        rows = [row for row, digest in enumerate(digests) if digest in names]
-        given = [names[digests[row]] for row in rows]
-        truth = np.zeros((len(digests), width), bool)
-        truth[rows] = Classes.of(given, labels.data.literal, classifier.classes).members[:, :width]
-        return cls(truth, len(labels.checks().intersection(digests)))
-
-    @property
-    def is_labelled(self) -> np.ndarray:
-        return np.any(self.truth, axis=1)
-
-
 def predictions_of(
     classifier: Classifier,
+    audit: Audit,
     parts: Iterable[Features],
-    groups: Sequence[int],
+    widths: Sequence[int],
     bounds: Bounds,
     images: ImageSet,
 ) -> Predictions:
-    """Classify `images`, whose features come in `parts`. `groups` are the encoder's."""
+    """Classify `images`, whose features come in `parts`. `widths` are the encoder's `groups`."""
     trust = classifier.trust
     assert trust
     answered, confidence, strangeness, rows, digests = [], [], [], [], list[bytes]()
     for part in parts:
         answers = classifier.head.answers(part.vectors)
-        own_confidence, own_strangeness = trust.judge(answers, undescribed(part.vectors[0], groups))
+        own_confidence, own_strangeness = trust.judge(answers, undescribed(part.vectors[0], widths))
         answered.append(answers)
         confidence.append(own_confidence)
         strangeness.append(own_strangeness)
         rows.append(part.images.rows)
         digests += part.digests
 
-    answers, known = Answers.joined(answered), Known.of(classifier, digests)
-    read = Read.of(images, np.concatenate(rows))
+    answers, read = Answers.joined(answered), Read.of(images, np.concatenate(rows))
     result = Predictions.of(
         read, classifier.classes, answers, torch.cat(confidence), torch.cat(strangeness)
     )
-    labels = labels_for(torch.from_numpy(known.truth), classifier.classes)
-    result = _with_warnings(replace(result, labels=labels), trust)
-
-    chosen, checks = answers.chosen.numpy(), trust.checks
-    is_new = ~known.is_labelled & ~result.unfamiliar
-    if result.has_drifted or not checks.matches_distribution(
-        chosen[is_new], result.confidence[is_new]
-    ):
-        checks = checks.select(slice(0))
-    result = _with_counts(result, checks, chosen, known)
-    if bounds.max_error is not None:
-        result = _with_accepted(result, checks, bounds.max_error, chosen, known)
-    if columns := bounds.columns(classifier.classes):
-        is_of_them = known.truth[:, columns].any(axis=1)
-        result = _with_flagged(result, checks, bounds, result.unfamiliar | is_of_them)
-    return result
+    groups = np.array([row.group for row in read.table.rows])
+    claims = _Claims(result, answers.chosen.numpy(), keys_of(digests), groups, trust, audit, bounds)
+    return claims.added()
 
 
-def _with_warnings(result: Predictions, trust: Trust) -> Predictions:
-    """Add the notes on unfamiliar images and calibration, and warn of drift."""
-    count, is_drifted = result.unfamiliar.sum(), has_drifted(result.unfamiliar, trust.detector)
-    notes = [f"{count:,} of the {len(result.paths):,} image(s) are unfamiliar."]
-    if not trust.detector:
-        notes = ["The run's own images are gone, so it cannot tell which of these are unfamiliar."]
-    if len(trust.calibrating.truth) < MIN_CALIBRATING:
-        notes.append(
-            "The confidence is a rough guess. To calibrate it, fit on a few labels a class."
+def decided(result: Predictions, classifier: Classifier, false_alarms: float) -> Predictions:
+    """A ranking with a `vote` for each image."""
+    is_above = result.strangeness > strangeness_cut(classifier, false_alarms)
+    good, anomaly = verdicts(classifier)
+    count = f"{is_above.sum():,} of the {len(is_above):,} image(s) have the vote {anomaly}."
+    notes = [count, describe_cut(classifier, false_alarms)]
+    return replace(result, vote=np.where(is_above, anomaly, good), notes=notes)
+
+
+@dataclass
+class _Claims:
+    """What can truly be said of the answers in a `result`. The arrays have a row for each image."""
+
+    result: Predictions
+    chosen: np.ndarray
+    keys: np.ndarray
+    groups: np.ndarray
+    trust: Trust
+    audit: Audit
+    bounds: Bounds
+
+    def added(self) -> Predictions:
+        """The result with its labels, counts, error rate, bounds and notes."""
+        result, coverage = self.result, self.coverage
+        result = replace(
+            result,
+            labels=labels_for(torch.from_numpy(self.truth), result.classes.tolist()),
+            has_drifted=has_drifted(result.unfamiliar, self.trust.detector),
+            checks=len(self.audit.checks),
+            error_rate=coverage.error,
+            counts=self._counts(),
+            groups={name: self._of_group(rows) for name, rows in self.members.items() if name},
+            notes=self._notes(),
         )
-    if is_drifted:
-        log.warning(
-            "These images have drifted: %.0f%% are unlike any that the run knows, so do not rely "
-            "on its answers. Adapt a run to them, and label some.",
-            100 * result.unfamiliar.mean(),
+        if self.bounds.max_error is not None:
+            result = self._with_accepted(result, self.bounds.max_error)
+        if columns := self.bounds.columns(result.classes.tolist()):
+            result = self._with_flagged(result, columns)
+        return result
+
+    @cached_property
+    def truth(self) -> np.ndarray:
+        return self.audit.truth_of(self.keys)
+
+    @cached_property
+    def members(self) -> dict[str, np.ndarray]:
+        """The rows of each group."""
+        names, sizes = np.unique(self.groups, return_counts=True)
+        rows = np.split(self.groups.argsort(kind="stable"), sizes.cumsum()[:-1])
+        return dict(zip(names.tolist(), rows, strict=True))
+
+    @cached_property
+    def coverage(self) -> Coverage:
+        coverage = self.audit.coverage(self.keys)
+        if not (self.bounds.same_source and len(self.audit.checks) and self.audit.has_one_source):
+            return coverage
+        is_assumed = np.zeros(len(self.keys), bool)
+        is_assumed[coverage.uncovered] = True
+        is_assumed &= ~self.audit.are_leftovers(self.keys)
+        for rows in self.members.values():
+            if self._shows_drift(rows[is_assumed[rows]]):
+                is_assumed[rows] = False
+        rows = np.flatnonzero(is_assumed)
+        if not len(rows) or self._shows_drift(rows):
+            return coverage
+        return coverage.assuming(rows, self.audit.checks)
+
+    def _shows_drift(self, rows: np.ndarray) -> bool:
+        """Whether these images look new, have other classes than the checks, or are harder."""
+        is_unfamiliar = self.result.unfamiliar[rows]
+        if has_drifted(is_unfamiliar, self.trust.detector):
+            return True
+        rows = rows[~is_unfamiliar]
+        checks = self.audit.checks
+        return not checks.matches_distribution(self.chosen[rows], self.result.confidence[rows])
+
+    def _of_group(self, rows: np.ndarray) -> dict[str, Any]:
+        """A group's error rate rests on its own checks, since it may be the hard one."""
+        coverage, is_unfamiliar = self.audit.coverage(self.keys[rows]), self.result.unfamiliar[rows]
+        assumed = np.flatnonzero(self._is_assumed[rows])
+        if len(assumed := np.intersect1d(assumed, coverage.uncovered)):
+            coverage = coverage.assuming(assumed, self.audit.checks)
+        return {
+            "images": len(rows),
+            "unfamiliar": int(is_unfamiliar.sum()),
+            "has_drifted": has_drifted(is_unfamiliar, self.trust.detector),
+            "checks": coverage.checks,
+            "error_rate": coverage.error,
+        }
+
+    @cached_property
+    def _is_assumed(self) -> np.ndarray:
+        is_assumed = np.zeros(len(self.keys), bool)
+        for part in self.coverage.parts:
+            is_assumed[part.rows] = part.is_assumed
+        return is_assumed
+
+    def _counts(self) -> dict[str, dict[str, int]]:
+        counts = {}
+        for column, name in enumerate(self.result.classes.tolist()):
+            counts[name] = {"answers": int(self.chosen[:, column].sum())}
+            if self.coverage.error:  # Labelled images count as they are labelled.
+                count, labelled = (
+                    self.coverage.count(column, self.chosen),
+                    self.truth[:, column].sum(),
+                )
+                counts[name] |= {key: int(n + labelled) for key, n in count._asdict().items()}
+        return counts
+
+    def _notes(self) -> list[str]:
+        result, trust, coverage = self.result, self.trust, self.coverage
+        notes = [
+            f"{result.unfamiliar.sum():,} of the {len(result.paths):,} image(s) are unfamiliar."
+        ]
+        if not trust.detector:
+            notes = [
+                "The run's own images are gone, so it cannot tell which of these are unfamiliar."
+            ]
+        if len(trust.calibrating.truth) < MIN_CALIBRATING:
+            notes.append(
+                "The confidence is a rough guess. To calibrate it, fit on a few labels a class."
+            )
+        is_unfamiliar = result.unfamiliar[coverage.uncovered]
+        if has_drifted(is_unfamiliar, trust.detector):
+            log.warning(
+                "These images have drifted: %.0f%% of the %d without a label or a check are unlike "
+                "any that the run knows, so do not rely on their answers. To take them on and keep "
+                "your labels: guess-solo label RUN IMAGES",
+                *(100 * is_unfamiliar.mean(), len(is_unfamiliar)),
+            )
+
+        notes += describe_coverage(coverage, self.bounds.max_error)
+        if count := self._is_assumed.sum():
+            notes.append(
+                f"For {count:,} of them, that rests on your word that the source is the same."
+            )
+        if len(coverage.uncovered):
+            if self.bounds.same_source and len(self.audit.checks):
+                notes.append(f"--same-source does not hold for them: {self._why_not_same()}")
+            count = coverage.checks_to_cover(self.bounds.max_error or USUAL_MAX_ERROR)
+            notes.append(f"To draw checks, run guess-solo label RUN IMAGES, or {_review(count)}")
+        return notes
+
+    def _why_not_same(self) -> str:
+        if not self.audit.has_one_source:
+            return "the checks are of several batches, whose error rates differ."
+        if self.audit.are_leftovers(self.keys[self.coverage.uncovered]).all():
+            return "they are what was left after many other images were labelled."
+        return "they look new, have another mix of classes, or get less confident answers."
+
+    def _with_accepted(self, result: Predictions, max_error: float) -> Predictions:
+        """Add `accepted`. The bound is for unlabelled images, as the others' classes are known."""
+        accepted, missing = self.coverage.accepted(max_error, result.confidence)
+        if accepted.any() or not missing:
+            accepted |= (self.truth == self.chosen).all(axis=1)
+        accepted &= ~result.unfamiliar
+        note = "No answer is accepted."
+        if accepted.any():
+            when = "In the long run, and at" if self._is_assumed.any() else "At"
+            note = (
+                f"{accepted.sum():,} answers ({accepted.mean():.0%}) are accepted. {when} 95% "
+                f"confidence, at most {percent(max_error)} of those are wrong."
+            )
+        if missing:
+            which = "Some images have no such bound yet. " if accepted.any() else ""
+            note += (
+                f" {which}To show that at most {percent(max_error)} are wrong, it needs at least "
+                f"{missing:,} more checks: {_review(missing)}"
+            )
+        return replace(
+            result, accepted=accepted, missing_checks=missing, notes=[*result.notes, note]
         )
-    return replace(result, has_drifted=is_drifted, checks=len(trust.checks), notes=notes)
+
+    def _with_flagged(self, result: Predictions, columns: list[int]) -> Predictions:
+        """Add `find_score` and `flagged`, which has all that are unfamiliar or labelled so."""
+        find, max_missed = self.bounds.find, self.bounds.max_missed
+        scores = score_for(result.probabilities, columns)
+        flagged, missing = self.coverage.flagged(columns, max_missed, self.chosen, scores)
+        is_labelled, is_member = self.truth.any(axis=1), self.truth[:, columns].any(axis=1)
+        goal = f"{percent(1 - max_missed)} of those of {find}"
+        if flagged[~is_labelled].all() and not is_labelled.all():
+            need = f"at least {missing:,} more checks" if missing else "checks of these images"
+            note = (
+                f"All images are flagged, and find_score ranks them. To show that fewer "
+                f"hold {goal}, it needs {need} that turn out to be of {find}."
+            )
+            flagged[:] = True
+        else:
+            flagged |= result.unfamiliar | is_member
+            note = (
+                f"{flagged.sum():,} images ({flagged.mean():.0%}) are flagged. At 95% confidence, "
+                f"they hold at least {goal}."
+            )
+        scores = np.where(is_labelled, is_member, scores.clip(max=1))
+        return replace(result, flagged=flagged, find_score=scores, notes=[*result.notes, note])
 
 
-def _with_counts(
-    result: Predictions, checks: AuditSample, chosen: np.ndarray, known: Known
-) -> Predictions:
-    """Add the counts and the error rate, by the `checks` that stand for these images."""
-    totals = zip(result.classes.tolist(), chosen.sum(axis=0).tolist(), strict=True)
-    counts = {name: {"answers": total} for name, total in totals}
-    labels = int(known.is_labelled.sum())
-    error = checks.error_rate(labels - known.checks, len(chosen) - labels)
-    if not error:
-        unlike = "These images differ from those that the checks were drawn from"
-        note = (
-            f"{unlike if result.checks else 'No label is marked as random'}, so the error rate is "
-            "unknown, and the counts of the answers can be far from the true ones. To get both, "
-            "label the checks that guess-solo review draws from these images."
-        )
-        return replace(result, counts=counts, notes=[*result.notes, note])
-
-    corrected = checks.counts(chosen[~known.is_labelled])
-    for row, count, labelled in zip(counts.values(), corrected, known.truth.sum(0), strict=True):
-        for key, value in count._asdict().items():  # Labelled images count as they are labelled.
-            row[key] = int(value + labelled)
-    note = describe_error(error, len(checks))
-    if 2 * known.checks < len(checks):
-        note += " They are of other images, so no bound holds unless these are of the same source."
-    return replace(result, counts=counts, error_rate=error, notes=[*result.notes, note])
-
-
-def _with_accepted(
-    result: Predictions, checks: AuditSample, max_error: float, chosen: np.ndarray, known: Known
-) -> Predictions:
-    """Add `accepted`. The bound is for unlabelled images, as a labelled one's class is known."""
-    cut = checks.cut_for_errors(max_error)
-    is_right = (known.truth == chosen).all(axis=1) & (not cut.missing)
-    accepted = np.where(known.is_labelled, is_right, result.confidence >= cut.threshold)
-    accepted &= ~result.unfamiliar
-    if cut.missing:
-        note = (
-            f"No answer is accepted. To show that at most {_percent(max_error)} are wrong, it "
-            f"needs at least {cut.missing:,} more checks: guess-solo review RUN IMAGES --checks "
-            f"{cut.missing} --out DIR."
-        )
-    else:
-        note = (
-            f"{accepted.sum():,} answers ({accepted.mean():.0%}) are accepted. At 95% confidence, "
-            f"at most {_percent(max_error)} of those are wrong."
-        )
-    notes = [*result.notes, note]
-    return replace(result, accepted=accepted, missing_checks=cut.missing, notes=notes)
-
-
-def _with_flagged(
-    result: Predictions, checks: AuditSample, bounds: Bounds, must_be_seen: np.ndarray
-) -> Predictions:
-    """Add `flagged`, which always includes the images that `must_be_seen`."""
-    columns = bounds.columns(result.classes.tolist())
-    cut = checks.cut_for_misses(columns, bounds.max_missed)
-    flagged = must_be_seen | (score_for(result.probabilities, columns) >= cut.threshold)
-    goal = f"{_percent(1 - bounds.max_missed)} of those of {bounds.find}"
-    if cut.missing:
-        note = (
-            f"All images are flagged. To show that fewer hold {goal}, it needs at least "
-            f"{cut.missing:,} more checks that turn out to be of {bounds.find}."
-        )
-    else:
-        note = (
-            f"{flagged.sum():,} images ({flagged.mean():.0%}) are flagged. At 95% confidence, they "
-            f"hold at least {goal}."
-        )
-    return replace(result, flagged=flagged, notes=[*result.notes, note])
-
-
-def _percent(share: float) -> str:
-    return f"{100 * share:g}%"
+def _review(checks: int) -> str:
+    return f"guess-solo review RUN IMAGES --checks {checks} --out DIR"

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from torch import Tensor
@@ -21,7 +21,7 @@ from guess_solo.spreadsheet import to_csv
 if TYPE_CHECKING:
     import pandas as pd
 
-DIGITS = {"agreement": 4, "entropy": 4, "confidence": 4, "strangeness": 6}
+DIGITS = {"agreement": 4, "entropy": 4, "confidence": 4}
 
 
 class Read(NamedTuple):
@@ -76,7 +76,7 @@ class Predictions:
     confidence: np.ndarray
     """The chance that each answer is right."""
     strangeness: np.ndarray
-    """How unlike the known images each is. With labels of one class, there is no `vote`."""
+    """How unlike the known images each is. With labels of one class, it alone decides."""
     unfamiliar: np.ndarray
     skipped: np.ndarray
     """The paths that could not be read."""
@@ -88,6 +88,8 @@ class Predictions:
     """Whether each answer is accepted. Set only with `max_error`."""
     flagged: np.ndarray | None = None
     """Whether each image is flagged. Set only with `find`."""
+    find_score: np.ndarray | None = None
+    """The probability of the classes to `find`, by which `save` then sorts."""
     maps: np.ndarray | None = None
     """The files of the heat maps, if they were asked for."""
     has_drifted: bool = False
@@ -96,9 +98,11 @@ class Predictions:
     missing_checks: int = 0
     """If they are too few for `max_error`, how many more it takes at best."""
     error_rate: Estimate | None = None
-    """The share of wrong answers in percent, if there are checks that stand for these images."""
+    """The percentage of wrong answers among the unlabelled images, if checks speak for them."""
     counts: dict[str, dict[str, int]] = field(default_factory=dict)
     """Each class's `answers` and, where there is an `error_rate`, `estimate`, `low` and `high`."""
+    groups: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Each group's `images`, `unfamiliar` ones, `has_drifted`, `checks` and `error_rate`."""
     notes: list[str] = field(default_factory=list)
     """How far to trust the answers, in the sentences that the command prints."""
     _table: Table = field(repr=False)
@@ -150,29 +154,42 @@ class Predictions:
             _table=read.table,
         )
 
-    def save(self, path: Place) -> None:
-        """Write a CSV, with the least certain or the strangest image first."""
+    def save(self, path: Place, probabilities: bool = False) -> None:
+        """Write a CSV, with the least certain or the strangest image first, or the likeliest find.
+
+        With `probabilities`, each class has a column such as `probability_oak`.
+        """
         results = {}
-        for name, values in self._columns().items():
-            if name in DIGITS:  # `abs` takes off the minus sign that a zero can get.
-                values = abs(values.astype(float)).round(DIGITS[name])
+        for name, values in self._columns(probabilities).items():
+            if values.dtype.kind == "f":  # `abs` takes off the minus sign that a zero can get.
+                values = abs(values.astype(float)).round(DIGITS.get(name, 6))
             results[name] = values.tolist()
         columns = beside_the_table(self._table, results)
         rows = list(zip(*columns.values(), strict=True))
         order = np.lexsort([-self.strangeness, np.nan_to_num(self.confidence)])
+        if self.find_score is not None:
+            order = np.argsort(-self.find_score, kind="stable")
         text = to_csv([list(columns), *(rows[index] for index in order)])
         write_outputs({Path(path).expanduser(): text})
 
-    def to_pandas(self) -> "pd.DataFrame":
+    def to_pandas(self, probabilities: bool = False) -> "pd.DataFrame":
         """The columns that `save` writes, in the order of the images."""
-        return as_frame(self._table, self._columns())
+        return as_frame(self._table, self._columns(probabilities))
 
-    def _columns(self) -> dict[str, np.ndarray]:
+    def _columns(self, probabilities: bool) -> dict[str, np.ndarray]:
         columns = {"vote": self.vote}
         if not self.is_ranking:
             columns |= {"agreement": self.agreement, "entropy": self.entropy}
             columns |= {f"block_{block}": votes for block, votes in enumerate(self.block_votes.T)}
             columns |= {"confidence": self.confidence, "unfamiliar": self.unfamiliar}
         columns["strangeness"] = self.strangeness
-        asked = {"accepted": self.accepted, "flagged": self.flagged, "map": self.maps}
+        asked = {
+            "accepted": self.accepted,
+            "flagged": self.flagged,
+            "find_score": self.find_score,
+            "map": self.maps,
+        }
+        if probabilities and not self.is_ranking:
+            pairs = zip(self.classes, self.probabilities.T, strict=True)
+            asked |= {f"probability_{name}": column for name, column in pairs}
         return columns | {name: values for name, values in asked.items() if values is not None}

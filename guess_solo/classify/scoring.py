@@ -8,20 +8,23 @@ from typing import Any, cast
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from guess_solo.classify.classifier import Classifier
+from guess_solo.classify.examples import examples_of
 from guess_solo.classify.fitting import is_used_as_stored, tell_of_edits
-from guess_solo.classify.heads.audit import AuditSample
-from guess_solo.classify.heads.head import ABSENT, Answers, Head
+from guess_solo.classify.heads.audit import Stratum, error_rate
+from guess_solo.classify.heads.coverage import Audit, keys_of
+from guess_solo.classify.heads.examples import Examples
+from guess_solo.classify.heads.head import Answers, Head
 from guess_solo.classify.heads.learning import learning_curve
-from guess_solo.classify.heads.series import find_series, split_long_series
-from guess_solo.classify.heads.trust import Examples, Trust
-from guess_solo.classify.heads.verdict import NOT_TRAINED, Curve, Folds
+from guess_solo.classify.heads.trust import Trust
+from guess_solo.classify.heads.verdict import NOT_TRAINED, Curve, Folds, without_comparison
 from guess_solo.classify.labels import Labels
 from guess_solo.classify.loaded import LoadedRun
+from guess_solo.classify.populations import audit_of, audit_of_classifier, keys_of_files
 from guess_solo.classify.ranking import Ranking
+from guess_solo.classify.scored import Scored, as_it_stands, audit_anew
 from guess_solo.config.data import Data
 from guess_solo.config.schema import FORMAT_VERSION, FROZEN
 from guess_solo.config.section import Role
@@ -35,7 +38,7 @@ from guess_solo.evaluation.few_shot import FewShot, check_unseen, few_shot_split
 from guess_solo.evaluation.protocols import protocol_logits
 from guess_solo.evaluation.scores import score_protocols
 from guess_solo.evaluation.splits import SplitReader
-from guess_solo.features.encoder import Encoder, Features, SavedFeatures, encoder_for, undescribed
+from guess_solo.features.encoder import Encoder, SavedFeatures, encoder_for
 from guess_solo.messages import log
 from guess_solo.runs.checkpoints import read_checkpoint
 from guess_solo.runs.networks import load_network, network_in, starting_network
@@ -59,7 +62,6 @@ class Scoring:
         # Other labels can be scored although the classifier is damaged.
         self.stored = loaded.stored_classifier(not (named or loaded.cfg.data.is_published))
         self._kept: dict[int, Tensor] = {}
-        self._heads: dict[int, dict[int, Head]] = {}
         self.saved: SavedFeatures | None = None
         if self.stored:
             tell_of_edits(loaded, self.stored.labels)
@@ -92,50 +94,78 @@ class Scoring:
         is_alike = not self.folds.is_cross_validated and head.kind_for(len(self.train)) == "probe"
         is_alike &= head.kind == "probe" or len(sizes) == 1
 
-        def reused(logits: Tensor | None) -> Answers | None:
-            return Answers.of(logits, False) if is_alike and logits is not None else None
+        def answers(encoders: list[Encoder], probe: Tensor | None) -> Answers:
+            if is_alike and probe is not None:
+                return Answers.of(probe[:, self.folds.scored[len(self.train) :]], False)
+            return self._scored(encoders, self.folds).answers
 
-        ours, start = reused(probes[0]) or self.answers, None
-        if self._start:
-            start = reused(probes[1]) or self._answers([self._start])
-        verdict = self.folds.verdict(ours, start)
+        start = answers([self._start], probes[1]) if self._start else None
+        verdict = self.folds.verdict(answers(self._groups, probes[0]), start)
         if self.cfg.method == FROZEN:
             verdict["answer"] = NOT_TRAINED
         return verdict
 
     @cached_property
-    def answers(self) -> Answers:
-        """The run's answers for the scored images."""
-        return self._answers(self._groups)
+    def scored(self) -> Scored:
+        """The answers behind the one score: the stored classifier's, if any image is new to it."""
+        return self._as_it_stands or self._scored(self._groups, self._own_folds)
 
-    def fitted_heads(self) -> tuple[Encoder, dict[int, Head]]:
-        """The classifier of each fold of `answers`, with its encoder."""
-        return self._groups[0], self._heads[id(self._groups[0])]
+    def score(self, verdict: dict[str, Any] | None = None) -> dict[str, Any]:
+        """The score that every command leads with. A `verdict` may hold it already."""
+        is_new = self._as_it_stands is not None
+        if verdict and not is_new and self._own_folds is self.folds:
+            score = without_comparison(verdict)
+        else:
+            score = self.scored.folds.score(self.scored.answers)
+        return score | {"is_stored": is_new or self.has_same_labels, "is_new": is_new}
 
-    def checks(self) -> AuditSample:
-        """The labels that were drawn at random, each answered by a head that has not seen it."""
-        encoder, labels = self._groups[0], np.r_[self.train.labels, self.test.labels]
-        is_unseen = self.folds.scored if self.loaded.has_seen_labels else True
-        examples = Examples(
-            self._features(encoder), labels, self.classes, self._are_checks, is_unseen
-        )
-        return Trust.of_checks(self._head(encoder), examples).checks
+    def checks(self) -> dict[str, Any] | None:
+        """The report's entry on the labels that were drawn at random."""
+        audit, labels = self._audit(), self.stored and self.stored.labels
+        if not len(audit.checks):
+            return None
+        excluded = keys_of_files(self.loaded, labels.excluded() if labels else [])
+        coverage = audit.coverage(np.setdiff1d(audit.partition.keys, excluded))
+        error = coverage.error_of_covered or error_rate([Stratum.of_source(audit.checks)])
+        count = coverage.checks or len(audit.checks)
+        return {"images": count, "error": error._asdict(), "unlabelled": coverage.covered}
 
-    @property
-    def _are_checks(self) -> np.ndarray:
-        return np.r_[self.train.are_checks(), self.test.are_checks()]
+    def _audit(self) -> Audit:
+        classifier, new = self._classifier, self._as_it_stands
+        if classifier and classifier.trust and self.has_same_labels:
+            audit = audit_of_classifier(self.loaded, classifier)
+            if len(audit.checks):
+                return audit
+        if classifier and new:
+            return audit_anew(self.loaded, classifier, new, self.cfg.data)
+        examples = self.examples
+        if self.loaded.has_seen_labels:
+            examples = replace(examples, is_unseen=self.folds.scored)
+        answered = Trust.of_checks(self._head(self._groups[0]), examples).answered
+        labelled = answered.completed(examples.keys, examples.targets.numpy())
+        return audit_of(self.loaded, labelled, self.cfg.data)
 
     def learning_curve(self) -> dict[str, Any] | None:
-        head, features = self._head(self._groups[0]), self._features(self._groups[0])
-        return learning_curve(self.folds, head, features, self._are_checks)
+        """None unless the score is of these labels, and the networks have not seen them."""
+        if self.loaded.has_seen_labels or (self._as_it_stands and not self.has_same_labels):
+            return None
+        return learning_curve(self.examples, self._head(self._groups[0]))
 
-    def _answers(self, encoders: list[Encoder]) -> Answers:
-        logits = []
+    @cached_property
+    def examples(self) -> Examples:
+        """Both splits in turn, with the features of the first blocks."""
+        parts = [self._groups[0].embed(split, self.saved) for split in (self.train, self.test)]
+        store = None if self.cfg.data.is_published else self.loaded.store
+        return examples_of(parts, self.classes, store)
+
+    def _scored(self, encoders: list[Encoder], folds: Folds) -> Scored:
+        logits, heads = [], []
         for encoder in encoders:
             features = self._features(encoder)
-            heads = self._heads[id(encoder)] = self.folds.fit(self._head(encoder), features)
-            logits.append(self.folds.logits(heads, features))
-        return Answers.of(torch.cat(logits), self.classes.is_multilabel)
+            heads.append(folds.fit(self._head(encoder), features))
+            logits.append(folds.logits(heads[-1], features))
+        answers = Answers.of(torch.cat(logits), self.classes.is_multilabel)
+        return Scored(self.examples, [self.train, self.test], folds, answers, encoders[0], heads[0])
 
     def _head(self, encoder: Encoder) -> Head:
         several = self.classes.is_multilabel
@@ -150,12 +180,16 @@ class Scoring:
             report["untrained"], start = self._protocols([self._start])
         elif untrained and self.cfg.method == FROZEN:
             report["untrained"] = dict(report)
-        report |= self._of_the_classifier()
-        if "checks" not in report:
-            report["checks"] = _entry_for(self.checks())
+        verdict = self.verdict([probe, start])
+        score = self.score(verdict)
+        if score["is_new"]:
+            report["classifier"] = score
         sizes = {"train_images": len(self.train), "val_images": len(self.test)}
         return report | {
-            "verdict": self.verdict([probe, start]),
+            "score": score,
+            "same_labels": self.has_same_labels,
+            "checks": self.checks(),
+            "verdict": verdict,
             "unfinished": self.loaded.unfinished,
             "format_version": FORMAT_VERSION,
             "method": self.cfg.method,
@@ -169,12 +203,14 @@ class Scoring:
         """The accuracy of the starting weights, a block's snapshots and its last checkpoint."""
         if not (stages := dict(self._stages(block))):
             return None
-        train, test = (s.sample(min(1, CURVE_IMAGES / len(s))) for s in (self.train, self.test))
+        masks = [
+            split.share_of_each_class(min(1, CURVE_IMAGES / len(split)), spare=0)
+            for split in (self.train, self.test)
+        ]
+        train, test = self.train.select(masks[0]), self.test.select(masks[1])
         encoders = [self.encoder.of([network]).for_a_sample() for network in stages.values()]
         rows = [self._embed(encoder, [train, test]) for encoder in encoders]
-        folds = self._folds_of(
-            train, test, [undescribed(rows[k][0], encoders[k].groups) for k in (0, -1)]
-        )
+        folds = self._folds_of(self.examples.select(np.concatenate(masks)), train, test, rows[0])
         if not folds.scored.any():
             return None
         answers = map(folds.answers, map(self._head, encoders), rows)
@@ -221,9 +257,11 @@ class Scoring:
 
     def _features(self, encoder: Encoder) -> Tensor:
         """Blocks x N x D, for both splits in turn. Those of later `_groups` are not kept."""
+        if encoder is self._groups[0]:
+            return self.examples.features
         if (features := self._kept.get(id(encoder))) is None:
             features = self._embed(encoder, [self.train, self.test])
-            if not any(encoder is other for other in self._groups[1:]):
+            if not any(encoder is other for other in self._groups):
                 self._kept[id(encoder)] = features
         return features
 
@@ -232,17 +270,40 @@ class Scoring:
 
     @cached_property
     def folds(self) -> Folds:
-        compared = filter(None, [self._groups[0], self._start])
-        return self._folds_of(self.train, self.test, [self._features(e)[0] for e in compared])
+        """The verdict's. Both networks have a say in what a series is, so that it favours none."""
+        if not self._start or not self.cfg.is_trained or not self._has_series:
+            return self._own_folds
+        return self._folds_of(self.examples, self.train, self.test, self._features(self._start))
 
-    def _folds_of(self, train: ImageSet, test: ImageSet, features: list[Tensor]) -> Folds:
+    @cached_property
+    def _own_folds(self) -> Folds:
+        return self._folds_of(self.examples, self.train, self.test)
+
+    @property
+    def _has_series(self) -> bool:
+        """Whether series are looked for. A published data set has none, and orbits are named."""
+        has_orbits = self.train.orbits is not None and self.test.orbits is not None
+        return not has_orbits and not self.cfg.data.is_published
+
+    def _folds_of(
+        self, examples: Examples, train: ImageSet, test: ImageSet, start: Tensor | None = None
+    ) -> Folds:
         """Cross-validate, unless enough held-out images are named or the networks saw labels."""
         is_few = len(self.test) < FEW_HELD_OUT or not self._has_held_out
         is_crossed = is_few and len(self.train) + len(self.test) <= MAX_CROSS_VALIDATED
         is_crossed &= not self.loaded.has_seen_labels
-        has_series = not self.cfg.data.is_published
-        is_described = any(e.groups for e in (self._groups[0], self._start) if e)
-        return Folds.of(train, test, self.classes, features, is_crossed, has_series, is_described)
+        if self._has_series:
+            head, compared = self._head(self._groups[0]), [] if start is None else [start[0]]
+            if is_crossed:
+                return examples.folds(head, compared)
+            return examples.held_out(len(train), head, compared)
+
+        series = np.arange(len(examples))
+        if train.orbits is not None and test.orbits is not None:
+            series = np.unique(np.r_[train.orbits, test.orbits], return_inverse=True)[1]
+        if is_crossed:
+            return Folds.cross_validated(examples.labels, self.classes, series)
+        return Folds.held_out(examples.labels, self.classes, series[len(train) :])
 
     @cached_property
     def _has_held_out(self) -> bool:
@@ -263,58 +324,42 @@ class Scoring:
             scores["few_shot"] = self.few_shot.report(blocks)
         return scores, torch.cat([group["linear"] for group in groups])
 
-    def _of_the_classifier(self) -> dict[str, Any]:
-        """The report's entries on the stored classifier: `same_labels`, and maybe `classifier`.
-
-        The second is its score on those images here that it was not fitted on.
-        """
+    @cached_property
+    def _classifier(self) -> Classifier | None:
+        """The stored classifier, if `predict` would use it."""
         loaded, stored = self.loaded, self.stored
         if not stored or loaded.unfinished or not is_used_as_stored(loaded, stored):
-            return {"same_labels": False}
-        classifier = stored.first(len(loaded.encoder.networks))
-        splits = [loaded.encoder.embed(split, self.saved) for split in (self.train, self.test)]
-        train, test = map(_digests_and_labels, splits)
-        learnt = set(classifier.labels.content())
-        is_same = set(train) <= learnt <= {*train, *test}
-        is_same &= stored.setting in (None, loaded.head.setting)
-        entries: dict[str, Any] = {"same_labels": is_same}
+            return None
+        return stored.first(len(loaded.encoder.networks))
 
+    @cached_property
+    def has_same_labels(self) -> bool:
+        """Whether the stored classifier was fitted on these very labels."""
+        classifier = self._classifier
+        if not classifier or classifier.setting not in (None, self.loaded.head.setting):
+            return False
+        names = [self.train.classes[label] for label in self.examples.labels]
+        pairs = list(zip(self.examples.keys.tolist(), names, strict=True))
+        learnt = {(keys_of([digest]).item(), name) for digest, name in classifier.labels.content()}
+        is_split = self._has_held_out or self.cfg.data.val_fraction
+        return set(pairs[: len(self.train)] if is_split else pairs) <= learnt <= set(pairs)
+
+    @cached_property
+    def _as_it_stands(self) -> Scored | None:
+        """The stored classifier's answers for those images here that it was not fitted on."""
+        classifier, loaded = self._classifier, self.loaded
+        if not classifier or classifier.memory is not None:
+            return None
         # Without a copy of its labels, any image may be one that it has seen.
-        is_known = bool(learnt) or classifier.labels.data.is_published
+        is_known = classifier.labels.table() or classifier.labels.data.is_published
         is_related = not set(self.classes.names).isdisjoint(classifier.classes)
-        is_scored_already = is_same and self.folds.is_cross_validated
-        if not is_known or not is_related or classifier.memory is not None or is_scored_already:
-            return entries
-        seen, pairs = {digest for digest, _ in learnt}, train + test
-        first = len(train) if self._has_held_out or loaded.has_seen_labels else 0
-        rows = [row for row in range(first, len(pairs)) if pairs[row][0] not in seen]
-        if not rows:
-            return entries
-        entries["classifier"], checks = self._as_it_stands(classifier, splits, rows)
-        return entries if is_same else entries | {"checks": _entry_for(checks)}
-
-    def _as_it_stands(
-        self, classifier: Classifier, splits: list[Features], rows: list[int]
-    ) -> tuple[dict[str, Any], AuditSample]:
-        """A classifier's scores on these `rows` of the two splits, and on the checks among them."""
-        classes = Classes.of(self.train.classes, self.cfg.data.literal, classifier.classes)
-        truth = np.concatenate([split.images.labels for split in splits])[rows]
-        is_check = np.concatenate([split.images.are_checks() for split in splits])[rows]
-        features = torch.cat([split.vectors for split in splits], dim=1)[:, rows]
-        series = np.arange(len(rows))
-        if not self.cfg.data.is_published:
-            groups = self.loaded.encoder.groups
-            views = [features[0], undescribed(features[0], groups)] if groups else [features[0]]
-            series = split_long_series(find_series(views, truth, bool(groups)), truth)
-
-        unknown_classes = len(classes.names) - len(classifier.classes)
-        logits = F.pad(classifier.head.logits(features), (0, unknown_classes), value=ABSENT)
-        answers = Answers.of(logits, classifier.is_multilabel)
-        scores = Folds.held_out(truth, classes, series).verdict(answers, None)
-        for comparison in ("start", "difference", "answer", "scoring"):
-            del scores[comparison]
-        checks = AuditSample.of(classes.targets(truth), answers, answers.belief)
-        return scores, checks.select(is_check)
+        is_scored_already = self.has_same_labels and self._own_folds.is_cross_validated
+        if not is_known or not is_related or is_scored_already:
+            return None
+        is_split = self._has_held_out or loaded.has_seen_labels
+        splits = [self.test] if is_split else [self.train, self.test]
+        parts = [loaded.encoder.embed(split, self.saved) for split in splits]
+        return as_it_stands(loaded, classifier, parts, self.cfg.data)
 
     def _few_shot(self, is_other_data: bool) -> FewShot:
         data, trained = self.cfg.data, self.loaded.run.config.data
@@ -334,16 +379,6 @@ def evaluate(
     if ranking := Ranking.of(loaded, data):
         return ranking.report()
     return Scoring(loaded, data, shots).report(untrained)
-
-
-def _entry_for(checks: AuditSample) -> dict[str, Any] | None:
-    error = checks.error_rate()
-    return {"images": len(checks), "error": error._asdict()} if error else None
-
-
-def _digests_and_labels(split: Features) -> list[tuple[bytes, str]]:
-    labels = [split.images.classes[label] for label in split.images.labels]
-    return list(zip(split.digests, labels, strict=True))
 
 
 def classifiers_labels(loaded: LoadedRun, stored: Classifier | None) -> Data | None:

@@ -19,12 +19,13 @@ from guess_solo.classify.heads.wording import (
     describe_ranking,
     describe_scoring,
     fault_rows,
+    group_table,
     headline,
     score_header,
     score_rows,
 )
 from guess_solo.classify.loaded import LoadedRun
-from guess_solo.cli.printing import print_table
+from guess_solo.cli.printing import print_table, print_worst
 from guess_solo.errors import InputError
 from guess_solo.evaluation.checkpoints import evaluate_checkpoints
 from guess_solo.evaluation.few_shot import RESAMPLES
@@ -35,8 +36,6 @@ from guess_solo.runs.foreign import split_prefix
 from guess_solo.runs.outputs import check_output, writing
 
 log = logging.getLogger("guess_solo")
-
-SHOWN_CLASSES = 20
 
 
 def evaluate(args: Namespace) -> None:
@@ -73,7 +72,8 @@ def _evaluate_run(args: Namespace) -> None:
         classifier.check_output(path, run, args.overrides, args.data)
     loaded = LoadedRun(run, args.overrides, takes_unfinished=True)
     report = scoring.evaluate(loaded, args.data, args.untrained, args.shots)
-    show(report)
+    is_adapted = run.adapt_options_path.exists()
+    show(report, is_brief=is_adapted and not args.untrained and not args.shots)
     if is_own:
         run.write_evaluation(path, report)
     else:
@@ -82,22 +82,24 @@ def _evaluate_run(args: Namespace) -> None:
     log.info("Wrote %s", path)
 
 
-def show(report: dict[str, Any]) -> None:
-    """Print the classifier's score, the verdict on the training, and the papers' protocols."""
-    console = Console(markup=False, emoji=False, highlight=False)
+def show(report: dict[str, Any], is_brief: bool = False) -> None:
+    """Print the classifier's score and, unless it `is_brief`, the verdict and the protocols."""
     if scores := report.get("strangeness"):
         print(describe_ranking(scores))
         return print_table(FAULT_HEADER, fault_rows(scores))
-    verdict = report["verdict"]
-    print(headline(report))
+    score, verdict = report["score"], report["verdict"]
+    print(headline(score))
     if report["data"]["dataset"] in ("custom", "python"):
-        print(describe_checks(report))
-    if len(classes := class_rows(report.get("classifier", verdict))) > SHOWN_CLASSES:
-        print(f"The {SHOWN_CLASSES} hardest of {len(classes)} classes:")
-    print_table(CLASS_HEADER, classes[:SHOWN_CLASSES])
-    if "classifier" in report and not report["same_labels"]:
+        print(describe_checks(report["checks"]))
+    if score["groups"]:
+        print_worst(*group_table(score), "groups")
+    print_worst(CLASS_HEADER, class_rows(score), "classes")
+    if is_brief:
+        return
+    if score["is_new"] and not report["same_labels"]:
         print("With a classifier that is fitted on the labels here instead:")
     print_table(score_header(verdict), score_rows(verdict))
+    console = Console(markup=False, emoji=False, highlight=False)
     console.print(describe_scoring(verdict), SENTENCES[verdict["answer"]], sep="\n")
     print("\nFor comparing methods, the papers' protocols:")
     _show_protocols(report)
@@ -117,8 +119,11 @@ def _table(report: dict[str, Any]) -> Table:
         "calibration error, and AUROC how well its entropy finds its mistakes."
     )
     table = Table("", caption=caption, box=box.SIMPLE_HEAD)
-    for title in ("linear\ntop-1", "linear\ntop-5", "kNN\ntop-1", "kNN\ntop-5", "ECE", "AUROC"):
-        table.add_column(title, justify="right")
+    titles = ["linear\ntop-1", "linear\ntop-5", "kNN\ntop-1", "kNN\ntop-5", "ECE", "AUROC"]
+    has_top5 = report["data"]["classes"] > 5
+    shown = [k for k, title in enumerate(titles) if has_top5 or "top-5" not in title]
+    for column in shown:
+        table.add_column(titles[column], justify="right")
 
     def add_row(label: str, source: dict[str, Any], key: str, block: int | None = None) -> None:
         linear, knn = source["linear"], source["knn"]
@@ -130,7 +135,8 @@ def _table(report: dict[str, Any]) -> Table:
             linear["calibration_error"],
             linear["auroc"],
         )
-        values = [scores.get(key) if block is None else scores[key][block] for scores in columns]
+        chosen = [columns[k] for k in shown]
+        values = [scores.get(key) if block is None else scores[key][block] for scores in chosen]
         table.add_row(label, *("" if value is None else f"{value:.2f}" for value in values))
 
     if "untrained" in report:

@@ -85,11 +85,11 @@ def _take(args: Namespace, is_taken: Callable[[str], bool]) -> list[str]:
 def _run(
     command: Callable[[Namespace], int | None], args: Namespace, words: list[str]
 ) -> int | None:
-    from guess_solo.config.data import table_overrides
+    from guess_solo.config.data import TABLE_KEYS, table_overrides
     from guess_solo.data.sources.once import reading_once
 
     if "path_column" in args:
-        args.overrides += table_overrides(args.path_column, args.label_column, args.image_root)
+        args.overrides += table_overrides(**{key: getattr(args, key) for key in TABLE_KEYS})
     try:
         with contextlib.nullcontext() if args.command in LASTING else reading_once():
             return command(args)

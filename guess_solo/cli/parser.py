@@ -107,6 +107,9 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     add("--max-error", metavar="SHARE", type=_share, help="accept answers up to this error rate")
     add("--find", metavar="CLASS", help="flag the images among which that class's are")
     add("--max-missed", metavar="SHARE", type=_share, help="that --find may miss (0.05)")
+    add("--same-source", action="store_true", help="the images are like those that were checked")
+    add("--false-alarms", metavar="SHARE", type=_share, help="of good images, to set a cut by")
+    add("--probabilities", action="store_true", help="also write each class's probability")
     add("--sort-into", metavar="DIR", type=_path, help="link the images in a folder a class")
     add("--maps", metavar="DIR", type=_path, help="also draw what led to each image's answer")
 
@@ -124,6 +127,9 @@ def _export(parser: argparse.ArgumentParser) -> None:
         "--block", metavar="K", type=int, help="default: the voting ensemble for onnx, else 0"
     )
     _data(parser, "for ONNX: fit the run's classifier on these labelled images")
+    add = parser.add_argument
+    add("--max-error", metavar="SHARE", type=_share, help="for ONNX: add the output accepted")
+    add("--false-alarms", metavar="SHARE", type=_share, help="the same for a label, from good ones")
 
 
 def _report(parser: argparse.ArgumentParser) -> None:
@@ -192,6 +198,8 @@ def _table_flags(parser: argparse.ArgumentParser) -> None:
     add("--path-column", metavar="NAME", help="the column that names the images")
     add("--label-column", metavar="NAME", help="the column of labels, or A,B for those of 0 and 1")
     add("--image-root", metavar="DIR", help="where the images are, if the paths are of elsewhere")
+    add("--group-column", metavar="NAME", help="the column of sites, patients or batches (group)")
+    add("--group-level", metavar="N", type=_count, help="or their folder: 1 is the image's own")
 
 
 def _data(parser: argparse.ArgumentParser, help: str) -> None:

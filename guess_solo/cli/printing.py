@@ -6,6 +6,15 @@ from rich.table import Column, Table
 
 from guess_solo.messages import printable
 
+SHOWN_ROWS = 20
+
+
+def print_worst(header: list[str], rows: list[list[str]], kind: str) -> None:
+    """Print the first of some rows, which begin with the worst."""
+    if len(rows) > SHOWN_ROWS:
+        print(f"The {SHOWN_ROWS} hardest of {len(rows):,} {kind}:")
+    print_table(header, rows[:SHOWN_ROWS])
+
 
 def print_table(header: list[str], rows: list[list[str]]) -> None:
     table = Table(*(Column(title, overflow="fold") for title in header), box=box.SIMPLE_HEAD)

@@ -8,7 +8,7 @@ from guess_solo.classify.feature_files import check_parquet, is_parquet
 from guess_solo.classify.loaded import LoadedRun
 from guess_solo.classify.model import load
 from guess_solo.classify.results import Predictions
-from guess_solo.cli.printing import print_table
+from guess_solo.cli.printing import print_table, print_worst
 from guess_solo.cli.ranks import shared_model
 from guess_solo.errors import InputError
 from guess_solo.messages import printable
@@ -34,13 +34,14 @@ def predict(args: Namespace) -> None:
     check_output(args.out, run, args.overrides, *args.images, args.data)
     if args.max_missed is not None and args.find is None:
         raise InputError("--max-missed needs the class to --find.")
-    flags = {key: getattr(args, key) for key in ("max_error", "find", "max_missed", "sort_into")}
-    given = {key: value for key, value in flags.items() if value is not None}
+    flags = ("max_error", "find", "max_missed", "sort_into", "same_source", "false_alarms")
+    given = {key: getattr(args, key) for key in flags if getattr(args, key) is not None}
     if not (model := shared_model(run, args)):
         return
     result = model.predict(args.images, args.data, args.maps, **given)
-    result.save(args.out)
+    result.save(args.out, args.probabilities)
     first = "strangest" if result.is_ranking else "least certain"
+    first = printable(f"likeliest to be {args.find}") if args.find else first
     log.info("Wrote %d predictions to %s, the %s first", len(result.paths), args.out, first)
     if len(result.skipped):
         log.warning("%d image(s) could not be read, and have no row.", len(result.skipped))
@@ -52,6 +53,23 @@ def predict(args: Namespace) -> None:
         print(printable(note))
     if result.counts:
         _print_counts(result)
+    if result.groups:
+        _print_groups(result)
+
+
+def _print_groups(result: Predictions) -> None:
+    def hardness(name: str) -> tuple[bool, float, float]:
+        group = result.groups[name]
+        error = group["error_rate"].value if group["error_rate"] else 100
+        return group["has_drifted"], error, group["unfamiliar"] / group["images"]
+
+    rows = []
+    for name in sorted(result.groups, key=hardness, reverse=True):
+        group, error = result.groups[name], result.groups[name]["error_rate"]
+        drift = f"{group['unfamiliar']:,}" + (", drifted" if group["has_drifted"] else "")
+        rate = f"{error.value:.1f}% ({error.low:.1f} to {error.high:.1f})" if error else "unknown"
+        rows.append([name, f"{group['images']:,}", drift, f"{group['checks']:,}", rate])
+    print_worst(["group", "images", "unfamiliar", "checks", "error rate"], rows, "groups")
 
 
 def _print_counts(result: Predictions) -> None:
@@ -67,7 +85,14 @@ def _print_counts(result: Predictions) -> None:
 
 
 def export(args: Namespace) -> None:
-    files = load(args.run, args.overrides).export(args.format, args.out, args.block, args.data)
+    files = load(args.run, args.overrides).export(
+        args.format,
+        args.out,
+        args.block,
+        args.data,
+        max_error=args.max_error,
+        false_alarms=args.false_alarms,
+    )
     log.info("Wrote %s", ", ".join(map(str, files)))
 
 

@@ -37,7 +37,7 @@ Unreadable = Literal["auto", "skip", "error"]
 Pipeline = Literal["auto", "solo"]
 Framing = Literal["whole", "centre"]
 FileChecks = Literal["all", "depth", "none"]
-TABLE_KEYS = ("path_column", "label_column", "image_root")
+TABLE_KEYS = ("path_column", "label_column", "image_root", "group_column", "group_level")
 _T = TypeVar("_T")
 Which = Annotated[_T, Role.SOURCE, Role.USE]
 
@@ -72,6 +72,8 @@ class Reading(NamedTuple):
     path_column: str | None = None
     label_column: str | None = None
     image_root: str | None = None
+    group_column: str | None = None
+    group_level: int | None = None
     literal: bool = False
     has_orbits: bool = False
 
@@ -88,11 +90,15 @@ class Reading(NamedTuple):
 
 
 def table_overrides(
-    path_column: str | None, label_column: str | None, image_root: str | os.PathLike[str] | None
+    path_column: str | None = None,
+    label_column: str | None = None,
+    image_root: str | os.PathLike[str] | None = None,
+    group_column: str | None = None,
+    group_level: int | None = None,
 ) -> list[str]:
     """The arguments that say what a table means, as `key=value` strings."""
-    overrides = []
-    for key, value in zip(TABLE_KEYS, (path_column, label_column, image_root), strict=True):
+    overrides, values = [], (path_column, label_column, image_root, group_column, group_level)
+    for key, value in zip(TABLE_KEYS, values, strict=True):
         if value is not None:
             text = str(value).replace("${", r"\${")
             needs_quotes = text == "null" or text.startswith(("'", '"'))
@@ -114,6 +120,9 @@ class Data(Options):
     path_column: Free[Which[Title | None]] = None
     label_column: Free[Which[Title | None]] = None
     image_root: Free[Which[AbsolutePath | None]] = None
+    group_column: Free[Which[Title | None]] = None
+    group_level: Free[Which[PositiveInt | None]] = None
+    """The folder that names each image's group: 1 is its own, and 2 the one above that."""
     val_fraction: Which[Annotated[float, Field(gt=0, lt=1)] | None] = None
     set_aside: Which[list[Annotated[float, Field(gt=0, lt=1)]]] = Field(default_factory=list)
     """Shares that are cut first, as `val_fraction` would cut them, and never read."""
@@ -180,6 +189,8 @@ class Data(Options):
             self.path_column,
             self.label_column,
             self.image_root,
+            self.group_column,
+            self.group_level,
             literal=self.literal or self.is_published,
             has_orbits=self.orbits == "files",
         )

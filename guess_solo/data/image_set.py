@@ -106,6 +106,9 @@ class ImageSet:
     def names(self) -> list[str]:
         return [self.source.name(row) for row in self.rows.tolist()]
 
+    def groups(self) -> np.ndarray:
+        return np.array([self.source.group(row) for row in self.rows.tolist()], str)
+
     def are_checks(self) -> np.ndarray:
         """Whether each image was drawn at random, and has a label."""
         is_random = np.array([self.source.is_random(row) for row in self.rows.tolist()], bool)

@@ -29,6 +29,8 @@ class Row(NamedTuple):
     is_random: bool = False
     is_excluded: bool = False
     orbit: str = ""
+    group: str = ""
+    """Its site, patient, camera or batch."""
     is_canonical: bool = False
     line: Line | None = None
     """The line of the user's table that lists it."""
@@ -111,6 +113,9 @@ class Table(Source):
     def is_random(self, index: int) -> bool:
         return self.rows[index].is_random
 
+    def group(self, index: int) -> str:
+        return self.rows[index].group
+
     def orbit(self, index: int) -> str | None:
         return self.rows[index].orbit or None
 
@@ -143,6 +148,19 @@ class Table(Source):
         return read_raw(Path(self.name(index)), bands)
 
 
+def grouped_by_folder(rows: Sequence[Row], level: int | None) -> list[Row]:
+    """The rows with the folder `level` steps above each file as its group."""
+    if not level:
+        return list(rows)
+    grouped = []
+    for row in rows:
+        folders = Path(row.path).parts[1:-1]
+        if len(folders) < level:
+            raise InputError(f"{row.path} has no folder at the group level {level}.")
+        grouped.append(row._replace(group=folders[-level]))
+    return grouped
+
+
 def without_idle_splits(rows: list[Row]) -> list[Row]:
     """Splits count only if there are both training and held-out rows."""
     if len({row.is_held_out for row in rows}) > 1:
@@ -163,10 +181,9 @@ def merge_rows(rows: Iterable[Row]) -> list[Row]:
 def _merged(first: Row, second: Row) -> Row:
     if first.label and second.label and first.label != second.label:
         raise InputError(f"{second.place}: {second.path} is both {first.label} and {second.label}.")
-    if first.orbit and second.orbit and first.orbit != second.orbit:
-        raise InputError(
-            f"{second.place}: {second.path} is in both {first.orbit} and {second.orbit}."
-        )
+    for one, other in [(first.orbit, second.orbit), (first.group, second.group)]:
+        if one and other and one != other:
+            raise InputError(f"{second.place}: {second.path} is in both {one} and {other}.")
     is_second_leading = (second.label and not first.label) or not first.line
     leading = second if is_second_leading else first
     return leading._replace(
@@ -175,5 +192,6 @@ def _merged(first: Row, second: Row) -> Row:
         is_random=first.is_random or second.is_random,
         is_excluded=first.is_excluded or second.is_excluded,
         orbit=first.orbit or second.orbit,
+        group=first.group or second.group,
         is_canonical=first.is_canonical or second.is_canonical,
     )

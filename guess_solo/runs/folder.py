@@ -85,6 +85,14 @@ class Run:
         return self.path / "earlier-classifiers"
 
     @property
+    def checks_path(self) -> Path:
+        return self.path / "checks"
+
+    @property
+    def adapt_options_path(self) -> Path:
+        return self.path / "adapt.json"
+
+    @property
     def store_path(self) -> Path:
         return self.path / "features.sqlite"
 

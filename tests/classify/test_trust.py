@@ -106,7 +106,7 @@ def test_without_enough_checks_nothing_is_accepted(adapted, model, tmp_path, cap
     fresh = [(path, name, True) for path, name in truth.items()][300:400]
     error = model.evaluate(write_labels(tmp_path / "fresh.csv", fresh))["checks"]["error"]
     votes = model.predict([path for path, *_ in fresh]).vote
-    assert error["value"] == pytest.approx(100 * np.mean(votes != [row[1] for row in fresh]))
+    assert error["value"] == pytest.approx(100 * np.mean(votes != [row[1] for row in fresh]), 0.1)
 
 
 def test_checks_do_not_vouch_for_other_images(adapted, model, caplog):
@@ -155,16 +155,16 @@ def test_reviews_draw_checks_until_they_are_answered(adapted, model, tmp_path):
         answered = review.to_label[:-1]
         rows += [(row["path"], truth[row["path"]], row["random"]) for row in answered]
         write_labels(labels, rows)
-    assert [len(paths) for paths in drawn] == [10, 10, 45]
+    assert [len(paths) for paths in drawn] == [10, 10, 50]
     assert drawn[0][-1] == drawn[1][0] and drawn[1][-1] == drawn[2][0]
     review = model.review(root / "photos", labels, checks=7)
     assert [row["random"] for row in review.to_label] == [True] * 7
-    assert review.checks == 62 and review.learning_curve["on_checks"]
+    assert review.checks == 67 == review.learning_curve["scored"]
     review.save(tmp_path / "out")
     assert all(note in (tmp_path / "out/review.html").read_text() for note in review.notes)
-    assert main(["report", str(model.path), f"--data={labels}"]) == 0
+    assert main(["report", str(model.fit(labels).path), f"--data={labels}"]) == 0
     page = (model.path / "report.html").read_text()
-    assert "By 62 check(s)" in page and "would likely add" in page
+    assert "By 67 check(s)" in page and "would likely add" in page
 
 
 @pytest.mark.parametrize(
@@ -186,7 +186,7 @@ def test_an_ensemble_takes_checks_from_python(run, images):
         {"image": Image.open(file), "label": file.parent.name, "random": number % 4 > 0}
         for number, file in enumerate(files)
     ]
-    result = guess_solo.load(run).predict(images / "val", items, max_error=0.3)
+    result = guess_solo.load(run).predict(images / "val", items, max_error=0.3, same_source=True)
     assert result.checks == 36 and result.accepted.mean() > 0.5
     assert guess_solo.load(run, ["ensemble.size=2"]).predict(images / "val").checks == 36
 

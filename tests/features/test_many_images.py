@@ -72,7 +72,7 @@ def test_a_review_in_parts_gives_the_same_lists(project, monkeypatch):
     Path("run/features.sqlite").unlink()
     for module, name, value in [
         (lists, "CONSIDERED", 60),
-        (lists, "MAX_KEPT", 9),
+        (choosing, "MAX_KEPT", 9),
         (lists, "MAX_COMPARED", 30),
         (choosing, "SOUGHT", 5),
     ]:

@@ -85,6 +85,8 @@ def adapt(
     path_column: str | None = None,
     label_column: str | None = None,
     image_root: Place | None = None,
+    group_column: str | None = None,
+    group_level: int | None = None,
 ) -> Model:
     """Adapt a pretrained network to images, as `guess-solo adapt` does.
 
@@ -98,13 +100,14 @@ def adapt(
         minutes: The time to train a student for, by default 10. With 0, nothing is trained or
             fitted, and the pretrained network is taken as it is.
         overrides: Config keys, as `key=value` strings.
-        path_column, label_column, image_root: What a table means, as for `Model.fit`.
+        path_column, label_column, image_root, group_column, group_level: As for `Model.fit`.
 
     Returns:
         The run, as `load` would give it.
     """
     asked = {"backbone": backbone, "size": size, "student": student, "minutes": minutes}
-    keys = [*listed(overrides), *table_overrides(path_column, label_column, image_root)]
+    answers = table_overrides(path_column, label_column, image_root, group_column, group_level)
+    keys = [*listed(overrides), *answers]
     return adapt_with(images, out, data, AdaptOptions.parse(asked | {"overrides": keys}))
 
 
@@ -185,7 +188,7 @@ def trains_on_good_images(data: Data) -> bool:
 
 
 def promised_seconds(run: Run) -> float:
-    return json.loads(_options_path(run).read_bytes())["promised_seconds"]
+    return json.loads(run.adapt_options_path.read_bytes())["promised_seconds"]
 
 
 def _is_first_rank() -> bool:
@@ -198,16 +201,12 @@ def _duration(seconds: float) -> str:
     return f"{seconds:.0f} s" if seconds < 90 else f"{seconds / 60:.1f} min"
 
 
-def _options_path(run: Run) -> Path:
-    return run.path / "adapt.json"
-
-
 def _is_planned_for_ranks(run: Run, options: AdaptOptions) -> bool:
     """Whether the first rank has chosen the steps. Timing itself, each would choose others."""
 
     def is_planned() -> bool:
         with contextlib.suppress(InputError, OSError, ValueError, LookupError):
-            begun, stored = run.read_config(), json.loads(_options_path(run).read_bytes())
+            begun, stored = run.read_config(), json.loads(run.adapt_options_path.read_bytes())
             is_shared = count_devices(begun) * begun.num_nodes > 1
             return is_shared and stored[OPTIONS] == options.choices()
         return False
@@ -223,7 +222,7 @@ def _is_planned_for_ranks(run: Run, options: AdaptOptions) -> bool:
 def _new(run: Run, data: Data, options: AdaptOptions, is_one_class: bool) -> Config:
     """Choose the config of a new run, and store the options that it was asked for with."""
     check_writable(run.config_path)
-    if not _options_path(run).exists() and run.path.exists() and any(run.path.iterdir()):
+    if not run.adapt_options_path.exists() and run.path.exists() and any(run.path.iterdir()):
         raise InputError(f"{run.path} holds other files. Name a new or empty folder as --out.")
     data = data_for(run, data, options)
     stats, seconds = ImageStats.of(load_splits(data)[0], data), 0.0
@@ -250,7 +249,7 @@ def _new(run: Run, data: Data, options: AdaptOptions, is_one_class: bool) -> Con
         OPTIONS: options.choices(),
         "promised_seconds": round(seconds, 1),
     }
-    write_json(_options_path(run), stored)
+    write_json(run.adapt_options_path, stored)
     if cfg.teacher.networks == [options.backbone] and not cfg.teacher.joined:
         cfg.teacher.networks = [str(_teacher(run, cfg, options).path.resolve())]
     return cfg
@@ -309,7 +308,7 @@ def _described(cfg: Config, store: Store | None, backbone: nn.Module) -> nn.Modu
 def _stored(run: Run, data: Data, options: AdaptOptions) -> Config:
     """The config of a run that has begun. Changes to what it learns are refused later."""
     try:
-        old = json.loads(_options_path(run).read_bytes())[OPTIONS]
+        old = json.loads(run.adapt_options_path.read_bytes())[OPTIONS]
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise InputError(f"{run.path} holds a run that adapt did not begin.") from error
     before = AdaptOptions.parse(run.move().follow(old)).settled()
@@ -376,4 +375,4 @@ def _give_verdict(loaded: LoadedRun, data: Images) -> None:
     for row in score_rows(verdict):
         log.info("  %-17s %6s  (%s)", *row)
     log.info("%s", SENTENCES[verdict["answer"]])
-    log.info("%s", describe_checks(report))
+    log.info("%s", describe_checks(report["checks"]))

@@ -140,7 +140,7 @@ class Grids:
     def _are_offered(self) -> Tensor:
         """Whether each image of the pool may be offered now."""
         is_open = self.fit.is_open[self.fit.pool]
-        is_free = is_open & ~self.learner.is_kept[self.fit.pool]
+        is_free = is_open & ~torch.isin(self.fit.pool, self.fit.draw.kept)
         return is_free if is_free.any() else is_open
 
     def _proposal(self, turn: int, size: int, refused: Container[tuple[int, str]]) -> Grid:
@@ -180,9 +180,9 @@ class Grids:
 
     def checks(self, count: int = ONE_BY_ONE) -> Grid:
         """The next images of the random draw."""
-        order = self.learner.order
-        is_drawable = self.learner.is_kept[order] & self.fit.is_open[order]
-        return Grid("checks", [Section(order[is_drawable][:count].tolist())])
+        images = self.fit.draw.order[:count].tolist()
+        self.learner.drawing.record(images)
+        return Grid("checks", [Section(images)])
 
 
 def _principal_components(features: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from filelock import FileLock
 
 from guess_solo.config.data import Reading
 from guess_solo.data.finding import is_image_name, real_paths
-from guess_solo.data.sources.columns import EXCLUDED_TITLE, RANDOM_TITLE
+from guess_solo.data.sources.columns import EXCLUDED_TITLE, GROUP_TITLE, RANDOM_TITLE
 from guess_solo.data.sources.listing import Listing
 from guess_solo.data.sources.places import with_meaning
 from guess_solo.data.sources.sheets import read_sheet
@@ -55,13 +55,21 @@ def relative_to(folder: Path, path: str) -> str:
 
 
 class LabelsFile:
-    """A labels file, which is read again whenever it changes. `entries` are by real path."""
+    """A labels file, which is read again whenever it changes.
+
+    Attributes:
+        entries: What it says of each image, by real path.
+        groups: The groups that it gives.
+        new_groups: The groups to write for images that it does not list yet.
+    """
 
     def __init__(self, path: Path, reading: Reading) -> None:
         if path.suffix.lower() not in (".csv", ".tsv") or (is_table(path) and not path.is_file()):
             raise NotEditable(f"{path} is no CSV file")
         self.path, self.reading, self._content = path, reading, b""
         self.entries: dict[str, Entry] = {}
+        self.groups: dict[str, str] = {}
+        self.new_groups: dict[str, str] = {}
         self._added: set[str] = set()
         if not path.exists() or not path.stat().st_size:
             self._replace(NEW_FILE)
@@ -126,6 +134,9 @@ class LabelsFile:
         self._split(content.decode("utf-8-sig", "surrogateescape"))
         found = labels, columns.titled([RANDOM_TITLE]), columns.titled([EXCLUDED_TITLE])
         self._columns = {f: own[0] for f, own in zip(Entry._fields, found, strict=True) if own}
+        if columns.group_column is not None:
+            self._columns[GROUP_TITLE] = columns.group_column
+        self.groups = {row.path: row.group for row in merged if not self.reading.group_level}
         self._rows = defaultdict[str, list[int]](list)
         for line, path in zip(listing.sheet.lines, paths, strict=True):
             self._rows[path].append(line.number - 1)
@@ -181,6 +192,8 @@ class LabelsFile:
         self._rows[path].append(len(self._records) - 1)
         self._added.add(path)
         self._change(len(self._records) - 1, self._listing.path_columns[0], self._cell_for(path))
+        if group := self.new_groups.get(path):
+            self._change(len(self._records) - 1, self._column(GROUP_TITLE), group)
 
     def _cell_for(self, path: str) -> str:
         """An image's path in the style of the table's own rows, if that names it and no other."""

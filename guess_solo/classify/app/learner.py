@@ -1,6 +1,6 @@
 """The head that is fitted anew after each answer, and what it makes of the other images."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,19 +11,21 @@ from torch import Tensor
 
 from guess_solo.classify.app.labels_file import Entry
 from guess_solo.classify.heads.head import Answers, Head
-from guess_solo.classify.heads.learning import learning_curve
 from guess_solo.classify.heads.ridge import image_weights, weighted_sample
-from guess_solo.classify.heads.trust import Examples, Trust
-from guess_solo.classify.review.choosing import draw_order, kept_for_checks
+from guess_solo.classify.heads.wording import MEASURES, USUAL_MAX_ERROR, figure_of
+from guess_solo.classify.loaded import LoadedRun
+from guess_solo.classify.review.choosing import Draw
 from guess_solo.classify.review.collection import Collection
+from guess_solo.classify.review.drawing import Drawing
+from guess_solo.classify.standing import Standing
 from guess_solo.data.classes import Classes
 from guess_solo.data.image_set import UNLABELLED
+from guess_solo.features.neighbours import sample_of
 
 POOL = 20_000
 """The most images that are scored after each answer. Others take their place as they run out."""
 MAX_FITTED = 600
 """The most labels that the proposals are fitted on. Predictions come from all."""
-MAX_ERROR = 0.05
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Fit:
     is_open: Tensor
     """Whether each image may still be offered."""
     pool: Tensor
+    draw: Draw
     head: Head | None = None
     answers: Answers | None = None
     """The head's answers for the `pool`, once there are two classes."""
@@ -51,19 +54,17 @@ class Fit:
 
 
 class Learner:
-    """Fits a kind of `head` on whatever labels a `collection` has been given so far.
+    """Fits a run's kind of head on whatever labels a `collection` has been given so far.
 
     Attributes:
-        order: The images that may be labelled, in the order in which they are drawn as checks.
-        is_kept: Whether each is kept for that, and so is not proposed while there are others.
+        drawing: Where its checks come from. The images that were `excluded` at the start are none.
     """
 
-    def __init__(self, collection: Collection, head: Head) -> None:
-        self.collection, self.head = collection, head
+    def __init__(self, loaded: LoadedRun, collection: Collection, excluded: Sequence[int]) -> None:
+        self.loaded, self.collection, self.head = loaded, collection, loaded.head
+        self.drawing = Drawing(loaded, collection, excluded)
         allowed = torch.from_numpy(np.flatnonzero(~collection.is_held_out))
-        self.order = allowed[draw_order(collection.digests[k] for k in allowed.tolist())]
-        self.is_kept = torch.zeros(len(collection.images), dtype=torch.bool)
-        self.is_kept[kept_for_checks(self.order)] = True
+        self._shuffled = sample_of(allowed, len(allowed))
         self._pool = allowed[:0]
         self._pool_features = torch.empty(0)
         self._features_outside_pool: dict[int, Tensor] = {}
@@ -78,8 +79,8 @@ class Learner:
         }
         names = sorted({entry.label for entry in given.values()})
         numbers = {name: number for number, name in enumerate(names)}
-        labels = np.full(len(self.is_kept), UNLABELLED)
-        is_check = np.zeros(len(self.is_kept), bool)
+        labels = np.full(len(is_held_out), UNLABELLED)
+        is_check = np.zeros(len(is_held_out), bool)
         for image, entry in given.items():
             labels[image] = numbers[entry.label]
             is_check[image] = entry.random
@@ -88,7 +89,8 @@ class Learner:
         is_open[settled] = False
 
         self._renew_pool(is_open)
-        fit = Fit(torch.from_numpy(labels), Classes.of(names), is_check, is_open, self._pool)
+        draw = self.drawing.next(labels >= 0, is_check, ~is_open.numpy())
+        fit = Fit(torch.from_numpy(labels), Classes.of(names), is_check, is_open, self._pool, draw)
         if len(fit.classes.names) < 2:
             return fit
         rows = torch.arange(len(fit.labelled))
@@ -116,28 +118,43 @@ class Learner:
             features[:, row] = cache[int(images[row])]
         return features
 
-    def standing(self, fit: Fit) -> dict[str, Any]:
+    def standing(self, fit: Fit, groups: np.ndarray) -> dict[str, Any]:
         """How good the classifier is. It takes dozens of fits, so it is asked for by itself."""
-        if not fit.head or not fit.answers:
-            return {}
-        labels = fit.labels[fit.labelled].numpy()
-        is_check = fit.is_check[fit.labelled.numpy()]
-        examples = Examples(self.features(fit.labelled), labels, fit.classes, is_check)
-        trust = Trust.of_checks(self.head, examples)
-        error = trust.checks.error_rate(
-            chosen=int((~is_check).sum()), unlabelled=int(fit.is_open.sum())
+        collection = replace(
+            self.collection,
+            labels=fit.labels,
+            classes=fit.classes,
+            is_check=fit.is_check,
+            groups=groups,
         )
-        cut = trust.checks.cut_for_errors(MAX_ERROR)
-        confidence = trust.calibration(fit.answers)
-        is_accepted = confidence[fit.is_open[fit.pool]] >= cut.threshold
+        if not fit.head:
+            return {}
+        examples = collection.examples(self.features(fit.labelled))
+        images = torch.nonzero(fit.is_open | (fit.labels >= 0))[:, 0].numpy()
+        standing = Standing.of(
+            self.loaded, examples, collection.table, self.collection.keys[images]
+        )
+        if not standing.trust or not standing.score:
+            return {}
+
+        head = self.head_for(fit).fit(examples.features, examples.targets)
+        answers = Answers.of(_logits(head, self._pool_features), head.is_multilabel)
+        confidence = np.full(len(fit.labels), np.nan)
+        confidence[fit.pool] = standing.trust.calibration(answers).numpy()
+        coverage = standing.coverage
+        is_accepted, missing = coverage.accepted(USUAL_MAX_ERROR, confidence[images])
+        error = coverage.error_of_covered
         return {
-            "checks": len(trust.checks),
+            "score": standing.score["run"] and figure_of(standing.score),
+            "measure": MEASURES[standing.score["leads"]],
+            "isByGroup": standing.score["by_group"],
+            "checks": coverage.checks or standing.checks,
             "error": error._asdict() if error else None,
-            "accepted": 100 * float(is_accepted.sum()) / max(1, len(is_accepted)),
-            "missing": cut.missing,
-            "curve": learning_curve(
-                examples.folds(self.head), self.head, examples.features, is_check
-            ),
+            "covered": coverage.covered,
+            "uncovered": len(coverage.uncovered),
+            "accepted": 100 * float(is_accepted.sum()) / max(1, int(fit.is_open[fit.pool].sum())),
+            "missing": missing,
+            "curve": standing.learning_curve,
         }
 
     def _renew_pool(self, is_open: Tensor) -> None:
@@ -145,7 +162,7 @@ class Learner:
         left = int(is_open[self._pool].sum())
         if len(self._pool) and (left > POOL // 10 or left == is_open.sum()):
             return
-        open_first = self.order[(~is_open[self.order]).byte().argsort(stable=True)]
+        open_first = self._shuffled[(~is_open[self._shuffled]).byte().argsort(stable=True)]
         pool = open_first[:POOL].sort().values
         self._pool, self._pool_features = pool, self.collection.features[pool]
 

@@ -44,7 +44,8 @@ def open_session(
 def _labels_file(loaded: LoadedRun, data: Path | list[Path] | None) -> LabelsFile:
     """The named file, or else the run's. Labels that cannot be edited in place are copied."""
     own = Path(resolved(str(loaded.run.path / OWN_FILE)))
-    plain = Reading(literal=loaded.cfg.data.literal)
+    level = Reading.of(loaded.overrides_for(own)).group_level
+    plain = Reading(group_level=level, literal=loaded.cfg.data.literal)
     if own.exists() and not data:
         return LabelsFile(own, plain)
 
@@ -88,6 +89,7 @@ def _copy(rows: list[Row], table: Path) -> bool:
         "label": [row.label for row in rows],
         "random": ["true" if row.is_random else "" for row in rows],
         "excluded": ["true" if row.is_excluded else "" for row in rows],
+        "group": [row.group for row in rows],
         "split": [row.split if row.is_held_out else "" for row in rows],
     }
     used = {name: cells for name, cells in columns.items() if name == "label" or any(cells)}

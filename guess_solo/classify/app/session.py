@@ -16,13 +16,14 @@ import torch
 from guess_solo.classify.app.grids import Grid, Grids, Section
 from guess_solo.classify.app.labelling import Labelling
 from guess_solo.classify.app.labels_file import Entry, LabelsFile
-from guess_solo.classify.app.learner import MAX_ERROR, Fit, Learner
+from guess_solo.classify.app.learner import Fit, Learner
+from guess_solo.classify.heads.wording import USUAL_MAX_ERROR
 from guess_solo.classify.loaded import LoadedRun
 from guess_solo.classify.maps import Maps
 from guess_solo.classify.model import Model
 from guess_solo.classify.review.collecting import collect
 from guess_solo.classify.review.page import map_points
-from guess_solo.config.data import table_overrides
+from guess_solo.config.data import TABLE_KEYS, table_overrides
 from guess_solo.data.classes import classes_of, label_of
 from guess_solo.data.finding import real_paths
 from guess_solo.data.sources.given import Images
@@ -38,7 +39,7 @@ class Session:
 
     def __init__(self, loaded: LoadedRun, images: Images, file: LabelsFile) -> None:
         said = file.reading
-        keys = table_overrides(said.path_column, said.label_column, said.image_root)
+        keys = table_overrides(**{key: getattr(said, key) for key in TABLE_KEYS})
         self.loaded = loaded.reading_with([*keys, f"data.literal={said.literal}"])
         labels = file.path if file.entries else None
         self.collection = collect(self.loaded, images, labels, is_for_labelling=True)
@@ -46,7 +47,10 @@ class Session:
             raise InputError("All these images are held out, so none can be labelled.")
         paths = real_paths(self.collection.paths)
         self.labelling = Labelling(file, paths, loaded.run.path / "classes.json")
-        self.learner = Learner(self.collection, loaded.head)
+        if not said.group_level:
+            file.new_groups = dict(zip(paths, self.collection.groups.tolist(), strict=False))
+        excluded = [image for image, entry in self.labelling.entries().items() if entry.excluded]
+        self.learner = Learner(self.loaded, self.collection, excluded)
         self._refused = dict[tuple[int, str], None]()
         self._lock, self._networks = threading.RLock(), threading.Lock()
         self._fit = self.labelling.version, self.learner.fit(self.labelling.entries())
@@ -104,7 +108,7 @@ class Session:
             if action == "toggle":
                 before = set(classes_of(entry.label))
                 names = before - {name} if all_have else before | {name}
-            is_check = entry.random or (are_checks and bool(self.learner.is_kept[image]))
+            is_check = entry.random or (are_checks and image in self.learner.drawing.drawn)
             return Entry(label_of(names), is_check)
 
         with self.current() as labelling:
@@ -116,7 +120,11 @@ class Session:
 
     def standing(self) -> dict[str, Any]:
         """How good the classifier is. Nothing, if labels have trained the network itself."""
-        return {} if self.loaded.has_seen_labels else self.learner.standing(self.fit)
+        with self.current() as labelling:
+            pairs = zip(labelling.paths, self.collection.groups, strict=False)
+            groups = np.array([labelling.file.groups.get(path) or group for path, group in pairs])
+            fit = self.fit
+        return self.learner.standing(fit, groups)
 
     def details(self, image: int) -> dict[str, Any]:
         fit, beliefs = self.fit, []
@@ -180,12 +188,10 @@ class Session:
             if kind == "folders":
                 names = (table.with_name(f"sorted-{number}") for number in itertools.count(1))
                 folder = next(name for name in names if not name.exists())
-            stored = self.loaded.stored_classifier()
-            checks = stored.trust.checks if stored and stored.trust else None
-            can_bound = checks and not checks.cut_for_errors(MAX_ERROR).missing
+            can_bound = self.standing().get("accepted")
             result = model.predict(
                 self.collection.images.source,
-                max_error=MAX_ERROR if can_bound else None,
+                max_error=USUAL_MAX_ERROR if can_bound else None,
                 sort_into=folder,
             )
             if not folder:

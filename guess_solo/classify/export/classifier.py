@@ -16,6 +16,7 @@ from guess_solo.classify.export.onnx import (
     traced,
     with_metadata,
 )
+from guess_solo.classify.good_images import verdicts
 from guess_solo.config.bands import Bands
 from guess_solo.data.bands import LARGEST
 from guess_solo.data.classes import SEPARATOR
@@ -39,7 +40,11 @@ class FromPixels(nn.Module):
         super().__init__()
         self.voters, self.steps = voters, steps
         is_ranking = "vote" not in voters.outputs
-        self.outputs = STRANGENESS_OUTPUTS if is_ranking else ("vote", *ANSWER_OUTPUTS)
+        self.outputs: tuple[str, ...] = (
+            STRANGENESS_OUTPUTS if is_ranking else ("vote", *ANSWER_OUTPUTS)
+        )
+        if voters.cut is not None:
+            self.outputs += voters.outputs[-1:]
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
         values = self.voters(self.inputs(pixels))
@@ -108,12 +113,16 @@ def _round_to_bytes(values: Tensor) -> Tensor:
 
 
 def classifier_model(
-    backbones: Sequence[nn.Module], classifier: Classifier, steps: Preprocessing, is_fast: bool
+    backbones: Sequence[nn.Module],
+    classifier: Classifier,
+    steps: Preprocessing,
+    is_fast: bool,
+    cut: float | None = None,
 ) -> Any:
     """The ONNX model from pixels to a label. If `is_fast`, transformers run in 8 bits."""
     if len(steps.mean) != RGB and not steps.bands:
         raise InputError("onnx-classifier takes RGB images, and this run does not. Use onnx.")
-    network = FromPixels(VotingGraph(backbones, classifier), steps)
+    network = FromPixels(VotingGraph(backbones, classifier, cut), steps)
     example = torch.zeros(37, 41, RGB, dtype=torch.uint8)
     if steps.bands and steps.bands.count:
         example = torch.zeros(37, 41, steps.bands.count)
@@ -127,6 +136,8 @@ def classifier_model(
         _replace_placeholders(model, quantised.quantised_graph(transformer).graph)
     if classifier.memory is None:
         _add_label_output(model.graph, classifier)
+    elif cut is not None:
+        _add_verdict_output(model.graph, verdicts(classifier))
     return with_metadata(model, classes=classifier.classes)
 
 
@@ -163,6 +174,17 @@ def _replace_placeholders(model: Any, inner: Any) -> None:
     del model.opset_import[:]
     model.opset_import.extend(opsets)
     model.graph.initializer.extend(inner.initializer)
+
+
+def _add_verdict_output(graph: Any, names: list[str]) -> None:
+    """Add the output `label`: the first of the `names`, or the second if it `is_anomaly`."""
+    from onnx import TensorProto, helper, numpy_helper
+
+    texts = np.array([[name.encode(errors="replace")] for name in names], object)
+    graph.initializer.append(numpy_helper.from_array(texts, "names"))
+    graph.node.append(helper.make_node("Cast", ["is_anomaly"], ["vote"], to=TensorProto.INT64))
+    graph.node.append(helper.make_node("Gather", ["names", "vote"], ["label"]))
+    graph.output.append(helper.make_tensor_value_info("label", TensorProto.STRING, [1]))
 
 
 def _add_label_output(graph: Any, classifier: Classifier) -> None:

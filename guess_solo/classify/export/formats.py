@@ -13,9 +13,11 @@ from torch import nn
 from guess_solo.classify.classifier import check_output
 from guess_solo.classify.export import card, onnx
 from guess_solo.classify.export.classifier import classifier_model
+from guess_solo.classify.export.decision import card_for, card_path, decision_for
 from guess_solo.classify.export.detectron2 import write_detectron2
 from guess_solo.classify.fitting import classifier_in_use, describe, fit, keep
 from guess_solo.classify.loaded import LoadedRun
+from guess_solo.classify.predicting import Bounds
 from guess_solo.config.hardware import FAST
 from guess_solo.config.schema import Config
 from guess_solo.data.preprocessing import Preprocessing
@@ -44,12 +46,12 @@ def files_of(kind: str, out: Path) -> list[Path]:
     if kind == "detectron2":
         return [out, Path(f"{out}.yaml")]
     if kind in ONE_BACKBONE:
-        return [out, Path(f"{out}.md"), Path(f"{out}.json")]
+        return [out, card_path(out), Path(f"{out}.json")]
     return [out]
 
 
 def export(
-    loaded: LoadedRun, kind: str, out: Path, block: int | None, data: Images | None
+    loaded: LoadedRun, kind: str, out: Path, block: int | None, data: Images | None, bounds: Bounds
 ) -> list[Path]:
     """Write a format's files. Without a `block`, ONNX takes all blocks and the others block 0."""
     if kind not in FORMATS:
@@ -58,6 +60,10 @@ def export(
         log.warning("%s holds the student alone. The ONNX formats hold the teacher too.", kind)
         loaded = LoadedRun(loaded.run, [*loaded.overrides, "teacher.joined=false"], loaded.given)
     files = files_of(kind, out)
+    if bounds.max_error or bounds.false_alarms:
+        if kind in ONE_BACKBONE or block is not None:
+            raise InputError("Only an ONNX file of all blocks has a classifier that can decide.")
+        files.append(card_path(out))
     for file in files:
         check_output(file, loaded.run, loaded.overrides, data)
     backbones = loaded.networks
@@ -69,7 +75,7 @@ def export(
         raise InputError(f"There is no block {block}: the last is {len(networks.backbones) - 1}.")
     with writing(*files):
         if kind not in ONE_BACKBONE:
-            _write_onnx(loaded, networks, kind, out, block, data)
+            _write_onnx(loaded, networks, kind, out, block, data, bounds)
             return files
         files = _write_block(networks, kind, out, block or 0)
     if len(backbones) > 1:
@@ -84,6 +90,7 @@ def _write_onnx(
     out: Path,
     block: int | None,
     data: Images | None,
+    bounds: Bounds,
 ) -> None:
     require_extra("onnx", "onnxscript")
     if kind == "onnx-classifier" and block is not None:
@@ -95,22 +102,26 @@ def _write_onnx(
             classifier = fit(loaded, labels) if labels else classifier_in_use(loaded)
             log.info("%s", describe(classifier))
         except (NoLabels, Question) as error:
-            if kind == "onnx-classifier" or labels:
+            if kind == "onnx-classifier" or labels or bounds.max_error or bounds.false_alarms:
                 raise
             log.warning("The model will give features only. %s", error)
 
+    decision = classifier and decision_for(loaded, classifier, bounds)
+    cut = decision.cut if decision else None
     chosen = networks.backbones if block is None else [networks.backbones[block]]
     backbones = [copy.deepcopy(backbone).cpu() for backbone in chosen]
     if classifier and kind == "onnx-classifier":
         is_fast = networks.cfg.evaluation.precision == FAST
-        model = classifier_model(backbones, classifier, networks.preprocessing, is_fast)
+        model = classifier_model(backbones, classifier, networks.preprocessing, is_fast, cut)
     else:
-        model = onnx.batch_model(backbones, classifier, networks.preprocessing)
+        model = onnx.batch_model(backbones, classifier, networks.preprocessing, cut)
     if classifier and data is not None:
         keep(loaded, classifier)
     model = onnx.with_metadata(model, licences=licences_of(networks.cfg))
     with replacing(out) as draft:
         draft.write_bytes(model.SerializeToString())
+    if classifier and decision:
+        write_text(card_path(out), card_for(loaded, classifier, decision, out))
 
 
 def _write_block(networks: Networks, kind: str, out: Path, block: int) -> list[Path]:
@@ -133,7 +144,7 @@ def _write_block(networks: Networks, kind: str, out: Path, block: int) -> list[P
     else:
         write_plain(weights, out)
 
-    _, card_path, settings_path = files_of(kind, out)
-    write_text(card_path, text)
+    files = _, text_path, settings_path = files_of(kind, out)
+    write_text(text_path, text)
     write_json(settings_path, settings)
-    return [out, card_path, settings_path]
+    return files

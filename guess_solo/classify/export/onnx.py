@@ -28,17 +28,27 @@ OPSET = 20
 
 
 class VotingGraph(nn.Module):
-    """Gives the `outputs`: the features, and what any classifier makes of them."""
+    """Gives the `outputs`: the features, and what any classifier makes of them.
 
-    def __init__(self, backbones: Sequence[nn.Module], classifier: Classifier | None) -> None:
+    A `cut` adds a last output: `accepted` or, with labels of one class, `is_anomaly`.
+    """
+
+    def __init__(
+        self,
+        backbones: Sequence[nn.Module],
+        classifier: Classifier | None,
+        cut: float | None = None,
+    ) -> None:
         super().__init__()
         self.backbones = nn.ModuleList(backbones)
-        self.classifier = classifier
+        self.classifier, self.cut = classifier, cut
         self.outputs = OUTPUTS if classifier else ("features",)
         if classifier and classifier.trust:
             _ = classifier.trust.calibration  # It is fitted now, and not within the trace.
         if classifier and classifier.memory is not None:
             self.outputs = ("features", *STRANGENESS_OUTPUTS)
+        if cut is not None:
+            self.outputs += ("accepted",) if "vote" in self.outputs else ("is_anomaly",)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         blocks = [backbone(images) for backbone in self.backbones]
@@ -48,7 +58,9 @@ class VotingGraph(nn.Module):
         if self.classifier.memory is not None:
             patches = grids_of(self.backbones[0], images).middle
             distances = patch_distances(patches, self.classifier.memory)
-            return features, anomaly_score(distances), as_map(distances)
+            score = anomaly_score(distances)
+            decisions = [] if self.cut is None else [score > self.cut]
+            return features, score, as_map(distances), *decisions
 
         is_multilabel = self.classifier.is_multilabel
         logits = self.classifier.linear(torch.stack(blocks))
@@ -57,6 +69,7 @@ class VotingGraph(nn.Module):
         own_features = undescribed(blocks[0], getattr(self.backbones[0], "groups", ()))
         assert self.classifier.trust
         confidence, ood_score = self.classifier.trust.judge(answers, own_features)
+        decisions = [] if self.cut is None else [(confidence >= self.cut) & (ood_score <= 1)]
         return (
             features,
             vote,
@@ -65,6 +78,7 @@ class VotingGraph(nn.Module):
             answers.probabilities,
             confidence,
             ood_score > 1,
+            *decisions,
         )
 
 
@@ -88,10 +102,13 @@ def vote_without_sorting(logits: Tensor) -> Tensor:
 
 
 def batch_model(
-    backbones: Sequence[nn.Module], classifier: Classifier | None, steps: Preprocessing
+    backbones: Sequence[nn.Module],
+    classifier: Classifier | None,
+    steps: Preprocessing,
+    cut: float | None = None,
 ) -> "ModelProto":
     """The ONNX model for a batch of preprocessed images. The metadata describes the `steps`."""
-    graph = VotingGraph(backbones, classifier)
+    graph = VotingGraph(backbones, classifier, cut)
     model = traced(graph, "images", torch.zeros(2, *steps.shape), {0: "batch"}, graph.outputs)
     return with_metadata(
         model, preprocessing=steps.described(), classes=classifier and classifier.classes

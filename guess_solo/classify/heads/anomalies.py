@@ -35,6 +35,24 @@ def build_memory_bank(grid: Tensor) -> Tensor:
     return memory.half()
 
 
+def left_out_scores(grid: Tensor, series: Tensor, memory: Tensor, memory_series: Tensor) -> Tensor:
+    """Good images' anomaly scores, each without the part of the `memory` that its series gave.
+
+    `memory_series` has the series of each image that the memory bank was built from.
+    """
+    owners = memory_series.repeat_interleave(len(memory) // len(memory_series))
+    scores = []
+    for image, own in zip(grid.split(1), series, strict=True):
+        scores.append(anomaly_score(patch_distances(image, memory[owners != own])))
+    return torch.cat(scores)
+
+
+def cut_for_false_alarms(good_scores: Tensor, rate: float) -> float | None:
+    """The conformal quantile that this share of good images exceeds. None if they are too few."""
+    above = math.floor(rate * (len(good_scores) + 1) + 1e-9)
+    return float(good_scores.topk(above).values[-1]) if above else None
+
+
 def patch_distances(grid: Tensor, memory: Tensor) -> Tensor:
     """N x H x W: each patch's cosine distance to the nearest in the `memory` bank."""
     patches = _patches(grid)

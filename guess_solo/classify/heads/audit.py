@@ -1,12 +1,13 @@
 """Error rates, thresholds and class counts from an audit: labelled images drawn at random.
 
-Users know these images as checks.
-Every bound holds at 95% confidence, also for a user who looks after each round of labels.
+Users know these images as checks. Every bound holds at 95% confidence, also for a user who looks
+after each round of labels. It is about the unlabelled images that the checks were drawn from.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -16,11 +17,15 @@ from guess_solo.classify.heads.head import Answers
 from guess_solo.classify.heads.intervals import Estimate
 from guess_solo.classify.heads.sequential import RISK, evidence_for_rate, mean_interval
 
-SEARCH_EVIDENCE, SEARCH_POWER = 40, 2
+SEARCH_EVIDENCE, SEARCH_POWER = 30, 2
 """One cut would need evidence of 20. A search through all of them needs more, and the more the
 fewer checks a cut keeps. These values hold the risk even if confidence says nothing of mistakes."""
 MISMATCH_RISK = 0.005
-MAX_NEEDED = 10**7
+ENDLESS = 10**9
+"""The size of a source that goes on giving images."""
+MORE_CHECKS = np.unique(np.r_[1:300, np.geomspace(300, 10**7, 200).round()])
+"""The numbers of further checks that are tried, to say how many are missing."""
+CUTS_TRIED = 100
 
 
 class Cut(NamedTuple):
@@ -42,7 +47,7 @@ class Count(NamedTuple):
 
 @dataclass(frozen=True)
 class AuditSample:
-    """Checks, each answered by a head that had not seen it. Matrices are checks x classes."""
+    """Labelled images, each answered by a head that had not seen it. Matrices are N x classes."""
 
     truth: np.ndarray
     chosen: np.ndarray
@@ -58,104 +63,156 @@ class AuditSample:
             confidence=confidence.numpy(),
         )
 
+    @classmethod
+    def all_right(cls, truth: np.ndarray) -> Self:
+        """Sure and right answers. For images that are no checks, that is the worst case."""
+        return cls(truth, truth, truth.astype(np.float32), np.ones(len(truth), np.float32))
+
     def __len__(self) -> int:
         return len(self.truth)
 
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*map(np.concatenate, zip(self._columns, other._columns, strict=True)))
+
     def select(self, rows: np.ndarray | slice) -> Self:
-        return type(self)(
-            self.truth[rows], self.chosen[rows], self.probabilities[rows], self.confidence[rows]
-        )
+        return type(self)(*(column[rows] for column in self._columns))
 
     @property
     def is_wrong(self) -> np.ndarray:
         return (self.chosen != self.truth).any(axis=1)
 
-    def error_rate(self, chosen: int = 0, unlabelled: int = 0) -> Estimate | None:
-        """The share of wrong answers on new images, or on a folder's `unlabelled` ones.
-
-        `chosen` is the number of the folder's labels that were not drawn at random. They may have
-        taken its mistakes away, which lowers the interval's lower end.
-        """
-        if not len(self):
-            return None
-        low, high = mean_interval(self.is_wrong)
-        low = max(0, low - (1 - low) * chosen / max(1, unlabelled))
-        return Estimate(100 * float(self.is_wrong.mean()), 100 * low, 100 * high)
-
-    def cut_for_errors(self, max_error: float) -> Cut:
-        """The least confidence above which at most this share of the answers are wrong."""
-        if not len(self):
-            return Cut(math.inf, int(_checks_needed(max_error, 0, 0, SEARCH_EVIDENCE)))
-        order = np.argsort(-self.confidence, kind="stable")
-        # A cut can only fall after the last of some equal confidences.
-        ends = np.flatnonzero(np.diff(self.confidence[order], append=-1))
-        kept = ends + 1
-        wrong = self.is_wrong[order].cumsum()[ends]
-        evidence = SEARCH_EVIDENCE * (len(self) / kept) ** SEARCH_POWER
-        missing = _checks_needed(max_error, wrong, kept - wrong, evidence)
-        if missing.all():
-            return Cut(math.inf, math.ceil((missing * len(self) / kept).min()))
-        lowest_safe = ends[missing == 0][-1]
-        return Cut(float(self.confidence[order[lowest_safe]]))
-
-    def cut_for_misses(self, columns: Sequence[int], max_missed: float) -> Cut:
-        """The largest `score_for` that leaves at most this share of these classes' images below.
-
-        `missing` counts checks of those classes. Misses only grow with the cut, so no search adds
-        to the risk.
-        """
-        of_classes = self.probabilities[self.truth[:, columns].any(axis=1)]
-        scores = np.sort(score_for(of_classes, columns))
-        missed = np.arange(max(1, len(scores)))
-        missing = _checks_needed(max_missed, missed, len(scores) - missed, 1 / RISK)
-        if missing.all():
-            return Cut(-math.inf, int(missing[0]))
-        return Cut(float(scores[missed[missing == 0][-1]]))
-
-    def counts(self, chosen: np.ndarray) -> list[Count]:
-        """Estimate each class's number of unlabelled images, from their `chosen` answers.
-
-        The checks give the answers' bias, as in prediction-powered inference (Angelopoulos and
-        others, 2023). The less the answers tell of a class, the more it rests on the checks alone.
-        """
-        size = len(chosen)
-        spread = math.sqrt(size * (size + len(self)))  # The images' own luck adds to the checks'.
-        totals = chosen.sum(axis=0)
-        counts = []
-        for truth, predicted, total in zip(self.truth.T, self.chosen.T, totals, strict=True):
-            covariance = np.mean(truth * predicted) - truth.mean() * predicted.mean()
-            variance = predicted.var()
-            slope = float(np.clip(covariance / variance, 0, 1)) if variance else 1.0
-            residuals = truth - slope * predicted
-            bias = residuals.mean()
-            estimate = slope * total + size * bias
-            bias_low, bias_high = mean_interval(residuals, floor=-slope)
-            low = math.floor(estimate + spread * (bias_low - bias))
-            high = math.ceil(estimate + spread * (bias_high - bias))
-            counts.append(Count(*np.clip([round(estimate), low, high], 0, size).tolist()))
-        return counts
-
     def matches_distribution(self, chosen: np.ndarray, confidence: np.ndarray) -> bool:
-        """Test for a shift: whether N other images have the checks' classes, and are as easy.
+        """Test for a shift: whether N other images have these classes, and are as easy.
 
         `chosen` holds their N x classes answers, and `confidence` a number for each.
         """
         if not len(chosen) or not len(self):
             return True
+        means, lows, highs = self._mean_intervals
         spread = math.sqrt(1 + len(self) / len(chosen))
+        theirs = np.append(chosen.mean(axis=0), confidence.mean())
+        is_too_low = theirs < means + spread * (lows - means) - 1e-6
+        is_too_high = theirs > means + spread * (highs - means) + 1e-6
+        return not is_too_low.any() and not is_too_high[:-1].any()
 
-        def prediction_interval(values: np.ndarray, risk: float) -> tuple[float, float]:
-            mean = values.mean()
-            low, high = mean_interval(values, risk=risk)
-            return mean + spread * (low - mean), mean + spread * (high - mean)
+    @cached_property
+    def _mean_intervals(self) -> np.ndarray:
+        """The means, lower ends and upper ends of each class's answers, and of the confidence."""
+        risk = MISMATCH_RISK / self.chosen.shape[1]
+        rows = [(column.mean(), *mean_interval(column, risk=risk)) for column in self.chosen.T]
+        rows.append((self.confidence.mean(), *mean_interval(self.confidence, risk=MISMATCH_RISK)))
+        return np.array(rows).T
 
-        risk_per_class = MISMATCH_RISK / chosen.shape[1]
-        for column, share in enumerate(chosen.mean(axis=0)):
-            low, high = prediction_interval(self.chosen[:, column], risk_per_class)
-            if not low - 1e-9 <= share <= high + 1e-9:
-                return False
-        least_confidence, _ = prediction_interval(self.confidence, MISMATCH_RISK)
-        return bool(confidence.mean() >= least_confidence)
+    @property
+    def _columns(self) -> tuple[np.ndarray, ...]:
+        return self.truth, self.chosen, self.probabilities, self.confidence
+
+
+@dataclass(frozen=True)
+class Stratum:
+    """Images that all had the same chance of becoming a check."""
+
+    checks: AuditSample
+    picked: AuditSample
+    """Those that were labelled without being drawn. They may have been the easy ones."""
+    size: int
+    """The number of those that have no label."""
+
+    @classmethod
+    def of_source(cls, checks: AuditSample, size: int = ENDLESS) -> Self:
+        """Further images from where the checks came from."""
+        return cls(checks, checks.select(slice(0)), size)
+
+    def cut_for_errors(self, max_error: float, confidence: np.ndarray | None = None) -> Cut:
+        """The least confidence above which at most this share of the answers are wrong.
+
+        `confidence` is of the unlabelled images, or of a sample of them. By default the checks'.
+        """
+        checks = self.checks
+        if not len(checks):
+            none = np.zeros(1)
+            cuts = _Cuts(none, none, np.full(1, self.size), none, none + SEARCH_EVIDENCE)
+            return Cut(math.inf, cuts.checks_missing(max_error, self.size))
+
+        thresholds = np.unique(checks.confidence)[::-1]
+        seen = _count_from(thresholds, checks.confidence)
+        if confidence is None or not len(confidence):
+            confidence = checks.confidence
+        cuts = _Cuts(
+            wrong=_count_from(thresholds, checks.confidence[checks.is_wrong]),
+            seen=seen,
+            left=np.round(self.size * _count_from(thresholds, confidence) / len(confidence)),
+            picked=_count_from(thresholds, self.picked.confidence),
+            needed=SEARCH_EVIDENCE * (len(checks) / seen) ** SEARCH_POWER,
+        )
+        if (is_safe := cuts.are_safe(max_error)).any():
+            return Cut(float(thresholds[is_safe][-1]))
+        return Cut(math.inf, cuts.checks_missing(max_error, self.size, seen / len(checks)))
+
+    def cut_for_misses(self, columns: Sequence[int], max_missed: float, members: int) -> Cut:
+        """The largest `score_for` that leaves at most this share of these classes' images below.
+
+        `members` is their number among the unlabelled images, and `missing` counts checks of those
+        classes. Misses only grow with the cut, so no search adds to the risk.
+        """
+        of_classes = self.checks.probabilities[self.checks.truth[:, columns].any(axis=1)]
+        scores = np.sort(score_for(of_classes, columns))
+        missed = np.arange(max(1, len(scores)))
+        ones = np.ones_like(missed)
+        picked = self.picked.truth[:, columns].any(axis=1).sum()
+        cuts = _Cuts(missed, len(scores) * ones, members * ones, picked * ones, ones / RISK)
+        if (is_safe := cuts.are_safe(max_missed)).any():
+            return Cut(float(scores[is_safe][-1]))
+        return Cut(-math.inf, cuts.checks_missing(max_missed, members))
+
+    def count(self, columns: Sequence[int], chosen: np.ndarray) -> Count:
+        """Estimate how many unlabelled images are of these classes, from their `chosen` answers.
+
+        The checks give the answers' bias, as in prediction-powered inference (Angelopoulos and
+        others, 2023). The less the answers tell of a class, the more it rests on the checks alone.
+        """
+
+        def members(classes: np.ndarray) -> np.ndarray:
+            return np.any(classes[:, columns], axis=1)
+
+        truth, predicted = members(self.checks.truth), members(self.checks.chosen)
+        covariance = np.mean(truth * predicted) - truth.mean() * predicted.mean()
+        variance = predicted.var()
+        slope = float(np.clip(covariance / variance, 0, 1)) if variance else 1.0
+        residuals = truth - slope * predicted
+        of_picked = members(self.picked.truth) - slope * members(self.picked.chosen)
+
+        bias, unchecked = residuals.mean(), len(chosen) + len(self.picked)
+        estimate = slope * members(chosen).sum() + unchecked * bias - of_picked.sum()
+        spread = math.sqrt(unchecked * (unchecked + len(self.checks)))  # The images' luck adds.
+        bias_low, bias_high = mean_interval(residuals, floor=-slope)
+        low = math.floor(estimate + spread * (bias_low - bias))
+        high = math.ceil(estimate + spread * (bias_high - bias))
+        return Count(*np.clip([round(estimate), low, high], 0, len(chosen)).tolist())
+
+
+def error_rate(strata: Sequence[Stratum]) -> Estimate:
+    """The share of wrong answers among the strata's unlabelled images.
+
+    A check weighs by the number of images that it stands for. The picked images may have taken any
+    number of the mistakes away, so the upper end assumes none and the lower end all.
+    """
+    unchecked = np.array([stratum.size + len(stratum.picked) for stratum in strata])
+    checks = np.array([len(stratum.checks) for stratum in strata])
+    weights = np.repeat(unchecked / checks, checks)
+    weights /= weights.max()
+    weighted = weights * np.concatenate([stratum.checks.is_wrong for stratum in strata])
+    spread = math.sqrt(1 + checks.sum() / unchecked.sum())  # The images' luck adds.
+    mean = weighted.mean()
+    low, high = mean + spread * (np.array(mean_interval(weighted)) - mean)
+    rate, low, high = np.array([mean, low, high]) / weights.mean()
+
+    size = sum(stratum.size for stratum in strata)
+    picked = unchecked.sum() - size
+    # A hard image is picked because no label is near it, so leaving it out overstates its error.
+    taken = min(rate * picked, sum(stratum.picked.is_wrong.sum() for stratum in strata))
+    mistakes = unchecked.sum() * np.array([rate, low, high]) - [taken, picked, 0]
+    return Estimate(*(100 * np.clip(mistakes / size, 0, 1)).tolist())
 
 
 def score_for(probabilities: np.ndarray, columns: Sequence[int]) -> np.ndarray:
@@ -163,14 +220,30 @@ def score_for(probabilities: np.ndarray, columns: Sequence[int]) -> np.ndarray:
     return probabilities[:, columns].sum(axis=1, dtype=float)
 
 
-def _checks_needed(
-    rate: float, wrong: np.ndarray | int, right: np.ndarray | int, needed: np.ndarray | float
-) -> np.ndarray:
-    """By bisection, how many more right answers give the `needed` evidence for a lower `rate`."""
-    low, high = np.zeros_like(wrong), np.full_like(wrong, MAX_NEEDED)
-    while (low < high).any():
-        middle = (low + high) // 2
-        is_enough = evidence_for_rate(rate, wrong, right + middle) >= np.log(needed)
-        low = np.where(is_enough, low, middle + 1)
-        high = np.where(is_enough, middle, high)
-    return high
+class _Cuts(NamedTuple):
+    """For each of some cuts, the arguments of `evidence_for_rate` and the evidence it needs."""
+
+    wrong: np.ndarray
+    seen: np.ndarray
+    left: np.ndarray
+    picked: np.ndarray
+    needed: np.ndarray
+
+    def are_safe(self, rate: float) -> np.ndarray:
+        evidence = evidence_for_rate(rate, self.wrong, self.seen, self.left, self.picked)
+        return evidence >= np.log(self.needed)
+
+    def checks_missing(self, rate: float, most: int, shares: np.ndarray | float = 1) -> int:
+        """How many more right checks would make a cut safe, if each keeps its share of them."""
+        more = MORE_CHECKS[most > MORE_CHECKS]
+        tried = slice(None, None, -math.ceil(len(self.seen) / CUTS_TRIED))
+        added = np.floor(np.broadcast_to(shares, self.seen.shape)[tried, None] * more)
+        cuts = _Cuts(*(values[tried, None] for values in self))
+        is_safe = cuts._replace(seen=cuts.seen + added, left=cuts.left - added).are_safe(rate)
+        enough = more[(is_safe & (cuts.left > added)).any(axis=0)]
+        return int(enough[0]) if len(enough) else max(1, most)
+
+
+def _count_from(thresholds: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For each threshold, the number of `values` that reach it."""
+    return len(values) - np.searchsorted(np.sort(values), thresholds)

@@ -12,6 +12,7 @@ from torch import Tensor
 from guess_solo.classify.heads.head import Head
 
 FOLDS = 5
+MAX_GROUP_FOLDS = 10
 
 
 def assign_folds(series: np.ndarray, labels: np.ndarray, count: int = FOLDS) -> np.ndarray:
@@ -36,9 +37,21 @@ def assign_folds(series: np.ndarray, labels: np.ndarray, count: int = FOLDS) -> 
     return fold_of_series[series]
 
 
-def training_rows(folds: np.ndarray) -> dict[int, np.ndarray]:
-    """For each fold, the rows outside it."""
-    return {fold: np.flatnonzero(folds != fold) for fold in np.unique(folds[folds >= 0]).tolist()}
+def assign_groups(groups: np.ndarray) -> np.ndarray:
+    """Group k-fold: a fold for each group or, if they are many, folds of about one size."""
+    _, numbers, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    filled = np.zeros(len(sizes) if len(sizes) <= MAX_GROUP_FOLDS else FOLDS)
+    fold_of_group = np.zeros_like(sizes)
+    for number in np.argsort(-sizes, kind="stable"):
+        fold_of_group[number] = filled.argmin()
+        filled[filled.argmin()] += sizes[number]
+    return fold_of_group[numbers]
+
+
+def training_rows(folds: np.ndarray, order: np.ndarray | None = None) -> dict[int, np.ndarray]:
+    """For each fold, the rows outside it, in this `order`."""
+    order = np.arange(len(folds)) if order is None else order
+    return {fold: order[folds[order] != fold] for fold in np.unique(folds[folds >= 0]).tolist()}
 
 
 def fit_folds(

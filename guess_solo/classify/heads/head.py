@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from guess_solo.classify.heads.ridge import fit_ridge
+from guess_solo.classify.heads.ridge import MAX_LEAVE_ONE_OUT, RidgeFit, fit_ridge
 from guess_solo.config.schema import HeadKind
 from guess_solo.evaluation import vote
 from guess_solo.evaluation.protocols import Linear, fit_probes
@@ -129,6 +129,15 @@ class Head:
         )
         return replace(self, fitted=fitted)
 
+    def leave_one_out(self, features: Tensor, targets: Tensor) -> Tensor | None:
+        """Each image's logits from a fit on all others, if one fit gives them in closed form."""
+        if self.kind_for(len(targets)) != "ridge" or len(targets) > MAX_LEAVE_ONE_OUT:
+            return None
+        logits = torch.full((len(features), *targets.shape), ABSENT)
+        for block, own in enumerate(features):
+            logits[block][:, targets.any(dim=0)] = self._fit_ridge(own, targets).left_out
+        return logits
+
     def logits(self, features: Tensor) -> Tensor:
         """Blocks x N x classes scores, from blocks x N x D features."""
         assert self.fitted, "Call fit first."
@@ -145,6 +154,9 @@ class Head:
         """N x classes: whether the blocks elect the class."""
         return self.answers(features).chosen
 
+    def _fit_ridge(self, features: Tensor, targets: Tensor) -> RidgeFit:
+        return fit_ridge(features, targets[:, targets.any(dim=0)], self.groups, self.is_multilabel)
+
     def _fit_probes(self, features: Tensor, targets: Tensor) -> Linear:
         labels = targets.byte().argmax(dim=1)
         counts = targets.sum(dim=0)
@@ -157,7 +169,7 @@ class Head:
         """Fit one block's N x D features. A class without an image gets the logit `ABSENT`."""
         is_present = targets.any(dim=0)
         if kind == "ridge":
-            fitted = fit_ridge(features, targets[:, is_present], self.groups, self.is_multilabel)
+            fitted = self._fit_ridge(features, targets).linear
         else:
             fitted = _fit_logistic(features, targets.byte().argmax(dim=1), self.cost)
         weight = torch.zeros(len(is_present), features.shape[1])

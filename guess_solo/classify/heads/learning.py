@@ -4,51 +4,37 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from guess_solo.classify.heads import measures
+from guess_solo.classify.heads.examples import Examples
 from guess_solo.classify.heads.folds import FOLDS, fit_folds, stratified_sample, training_rows
 from guess_solo.classify.heads.head import Answers, Head
-from guess_solo.classify.heads.ridge import image_weights
-from guess_solo.classify.heads.verdict import BALANCED, TOP1, Folds
+from guess_solo.classify.heads.verdict import TOP1, Folds
 
 SHARES = (1 / 8, 1 / 4, 1 / 2, 1)
-MIN_SCORED, MIN_CHECKS = 10, 50
+MIN_CHECKS = 50
 PRIOR_EXPONENT, MAX_EXPONENT = 0.25, 0.7
 """The error falls with about this power of the number of labels."""
 PRIOR_MISTAKES = 15
 """With this many mistakes, the curve's own exponent counts as much as the prior one."""
 
 
-def learning_curve(
-    folds: Folds, head: Head, features: Tensor, is_check: np.ndarray | bool = False
-) -> dict[str, Any] | None:
-    """Each fold is scored by heads on a growing share of the other labels of each class.
+def learning_curve(examples: Examples, head: Head) -> dict[str, Any] | None:
+    """The checks are scored by heads on a growing share of the other labels of each class.
 
-    Args:
-        folds: Of N labelled images.
-        head: The kind of classifier.
-        features: Blocks x N x D.
-        is_check: N truth values. If there are enough checks, they alone are scored.
+    Other labels cannot tell, since they may all be easy ones.
 
     Returns:
         The `scores` in percent at some numbers of `labels`, the `gain` in points that twice as many
-        as all would likely bring, and what was scored. None if the labels are too few.
+        as all would likely bring, and what was scored. None if the checks are too few.
     """
-    on_checks = folds.is_cross_validated and np.sum(is_check) >= MIN_CHECKS
-    if on_checks:
-        folds = replace(folds, folds=np.where(is_check, np.cumsum(is_check) % FOLDS, -1))
-    if folds.scored.sum() < MIN_SCORED:
+    if np.sum(examples.is_check & examples.is_unseen) < MIN_CHECKS:
         return None
-
-    is_multilabel = folds.classes.is_multilabel
-    if is_multilabel:
-        measure, weights = "all labels right", None
-    elif not on_checks and measures.are_unequal(folds.truth):
-        measure, weights = BALANCED, image_weights(folds.truth).numpy()
-    else:
-        measure, weights = TOP1, None
-
+    examples = examples.distinct()
+    features, is_scored = examples.features, examples.is_check & examples.is_unseen
+    numbers = np.where(is_scored, np.cumsum(is_scored) % FOLDS, -1)
+    folds = Folds(examples.labels, examples.classes, numbers, numbers, is_cross_validated=True)
+    is_multilabel = examples.classes.is_multilabel
     head = replace(head, is_multilabel=is_multilabel)
     targets = folds.classes.targets(folds.labels)
     errors = {}
@@ -62,18 +48,17 @@ def learning_curve(
             continue
         heads = fit_folds(head, features, targets, training)
         answers = Answers.of(folds.logits(heads, features), is_multilabel)
-        errors[count] = np.average(~measures.is_right(answers, folds.truth), weights=weights)
+        errors[count] = np.mean(~measures.is_right(answers, folds.truth))
     if len(errors) < 2:
         return None
-    total = len(folds.labels) if folds.is_cross_validated else max(errors)
+    total = len(examples)
     return {
         "labels": list(errors),
         "scores": [100 * float(1 - error) for error in errors.values()],
         "gain": 100 * _gain_from_doubling(errors, total, len(folds.truth)),
         "all_labels": total,
-        "measure": measure,
+        "measure": "all labels right" if is_multilabel else TOP1,
         "scored": len(folds.truth),
-        "on_checks": bool(on_checks),
     }
 
 

@@ -52,8 +52,10 @@ class OODDetector(NamedTuple):
 def has_drifted(is_unfamiliar: np.ndarray, detector: OODDetector | None) -> bool:
     """Whether surely more images are unfamiliar than the detector's false alarms explain."""
     false_alarms = max(FALSE_ALARMS, 2 / len(detector.known)) if detector else 0
-    least_share, _ = mean_interval(is_unfamiliar)
-    return least_share > DRIFT_SHARE + false_alarms
+    limit = DRIFT_SHARE + false_alarms
+    if is_unfamiliar.sum() <= limit * len(is_unfamiliar):
+        return False
+    return mean_interval(is_unfamiliar)[0] > limit
 
 
 def _distances(first: Tensor, second: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ Its leave-one-out scores, which ridge regression gives in closed form, set the t
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -31,9 +32,15 @@ PRIOR_POSITIVE_SCORE = 0.8
 """The score assumed for an image's own class, until that class has a few labels."""
 
 
+class RidgeFit(NamedTuple):
+    linear: Linear
+    left_out: Tensor
+    """Each image's leave-one-out logits, if there are at most `MAX_LEAVE_ONE_OUT` images."""
+
+
 def fit_ridge(
     features: Tensor, targets: Tensor, groups: Sequence[int], is_multilabel: bool
-) -> Linear:
+) -> RidgeFit:
     """Fit one block's classifier.
 
     Args:
@@ -64,15 +71,17 @@ def fit_ridge(
         factor = (counts / counts.mean()) ** -IMBALANCE_EXPONENT
         shift = torch.zeros_like(counts)
     adjusted = (loo_scores - shift) * factor
-    factor *= _fit_inverse_temperature(adjusted, truth[rows], counts, is_multilabel)
+    inverse_temperature = _fit_inverse_temperature(adjusted, truth[rows], counts, is_multilabel)
+    factor *= inverse_temperature
     weight = solution[:-1].T * scale
     bias = BIAS * solution[-1] - shift
-    return Linear(
+    linear = Linear(
         mean=mean[None],
         deviation=torch.ones_like(mean)[None],
         weight=weight * factor[:, None],
         bias=(bias * factor)[:, None],
     )
+    return RidgeFit(linear, inverse_temperature * adjusted[rows.argsort()])
 
 
 def image_weights(targets: Tensor) -> Tensor:

@@ -6,12 +6,16 @@ is true, the chance that the stake ever grows k-fold is at most 1 / k (Waudby-Sm
 """
 
 import numpy as np
+import torch
 
 RISK = 0.05
 STAKES = np.array([0.05, 0.15, 0.4, 0.7, 0.9])
 """The share of its wealth that each gambler can lose on one observation."""
 WEALTH = np.array([0.05, 0.1, 0.15, 0.3, 0.4])
 """Each gambler's wealth at the start. Bold ones get most: they win soonest if errors are rare."""
+HOPED_SHARES = np.array([0.85, 0.6, 0.3, 0.15, 0.001])
+"""The true rates that a test of a rate is to be quick for, as shares of that rate."""
+HOPED_WEIGHTS = np.array([0.05, 0.1, 0.4, 0.3, 0.15])
 BISECTIONS = 40
 
 
@@ -24,10 +28,32 @@ def evidence_below(mean: float, values: np.ndarray, counts: np.ndarray) -> np.nd
     return np.logaddexp.reduce(counts @ gains + np.log(WEALTH), axis=-1)
 
 
-def evidence_for_rate(rate: float, wrong: np.ndarray | int, right: np.ndarray) -> np.ndarray:
-    """The log of the wealth from betting that mistakes are rarer than `rate`."""
-    counts = np.stack(np.broadcast_arrays(wrong, right), axis=-1)
-    return evidence_below(rate, np.array([1.0, 0.0]), counts)
+def evidence_for_rate(
+    rate: float, wrong: np.ndarray, seen: np.ndarray, left: np.ndarray, picked: np.ndarray
+) -> np.ndarray:
+    """The log of the evidence that at most the share `rate` of the `left` images are wrong.
+
+    `seen` images were drawn without replacement, and `wrong` of them were. `picked` others were
+    taken out in any way, so they count as right. It is a likelihood ratio against the fewest
+    mistakes that would break the claim (Waudby-Smith and Ramdas, 2020).
+    """
+    left = np.maximum(left, 1)
+    mistakes, others = np.floor(rate * left) + 1, left + picked
+    right = seen - wrong
+    if_broken = (
+        _log_falling_factorial(wrong + mistakes, wrong)
+        + _log_falling_factorial(right + others - mistakes, right)
+        - _log_falling_factorial(seen + others, seen)
+    )
+    rates = rate * HOPED_SHARES
+    if_hoped = wrong[..., None] * np.log(rates) + right[..., None] * np.log1p(-rates)
+    evidence = np.logaddexp.reduce(if_hoped + np.log(HOPED_WEIGHTS), axis=-1) - if_broken
+    return np.where(wrong < rate * seen, evidence, -np.inf)
+
+
+def _log_falling_factorial(start: np.ndarray, count: np.ndarray) -> np.ndarray:
+    first, last = (torch.tensor(x, dtype=torch.double) for x in (start, start - count))
+    return (torch.lgamma(first + 1) - torch.lgamma(last + 1)).numpy()
 
 
 def mean_interval(

@@ -29,17 +29,20 @@ def find_series(
         labels: N numbers.
         is_described: Whether the features include descriptors.
     """
-    from scipy.sparse import coo_array  # Predicting need not wait for it.
-    from scipy.sparse.csgraph import connected_components
-
     rows = F.normalize(torch.cat([unit(part) for part in features], dim=1)).cpu()
     distances, neighbours, to_other_class = _neighbours_in_class(rows, torch.from_numpy(labels))
     limits = MAX_DISTANCE_RATIO * torch.minimum(to_other_class[:, None], to_other_class[neighbours])
     limits = limits.clamp(0, MAX_DESCRIBED_DISTANCE if is_described else MAX_DISTANCE)
     is_linked = distances <= limits + 1e-5  # Copies are linked, whatever the rounding.
-    starts = is_linked.nonzero()[:, 0].numpy()
-    ends = neighbours[is_linked].numpy()
-    graph = coo_array((np.ones(len(starts)), (starts, ends)), shape=(len(rows), len(rows)))
+    return components(is_linked.nonzero()[:, 0].numpy(), neighbours[is_linked].numpy(), len(rows))
+
+
+def components(starts: np.ndarray, ends: np.ndarray, count: int) -> np.ndarray:
+    """The connected component of each of `count` images, given the links between them."""
+    from scipy.sparse import coo_array  # Predicting need not wait for it.
+    from scipy.sparse.csgraph import connected_components
+
+    graph = coo_array((np.ones(len(starts)), (starts, ends)), shape=(count, count))
     return connected_components(graph, directed=False)[1]
 
 

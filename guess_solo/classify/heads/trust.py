@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -10,83 +10,28 @@ from torch import Tensor
 
 from guess_solo.classify.heads.audit import AuditSample
 from guess_solo.classify.heads.calibration import Calibration
+from guess_solo.classify.heads.coverage import Answered
+from guess_solo.classify.heads.examples import Examples, OutOfFold
 from guess_solo.classify.heads.head import Answers, Head
 from guess_solo.classify.heads.ood import OODDetector
-from guess_solo.classify.heads.series import find_series
-from guess_solo.classify.heads.verdict import Folds
-from guess_solo.data.classes import Classes
 
-CHECK_FOLDS, CHECK_FOLDS_OF_MANY, MANY_LABELS = 10, 2, 2000
 CALIBRATING_CHECKS = 100
 """This many checks calibrate the confidence alone, since only they are typical of the folder."""
 ZERO_CONFIDENCE_SCORE = 1.5
 """From an out-of-distribution score of 1 to this one, the confidence falls to zero."""
-MAX_LABELS_FOR_SERIES = 20_000
-"""Among more labels than this, looking for series would take longer than the fit."""
-
-
-class OutOfFold(NamedTuple):
-    """Labelled images, each answered by a head that has not seen its label."""
-
-    logits: Tensor
-    """Blocks x N x classes."""
-    truth: Tensor
-
-
-@dataclass(frozen=True)
-class Examples:
-    """Labelled features."""
-
-    features: Tensor
-    """Blocks x N x D."""
-    labels: np.ndarray
-    classes: Classes
-    is_check: np.ndarray
-    is_unseen: np.ndarray | bool = True
-    """False where the label has trained the network itself, which no fold can undo."""
-
-    def select(self, rows: np.ndarray) -> Self:
-        if rows.all():
-            return self
-        return type(self)(
-            self.features[:, rows], self.labels[rows], self.classes, self.is_check[rows]
-        )
-
-    def checked(self, head: Head) -> OutOfFold:
-        """Answer each check by a head that has not seen it.
-
-        The rest of its series stays in the fit, as it does for the images that the check stands
-        for.
-        """
-        count = CHECK_FOLDS if len(self.labels) <= MANY_LABELS else CHECK_FOLDS_OF_MANY
-        is_scored = self.is_check & self.is_unseen & (len(self.labels) > 1)
-        folds = np.where(is_scored, is_scored.cumsum() % count, -1)
-        return self.out_of_fold(
-            head,
-            Folds(self.labels, self.classes, series=folds, folds=folds, is_cross_validated=True),
-        )
-
-    def folds(self, head: Head) -> Folds:
-        """Folds for cross-validating all labels, with each series in a single fold."""
-        series = np.arange(len(self.labels))
-        if len(series) <= MAX_LABELS_FOR_SERIES:
-            series = find_series([self.features[0]], self.labels, bool(head.groups))
-        folds = Folds.cross_validated(self.labels, self.classes, series)
-        return replace(folds, folds=np.where(self.is_unseen, folds.folds, -1))
-
-    def out_of_fold(self, head: Head, folds: Folds) -> OutOfFold:
-        heads = folds.fit(head, self.features)
-        return OutOfFold(folds.logits(heads, self.features), folds.truth)
 
 
 @dataclass(frozen=True)
 class Trust:
-    """A classifier's calibration, its audit and its out-of-distribution detector."""
+    """A classifier's calibration, its left-out answers and its out-of-distribution detector."""
 
     calibrating: OutOfFold
     """The answers that the Platt scaling is fitted on."""
-    checked: OutOfFold
-    """The answers for the checks, which were drawn at random."""
+    left_out: OutOfFold
+    """The answers for the labelled images, if there are checks among them."""
+    keys: np.ndarray
+    """Of the images that were `left_out`."""
+    is_check: np.ndarray
     is_multilabel: bool
     detector: OODDetector | None = None
     """None if no image of the run was at hand."""
@@ -94,27 +39,43 @@ class Trust:
     @classmethod
     def fit(cls, head: Head, examples: Examples) -> Self:
         """Calibrate the `head` that is to be fitted on all `examples`."""
-        checked = calibrating = examples.checked(head)
-        if len(checked.truth) < CALIBRATING_CHECKS:
-            calibrating = examples.out_of_fold(head, examples.folds(head))
-        return cls(calibrating, checked, examples.classes.is_multilabel)
+        trust = cls.of_checks(head, examples)
+        if trust.is_check.sum() >= CALIBRATING_CHECKS:
+            return trust
+        return replace(
+            trust, calibrating=examples.out_of_fold(head, examples.folds_by_series(head))
+        )
 
     @classmethod
     def of_checks(cls, head: Head, examples: Examples) -> Self:
         """Calibrate on the checks alone, which takes fewer fits and gives the same bounds."""
-        checked = examples.checked(head)
-        return cls(checked, checked, examples.classes.is_multilabel)
+        classes = examples.classes
+        if not (examples.is_check & examples.is_unseen).any() or len(set(examples.copies)) < 2:
+            return cls.without_labels(
+                len(examples.features), len(classes.names), classes.is_multilabel
+            )
+        distinct = examples.distinct()
+        left_out, is_check = distinct.left_out(head), distinct.is_check[distinct.is_unseen]
+        return cls(
+            calibrating=OutOfFold(left_out.logits[:, is_check], left_out.truth[is_check]),
+            left_out=left_out,
+            keys=distinct.keys[distinct.is_unseen],
+            is_check=is_check,
+            is_multilabel=classes.is_multilabel,
+        )
 
     @classmethod
     def without_labels(cls, blocks: int, classes: int, is_multilabel: bool) -> Self:
         none = OutOfFold(torch.zeros(blocks, 0, classes), torch.zeros(0, classes, dtype=torch.bool))
-        return cls(none, none, is_multilabel)
+        return cls(none, none, np.zeros(0, np.int64), np.zeros(0, bool), is_multilabel)
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
         return cls(
             calibrating=OutOfFold(*stored["calibrating"]),
-            checked=OutOfFold(*stored["checked"]),
+            left_out=OutOfFold(*stored["left_out"]),
+            keys=stored["keys"].numpy(),
+            is_check=stored["is_check"].numpy(),
             is_multilabel=stored["is_multilabel"],
             detector=OODDetector(*stored["familiar"]) if stored["familiar"] else None,
         )
@@ -122,7 +83,9 @@ class Trust:
     def to_dict(self) -> dict[str, Any]:
         return {
             "calibrating": list(self.calibrating),
-            "checked": list(self.checked),
+            "left_out": list(self.left_out),
+            "keys": torch.from_numpy(self.keys),
+            "is_check": torch.from_numpy(self.is_check),
             "is_multilabel": self.is_multilabel,
             "familiar": list(self.detector) if self.detector else None,
         }
@@ -130,8 +93,8 @@ class Trust:
     def first(self, blocks: int) -> Self:
         """The same for a classifier of only the first `blocks`."""
         calibrating = self.calibrating._replace(logits=self.calibrating.logits[:blocks])
-        checked = self.checked._replace(logits=self.checked.logits[:blocks])
-        return replace(self, calibrating=calibrating, checked=checked)
+        left_out = self.left_out._replace(logits=self.left_out.logits[:blocks])
+        return replace(self, calibrating=calibrating, left_out=left_out)
 
     def judge(self, answers: Answers, features: Tensor) -> tuple[Tensor, Tensor]:
         """Each answer's confidence and its image's OOD score, from the first block's `features`.
@@ -151,6 +114,7 @@ class Trust:
         return Calibration.fit(answers, (answers.chosen == self.calibrating.truth).all(dim=1))
 
     @cached_property
-    def checks(self) -> AuditSample:
-        answers = Answers.of(self.checked.logits, self.is_multilabel)
-        return AuditSample.of(self.checked.truth, answers, self.calibration(answers))
+    def answered(self) -> Answered:
+        answers = Answers.of(self.left_out.logits, self.is_multilabel)
+        sample = AuditSample.of(self.left_out.truth, answers, self.calibration(answers))
+        return Answered(self.keys, self.is_check, sample)

@@ -1,6 +1,5 @@
 """Whether training has improved on the starting weights, as far as the labels can tell."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -18,9 +17,7 @@ from guess_solo.classify.heads.folds import (
 )
 from guess_solo.classify.heads.head import Answers, Head
 from guess_solo.classify.heads.ridge import image_weights
-from guess_solo.classify.heads.series import find_series, split_long_series
 from guess_solo.data.classes import Classes
-from guess_solo.data.image_set import ImageSet
 
 ENOUGH_SCORED = 2000
 """No further fold is scored once so many images have been."""
@@ -48,6 +45,14 @@ class Folds:
     folds: np.ndarray
     """Each image's fold, or -1 if it is never scored."""
     is_cross_validated: bool
+    order: np.ndarray | None = None
+    """The order in which the images are fitted on."""
+    groups: np.ndarray | None = None
+    """The name of each image's group, if there are any."""
+    is_by_group: bool = False
+    """Whether each fold is of groups that its classifier has not seen."""
+    is_unscored: np.ndarray | bool = False
+    """Whether each image is left out with its fold, and yet cannot be scored."""
 
     @classmethod
     def cross_validated(cls, labels: np.ndarray, classes: Classes, series: np.ndarray) -> Self:
@@ -71,41 +76,9 @@ class Folds:
             is_cross_validated=False,
         )
 
-    @classmethod
-    def of(
-        cls,
-        train: ImageSet,
-        test: ImageSet,
-        classes: Classes,
-        features: Sequence[Tensor],
-        is_crossed: bool,
-        has_series: bool = True,
-        is_described: bool = False,
-    ) -> Self:
-        """Folds over both splits if `is_crossed`, and else `test` as the only one.
-
-        `features` are the compared networks', each N x D for both splits in turn. If `has_series`,
-        they serve to `find_series`, which also takes `is_described`.
-        """
-        labels = np.concatenate([train.labels, test.labels])
-        first = 0 if is_crossed else len(train)
-        if train.orbits is not None and test.orbits is not None:
-            orbits = np.concatenate([train.orbits, test.orbits])
-            series = np.unique(orbits[first:], return_inverse=True)[1]
-        elif not has_series:
-            series = np.arange(len(labels) - first)
-        else:
-            series = find_series([rows[first:] for rows in features], labels[first:], is_described)
-            # Between folds a true series would give away its class, so there it stays whole.
-            if not is_crossed:
-                series = split_long_series(series, labels[first:])
-        if is_crossed:
-            return cls.cross_validated(labels, classes, series)
-        return cls.held_out(labels, classes, series)
-
     @property
     def scored(self) -> np.ndarray:
-        return self.folds >= 0
+        return (self.folds >= 0) & np.logical_not(self.is_unscored)
 
     @cached_property
     def truth(self) -> Tensor:
@@ -116,7 +89,7 @@ class Folds:
         """Each fold's classifier, given blocks x N x D `features` of all images."""
         head = replace(head, is_multilabel=self.classes.is_multilabel)
         targets = self.classes.targets(self.labels)
-        return fit_folds(head, features, targets, training_rows(self.folds))
+        return fit_folds(head, features, targets, training_rows(self.folds, self.order))
 
     def logits(self, heads: dict[int, Head], features: Tensor) -> Tensor:
         """Blocks x scored images x classes out-of-fold logits, from the `heads` that `fit` gave."""
@@ -136,6 +109,10 @@ class Folds:
             return estimate
         fold_share = self.scored.mean() / len(np.unique(self.folds[self.scored]))
         return intervals.with_all_labels(estimate, fold_share)
+
+    def score(self, answers: Answers) -> dict[str, Any]:
+        """How good the `answers` are: the `verdict` without a comparison."""
+        return without_comparison(self.verdict(answers, None))
 
     def verdict(self, answers: Answers, start: Answers | None) -> dict[str, Any]:
         """The `verdict` of `evaluation.json`, from the run's answers and its starting weights'."""
@@ -159,6 +136,8 @@ class Folds:
         return scores | {
             "answer": answer,
             "scoring": "cross-validation" if self.is_cross_validated else "held out",
+            "by_group": self.is_by_group,
+            "groups": self._of_groups(answers, scores["leads"] == BALANCED),
             "images": len(self.truth),
             "series": len(set(self.series[self.scored])),
             "classes": {
@@ -198,6 +177,19 @@ class Folds:
     def _dependence(self) -> float:
         return intervals.FOLD_DEPENDENCE if self.is_cross_validated else 1
 
+    def _of_groups(self, answers: Answers, is_balanced: bool) -> dict[str, Any]:
+        """Each group's number of scored images, and its top-1 or balanced top-1."""
+        if self.groups is None:
+            return {}
+        groups, is_right = self.groups[self.scored], measures.is_right(answers, self.truth)
+        scores = {}
+        for name in np.unique(groups).tolist():
+            is_own = groups == name
+            weights = image_weights(self.truth[is_own]).numpy() if is_balanced else None
+            score = 100 * float(np.average(is_right[is_own], weights=weights))
+            scores[name] = {"images": int(is_own.sum()), "score": score}
+        return scores
+
     def _of_class(self, column: int, chosen: Tensor) -> dict[str, Any]:
         """A class's scores. `confusion` counts its right answers, and the wrong ones by class."""
         is_member, is_predicted = self.truth[:, column], chosen[:, column]
@@ -211,6 +203,10 @@ class Folds:
             "precision": 100 * right / int(is_predicted.sum()) if is_predicted.any() else None,
             "confusion": dict(sorted(counts.items(), key=lambda pair: -pair[1])),
         }
+
+
+def without_comparison(verdict: dict[str, Any]) -> dict[str, Any]:
+    return {k: v for k, v in verdict.items() if k not in ("start", "difference", "answer")}
 
 
 def _answer(gain: intervals.Estimate) -> str:

@@ -2,9 +2,12 @@
 
 from typing import Any
 
+from guess_solo.classify.heads.coverage import Coverage
 from guess_solo.classify.heads.intervals import Estimate
 from guess_solo.classify.heads.verdict import BALANCED, LEVEL, NOT_TRAINED, PRECISION, TOO_FEW, TOP1
 
+USUAL_MAX_ERROR = 0.05
+NO_GROUP = "(no group)"
 CLASS_HEADER = ["class", "images", "recall", "precision", "most often taken for"]
 FAULT_HEADER = ["class", "images", "AUROC"]
 MEASURES = {TOP1: TOP1, BALANCED: BALANCED, PRECISION: "all labels right"}
@@ -25,7 +28,9 @@ def describe_scoring(verdict: dict[str, Any]) -> str:
     text += f"on {verdict['images']} {how[verdict['scoring']]}."
     if verdict["leads"] == BALANCED:
         text += " The classes are unequal, so this is the mean of their recalls."
-    if verdict["series"] < verdict["images"]:
+    if verdict["by_group"]:
+        text += " Each group is scored by a classifier that has seen none of it."
+    elif verdict["series"] < verdict["images"]:
         text += f" Very similar images stay together, in {verdict['series']} series."
     unscored = sum(not scores["images"] for scores in verdict["classes"].values())
     if unscored:
@@ -33,31 +38,54 @@ def describe_scoring(verdict: dict[str, Any]) -> str:
     return text
 
 
-def headline(report: dict[str, Any]) -> str:
-    """How often `predict` is right, from an evaluation's report."""
-    scores = report.get("classifier") or report["verdict"]
-    is_stored = "classifier" in report or report["same_labels"]
-    which = "the classifier that predict " + ("uses" if is_stored else "would fit on these labels")
-    if not scores["run"]:
-        return f"There are too few labels to score {which}."
-    if "classifier" in report:
-        how = f"on the {scores['images']} images here that are not among its labels"
-    elif scores["scoring"] == "held out":
-        how = f"on {scores['images']} held-out images"
+def headline(score: dict[str, Any]) -> str:
+    """How often `predict` is right, from the `score` of an evaluation's report."""
+    verb = "uses" if score["is_stored"] else "would fit on these labels"
+    return describe_score(score, f"the classifier that predict {verb}")
+
+
+def describe_score(score: dict[str, Any], classifier: str) -> str:
+    if not score["run"]:
+        return f"There are too few labels to score {classifier}."
+    count = f"{score['images']:,}"
+    if score["scoring"] != "held out":
+        way = "leaving out whole groups" if score["by_group"] else "cross-validation"
+        how = f"by {way} on {count} images"
+    elif score.get("is_new"):
+        how = f"on the {count} images here that are not among its labels"
     else:
-        how = f"by cross-validation on {scores['images']} images"
-    form = "{value:.1f}% ({low:.1f} to {high:.1f})"
-    text = f"{scores['leads'].capitalize()} of {which}"
-    plain = form.format(**scores["run"])
-    if scores["leads"] == PRECISION:
-        precision = scores["mean_average_precision"]["run"]
-        return f"{text}: {precision:.1f}%, {how}. All of an image's labels are right in {plain}."
-    if scores["leads"] == BALANCED:
-        balanced = form.format(**scores["balanced"]["run"])
-        return (
-            f"{text}: {balanced}, {how}. That is the mean of the classes' recalls. Top-1: {plain}."
-        )
-    return f"{text}: {plain}, {how}."
+        how = f"on {count} held-out images"
+    text = f"{score['leads'].capitalize()} of {classifier}"
+    if score["by_group"]:
+        text += ", on a new group"
+    if score["leads"] == PRECISION:
+        precision = score["mean_average_precision"]["run"]
+        right = f"All of an image's labels are right in {figure_of(score)}."
+        return f"{text}: {precision:.1f}%, {how}. {right}{_describe_groups(score)}"
+    return f"{text}: {figure_of(score)}, {how}.{_describe_groups(score)}"
+
+
+def figure_of(score: dict[str, Any]) -> str:
+    """The accuracy that a `score` leads with, and its interval."""
+    scores = score["balanced"] if score["leads"] == BALANCED else score
+    return "{value:.1f}% ({low:.1f} to {high:.1f})".format(**scores["run"])
+
+
+def _describe_groups(score: dict[str, Any]) -> str:
+    if not score["groups"]:
+        return ""
+    if not score["by_group"]:
+        return " It has learnt from images of these groups, so a new group may do far worse."
+    worst = min(own["score"] for own in score["groups"].values())
+    count = len(score["groups"])
+    return f" The worst of {count:,} group(s) has {worst:.1f}%, and the next may be worse."
+
+
+def group_table(score: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
+    """The header and the rows of the groups' scores, the worst first."""
+    groups = sorted(score["groups"].items(), key=lambda pair: pair[1]["score"])
+    rows = [[name or NO_GROUP, str(own["images"]), f"{own['score']:.1f}"] for name, own in groups]
+    return ["group", "images", MEASURES[score["leads"]]], rows
 
 
 def score_header(verdict: dict[str, Any]) -> list[str]:
@@ -105,24 +133,44 @@ def fault_rows(scores: dict[str, Any]) -> list[list[str]]:
     return [[name, str(own["images"]), f"{own['auroc']:.1f}"] for name, own in classes]
 
 
-def describe_error(error: Estimate | None, checks: int) -> str:
-    if not error:
+def describe_error(error: Estimate, checks: int, unlabelled: int) -> str:
+    figure = f"{error.value:.1f}% (95% interval: {error.low:.1f} to {error.high:.1f})"
+    if not unlabelled:
+        return f"On {checks:,} check(s), the error rate is {figure}. They speak for no other image."
+    return (
+        f"By {checks:,} check(s), the error rate on the {unlabelled:,} unlabelled image(s) that "
+        f"they speak for is {figure}."
+    )
+
+
+def describe_coverage(coverage: Coverage, max_error: float | None = None) -> list[str]:
+    """The error rate of the images that checks speak for, and what any others need."""
+    notes, max_error = [], max_error or USUAL_MAX_ERROR
+    if error := coverage.error_of_covered:
+        notes.append(describe_error(error, coverage.checks, coverage.covered))
+    if count := len(coverage.uncovered):
+        missing = coverage.checks_to_cover(max_error)
+        need = f"A bound of {percent(max_error)} takes at least {missing:,} checks of them."
+        notes.append(
+            f"No check was drawn from {'the other' if error else 'these'} {count:,} unlabelled "
+            "image(s), so their error rate is unknown. "
+            + (need if missing < count else "They are too few for a bound, so label them all.")
+        )
+    return notes
+
+
+def describe_checks(checks: dict[str, Any] | None) -> str:
+    """A sentence on the `checks` of an evaluation's report."""
+    if not checks:
         return (
             "No label is marked as drawn at random, so the score is of the labelled images only, "
             "and the error rate on your folder is unknown."
         )
-    return (
-        f"By {checks:,} check(s) that were drawn at random, the error rate on unlabelled images is "
-        f"{error.value:.1f}% (95% interval: {error.low:.1f} to {error.high:.1f})."
-    )
+    return describe_error(Estimate(**checks["error"]), checks["images"], checks["unlabelled"])
 
 
-def describe_checks(report: dict[str, Any]) -> str:
-    """A sentence on the `checks` of an evaluation's report."""
-    checks = report.get("checks")
-    if not checks:
-        return describe_error(None, 0)
-    return describe_error(Estimate(**checks["error"]), checks["images"])
+def percent(share: float) -> str:
+    return f"{100 * share:g}%"
 
 
 def describe_learning(curve: dict[str, Any]) -> str:
@@ -131,7 +179,7 @@ def describe_learning(curve: dict[str, Any]) -> str:
     decimals = 1 if curve["gain"] < 2 else 0
     pairs = zip(curve["scores"], curve["labels"], strict=True)
     points = ", ".join(f"{score:.0f}% with {count:,}" for score, count in pairs)
-    scored = f"{curve['scored']:,} {'checks' if curve['on_checks'] else 'labelled images'}"
+    scored = f"{curve['scored']:,} checks"
     return (
         f"{curve['measure'].capitalize()} on {scored}, by the number of labels: {points}. "
         f"Going from {total:,} labels to {2 * total:,} would likely add about "

@@ -1,11 +1,11 @@
 """Gathers what the page of `guess-solo report` shows."""
 
 import contextlib
-from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 
+from guess_solo.classify.examples import locate
 from guess_solo.classify.heads import measures, wording
 from guess_solo.classify.heads.head import Head
 from guess_solo.classify.loaded import LoadedRun
@@ -13,6 +13,7 @@ from guess_solo.classify.maps import Maps
 from guess_solo.classify.ranking import Ranking
 from guess_solo.classify.report.page import run_report
 from guess_solo.classify.report.scores import Scores, Summary
+from guess_solo.classify.scored import Scored
 from guess_solo.classify.scoring import Scoring
 from guess_solo.data.classes import labels_for
 from guess_solo.data.image_set import ImageSet
@@ -38,15 +39,18 @@ def report_page(loaded: LoadedRun, block: int, data: Images | None = None) -> st
             summary = Summary(wording.describe_ranking(scores), "", rows)
     elif data is not None:
         scoring = Scoring(loaded, data)
-        checks = scoring.checks()
+        score = scoring.score()
+        # A verdict on other labels would be of another classifier.
+        is_compared = scoring.has_same_labels or not score["is_new"]
         charts = Scores(
-            scoring.verdict(),
-            scoring.curve(block),
-            scoring.learning_curve(),
-            wording.describe_error(checks.error_rate(), len(checks)),
+            score=score,
+            verdict=scoring.verdict() if is_compared else None,
+            curve=scoring.curve(block),
+            learning=scoring.learning_curve(),
+            checks=wording.describe_checks(scoring.checks()),
         )
         cfg, encoder, summary = scoring.cfg, scoring.encoder, charts.summary()
-        galleries = _answers(scoring)
+        galleries = _answers(scoring.scored)
     else:
         galleries = _own_labels(loaded)
     shown = []
@@ -68,31 +72,23 @@ def _strangest(ranking: Ranking) -> Iterator[Gallery]:
     yield Gallery("The strangest images", "Red marks what is least like any good image.", items)
 
 
-def _answers(scoring: Scoring) -> Iterator[Gallery]:
+def _answers(scored: Scored) -> Iterator[Gallery]:
     """Galleries of mistakes and right answers, mapped by heads that have not seen them."""
-    folds, answers, train = scoring.folds, scoring.answers, scoring.train
+    folds, answers = scored.folds, scored.answers
     if not folds.scored.any():
         return
     places, is_right = np.flatnonzero(folds.scored), measures.is_right(answers, folds.truth)
     given, said = (labels_for(x, folds.classes.names) for x in (folds.truth, answers.chosen))
-    encoder, heads = scoring.fitted_heads()
 
     def items(rows: np.ndarray) -> list[Shown]:
-        shown: dict[int, Shown] = {}
-        groups = defaultdict[tuple[int, bool], list[int]](list)  # By fold, and by split.
+        shown: list[Shown] = []
         for row in rows.tolist():
-            groups[int(folds.folds[places[row]]), places[row] >= len(train)].append(row)
-        for (fold, is_test), own in groups.items():
-            if is_test:
-                images = scoring.test.select(places[own] - len(train))
-            else:
-                images = train.select(places[own])
-            notes = [
-                said[k] if is_right[k] else f"Labelled {given[k]}, taken for {said[k]}" for k in own
-            ]
-            found = _with_maps(encoder, heads[fold], images, notes)
-            shown |= {own[index]: item for index, item in found}
-        return [shown[row] for row in rows if row in shown]
+            images, index = locate(scored.images, int(places[row]))
+            note = said[row] if is_right[row] else f"Labelled {given[row]}, taken for {said[row]}"
+            head = scored.heads[folds.folds[places[row]]]
+            with contextlib.suppress(InputError):  # Its file is gone.
+                shown += _with_maps(scored.encoder, head, images.select(np.array([index])), [note])
+        return shown
 
     surest = answers.entropy.argsort(stable=True).numpy()
     wrong, right = surest[~is_right[surest]], np.random.default_rng(0).permutation(surest)
@@ -109,15 +105,13 @@ def _own_labels(loaded: LoadedRun) -> Iterator[Gallery]:
     head = stored.first(len(encoder.networks)).head
     features = encoder.embed(sample)
     notes = labels_for(head.predict(features.vectors), stored.classes).tolist()
-    items = [item for _, item in _with_maps(encoder, head, features.images, notes)]
+    items = list(_with_maps(encoder, head, features.images, notes))
     yield Gallery("Some of the labelled images", COLOURS, items)
 
 
-def _with_maps(
-    encoder: Encoder, head: Head, images: ImageSet, notes: list[str]
-) -> Iterator[tuple[int, Shown]]:
-    """Yield each image's index, and its picture under a heat map. Lost files are left out."""
+def _with_maps(encoder: Encoder, head: Head, images: ImageSet, notes: list[str]) -> Iterator[Shown]:
+    """Yield each image's picture under a heat map. Lost files are left out."""
     maps, indices = Maps.of_answers(encoder.for_a_sample(), head, images), images.rows.tolist()
     for row, name in enumerate(maps.images.names()):
         index = indices.index(maps.images.rows[row])
-        yield index, Shown(maps.picture(row, SIDE), name, notes[index])
+        yield Shown(maps.picture(row, SIDE), name, notes[index])

@@ -64,7 +64,7 @@ def run_report(
             sample = None
         inside = list(_inspect(model, sample, cfg)) if sample else []
         sections = {"Curves": curves, f"Inside block-{block}": inside}
-        if scores and scores.verdict["images"]:
+        if scores and scores.score["images"]:
             sections = {"Accuracy": scores.charts()} | sections
     return render(
         __package__,

@@ -23,23 +23,21 @@ class Summary(NamedTuple):
 
 @dataclass(frozen=True)
 class Scores:
-    verdict: dict[str, Any]
+    score: dict[str, Any]
+    verdict: dict[str, Any] | None
     curve: Curve | None
     learning: dict[str, Any] | None
     checks: str
     """What the checks say, in a sentence."""
 
     def summary(self) -> Summary:
-        verdict = self.verdict
-        method = f"{wording.describe_scoring(verdict)} {self.checks}"
-        precision = verdict.get("mean_average_precision")
-        if precision:
-            method = f"Mean average precision: {precision['run']:.1f}%. {method}"
-        tables = [
-            (wording.score_header(verdict), wording.score_rows(verdict)),
-            (wording.CLASS_HEADER, wording.class_rows(verdict)),
-        ]
-        return Summary(wording.SENTENCES[verdict["answer"]], method, tables)
+        method, tables = self.checks, [(wording.CLASS_HEADER, wording.class_rows(self.score))]
+        if self.score["groups"]:
+            tables.insert(0, wording.group_table(self.score))
+        if verdict := self.verdict:
+            method += f" {wording.SENTENCES[verdict['answer']]} {wording.describe_scoring(verdict)}"
+            tables.append((wording.score_header(verdict), wording.score_rows(verdict)))
+        return Summary(wording.headline(self.score), method, tables)
 
     def charts(self) -> list[Chart]:
         charts = []
@@ -47,7 +45,7 @@ class Scores:
             charts.append(_accuracy_chart(self.curve))
         if self.learning:
             charts.append(learning_chart(self.learning))
-        charts.append(_confusion_chart(self.verdict))
+        charts.append(_confusion_chart(self.score))
         return charts
 
 

@@ -8,12 +8,14 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from guess_solo.classify.heads.coverage import OUTSIDE
 from guess_solo.classify.heads.head import Head
 from guess_solo.data.classes import Classes
 from guess_solo.features.neighbours import nearest, sample_of, unit
@@ -30,9 +32,10 @@ DISTANCE_EXPONENT, MAX_RELATIVE_DISTANCE = 4, 2
 KEPT_SHARE, MAX_KEPT = 1 / 3, 500
 """The share and the most of the images that only a draw may offer. Otherwise the checks would miss
 the hard ones."""
-FEW_CHECKS, MOST_CHECKS = 0.2, 0.9
-"""The checks' share of a round, while the head is still learning and once it is worth checking."""
-MIN_MEAN_BELIEF, ENOUGH_LABELS, ENOUGH_A_CLASS = 0.75, 50, 3
+FEW_CHECKS = 0.2
+"""The checks' share of a round, while the head is still learning and once they are enough."""
+ENOUGH_CHECKS = 300
+MIN_MEAN_BELIEF, ENOUGH_LABELS, ENOUGH_A_CLASS = 0.7, 50, 2
 """The mean belief, the labels and the labels a class from which a head is worth checking."""
 
 
@@ -55,9 +58,39 @@ def draw_order(digests: Iterable[bytes]) -> Tensor:
     return torch.tensor(sorted(range(len(keys)), key=lambda k: keys[k]), dtype=torch.long)
 
 
-def kept_for_checks(order: Tensor) -> Tensor:
-    """The first part of a `draw_order`, which is never chosen, so that it can be drawn."""
-    return order[: min(MAX_KEPT, int(KEPT_SHARE * len(order)))]
+class Draw(NamedTuple):
+    """The checks that are still to come, as indices of images."""
+
+    order: Tensor
+    """The unlabelled images, in the order in which they are drawn."""
+    kept: Tensor
+    """Those of them that are never chosen, so that they can be drawn."""
+    fewest_checks: int
+    """Of any stratum that has unlabelled images."""
+
+    @classmethod
+    def of(
+        cls, shuffled: Tensor, strata: np.ndarray, is_open: np.ndarray, is_check: np.ndarray
+    ) -> Self:
+        """Go on with a `draw_order`. Each stratum needs its own checks, so the neediest is first.
+
+        The arrays have an entry for each image.
+        """
+        images, counts = shuffled.numpy(), []
+        turns, is_kept = np.full(len(images), np.inf), np.zeros(len(images), bool)
+        for stratum in np.setdiff1d(strata[images[is_open[images]]], [OUTSIDE]):
+            places = np.flatnonzero(strata[images] == stratum)
+            waiting = places[is_open[images[places]]]
+            counts.append(int(is_check[strata == stratum].sum()))
+            turns[waiting] = counts[-1] + np.arange(len(waiting))
+            is_kept[places[: min(MAX_KEPT, int(KEPT_SHARE * len(places)))]] = True
+        order = turns.argsort(kind="stable")[: np.isfinite(turns).sum()]
+        return cls(shuffled[order], shuffled[is_kept & is_open[images]], min(counts, default=0))
+
+    def among(self, rows: Tensor) -> Self:
+        """The draw for the images of some ascending `rows`, by their places in those."""
+        order, kept = (torch.searchsorted(rows, x[torch.isin(x, rows)]) for x in self[:2])
+        return self._replace(order=order, kept=kept)
 
 
 def offer(
@@ -65,7 +98,7 @@ def offer(
     features: Tensor,
     labels: Tensor,
     classes: Classes,
-    order: Tensor,
+    draw: Draw,
     budget: int,
     checks: int | None = None,
 ) -> Offer:
@@ -76,20 +109,20 @@ def offer(
         features: Blocks x N x D.
         labels: N numbers of labels, with -1 for none.
         classes: What the labels name.
-        order: The images that can be drawn as checks, from `draw_order`.
+        draw: The checks to come.
         budget: The most images to offer.
-        checks: How many of them to draw. By default few while the head still has much to learn.
+        checks: How many of them to draw. By default all, from when the head is worth checking
+            until the checks are enough.
     """
     weights, mean_belief = doubts(head, features, labels, classes)
-    kept = kept_for_checks(order)
     if checks is None:
-        share = _share_of_checks(classes.targets(labels[labels >= 0]), mean_belief)
-        checks = min(round(share * budget), int((labels[kept] < 0).sum()))
-    drawable = order[labels[order] < 0]
-    drawn = drawable[:checks]
+        is_due = _is_worth_checking(classes.targets(labels[labels >= 0]), mean_belief)
+        share = 1 if is_due and draw.fewest_checks < ENOUGH_CHECKS else FEW_CHECKS
+        checks = min(round(share * budget), len(draw.kept))
+    drawn = draw.order[:checks]
 
     is_candidate = torch.ones(len(labels), dtype=torch.bool)
-    is_candidate[kept] = False
+    is_candidate[draw.kept] = False
     is_candidate[drawn] = False
     rows = torch.nonzero(is_candidate | (labels >= 0))[:, 0]
     vectors = unit(features.transpose(0, 1).flatten(1))[rows]
@@ -97,13 +130,13 @@ def offer(
     chosen = rows[places]
 
     # If too few could be chosen, more checks fill the budget.
-    drawable = drawable[~torch.isin(drawable, chosen)]
+    drawable = draw.order[~torch.isin(draw.order, chosen)]
     return Offer(chosen, gains, checks=drawable[: budget - len(chosen)])
 
 
-def _share_of_checks(targets: Tensor, mean_belief: float) -> float:
+def _is_worth_checking(targets: Tensor, mean_belief: float) -> bool:
     has_labels = len(targets) >= ENOUGH_LABELS and targets.sum(dim=0).min() >= ENOUGH_A_CLASS
-    return MOST_CHECKS if has_labels and mean_belief >= MIN_MEAN_BELIEF else FEW_CHECKS
+    return bool(has_labels and mean_belief >= MIN_MEAN_BELIEF)
 
 
 def choose(rows: Tensor, labels: Tensor, doubts: Tensor, budget: int) -> tuple[Tensor, Tensor]:

@@ -11,7 +11,7 @@ from guess_solo.classify.fitting import tell_of_edits
 from guess_solo.classify.loaded import LoadedRun, without_excluded
 from guess_solo.classify.review.collection import Collection
 from guess_solo.classify.review.rows import FeatureRows
-from guess_solo.config.data import Reading
+from guess_solo.config.data import Data, Reading
 from guess_solo.data.classes import Classes
 from guess_solo.data.finding import real_paths
 from guess_solo.data.image_set import UNLABELLED, ImageSet
@@ -35,7 +35,7 @@ class ReviewLabels(NamedTuple):
     held_out: frozenset[str] = frozenset()
     excluded: frozenset[str] = frozenset()
     saved: SavedFeatures | None = None
-    is_literal: bool = False
+    data: Data | None = None
 
 
 @dataclass(slots=True)
@@ -77,7 +77,8 @@ def collect(
 
     found = FeatureRows(loaded.encoder, named, loaded.embed_in_parts(named))
     members = _members(found.images, found.digests)
-    classes = Classes.of(labelled.train.classes if labelled.train else [], labelled.is_literal)
+    is_literal = bool(labelled.data and labelled.data.literal)
+    classes = Classes.of(labelled.train.classes if labelled.train else [], is_literal)
     encoder = loaded.encoder.for_a_sample() if is_for_labelling else loaded.encoder
     store = loaded.store if named.has_files else None
     if labelled.train:
@@ -117,6 +118,8 @@ def collect(
         encoder=f"{encoder.parts} {encoder.fingerprints} {encoder.settings_key(named)}",
         classes=classes,
         is_check=np.array([member.is_check for member in members]),
+        groups=np.array([member.row.group for member in members], str),
+        table=labelled.data,
     )
 
 
@@ -135,7 +138,7 @@ def _named_labels(loaded: LoadedRun, data: Images | None) -> ReviewLabels | None
         test=test.labelled() if test else None,
         held_out=frozenset(held_out),
         excluded=frozenset(row.path for row in rows if row.is_excluded),
-        is_literal=named.literal,
+        data=named,
     )
 
 
@@ -155,7 +158,7 @@ def _stored_labels(loaded: LoadedRun) -> ReviewLabels:
         held_out=frozenset(held_out).union(real_paths(labels.held_out())),
         excluded=frozenset(labels.excluded()),
         saved=labels.features,
-        is_literal=labels.data.literal,
+        data=labels.data,
     )
 
 
@@ -188,12 +191,13 @@ def _label(members: list[_Member], split: Features, store: Store | None, is_held
             member = by_content.get(image.digest) if image.is_gone else None
         if not member:
             member, image.features = image, split.vectors[:, index]
-            image.row = Row(image.row.path)
+            image.row = Row(image.row.path, group=image.row.group)
             members.append(image)
             by_key.setdefault(image.key, image)
         if member.label == UNLABELLED:
             member.label, member.is_check = labels[index], are_checks[index]
             member.is_held_out = is_held_out
+            member.row = member.row._replace(group=image.row.group or member.row.group)
 
 
 def _each_file_once(images: ImageSet) -> ImageSet:

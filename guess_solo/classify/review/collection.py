@@ -10,14 +10,19 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from guess_solo.classify.examples import DRAFT_SIDE, copy_numbers
+from guess_solo.classify.heads.coverage import keys_of
+from guess_solo.classify.heads.examples import Examples
 from guess_solo.classify.review.rows import FeatureRows
+from guess_solo.config.data import Data
 from guess_solo.data.archives import SUFFIXES
 from guess_solo.data.classes import Classes
 from guess_solo.data.image_set import UNLABELLED, ImageSet
+from guess_solo.data.pictures import Picture
 from guess_solo.data.sources.split_names import split_named, split_within
+from guess_solo.errors import InputError
 from guess_solo.features.store import Store
 
-DRAFT_SIDE = 160
 VERSION = 1
 """Part of each key that a review leaves in the store. Raise it if such a result changes."""
 
@@ -37,6 +42,35 @@ class Collection:
     classes: Classes
     is_check: np.ndarray
     """For each of the `labels`, whether its image was drawn at random."""
+    groups: np.ndarray
+    """For each of the `labels`, its image's group."""
+    table: Data | None
+    """Where the labels come from."""
+
+    @cached_property
+    def keys(self) -> np.ndarray:
+        return keys_of(self.digests)
+
+    def examples(self, features: Tensor) -> Examples:
+        """The labelled images, whose `features` are given."""
+        labels = self.labels.numpy()
+        rows = np.flatnonzero(labels != UNLABELLED)
+
+        def picture(index: int) -> Picture:
+            if rows[index] >= len(self.images):
+                raise InputError("The image is gone.")
+            return self.drafts.picture(rows[index])
+
+        digests = [self.digests[row] for row in rows]
+        return Examples.of(
+            features,
+            labels[rows],
+            self.classes,
+            is_check=self.is_check[rows],
+            keys=self.keys[rows],
+            copies=copy_numbers(features[0], labels[rows], digests, picture, self.store),
+            groups=self.groups[rows],
+        )
 
     @cached_property
     def rows(self) -> Tensor:

@@ -11,14 +11,13 @@ from torch import Tensor
 from guess_solo.classify.heads.head import Head
 from guess_solo.classify.review.choosing import (
     CONSIDERED,
-    MAX_KEPT,
-    draw_order,
     offer,
     shortlist,
     uncertainty,
 )
 from guess_solo.classify.review.collection import Collection
 from guess_solo.classify.review.copies import Group, find_copies
+from guess_solo.classify.review.drawing import Drawing
 from guess_solo.classify.review.matching import SIDE, Thumbnails, thumbnail
 from guess_solo.classify.review.outliers import reconstruction_error
 from guess_solo.classify.review.suspects import suspects
@@ -59,7 +58,9 @@ COLUMNS = {
 }
 
 
-def lists_of(collection: Collection, head: Head, budget: int, checks: int | None) -> Lists:
+def lists_of(
+    collection: Collection, drawing: Drawing, head: Head, budget: int, checks: int | None
+) -> Lists:
     """The four lists. `budget` images are offered for labelling, of which `checks` are random."""
 
     def rows(name: str, entries: list[tuple[Any, ...]]) -> list[Row]:
@@ -72,7 +73,7 @@ def lists_of(collection: Collection, head: Head, budget: int, checks: int | None
 
     head = replace(head, is_multilabel=collection.classes.is_multilabel)
     return Lists(
-        to_label=rows("to_label", _to_label(collection, head, budget, checks)),
+        to_label=rows("to_label", _to_label(collection, drawing, head, budget, checks)),
         suspect_labels=rows("suspect_labels", suspect_rows(collection, head)),
         duplicates=rows("duplicates", _duplicates(collection)),
         outliers=rows("outliers", outlier_rows(collection)),
@@ -80,18 +81,17 @@ def lists_of(collection: Collection, head: Head, budget: int, checks: int | None
 
 
 def _to_label(
-    collection: Collection, head: Head, budget: int, checks: int | None
+    collection: Collection, drawing: Drawing, head: Head, budget: int, checks: int | None
 ) -> list[tuple[Any, ...]]:
     offered = torch.from_numpy(collection.offered())
-    present = offered[offered < len(collection.images)]
-    order = present[draw_order(collection.digests[index] for index in present.tolist())]
+    draw = drawing.next(collection.labels.numpy() >= 0, collection.is_check)
     count = CONSIDERED + budget
     if (collection.labels[offered] < 0).sum() > count:
-        waiting = order[collection.labels[order] < 0][: MAX_KEPT + budget]
+        waiting = torch.cat([draw.kept, draw.order[:budget]])
         offered = torch.cat([_shortlist(collection, head, offered, count), waiting]).unique()
-    order = torch.searchsorted(offered, order[torch.isin(order, offered)])
     features, labels = collection.features[offered], collection.labels[offered]
-    found = offer(head, features, labels, collection.classes, order, budget, checks)
+    found = offer(head, features, labels, collection.classes, draw.among(offered), budget, checks)
+    drawing.record(offered[found.checks].tolist())
     gains = zip(offered[found.chosen].tolist(), found.gains.tolist(), strict=True)
     chosen = [(index, "", gain, False) for index, gain in gains]
     drawn = [(index, "", 0.0, True) for index in offered[found.checks].tolist()]

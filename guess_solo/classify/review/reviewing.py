@@ -10,14 +10,13 @@ import torch
 
 from guess_solo.classify.columns import Cells, path_columns
 from guess_solo.classify.heads.intervals import Estimate
-from guess_solo.classify.heads.learning import learning_curve
-from guess_solo.classify.heads.trust import Examples, Trust
-from guess_solo.classify.heads.wording import describe_error, describe_learning
 from guess_solo.classify.loaded import LoadedRun
 from guess_solo.classify.review.collecting import collect
 from guess_solo.classify.review.collection import Collection
+from guess_solo.classify.review.drawing import Drawing
 from guess_solo.classify.review.lists import COLUMNS, Lists, Row, lists_of
-from guess_solo.data.image_set import UNLABELLED
+from guess_solo.classify.standing import Standing
+from guess_solo.data.sources.columns import GROUP_TITLE
 from guess_solo.data.sources.given import Images
 from guess_solo.errors import require_extra
 from guess_solo.runs.outputs import write_outputs
@@ -37,21 +36,17 @@ class Review:
     suspect_labels: list[Row]
     duplicates: list[Row]
     outliers: list[Row]
+    score: dict[str, Any] | None
+    """The labels' cross-validated score, as in `evaluation.json`."""
     checks: int
     """The number of labels that were drawn at random."""
     error_rate: Estimate | None
-    """The share of wrong answers in percent, by those checks."""
+    """The share of wrong answers in percent, if checks were drawn from these images."""
     learning_curve: dict[str, Any] | None
-    """The `scores` at some numbers of `labels`, and the likely `gain` from twice as many."""
+    """By the checks: `scores` at some numbers of `labels`, and the `gain` from twice as many."""
+    notes: list[str]
+    """How good the classifier is so far, in sentences."""
     _collection: Collection = field(repr=False)
-
-    @property
-    def notes(self) -> list[str]:
-        """How good the classifier is so far, in sentences."""
-        notes = [describe_learning(self.learning_curve)] if self.learning_curve else []
-        if notes or self.checks:
-            notes.append(describe_error(self.error_rate, self.checks))
-        return notes
 
     def to_pandas(self) -> dict[str, "pd.DataFrame"]:
         """The four lists as `save` writes them, by their names."""
@@ -65,8 +60,12 @@ class Review:
         table, rows = self._collection.images.table, getattr(self, name)
         assert table
         by_path = {row.path: row for row in table.rows}
-        columns = {column: [row[column] for row in rows] for column in COLUMNS[name]}
-        return columns | path_columns([by_path[row["path"]] for row in rows])
+        columns: Cells = {column: [row[column] for row in rows] for column in COLUMNS[name]}
+        listed = [by_path[row["path"]] for row in rows]
+        columns |= path_columns(listed)
+        if name == "to_label" and any(row.group for row in listed):
+            columns[GROUP_TITLE] = [row.group for row in listed]
+        return columns
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the four CSV files and `review.html`."""
@@ -91,31 +90,18 @@ def review(
 ) -> Review:
     """Review `images`, with the labels of `data` or else the run's own."""
     collection = collect(loaded, images, data)
-    lists = lists_of(collection, loaded.head, budget, checks)
-    check_count, error_rate, curve = _standing(loaded, collection)
+    lists = lists_of(collection, Drawing(loaded, collection), loaded.head, budget, checks)
+    standing, labelled = Standing(), torch.nonzero(collection.labels >= 0)[:, 0]
+    if len(labelled):
+        examples = collection.examples(collection.features[labelled])
+        keys = collection.keys[np.flatnonzero(~collection.is_held_out)]
+        standing = Standing.of(loaded, examples, collection.table, keys)
     return Review(
         **lists._asdict(),
-        checks=check_count,
-        error_rate=error_rate,
-        learning_curve=curve,
+        score=standing.score,
+        checks=standing.checks,
+        error_rate=standing.coverage.error,
+        learning_curve=standing.learning_curve,
+        notes=standing.notes,
         _collection=collection,
     )
-
-
-def _standing(
-    loaded: LoadedRun, collection: Collection
-) -> tuple[int, Estimate | None, dict[str, Any] | None]:
-    """The number of checks, the error rate and the learning curve.
-
-    A network that labels have trained would flatter itself, so it gets none of them.
-    """
-    labels, is_check = collection.labels.numpy(), collection.is_check
-    if loaded.has_seen_labels or len(set(labels) - {UNLABELLED}) < 2:
-        return 0, None, None
-    known = np.flatnonzero(labels != UNLABELLED)
-    features = collection.features[torch.from_numpy(known)]
-    examples = Examples(features, labels[known], collection.classes, is_check[known])
-    checks, folds = Trust.of_checks(loaded.head, examples).checks, examples.folds(loaded.head)
-    curve = learning_curve(folds, loaded.head, examples.features, examples.is_check)
-    error = checks.error_rate(int((~examples.is_check).sum()), int((labels == UNLABELLED).sum()))
-    return len(checks), error, curve

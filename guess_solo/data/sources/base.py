@@ -37,6 +37,10 @@ class Source(ABC):
         """Whether the image was drawn at random to be labelled, which makes it a check."""
         return False
 
+    def group(self, index: int) -> str:
+        """The image's site, patient, camera or batch, or an empty text."""
+        return ""
+
     def orbit(self, index: int) -> str | None:
         """Images of one thing share a name here. It is read with `data.orbits=files`."""
         return None

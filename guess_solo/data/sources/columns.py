@@ -22,7 +22,7 @@ from guess_solo.data.sources.sheets import (
 from guess_solo.data.sources.split_names import TRAIN, split_flagged, split_named
 from guess_solo.errors import Ambiguous, Question
 
-RANDOM_TITLE, EXCLUDED_TITLE = "random", "excluded"
+RANDOM_TITLE, EXCLUDED_TITLE, GROUP_TITLE = "random", "excluded", "group"
 ABSOLUTE_PATH = "absolute_path"
 """The column in which our results name the file, if `path` is as the user's table had it."""
 SPLIT_TITLES = ("split", "subset", "set", "partition", "usage")
@@ -157,6 +157,8 @@ class Columns:
             return titled
         others = titled or self.unexplained(paths)
         filled = [column for column in others if self.values(column)]
+        if not filled and not titled and self._may_be_labels:
+            raise self.which_label([])
         if not filled:
             return others[:1] if titled else []
 
@@ -178,7 +180,7 @@ class Columns:
 
     def unexplained(self, paths: PathColumns) -> list[int]:
         """The columns that have no other meaning to us."""
-        taken = {*paths, self.split_column}
+        taken = {*paths, self.split_column, self.group_column}
         titles = enumerate(self.titles)
         return [k for k, title in titles if k not in taken and title not in NOT_LABELS]
 
@@ -189,6 +191,7 @@ class Columns:
         if len(flags) > 1:
             choices = [self.name(column) for column in likeliest if column not in flags]
             choices.insert(1, ",".join(map(self.name, flags)))
+        choices += map(self.name, self._may_be_labels)
         text = (
             f"Which column of {self.sheet.name} holds the labels? It has: {self._listed()}. "
             "If there are none yet, add a column called label."
@@ -215,6 +218,27 @@ class Columns:
                 )
 
     @cached_property
+    def group_column(self) -> int | None:
+        """The column that the user names, or else one called group that is not the labels'."""
+        named = self.named(self.reading.group_column)
+        labels = self.named(self.reading.label_column)
+        titled = [column for column in self.titled([GROUP_TITLE]) if column not in labels]
+        return next(iter(named or titled), None)
+
+    @property
+    def _may_be_labels(self) -> list[int]:
+        """The column of groups, if only its title says so."""
+        is_said = self.named(self.reading.group_column)
+        return [] if is_said or self.group_column is None else [self.group_column]
+
+    def groups(self) -> list[str]:
+        """Each line's group. A column that holds splits gives none."""
+        column = self.group_column
+        if column is None or column == self.split_column:
+            return [""] * len(self.sheet.lines)
+        return [line.text(column).strip() for line in self.sheet.lines]
+
+    @cached_property
     def split_column(self) -> int | None:
         """The column whose cells name splits, or whose title does, as `is_valid`.
 
@@ -223,7 +247,8 @@ class Columns:
         labels = self.named(self.reading.label_column) or self.titled(LABEL_TITLES)
         for column, title in enumerate(self.titles):
             values = self.values(column)
-            if values and column not in labels and _gives_splits(title, values):
+            is_free = column not in labels and column not in self.named(self.reading.group_column)
+            if values and is_free and _gives_splits(title, values):
                 return column
         return None
 

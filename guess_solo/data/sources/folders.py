@@ -62,6 +62,8 @@ def _by_folder_names(trees: list[Path], reading: Reading) -> Table:
     rows, class_folders = [], set()
     for (path, entry), name in zip(entries.items(), names, strict=True):
         folder, label = "", entry.label or listed.get(name, "")
+        if name.count("/") == reading.group_level:  # The top folder is a group, as in SITE/CLASS.
+            name = name.partition("/")[2]
         if not label and name.count("/") >= least_depth:
             folder = name.partition("/")[0]
             class_folders.add(path[: -len(name)] + folder)

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union, cast
 
@@ -20,7 +21,7 @@ from guess_solo.data.sources.memory import Items, labelled_table, unlabelled_tab
 from guess_solo.data.sources.places import list_images, listed_rows, read_frame, with_meaning
 from guess_solo.data.sources.sheets import sheet_of_frame
 from guess_solo.data.sources.split_names import HELD_OUT_NAMES
-from guess_solo.data.table import Row, Table, merge_rows
+from guess_solo.data.table import Row, Table, grouped_by_folder, merge_rows
 from guess_solo.errors import InputError
 
 if TYPE_CHECKING:
@@ -77,11 +78,20 @@ def labelled(given: Any, reading: Reading) -> Table:
     if isinstance(given, Table):
         return given
     table = labelled_table(given)
+    if table.pictures is None:
+        table.rows = grouped_by_folder(table.rows, reading.group_level)
     return with_meaning(table, reading.literal) if given.classes is None else table
 
 
 def table_of(images: Images, channels: int | None, reading: Reading) -> Table:
     """The table of any `images`, in their order and without their labels."""
+    table = _table_of(images, channels, reading)
+    if reading.group_level and table.pictures is None:
+        return replace(table, rows=grouped_by_folder(table.rows, reading.group_level))
+    return table
+
+
+def _table_of(images: Images, channels: int | None, reading: Reading) -> Table:
     if is_frame(images):
         return Table(merge_rows(listed_rows(sheet_of_frame(images), reading)), frame=images)
     if _is_column_of_paths(images):

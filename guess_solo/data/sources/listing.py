@@ -42,11 +42,18 @@ class Listing:
 
     def rows(self) -> list[Row]:
         """A row for each line, with what is needed to use the image: no label and no split."""
-        lines = zip(self.sheet.lines, self._cells, self.columns.are_excluded(), strict=True)
+        marks = zip(self._cells, self.columns.are_excluded(), self.columns.groups(), strict=True)
         rows = []
-        for line, cell, is_excluded in lines:
-            listed = joined(line, self.path_columns)
-            rows.append(Row(self._path(cell), is_excluded=is_excluded, line=line, listed_as=listed))
+        for line, (cell, is_excluded, group) in zip(self.sheet.lines, marks, strict=True):
+            rows.append(
+                Row(
+                    self._path(cell),
+                    is_excluded=is_excluded,
+                    group=group,
+                    line=line,
+                    listed_as=joined(line, self.path_columns),
+                )
+            )
         return rows
 
     def labelled_rows(self, label_columns: list[int]) -> list[Row]:

@@ -67,9 +67,16 @@ class Items(Source):
         return self._labels[index] or None
 
     def is_random(self, index: int) -> bool:
-        item = self.items[index] if isinstance(self.items, list | tuple) else None
-        flag = item.get("random") if isinstance(item, Mapping) else None
+        flag = self._field(index, "random")
         return isinstance(flag, bool | np.bool_) and bool(flag)
+
+    def group(self, index: int) -> str:
+        name = self._field(index, "group")
+        return "" if name is None else str(name)
+
+    def _field(self, index: int, key: str) -> Any:
+        item = self.items[index] if isinstance(self.items, list | tuple) else None
+        return item.get(key) if isinstance(item, Mapping) else None
 
     @functools.cached_property
     def _labels(self) -> list[str]:
@@ -102,9 +109,10 @@ class Items(Source):
 def unlabelled_table(source: Source) -> Table:
     if isinstance(source, Table):
         return source
-    if isinstance(source, Items) and source.files:
-        return Table.of_files(source.files)
-    return Table([Row(source.name(index)) for index in range(len(source))], source)
+    files = source.files if isinstance(source, Items) else []
+    names = files or list(map(source.name, range(len(source))))
+    rows = [Row(name, group=source.group(index)) for index, name in enumerate(names)]
+    return Table(rows, None if files else source)
 
 
 def labelled_table(source: Source) -> Table:

@@ -17,7 +17,7 @@ from guess_solo.data.sources.once import once
 from guess_solo.data.sources.orbits import check_orbits, labelled_by_orbit
 from guess_solo.data.sources.sheets import Sheet, read_sheet, sheet_of_frame
 from guess_solo.data.sources.trees import entries_in, expanded, is_table, is_tree
-from guess_solo.data.table import Row, Table, merge_rows, without_idle_splits
+from guess_solo.data.table import Row, Table, grouped_by_folder, merge_rows, without_idle_splits
 from guess_solo.errors import InputError, Question
 from guess_solo.messages import log
 
@@ -49,8 +49,9 @@ def read_frame(frame: Any, reading: Reading) -> Table:
 
 def _with_sheets(table: Table, sheets: list[Sheet], reading: Reading) -> Table:
     listings = [Listing(sheet, reading) for sheet in sheets]
-    if wrong := _missing_column(listings, "path_column"):
-        raise wrong
+    for key in ("path_column", "group_column"):
+        if wrong := _missing_column(listings, key):
+            raise wrong
     rows, doubt = list(table.rows), _missing_column(listings, "label_column") or table.doubt
     for listing in listings:
         try:
@@ -78,7 +79,7 @@ def _missing_column(listings: list[Listing], key: str) -> Question | None:
 
 def _settled(table: Table, reading: Reading, source: str) -> Table:
     table = with_meaning(table, reading.literal)
-    rows = merge_rows(table.rows)
+    rows = grouped_by_folder(merge_rows(table.rows), reading.group_level)
     if reading.has_orbits:
         check_orbits(rows, source, reading.literal)
         rows = labelled_by_orbit(rows, source)
@@ -107,7 +108,8 @@ def list_images(place: Path, reading: Reading) -> list[Row]:
     places = expanded([place])
     if all(map(is_tree, places)) and not _is_packed_picture(place):
         folders = read_folders(places, reading._replace(literal=False, has_orbits=False))
-        return merge_rows(Row(row.path, is_excluded=row.is_excluded) for row in folders.rows)
+        rows = (Row(row.path, is_excluded=row.is_excluded, group=row.group) for row in folders.rows)
+        return merge_rows(rows)
     if is_picture(place):
         return [Row(str(place))]
     return merge_rows(listed_rows(read_sheet(place), reading))

@@ -90,10 +90,8 @@ def test_from_groups_through_proposals_to_the_last_image(project, monkeypatch, p
     files = files_at([project / "labels.csv"])
     assert files.labels == client.truth and {"proposal", "teaching", "checks"} == set(kinds)
     standing = get(client, "/standing")
-    assert (
-        standing["checks"] == sum(row.is_random for row in files.rows) >= 6
-        and standing["error"]["value"] == 0
-    )
+    assert standing["checks"] == sum(row.is_random for row in files.rows) >= 6
+    assert standing["score"].startswith("100.0%") and standing["error"] is None
 
 
 def test_finding_cleaning_and_finishing(project):

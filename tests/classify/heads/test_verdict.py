@@ -102,8 +102,8 @@ def test_always_naming_the_common_class_is_no_good_score():
     )
     verdict = folds.verdict(as_answers(0 * truth, 2), as_answers(careful, 2))
     assert verdict["difference"]["low"] > 0 and verdict["answer"] == "worse"
-    line = headline({"verdict": verdict, "same_labels": True})
-    assert line.startswith("Balanced top-1") and line.index("50.0%") < line.index("90.0%")
+    line = headline(verdict | {"is_stored": True})
+    assert line.startswith("Balanced top-1") and "50.0%" in line and "90.0%" not in line
 
 
 def test_series_of_one_scene_do_not_flatter_the_score():

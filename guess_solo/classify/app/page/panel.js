@@ -28,14 +28,18 @@ function drawClasses(onGive, onEdit) {
 }
 
 function drawStanding() {
-  const { checks, error, accepted, missing, curve } = standing;
+  const { score, measure, isByGroup, checks, error, covered, uncovered, accepted, missing, curve } = standing;
   const labelled = Object.values(state.entries).filter(([label, , isExcluded]) => label && !isExcluded);
   const rows = [["Labelled", `${whole(labelled.length)} of ${whole(state.images)} images`]];
   if (state.hasHead && checks !== undefined) {
-    const interval = error && `${error.value.toFixed(1)}% (${whole(error.low)} to ${whole(error.high)}), by ${whole(checks)} check(s)`;
-    rows.push(["Wrong among the rest", interval ?? "Unknown, until you answer some random checks"]);
-    const share = missing ? `None yet. It needs ${whole(missing)} more checks or so.` : `${whole(accepted)}% of the rest`;
-    rows.push(["Can be accepted at 5% error", share]);
+    if (score) rows.push([`On your labels, ${measure}${isByGroup ? " for a new group" : ""}`, score]);
+    if (error) {
+      const interval = `${error.value.toFixed(1)}% (${Math.floor(error.low)} to ${Math.ceil(error.high)})`;
+      rows.push([`Wrong among ${uncovered ? whole(covered) + " of " : ""}the rest`, `${interval}, by ${whole(checks)} check(s)`]);
+    }
+    if (uncovered) rows.push([`Wrong among ${error ? "the other " + whole(uncovered) : "the rest"}`, "Unknown, until you answer some random checks"]);
+    const more = missing ? `It needs at least ${whole(missing)} more checks.` : "";
+    if (covered || uncovered) rows.push(["Can be accepted at 5% error", accepted ? `${whole(accepted)}% of the rest` : `None yet. ${more}`]);
     if (curve) rows.push(["Twice as many labels", `would likely add ${curve.gain.toFixed(1)} points`]);
   }
   byId("standing").replaceChildren();

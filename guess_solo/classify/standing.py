@@ -1,0 +1,55 @@
+"""How good a classifier is that is fitted on some labels, for `review` and the labelling page."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from guess_solo.classify.heads import wording
+from guess_solo.classify.heads.coverage import Coverage
+from guess_solo.classify.heads.examples import Examples
+from guess_solo.classify.heads.learning import learning_curve
+from guess_solo.classify.heads.trust import Trust
+from guess_solo.classify.loaded import LoadedRun
+from guess_solo.classify.populations import audit_of
+from guess_solo.config.data import Data
+
+
+@dataclass(frozen=True)
+class Standing:
+    """It is empty for a network that labels have trained, which would flatter itself."""
+
+    score: dict[str, Any] | None = None
+    """By cross-validation, as `evaluate` gives it for the same labels."""
+    checks: int = 0
+    coverage: Coverage = field(default_factory=Coverage)
+    learning_curve: dict[str, Any] | None = None
+    trust: Trust | None = None
+
+    @classmethod
+    def of(
+        cls, loaded: LoadedRun, examples: Examples, table: Data | None, keys: np.ndarray
+    ) -> Self:
+        """For the labels of `table`, on the images of these `keys`."""
+        if loaded.has_seen_labels or len(set(examples.labels)) < 2:
+            return cls()
+        trust = Trust.of_checks(loaded.head, examples)
+        labelled = trust.answered.completed(examples.keys, examples.targets.numpy())
+        audit = audit_of(loaded, labelled, table)
+        return cls(
+            score=examples.score(loaded.head),
+            checks=len(audit.checks),
+            coverage=audit.coverage(keys),
+            learning_curve=learning_curve(examples, loaded.head),
+            trust=trust,
+        )
+
+    @property
+    def notes(self) -> list[str]:
+        if not self.score:
+            return []
+        notes = [wording.describe_score(self.score, "a classifier that is fitted on these labels")]
+        notes += wording.describe_coverage(self.coverage)
+        if self.learning_curve:
+            notes.append(wording.describe_learning(self.learning_curve))
+        return notes
