@@ -252,10 +252,14 @@ class _Claims:
                 f"{accepted.sum():,} answers ({accepted.mean():.0%}) are accepted. {when} 95% "
                 f"confidence, at most {percent(max_error)} of those are wrong."
             )
-        if missing:
-            which = "Some images have no such bound yet. " if accepted.any() else ""
+        unbounded = np.sum(~self.truth.any(axis=1) & ~accepted)
+        if missing and accepted.any():
+            note += " Some images have no such bound yet."
+        if missing and missing >= unbounded and not self._is_assumed.any():
+            note += f" No checks could show it for the {unbounded:,} that are left, so label those."
+        elif missing:
             note += (
-                f" {which}To show that at most {percent(max_error)} are wrong, it needs at least "
+                f" To show that at most {percent(max_error)} are wrong, it needs at least "
                 f"{missing:,} more checks: {_review(missing)}"
             )
         return replace(

@@ -11,6 +11,7 @@ import torch
 from pyarrow import parquet
 
 import guess_solo
+from guess_solo.classify.heads import audit
 from guess_solo.classify.review import choosing, lists
 from guess_solo.cli import main
 from guess_solo.cli.ranks import Ranks
@@ -72,7 +73,7 @@ def test_a_review_in_parts_gives_the_same_lists(project, monkeypatch):
     Path("run/features.sqlite").unlink()
     for module, name, value in [
         (lists, "CONSIDERED", 60),
-        (choosing, "MAX_KEPT", 9),
+        (audit, "MAX_KEPT", 9),
         (lists, "MAX_COMPARED", 30),
         (choosing, "SOUGHT", 5),
     ]:

@@ -17,7 +17,7 @@ from guess_solo.classify.heads.head import Answers
 from guess_solo.classify.heads.intervals import Estimate
 from guess_solo.classify.heads.sequential import RISK, evidence_for_rate, mean_interval
 
-SEARCH_EVIDENCE, SEARCH_POWER = 30, 2
+SEARCH_EVIDENCE, SEARCH_POWER = 32, 2
 """One cut would need evidence of 20. A search through all of them needs more, and the more the
 fewer checks a cut keeps. These values hold the risk even if confidence says nothing of mistakes."""
 MISMATCH_RISK = 0.005
@@ -26,6 +26,10 @@ ENDLESS = 10**9
 MORE_CHECKS = np.unique(np.r_[1:300, np.geomspace(300, 10**7, 200).round()])
 """The numbers of further checks that are tried, to say how many are missing."""
 CUTS_TRIED = 100
+KEPT_SHARE, MAX_KEPT = 1 / 3, 500
+"""The share and the most of a stratum's images that only a draw may offer for labelling."""
+MAX_PICKED = 0.1
+"""Once this share of a stratum has been picked out, only the kept images are still typical."""
 
 
 class Cut(NamedTuple):
@@ -34,7 +38,8 @@ class Cut(NamedTuple):
     threshold: float
     """The least score that passes."""
     missing: int = 0
-    """If the checks allow no cut, how many more it takes at best."""
+    """If the checks allow no cut, how many more it takes at best. If none would do, the number
+    of the unlabelled images."""
 
 
 class Count(NamedTuple):
@@ -108,6 +113,14 @@ class AuditSample:
         return self.truth, self.chosen, self.probabilities, self.confidence
 
 
+def kept_of(images: int) -> int:
+    return min(MAX_KEPT, int(KEPT_SHARE * images))
+
+
+def is_depleted(picked: np.ndarray | int, unlabelled: np.ndarray | int) -> np.ndarray:
+    return np.greater(picked, MAX_PICKED * (picked + unlabelled))
+
+
 @dataclass(frozen=True)
 class Stratum:
     """Images that all had the same chance of becoming a check."""
@@ -122,6 +135,14 @@ class Stratum:
     def of_source(cls, checks: AuditSample, size: int = ENDLESS) -> Self:
         """Further images from where the checks came from."""
         return cls(checks, checks.select(slice(0)), size)
+
+    @property
+    def drawable(self) -> int:
+        """How many more checks can be drawn."""
+        if not is_depleted(len(self.picked), self.size):
+            return self.size
+        kept = kept_of(self.size + len(self.picked) + len(self.checks))
+        return int(np.clip(kept - len(self.checks), 0, self.size))
 
     def cut_for_errors(self, max_error: float, confidence: np.ndarray | None = None) -> Cut:
         """The least confidence above which at most this share of the answers are wrong.
@@ -147,7 +168,8 @@ class Stratum:
         )
         if (is_safe := cuts.are_safe(max_error)).any():
             return Cut(float(thresholds[is_safe][-1]))
-        return Cut(math.inf, cuts.checks_missing(max_error, self.size, seen / len(checks)))
+        missing = cuts.checks_missing(max_error, self.size, seen / len(checks))
+        return Cut(math.inf, missing if missing <= self.drawable else self.size)
 
     def cut_for_misses(self, columns: Sequence[int], max_missed: float, members: int) -> Cut:
         """The largest `score_for` that leaves at most this share of these classes' images below.

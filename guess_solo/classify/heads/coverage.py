@@ -11,7 +11,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from guess_solo.classify.heads.audit import ENDLESS, AuditSample, Count, Stratum, error_rate
+from guess_solo.classify.heads.audit import (
+    ENDLESS,
+    AuditSample,
+    Count,
+    Stratum,
+    error_rate,
+    is_depleted,
+)
 from guess_solo.classify.heads.intervals import Estimate
 
 OUTSIDE = -1
@@ -19,8 +26,6 @@ OUTSIDE = -1
 NEARLY_ALL = 0.99
 MAX_UNCOVERED = 0.05
 """Up to this share of uncovered images, a figure for all takes them at their worst."""
-MAX_PICKED = 0.1
-"""Once this share of a stratum has been picked out, the rest is no longer like its source."""
 UNLIKE_RISK = 0.01
 
 
@@ -231,7 +236,7 @@ class Audit:
     def are_leftovers(self, keys: np.ndarray) -> np.ndarray:
         """Whether each image is of a stratum from which many others have been picked out."""
         picked = self.partition.sizes(self.labelled.keys[~self.labelled.is_check])
-        depleted = np.flatnonzero(picked > MAX_PICKED * (picked + self._unlabelled))
+        depleted = np.flatnonzero(is_depleted(picked, self._unlabelled))
         return np.isin(self.partition.stratum_of(keys), depleted)
 
     @cached_property

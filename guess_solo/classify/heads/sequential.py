@@ -45,10 +45,11 @@ def evidence_for_rate(
         + _log_falling_factorial(right + others - mistakes, right)
         - _log_falling_factorial(seen + others, seen)
     )
-    rates = rate * HOPED_SHARES
+    diluted = rate * left / others  # The rate that the checks must be shown to stay below.
+    rates = diluted[..., None] * HOPED_SHARES
     if_hoped = wrong[..., None] * np.log(rates) + right[..., None] * np.log1p(-rates)
     evidence = np.logaddexp.reduce(if_hoped + np.log(HOPED_WEIGHTS), axis=-1) - if_broken
-    return np.where(wrong < rate * seen, evidence, -np.inf)
+    return np.where(wrong < diluted * seen, evidence, -np.inf)
 
 
 def _log_falling_factorial(start: np.ndarray, count: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from guess_solo.classify.heads.audit import is_depleted, kept_of
 from guess_solo.classify.heads.coverage import OUTSIDE
 from guess_solo.classify.heads.head import Head
 from guess_solo.data.classes import Classes
@@ -29,9 +30,6 @@ KERNEL_GAMMA = 3
 RECOUNTED_AT_ONCE = 32
 DISTANCE_EXPONENT, MAX_RELATIVE_DISTANCE = 4, 2
 """An image counts by this power of its distance from the mean, up to so many median distances."""
-KEPT_SHARE, MAX_KEPT = 1 / 3, 500
-"""The share and the most of the images that only a draw may offer. Otherwise the checks would miss
-the hard ones."""
 FEW_CHECKS = 0.2
 """The checks' share of a round, while the head is still learning and once they are enough."""
 ENOUGH_CHECKS = 300
@@ -64,7 +62,7 @@ class Draw(NamedTuple):
     order: Tensor
     """The unlabelled images, in the order in which they are drawn."""
     kept: Tensor
-    """Those of them that are never chosen, so that they can be drawn."""
+    """Those of them that are never chosen, or the checks would miss the hard ones."""
     fewest_checks: int
     """Of any stratum that has unlabelled images."""
 
@@ -80,10 +78,12 @@ class Draw(NamedTuple):
         turns, is_kept = np.full(len(images), np.inf), np.zeros(len(images), bool)
         for stratum in np.setdiff1d(strata[images[is_open[images]]], [OUTSIDE]):
             places = np.flatnonzero(strata[images] == stratum)
+            is_kept[places[: kept_of(len(places))]] = True
             waiting = places[is_open[images[places]]]
             counts.append(int(is_check[strata == stratum].sum()))
+            if is_depleted(len(places) - len(waiting) - counts[-1], len(waiting)):
+                waiting = waiting[is_kept[waiting]]
             turns[waiting] = counts[-1] + np.arange(len(waiting))
-            is_kept[places[: min(MAX_KEPT, int(KEPT_SHARE * len(places)))]] = True
         order = turns.argsort(kind="stable")[: np.isfinite(turns).sum()]
         return cls(shuffled[order], shuffled[is_kept & is_open[images]], min(counts, default=0))
 

@@ -103,6 +103,7 @@ def test_confirming_the_easy_images_leaves_the_mistakes_among_fewer():
     assert rest.high > 4 * plain.high and error_rate([Stratum(checks, hard, 1000)]).low == 0
     assert not Stratum.of_source(checks).cut_for_errors(0.1).missing
     assert Stratum(checks, easy, 1000).cut_for_errors(0.1).missing
+    assert Stratum(checks, easy, 30).cut_for_errors(0.1) == (np.inf, 30)
 
 
 def test_a_bound_allows_for_the_luck_of_a_small_rest():
