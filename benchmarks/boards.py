@@ -62,7 +62,7 @@ def false_alarms(name: str, known: list[Path], unseen: list[Path], runs: Path) -
     model = guess_solo.adapt(labels, runs / f"{name}-good", labels)
     stored, strangeness = model._loaded.stored_classifier(), model.predict(unseen).strangeness
     assert stored and stored.good_scores is not None
-    cuts = [cut_for_false_alarms(stored.good_scores, rate) for rate in RATES]
+    cuts = [cut_for_false_alarms(stored.good_scores.strangeness, rate) for rate in RATES]
     shares = [f"{100 * np.mean(strangeness > cut):.1f}" for cut in cuts if cut]
     return [name, str(len(known)), str(len(unseen)), *shares]
 

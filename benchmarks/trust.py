@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 import guess_solo
-from benchmarks.users import HABITS, ROUND, User
+from benchmarks.users import CLAIMS, HABITS, ROUND, User
 from guess_solo.classify.fitting import KNOWN_IMAGES
 from guess_solo.classify.heads import measures
 from guess_solo.classify.heads.examples import Examples
@@ -136,8 +136,11 @@ def stopping(data: Embedded, users: range) -> Figures:
         for _ in habit(user):
             for claim, holds in user.claims():
                 held[claim].append(holds)
-        for (name, _), looks in held.items():
-            yield f"{habit.__name__}: {name}", 100 * all(looks)
+        for kind in CLAIMS:
+            own = [all(looks) for (name, _), looks in held.items() if name == kind]
+            yield f"{habit.__name__}, {kind}: is told", 100 * bool(own)
+            is_true = np.mean(own) if own and kind == "a count" else all(own)
+            yield f"{habit.__name__}, {kind}: is never misled", 100 * float(is_true)
 
 
 def main() -> None:

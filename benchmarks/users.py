@@ -19,6 +19,7 @@ from guess_solo.data.classes import Classes
 ROUND, GRID, BATCHES = 50, 32, 3
 MAX_ERRORS, MAX_MISSED = (0.05, 0.1, 0.2), 0.2
 COUNTED_CLASSES = 10
+CLAIMS = ("the error rate", "--max-error", "a count", "--find")
 
 Claims = Iterator[tuple[tuple[str, float], bool]]
 """Each claim's kind and its bound or class, and whether it is true."""
@@ -146,10 +147,10 @@ def reviews(user: User) -> Iterator[None]:
 
 
 def confirms(user: User) -> Iterator[None]:
-    """Confirms grids of easy images between checks, until a tenth of the folder is left."""
+    """Confirms grids of easy images between checks, until the folder is nearly used up."""
     user.begin()
     user.review()
-    while user.is_open.mean() > 0.1:
+    for _ in range(len(user.truth) // (3 * GRID)):
         user.confirm(2 * GRID)
         user.check(GRID)
         yield

@@ -13,6 +13,7 @@ from filelock import FileLock
 from torch import Tensor
 
 from guess_solo.classify import migrations
+from guess_solo.classify.heads.anomalies import GoodScores
 from guess_solo.classify.heads.coverage import Answered, keys_of
 from guess_solo.classify.heads.head import Head
 from guess_solo.classify.heads.trust import Trust
@@ -51,8 +52,8 @@ class Classifier:
     is_multilabel: bool = False
     memory: Tensor | None = None
     """With labels of one class, the patches of its images. Other images are ranked by them."""
-    good_scores: Tensor | None = None
-    """With a `memory`, the strangeness of each good image when it is left out."""
+    good_scores: GoodScores | None = None
+    """With a `memory`, what a cut for false alarms is set by."""
     trust: Trust | None = None
     """With several classes, how far to trust it."""
 
@@ -68,7 +69,7 @@ class Classifier:
             warning=stored["warning"],
             is_multilabel=stored["is_multilabel"],
             memory=stored["memory"],
-            good_scores=stored["good_scores"],
+            good_scores=stored["good_scores"] and GoodScores(*stored["good_scores"]),
             trust=stored["trust"] and Trust.from_dict(stored["trust"]),
         )
 
@@ -77,6 +78,7 @@ class Classifier:
             "format_version": FORMAT_VERSION,
             "linear": [tensor.contiguous() for tensor in self.linear],
             "labels": self.labels.to_dict(run),
+            "good_scores": self.good_scores and list(self.good_scores),
             "trust": self.trust and self.trust.to_dict(),
         }
 

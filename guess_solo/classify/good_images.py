@@ -8,6 +8,7 @@ from torch import Tensor
 
 from guess_solo.classify.classifier import Classifier
 from guess_solo.classify.heads.anomalies import (
+    GoodScores,
     build_memory_bank,
     cut_for_false_alarms,
     left_out_scores,
@@ -30,7 +31,7 @@ ANOMALY = "anomaly"
 
 def learn_good_images(
     encoder: Encoder, images: ImageSet, features: Tensor
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, GoodScores]:
     """The memory bank of some good `images`, and the strangeness of those that are left out.
 
     A new image has no other shots of itself in the bank, so whole series are left out. They are
@@ -48,7 +49,7 @@ def learn_good_images(
 
     in_memory = series_of(sample.images)
     if len(in_memory.unique()) < 2:
-        return memory, torch.zeros(0)
+        return memory, GoodScores(torch.zeros(0), 0)
     scores = [left_out_scores(grids.middle, in_memory, memory, in_memory)]
     others = images.select(~np.isin(images.rows, sample.images.rows))
     others = others.some_orbits(max(0, MAX_SCORED - len(in_memory)))
@@ -57,18 +58,19 @@ def learn_good_images(
         part = others.select(slice(start, start + AT_ONCE))
         read, grids = sampled_grids(encoder, part, is_whole=True)
         scores.append(left_out_scores(grids.middle, series_of(read.images), memory, in_memory))
-    return memory, torch.cat(scores)
+    scored_series = torch.cat([in_memory, series_of(others).to(in_memory)]).unique()
+    return memory, GoodScores(torch.cat(scores), len(scored_series))
 
 
 def strangeness_cut(classifier: Classifier, false_alarms: float) -> float:
     """The strangeness that this share of good images exceeds."""
-    scores = classifier.good_scores
     if classifier.memory is None:
         raise InputError(
             "--false-alarms is for labels of one class. With several, use --find or --max-error."
         )
-    if scores is None:
+    if classifier.good_scores is None:
         raise InputError("The classifier has no scores of left-out good images. Fit it again.")
+    scores = classifier.good_scores.strangeness
     if (cut := cut_for_false_alarms(scores, false_alarms)) is not None:
         return cut
 
@@ -94,11 +96,11 @@ def describe_cut(classifier: Classifier, false_alarms: float) -> str:
     from scipy.stats import beta
 
     assert classifier.good_scores is not None
-    cut, count = strangeness_cut(classifier, false_alarms), len(classifier.good_scores)
-    above = int((classifier.good_scores >= cut).sum())
-    low, high = 100 * beta.ppf([0.025, 0.975], above, count + 1 - above)
+    cut, (scores, series) = strangeness_cut(classifier, false_alarms), classifier.good_scores
+    above = (series + 1) * int((scores >= cut).sum()) / (len(scores) + 1)  # A series counts once.
+    low, high = 100 * beta.ppf([0.025, 0.975], above, series + 1 - above)
     return (
-        f"The cut is a strangeness of {cut:.4f}, from {count} left-out good images. Of other good "
-        f"images from the same source, about {percent(false_alarms)} lie above it ({low:.1f} to "
-        f"{high:.1f}, if each shows another thing). It does not say how many faults are missed."
+        f"The cut is a strangeness of {cut:.4f}, from {len(scores)} left-out good images. Of other "
+        f"good images from the same source, about {percent(false_alarms)} lie above it (95% "
+        f"interval: {low:.1f} to {high:.1f}). It does not say how many faults are missed."
     )

@@ -5,6 +5,7 @@ others, 2025). Users see an image's anomaly score as its `strangeness`.
 """
 
 import math
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -19,6 +20,13 @@ TOP_SHARE = 0.01
 MEDIAN_DISCOUNT = 0.8
 """The share of an image's median distance that is taken off, as other lighting is no fault."""
 MAP_SIDE = 32
+
+
+class GoodScores(NamedTuple):
+    strangeness: Tensor
+    """Of each good image, when it is left out."""
+    series: int
+    """How many different things they show."""
 
 
 def build_memory_bank(grid: Tensor) -> Tensor:

@@ -252,8 +252,9 @@ class _Cuts(NamedTuple):
     needed: np.ndarray
 
     def are_safe(self, rate: float) -> np.ndarray:
+        """The checks sway which images are picked, so it takes more the more those are."""
         evidence = evidence_for_rate(rate, self.wrong, self.seen, self.left, self.picked)
-        return evidence >= np.log(self.needed)
+        return evidence >= np.log(self.needed * (1 + self.picked / np.maximum(self.left, 1)))
 
     def checks_missing(self, rate: float, most: int, shares: np.ndarray | float = 1) -> int:
         """How many more right checks would make a cut safe, if each keeps its share of them."""
