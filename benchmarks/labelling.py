@@ -5,6 +5,7 @@ scripted user labels those images, and every click and key is counted.
 """
 
 import argparse
+import itertools
 import shutil
 import statistics
 import subprocess
@@ -12,90 +13,79 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from benchmarks.stored import make
 from guess_solo.classify.app.labels_file import Entry
 from guess_solo.classify.app.opening import open_session
 from guess_solo.classify.app.session import Session
-from guess_solo.classify.review.choosing import offer
-from guess_solo.data.classes import Classes, labels_for
+from guess_solo.data.classes import labels_for
 
-COLUMNS, CAPACITY, ROUND = 8, 32, 25
-BUDGET, GOAL, MAX_ACTIONS = 200, 95, 700
-Progress = Iterator[tuple[int, float]]
-"""The actions so far, and the percentage of all images that then have the right class."""
+COLUMNS, CAPACITY, GRIDS_A_LOOK = 8, 32, 5
 
 
 class ScriptedUser:
-    """Knows each image's class from its folder, and types each class's name once, in full."""
+    """Does what the page says, and knows each image's class from its folder."""
 
     def __init__(self, session: Session) -> None:
-        self.session, self.actions = session, 0
+        self.session, self.actions = session, Counter[str]()
         self.truth = np.array([Path(path).parent.name for path in session.collection.paths])
+        self.intervals_held: list[bool] = []
 
-    def on_the_page(self) -> Progress:
+    def until_told_to_stop(self) -> None:
         for section in self.session.grids.groups(COLUMNS).sections:
-            [(name, count)] = Counter(self.truth[section.images].tolist()).most_common(1)
-            if exceptions := len(section.images) - count:
-                self.actions += exceptions + 2  # Select them, invert, and later move on.
-            self._give([image for image in section.images if self.truth[image] == name], name)
-        self.actions += 1
-        for turn in range(MAX_ACTIONS):
-            yield self.actions, self._share_right()
+            [(name, _)] = Counter(self.truth[section.images].tolist()).most_common(1)
+            for image in (image for image in section.images if self.truth[image] != name):
+                self.actions["name"] += 1  # Select it, name it, and then the rest of its row.
+                self._give([image], self.truth[image], "name")
+            self._give(
+                [image for image in section.images if self.truth[image] == name], name, "name"
+            )
+        self.actions["name"] += 1
+        for turn in itertools.count():
+            if (step := self.session.step().kind) == "stop":
+                return
             grid = self.session.next(turn, CAPACITY)
             images = grid.sections[0].images
             if grid.proposal:
                 wrong = [image for image in images if self.truth[image] != grid.proposal]
-                self.actions += len(wrong)
+                self.actions[step] += len(wrong)
                 self.session.refuse(wrong, grid.proposal)
-                self._give([image for image in images if image not in wrong], grid.proposal)
+                self._give([image for image in images if image not in wrong], grid.proposal, step)
             for image in () if grid.proposal else images:
-                self._give([image], self.truth[image], grid.kind == "checks")
+                self._give([image], self.truth[image], step)
+            if turn % GRIDS_A_LOOK == 0 and (error := self.session.standing()["error"]):
+                rate = 100 * self.are_wrong()[self.session.fit.is_open.numpy()].mean()
+                self.intervals_held.append(bool(error["low"] <= rate <= error["high"]))
 
-    def one_by_one(self) -> Progress:
-        """The images that `review` chooses, at one click each. The commands count for nothing."""
-        names, labels = np.unique(self.truth, return_inverse=True)
-        learner, known = self.session.learner, torch.full((len(labels),), -1)
-        features, classes = learner.features(torch.arange(len(labels))), Classes.of(names.tolist())
-        while True:
-            draw = self.session.fit.draw
-            chosen = offer(learner.head, features, known, classes, draw, ROUND, 0).chosen
-            known[chosen] = torch.from_numpy(labels)[chosen]
-            for image in chosen.tolist():
-                self._give([image], self.truth[image])
-            yield self.actions, self._share_right()
-
-    def _give(self, images: list[int], name: str, are_checks: bool = False) -> None:
-        is_new = name not in self.session.labelling.classes
-        self.actions += len(name) + 2 if is_new else 1
-        self.session.labelling.create(name)
-        self.session.answer("label", dict.fromkeys(images, Entry()), str(name), are_checks)
-
-    def _share_right(self) -> float:
+    def are_wrong(self) -> np.ndarray:
         """By its label, or else by the classifier that `predict` would use."""
         fit, learner = self.session.fit, self.session.learner
-        head = learner.head_for(fit).fit(learner.features(fit.labelled), fit.targets)
-        chosen = head.predict(learner.features(torch.arange(len(self.truth))))
+        chosen = learner.all_answers(fit, learner.examples(fit)).chosen
         chosen[fit.labelled] = fit.targets
-        return 100 * float(np.mean(labels_for(chosen, fit.classes.names) == self.truth))
+        return np.asarray(labels_for(chosen, fit.classes.names) != self.truth)
+
+    def _give(self, images: list[int], name: str, step: str) -> None:
+        is_new = name not in self.session.labelling.classes
+        self.actions[step] += len(name) + 2 if is_new else 1
+        if is_new:
+            self.session.labelling.create(name)
+        if images:
+            self.session.answer("label", dict.fromkeys(images, Entry()), str(name))
 
 
 def effort(run: Path, images: Path) -> None:
-    for way in (ScriptedUser.on_the_page, ScriptedUser.one_by_one):
-        with tempfile.TemporaryDirectory() as name:
-            user = ScriptedUser(open_session(run, [images], Path(name, "labels.csv"), []))
-            within, needed = 0.0, None
-            for actions, right in way(user):
-                within = right if actions <= BUDGET else within
-                needed = needed or (actions if right >= GOAL else None)
-                if (needed and actions > BUDGET) or actions > MAX_ACTIONS:
-                    break
-        print(f"{way.__name__}: {within:.1f}% after {BUDGET} actions, and {GOAL}% after {needed}")
+    with tempfile.TemporaryDirectory() as name:
+        copy = shutil.copytree(run, Path(name, "run"), ignore=shutil.ignore_patterns("checks"))
+        user = ScriptedUser(open_session(copy, [images], Path(name, "labels.csv"), []))
+        user.until_told_to_stop()
+        labels, wrong = len(user.session.fit.labelled), 100 * user.are_wrong().mean()
+    held = user.intervals_held
+    print(f"Told to stop after {user.actions.total()} actions: {dict(user.actions)}")
+    print(f"{labels} of {len(user.truth)} images are labelled, and {wrong:.1f}% of all are wrong.")
+    print(f"The error rate's interval held at {sum(held)} of {len(held)} looks.")
 
 
 def latency(root: Path) -> None:
@@ -105,7 +95,7 @@ def latency(root: Path) -> None:
     grid = session.next(0, 1)
     for turn in range(1, 25):
         start, name = time.perf_counter(), grid.proposal or session.labelling.classes[0]
-        session.answer("label", {grid.sections[0].images[0]: Entry()}, name, False)
+        session.answer("label", {grid.sections[0].images[0]: Entry()}, name)
         session.state()
         grid = session.next(turn, CAPACITY)
         seconds.append(time.perf_counter() - start)
@@ -136,7 +126,8 @@ def scrolling(root: Path) -> None:
         with sync_playwright() as playwright:
             page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
             page.goto(next(iter(server.stdout or ())))
-            page.wait_for_selector(".tile")
+            page.wait_for_selector(".tile", timeout=0)
+            page.wait_for_selector("#progress:empty", state="attached", timeout=0)
             page.keyboard.press("b")
             page.wait_for_selector("#grid.all")
             frames, tiles = page.evaluate(SCROLL), page.locator(".tile").count()

@@ -21,7 +21,16 @@ from guess_solo.runs.files import checksum
 
 IN_MEMORY = "<python>/"
 """Stands before the name of a labelled image that is no file."""
-STORED_FIELDS = ("path", "label", "split", "is_random", "is_excluded", "orbit", "group")
+STORED_FIELDS = (
+    "path",
+    "label",
+    "split",
+    "is_random",
+    "is_excluded",
+    "orbit",
+    "group",
+    "is_confirmed",
+)
 PLACES = ("train_path", "val_path", "image_root")
 
 
@@ -49,7 +58,7 @@ class Labels:
             row = images.table.rows[index]
             if row.label or row.is_excluded:
                 split = "val" if index in held_out else ""
-                marks = row.is_random, row.is_excluded, row.orbit, row.group
+                marks = row.is_random, row.is_excluded, row.orbit, row.group, row.is_confirmed
                 rows.append(Row(path, row.label, split, *marks))
         for row in images.table.held_out:
             rows.append(Row(row.path, split=row.split, is_excluded=row.is_excluded))

@@ -117,6 +117,8 @@ class LoadedRun:
         places = [Path(resolved(str(place))) for place in places_in(images)]
         stored = self.stored_classifier(is_needed=False) if places else None
         earlier = _earlier_answers(stored.labels.data, places) if stored else []
+        if Reading.of(self.overrides).group_column:
+            earlier = [item for item in earlier if key_of(item) != "data.group_level"]
         return [*earlier, *self.overrides]
 
     def images(self, images: Images) -> ImageSet:
@@ -163,7 +165,7 @@ def _tell_of_new(read: int, new: int) -> None:
 def _earlier_answers(fitted_on: Data, places: list[Path]) -> list[str]:
     """What the user said about a classifier's labels, if it still holds for these `places`.
 
-    What was said about groups holds for any other images, too.
+    A column of groups holds for other tables too, and a level for other folders.
     """
 
     def if_there(column: str | None, tables: list[Path]) -> str | None:
@@ -179,7 +181,7 @@ def _earlier_answers(fitted_on: Data, places: list[Path]) -> list[str]:
         label_column=if_there(fitted_on.label_column, same),
         image_root=root if same and root and is_tree(Path(root)) else None,
         group_column=if_there(fitted_on.group_column, tables),
-        group_level=fitted_on.group_level,
+        group_level=fitted_on.group_level if same or not tables else None,
     )
 
 

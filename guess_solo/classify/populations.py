@@ -45,9 +45,13 @@ class Populations:
             np.save(content := io.BytesIO(), population)
             with replacing(images, is_shared=True) as draft:
                 draft.write_bytes(content.getvalue())
-        new = np.setdiff1d(checks, self._drawn().get(name, checks[:0]))
+        new = np.setdiff1d(checks, self._drawn().get(images.stem, checks[:0]))
         with images.with_suffix(".txt").open("a", encoding="ascii") as file:
             file.write("".join(f"{key.tobytes().hex()}\n" for key in new))
+
+    def all_checks(self) -> np.ndarray:
+        """The keys of all images that have ever been drawn."""
+        return np.concatenate([keys_of([]), *self._drawn().values()])
 
     def of_checks(
         self, checks: np.ndarray, labelled: np.ndarray, table: Data | None
@@ -59,7 +63,7 @@ class Populations:
         """
         drawn = self._drawn()
         found = [self._images(name) for name, keys in drawn.items() if np.isin(keys, checks).any()]
-        unknown = np.setdiff1d(checks, np.concatenate([checks[:0], *drawn.values()]))
+        unknown = np.setdiff1d(checks, self.all_checks())
         if not len(unknown):
             return found
 

@@ -13,7 +13,7 @@ from guess_solo.classify.good_images import describe_cut, strangeness_cut, verdi
 from guess_solo.classify.heads.audit import score_for
 from guess_solo.classify.heads.coverage import Audit, Coverage, keys_of
 from guess_solo.classify.heads.head import Answers
-from guess_solo.classify.heads.ood import has_drifted
+from guess_solo.classify.heads.ood import has_drifted, may_have_drifted
 from guess_solo.classify.heads.trust import Trust
 from guess_solo.classify.heads.wording import USUAL_MAX_ERROR, describe_coverage, percent
 from guess_solo.classify.results import Predictions, Read
@@ -159,7 +159,7 @@ class _Claims:
     def _shows_drift(self, rows: np.ndarray) -> bool:
         """Whether these images look new, have other classes than the checks, or are harder."""
         is_unfamiliar = self.result.unfamiliar[rows]
-        if has_drifted(is_unfamiliar, self.trust.detector):
+        if may_have_drifted(is_unfamiliar):
             return True
         rows = rows[~is_unfamiliar]
         checks = self.audit.checks
@@ -229,12 +229,15 @@ class _Claims:
             if self.bounds.same_source and len(self.audit.checks):
                 notes.append(f"--same-source does not hold for them: {self._why_not_same()}")
             count = coverage.checks_to_cover(self.bounds.max_error or USUAL_MAX_ERROR)
-            notes.append(f"To draw checks, run guess-solo label RUN IMAGES, or {_review(count)}")
+            if count < len(coverage.uncovered):
+                notes.append(
+                    f"To draw checks, run guess-solo label RUN IMAGES, or {_review(count)}"
+                )
         return notes
 
     def _why_not_same(self) -> str:
         if not self.audit.has_one_source:
-            return "the checks are of several batches, whose error rates differ."
+            return "the checks are of several batches, whose error rates differ or are not known."
         if self.audit.are_leftovers(self.keys[self.coverage.uncovered]).all():
             return "they are what was left after many other images were labelled."
         return "they look new, have another mix of classes, or get less confident answers."
@@ -245,14 +248,15 @@ class _Claims:
         if accepted.any() or not missing:
             accepted |= (self.truth == self.chosen).all(axis=1)
         accepted &= ~result.unfamiliar
-        note = "No answer is accepted."
+        is_unlabelled, note = ~self.truth.any(axis=1), "No answer is accepted."
         if accepted.any():
             when = "In the long run, and at" if self._is_assumed.any() else "At"
             note = (
-                f"{accepted.sum():,} answers ({accepted.mean():.0%}) are accepted. {when} 95% "
-                f"confidence, at most {percent(max_error)} of those are wrong."
+                f"{accepted[is_unlabelled].sum():,} of the {is_unlabelled.sum():,} answers for "
+                f"unlabelled images are accepted. {when} 95% confidence, at most "
+                f"{percent(max_error)} of those are wrong."
             )
-        unbounded = np.sum(~self.truth.any(axis=1) & ~accepted)
+        unbounded = np.sum(is_unlabelled & ~accepted)
         if missing and accepted.any():
             note += " Some images have no such bound yet."
         if missing and missing >= unbounded and not self._is_assumed.any():

@@ -24,7 +24,6 @@ class Standing:
     checks: int = 0
     coverage: Coverage = field(default_factory=Coverage)
     learning_curve: dict[str, Any] | None = None
-    trust: Trust | None = None
 
     @classmethod
     def of(
@@ -36,12 +35,13 @@ class Standing:
         trust = Trust.of_checks(loaded.head, examples)
         labelled = trust.answered.completed(examples.keys, examples.targets.numpy())
         audit = audit_of(loaded, labelled, table)
+        coverage = audit.coverage(keys)
+        is_checked = coverage.covered >= len(coverage.uncovered)
         return cls(
             score=examples.score(loaded.head),
             checks=len(audit.checks),
-            coverage=audit.coverage(keys),
-            learning_curve=learning_curve(examples, loaded.head),
-            trust=trust,
+            coverage=coverage,
+            learning_curve=learning_curve(examples, loaded.head) if is_checked else None,
         )
 
     @property

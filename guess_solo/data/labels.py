@@ -225,7 +225,8 @@ def _measurements(counts: Mapping[str, int]) -> Doubts:
     found = [name for name, unit in units.items() if not unit or shared[unit] > 1]
     whole = [n for n in map(_number, counts) if n is not None]
     if len(whole) == len(counts) >= MANY_NUMBERS:
-        is_scattered = max(whole) - min(whole) >= 1.5 * len(whole)
+        # Multiples of one step, such as 5, 10 and 25, have been grouped already.
+        is_scattered = math.gcd(*whole) == 1 and max(whole) - min(whole) >= 1.5 * len(whole)
         single = [name for name in counts if counts[name] == 1]
         found += single if is_scattered and 2 * len(single) > len(counts) else []
     for name in found:

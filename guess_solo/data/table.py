@@ -31,6 +31,8 @@ class Row(NamedTuple):
     orbit: str = ""
     group: str = ""
     """Its site, patient, camera or batch."""
+    is_confirmed: bool = False
+    """Whether its label has been looked at again, and is no longer to be doubted."""
     is_canonical: bool = False
     line: Line | None = None
     """The line of the user's table that lists it."""
@@ -193,5 +195,6 @@ def _merged(first: Row, second: Row) -> Row:
         is_excluded=first.is_excluded or second.is_excluded,
         orbit=first.orbit or second.orbit,
         group=first.group or second.group,
+        is_confirmed=first.is_confirmed or second.is_confirmed,
         is_canonical=first.is_canonical or second.is_canonical,
     )

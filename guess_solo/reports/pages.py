@@ -4,7 +4,7 @@ import base64
 import contextlib
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
@@ -55,7 +55,8 @@ def picture_uri(picture: Image.Image) -> str:
 
 def _data_uri(chart: Chart) -> str:
     svg = io.BytesIO()
-    chart.figure.savefig(svg, format="svg", metadata={"Date": None})
+    with chart_style():
+        chart.figure.savefig(svg, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
 
@@ -74,6 +75,13 @@ ROOM_BESIDE_LEGEND = (4.8, 0.7)
 def new_axes(x_label: str, y_label: str, height: float = 3.6) -> tuple[Figure, Axes]:
     figure = Figure(figsize=(6.4, height), layout="constrained")
     return figure, figure.add_subplot(xlabel=x_label, ylabel=y_label)
+
+
+def shortened(names: Sequence[str], length: int = 24) -> list[str]:
+    """The names without the middle of a long one. Those that would look alike stay whole."""
+    half = length // 2
+    short = [name if len(name) <= length else f"{name[:half]}…{name[-half:]}" for name in names]
+    return [own if short.count(own) == 1 else name for own, name in zip(short, names, strict=True)]
 
 
 def line_style(index: int) -> dict:

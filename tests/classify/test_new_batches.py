@@ -92,6 +92,13 @@ def test_a_few_labels_of_a_new_batch_give_it_no_bound(truth):
     assert not result.accepted.any() and result.error_rate is None
 
 
+def test_a_few_checks_of_a_new_batch_are_not_pooled_for_later_images(truth):
+    model, new = guess_solo.load("run"), write_batch("second", 200, 1)
+    answer(model.review("second", checks=20), new).to_csv("second.csv", index=False)
+    with pytest.raises(InputError, match="cannot be compared"):
+        model.fit(["labels.csv", "second.csv"]).export("onnx", "model.onnx", max_error=0.1)
+
+
 def test_the_same_source_is_the_users_word_and_drift_overrules_it(truth):
     model, new = guess_solo.load("run"), write_batch("second", 60, 1)
     assert not model.predict(new, max_error=0.1).accepted.any()
@@ -107,6 +114,8 @@ def test_the_same_source_is_the_users_word_and_drift_overrules_it(truth):
     mixed = model.predict(["second", "third"], max_error=0.1, same_source=True, group_level=1)
     assert mixed.groups["third"]["has_drifted"] and not mixed.groups["third"]["error_rate"]
     assert mixed.accepted.sum() == result.accepted.sum()
+    lot = [*new.path[:7], *(f"third/{k}.png" for k in range(3))]
+    assert not model.predict(lot, max_error=0.1, same_source=True).accepted.any()
     red = model.predict(new[new.label == "red"], max_error=0.1, same_source=True)
     assert not red.accepted.any() and "another mix" in " ".join(red.notes)
 
@@ -157,7 +166,7 @@ def test_all_commands_give_one_score_and_one_error_rate(truth, capsys):
         == 0
     )
     printed, html = capsys.readouterr().out, Path("run/report.html").read_text()
-    assert printed.splitlines()[0] in html and html.count("taken for ") == round(100 - right)
+    assert printed.splitlines()[0] in html and f"All {round(100 - right)} mistakes" in html
     assert len(re.findall(r"\d%", printed)) == 1 and "top-5" not in printed
 
 
@@ -214,7 +223,7 @@ def test_the_page_takes_on_a_new_batch_and_keeps_the_labels(truth):
     assert session.standing()["uncovered"] == 200 and not session.standing()["error"]
     names = new.set_index("path").label
     for image in session.grids.checks(80).sections[0].images:
-        session.answer("label", {image: Entry()}, names[session.collection.paths[image]], True)
+        session.answer("label", {image: Entry()}, names[session.collection.paths[image]])
     result = session.store_classifier().predict("second", max_error=0.2)
     assert result.checks == 280 and result.accepted.mean() > 0.5
     assert result.error_rate._asdict() == pytest.approx(session.standing()["error"])

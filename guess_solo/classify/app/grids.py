@@ -1,21 +1,31 @@
 """What the page shows: the images of each view, in sections."""
 
+import contextlib
 import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from collections.abc import Collection as Container
 from dataclasses import dataclass, field, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from guess_solo.classify.app.labels_file import Entry
 from guess_solo.classify.app.learner import Fit, Learner
+from guess_solo.classify.app.steps import NextStep
 from guess_solo.classify.review import lists
 from guess_solo.classify.review.choosing import choose, uncertainty
+from guess_solo.data.classes import classes_of
 from guess_solo.data.pictures import size_of
+from guess_solo.errors import InputError
 from guess_solo.features.neighbours import nearest, sample_of, unit
 
-TURNS = 2 * (8 * ["proposal"] + ["teaching"]) + ["checks"]
-"""The kinds of grid, in the order in which they come round."""
+TEACHING_TURN = 11
+"""Of so many grids that teach, the last proposes no class."""
+MIN_PROPOSED = 4
 ONE_BY_ONE = 8
 """The number of images in a grid that proposes no class."""
 PROPOSED_SHARE = 0.5
@@ -23,6 +33,13 @@ PROPOSED_SHARE = 0.5
 CANDIDATES = 1000
 MAX_GROUPS, MAX_CLUSTERED, COMPONENTS = 24, 2000, 16
 MAX_LISTED = 300
+STATES: dict[str, Callable[[Entry], bool]] = {
+    "": lambda entry: True,
+    "labelled": lambda entry: bool(entry.label) and not entry.excluded,
+    "unlabelled": lambda entry: not entry.label and not entry.excluded,
+    "checks": lambda entry: entry.random,
+    "excluded": lambda entry: entry.excluded,
+}
 
 
 @dataclass
@@ -31,6 +48,7 @@ class Section:
     title: str = ""
     notes: list[str] = field(default_factory=list)
     """A caption for each image, or none at all."""
+    suggested: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -40,29 +58,45 @@ class Grid:
     proposal: str = ""
 
 
+class Filters(NamedTuple):
+    name: str = ""
+    """A class. An unlabelled image goes by the classifier's answer."""
+    state: str = ""
+    group: str = ""
+    text: str = ""
+
+
 @dataclass(frozen=True)
 class Grids:
     learner: Learner
     fit: Fit
+    refused: Container[tuple[int, str]] = ()
+    """Each image and class that was marked as wrong."""
+    skipped: Container[int] = ()
 
-    def next(self, turn: int, size: int, refused: Container[tuple[int, str]]) -> Grid:
-        """The grid for this turn. `refused` holds each image and class that was marked as wrong."""
-        if not self.fit.answers:
-            return self.groups(ONE_BY_ONE)
+    def next(self, step: NextStep, turn: int, size: int) -> Grid:
+        """The grid for this turn of a `step`."""
         count = min(size, ONE_BY_ONE)
-        waiting = [image for image, _ in refused if self.fit.is_open[image]]
-        makers = {
-            "proposal": lambda: self._proposal(turn, size, refused),
-            "teaching": lambda: self._teaching(count, waiting),
-            "checks": lambda: self.checks(count),
-        }
+        if step.kind == "stop":
+            return Grid("done", [])
+        if step.kind == "name":
+            return self.groups(ONE_BY_ONE)
+        if step.kind == "skipped":
+            return Grid("skipped", [Section(list(step.images[:MAX_LISTED]))])
+
+        waiting = [k for k, _ in self.refused if self.fit.is_open[k] and k not in self.skipped]
         # Many refusals may be of a class that has no name yet.
-        due = "teaching" if len(waiting) >= 2 * ONE_BY_ONE else TURNS[turn % len(TURNS)]
-        for kind in (due, *makers):
-            grid = makers[kind]()
+        if len(waiting) >= (2 * ONE_BY_ONE if step.kind == "teach" else ONE_BY_ONE):
+            return Grid("teaching", [Section(list(dict.fromkeys(waiting))[:count])])
+        if step.kind == "check":
+            return self.checks(count)
+        if step.kind == "judge":
+            return self._judging(step.images, size)
+        if turn % TEACHING_TURN < TEACHING_TURN - 1:
+            grid = self._proposal(turn - turn // TEACHING_TURN, size)
             if grid.sections[0].images:
                 return grid
-        return Grid("done", [])
+        return self._teaching(count, waiting)
 
     def groups(self, size: int) -> Grid:
         """The most typical images of each k-means cluster of the unlabelled ones."""
@@ -102,27 +136,53 @@ class Grids:
         labelled = fit.labelled[fit.targets[:, column]].tolist()
         return Grid("class", [Section(unsure, "Least sure"), Section(labelled, "Labelled")])
 
-    def suspects(self) -> Grid:
-        fit = self.fit
-        collection = replace(self.learner.collection, labels=fit.labels, classes=fit.classes)
-        found = lists.suspect_rows(collection, self.learner.head_for(fit))[:MAX_LISTED]
-        images = [row[0] for row in found]
-        suggestions = [f"{row[2]}?" for row in found]
-        return Grid("suspects", [Section(images, notes=suggestions)])
+    def suspects(self, entries: Mapping[int, Entry]) -> Grid:
+        is_confirmed = np.zeros(len(self.fit.labels), bool)
+        is_confirmed[[image for image, entry in entries.items() if entry.confirmed]] = True
+        collection = replace(self.learner.relabelled(self.fit), is_confirmed=is_confirmed)
+        found = lists.suspect_rows(collection, self.learner.head_for(self.fit))[:MAX_LISTED]
+        images, suggested = [row[0] for row in found], [row[2] for row in found]
+        notes = [f"{label}?" for label in suggested]
+        return Grid("suspects", [Section(images, notes=notes, suggested=suggested)])
 
     def copies(self) -> Grid:
-        collection = self.learner.collection
-        groups = lists.groups_of_copies(collection)[: MAX_LISTED // 2]
-        sections = []
-        for number, group in enumerate(groups, start=1):
-            sizes = [size_of(collection.images.picture(image)) for image in group]
-            notes = [f"{width} \N{MULTIPLICATION SIGN} {height}" for width, height in sizes]
-            sections.append(Section(list(group), f"Copies {number}", notes))
+        """Each group with its best image first. One whose file is gone comes last."""
+        collection, sections = self.learner.collection, list[Section]()
+        for group in lists.groups_of_copies(collection)[: MAX_LISTED // 2]:
+            notes = {}
+            for image in group:
+                with contextlib.suppress(InputError):
+                    width, height = size_of(collection.images.picture(image))
+                    size = f"{width} \N{MULTIPLICATION SIGN} {height}"
+                    notes[image] = f"{Path(collection.paths[image]).name}, {size}"
+            for image in group:
+                notes.setdefault(image, f"{Path(collection.paths[image]).name} is gone")
+            sections.append(Section(list(notes), f"Copies {len(sections) + 1}", [*notes.values()]))
         return Grid("copies", sections)
 
-    def outliers(self) -> Grid:
-        found = lists.outlier_rows(self.learner.collection)[:MAX_LISTED]
+    def outliers(self, entries: Mapping[int, Entry]) -> Grid:
+        excluded = [image for image, entry in entries.items() if entry.excluded]
+        found = lists.outlier_rows(self.learner.collection, excluded)[:MAX_LISTED]
         return Grid("outliers", [Section([image for image, _ in found])])
+
+    def browse(self, entries: Mapping[int, Entry], groups: np.ndarray, wanted: Filters) -> Grid:
+        """The images that pass the filters, by their paths."""
+        paths, text, images = self.learner.collection.paths, wanted.text.casefold(), []
+        likely = set()
+        if self.fit.answers and wanted.name in self.fit.classes.names:
+            column = self.fit.classes.names.index(wanted.name)
+            likely = set(self.fit.pool[self.fit.answers.chosen[:, column]].tolist())
+        for image in sorted(range(len(paths)), key=paths.__getitem__):
+            entry = entries.get(image, Entry())
+            is_of_class = wanted.name in classes_of(entry.label) if entry.label else image in likely
+            if (
+                (is_of_class or not wanted.name)
+                and STATES[wanted.state](entry)
+                and wanted.group in ("", groups[image])
+                and text in paths[image].casefold()
+            ):
+                images.append(image)
+        return Grid("all", [Section(images)])
 
     def counts(self) -> dict[str, dict[str, Any]]:
         """Each class's labels, and its likely number of images in all."""
@@ -141,21 +201,35 @@ class Grids:
         """Whether each image of the pool may be offered now."""
         is_open = self.fit.is_open[self.fit.pool]
         is_free = is_open & ~torch.isin(self.fit.pool, self.fit.draw.kept)
-        return is_free if is_free.any() else is_open
+        is_new = ~torch.isin(self.fit.pool, torch.tensor(list(self.skipped), dtype=torch.long))
+        return next((own for own in (is_free & is_new, is_open & is_new) if own.any()), is_open)
 
-    def _proposal(self, turn: int, size: int, refused: Container[tuple[int, str]]) -> Grid:
+    def _judging(self, images: tuple[int, ...], size: int) -> Grid:
+        """Those of the `images` that seem to be of one class or, if that is few, any."""
+        fit, by_class = self.fit, defaultdict(list)
+        assert fit.answers
+        refused = {image for image, _ in self.refused}
+        rows = torch.nonzero(torch.isin(fit.pool, torch.tensor(images)))[:, 0]
+        for image, chosen in zip(fit.pool[rows].tolist(), fit.answers.chosen[rows], strict=True):
+            if image not in refused and chosen.sum() == 1:
+                by_class[fit.classes.names[chosen.byte().argmax()]].append(image)
+        name, own = max(by_class.items(), key=lambda pair: len(pair[1]), default=("", []))
+        if len(own) >= MIN_PROPOSED:
+            return Grid("proposal", [Section(own[:size])], name)
+        return Grid("teaching", [Section(list(images[: min(size, ONE_BY_ONE)]))])
+
+    def _proposal(self, turn: int, size: int) -> Grid:
         """Images that seem to be of one class, from sure to unsure. The classes take turns."""
         fit, answers = self.fit, self.fit.answers
         assert answers
         is_proposed = answers.chosen & self._are_offered()[:, None]
-        for image, name in refused:
+        for image, name in self.refused:
             if name in fit.classes.names:
                 is_proposed[fit.pool == image, fit.classes.names.index(name)] = False
         columns = torch.nonzero(is_proposed.any(dim=0))[:, 0]
         if not len(columns):
             return Grid("proposal", [Section([])])
-        earlier_proposals = sum(TURNS[k % len(TURNS)] == "proposal" for k in range(turn))
-        turns_to_wait = (columns - earlier_proposals) % len(fit.classes.names)
+        turns_to_wait = (columns - turn) % len(fit.classes.names)
         column = int(columns[turns_to_wait.argmin()])
 
         rows = torch.nonzero(is_proposed[:, column])[:, 0]
@@ -180,8 +254,10 @@ class Grids:
 
     def checks(self, count: int = ONE_BY_ONE) -> Grid:
         """The next images of the random draw."""
-        images = self.fit.draw.order[:count].tolist()
-        self.learner.drawing.record(images)
+        waiting = self.fit.draw.order[: count + len(self.skipped)].tolist()
+        images = [image for image in waiting if image not in self.skipped][:count]
+        if self.learner.drawing:
+            self.learner.drawing.record(images)
         return Grid("checks", [Section(images)])
 
 

@@ -4,6 +4,7 @@ import codecs
 import csv
 import io
 import os
+import re
 import shutil
 from collections import defaultdict
 from collections.abc import Mapping
@@ -14,10 +15,15 @@ from filelock import FileLock
 
 from guess_solo.config.data import Reading
 from guess_solo.data.finding import is_image_name, real_paths
-from guess_solo.data.sources.columns import EXCLUDED_TITLE, GROUP_TITLE, RANDOM_TITLE
+from guess_solo.data.sources.columns import (
+    CONFIRMED_TITLE,
+    EXCLUDED_TITLE,
+    GROUP_TITLE,
+    RANDOM_TITLE,
+)
 from guess_solo.data.sources.listing import Listing
 from guess_solo.data.sources.places import with_meaning
-from guess_solo.data.sources.sheets import read_sheet
+from guess_solo.data.sources.sheets import plain_title, read_sheet
 from guess_solo.data.sources.trees import is_table
 from guess_solo.data.table import Table, merge_rows
 from guess_solo.errors import InputError
@@ -29,18 +35,28 @@ BYTE_ORDER_MARK = "\ufeff"
 """Without it, Excel would misread letters beyond ASCII."""
 NEW_FILE = f"{BYTE_ORDER_MARK}path,label\r\n".encode()
 WAIT_SECONDS = 10
+UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 class Entry(NamedTuple):
-    """What the table says of an image. The fields are named as their columns."""
+    """What the table says of an image."""
 
     label: str = ""
     random: bool = False
     excluded: bool = False
+    confirmed: bool = False
+
+
+TITLES = ("label", RANDOM_TITLE, EXCLUDED_TITLE, CONFIRMED_TITLE)
+"""The column of each field of an `Entry`."""
 
 
 class NotEditable(InputError):
     """Labels that can be read, but not written in place."""
+
+
+class Locked(InputError):
+    """Another program keeps the file from being replaced, as Excel does on Windows."""
 
 
 class Changed(InputError):
@@ -51,7 +67,8 @@ def relative_to(folder: Path, path: str) -> str:
     """A real path as a table in this real `folder` writes it."""
     if Path(path).drive != folder.drive:
         return path
-    return Path(os.path.relpath(path, folder)).as_posix()
+    relative = Path(os.path.relpath(path, folder)).as_posix()
+    return f"./{relative}" if relative[0].isspace() else relative  # Cells are read without spaces.
 
 
 class LabelsFile:
@@ -107,10 +124,15 @@ class LabelsFile:
         real = self.path.resolve()
         if real.exists() and not os.access(real, os.W_OK):
             raise InputError(f"Cannot write {self.path}: it is read-only.")
-        with replacing(real) as draft:
-            draft.write_bytes(content)
-            if real.exists():
-                shutil.copymode(real, draft)
+        try:
+            with replacing(real) as draft:
+                draft.write_bytes(content)
+                if real.exists():
+                    shutil.copymode(real, draft)
+        except OSError as error:
+            if isinstance(error.__cause__, PermissionError):
+                raise Locked(f"{self.path} is open in another program.") from error
+            raise
         self._content = content
 
     def _read(self, content: bytes) -> None:
@@ -132,8 +154,17 @@ class LabelsFile:
         self._listing, self._width = listing, len(header.cells)
         self._mark = codecs.BOM_UTF8 if content.startswith(codecs.BOM_UTF8) else b""
         self._split(content.decode("utf-8-sig", "surrogateescape"))
-        found = labels, columns.titled([RANDOM_TITLE]), columns.titled([EXCLUDED_TITLE])
-        self._columns = {f: own[0] for f, own in zip(Entry._fields, found, strict=True) if own}
+        found = labels, *(columns.titled([plain_title(title)]) for title in TITLES[1:])
+        self._columns = {title: own[0] for title, own in zip(TITLES, found, strict=True) if own}
+        # A file's name need not be UTF-8, but any other cell shows the table's encoding.
+        lines = [header, *listing.sheet.lines]
+        cells = (
+            cell
+            for line in lines
+            for k, cell in enumerate(line.cells)
+            if k not in listing.path_columns
+        )
+        self._is_utf8 = not any(map(UNDECODED.search, cells))
         if columns.group_column is not None:
             self._columns[GROUP_TITLE] = columns.group_column
         self.groups = {row.path: row.group for row in merged if not self.reading.group_level}
@@ -141,7 +172,8 @@ class LabelsFile:
         for line, path in zip(listing.sheet.lines, paths, strict=True):
             self._rows[path].append(line.number - 1)
         self.entries = {
-            row.path: Entry(row.label, row.is_random, row.is_excluded) for row in merged
+            row.path: Entry(row.label, row.is_random, row.is_excluded, row.is_confirmed)
+            for row in merged
         }
         self._content = content
 
@@ -165,7 +197,7 @@ class LabelsFile:
         self.entries[path] = entry
         if not self._rows[path]:
             self._append(path)
-        for field, value, before in zip(Entry._fields, entry, old, strict=True):
+        for field, value, before in zip(TITLES, entry, old, strict=True):
             for record in self._rows[path] if value != before else ():
                 cell = value if isinstance(value, str) else str(value).lower()
                 self._change(record, self._column(field), cell)
@@ -201,16 +233,34 @@ class LabelsFile:
         usual = sheet.lines[0].cells[self._listing.path_columns[0]] if sheet.lines else ""
         short = Path(path).name if is_image_name(usual) else Path(path).stem
         is_bare = usual and "/" not in usual and not locator.exact(usual)
-        if is_bare and locator.only_fit(usual) and locator.only_fit(short) == path:
+        if (
+            is_bare
+            and short == short.strip()
+            and locator.only_fit(usual)
+            and locator.only_fit(short) == path
+        ):
             return short
         if Path(usual).is_absolute() or locator.has_root:
             return path
         return relative_to(sheet.folder, path)
 
     def _change(self, record: int, column: int, cell: str) -> None:
-        cells: list[str] = next(self._reader([self._records[record]]), [])
+        """Replace one cell. The others keep their bytes, with any spaces and quotes."""
+        if not self._is_utf8 and not UNDECODED.sub("", cell).isascii():
+            raise InputError(
+                f"{self.path} is not UTF-8 text, so it cannot take {cell}. Save it as CSV UTF-8."
+            )
+        delimiter = self._listing.sheet.header.delimiter
+        cells = _raw_cells(self._records[record].rstrip("\r\n"), delimiter)
         cells += [""] * (self._width - len(cells))
-        cells[column] = str(guard(cell))
         text = io.StringIO()
-        csv.writer(text, delimiter=self._listing.sheet.header.delimiter).writerow(cells)
-        self._records[record] = text.getvalue().removesuffix("\r\n") + self._ending
+        csv.writer(text, delimiter=delimiter).writerow([guard(cell), ""])
+        cells[column] = text.getvalue().removesuffix(f"{delimiter}\r\n")
+        self._records[record] = delimiter.join(cells) + self._ending
+
+
+def _raw_cells(record: str, delimiter: str) -> list[str]:
+    """A record's cells as they are written."""
+    mark = re.escape(delimiter)
+    cell = rf'(?: *"(?:[^"]|"")*")?[^{mark}]*'
+    return re.findall(rf"({cell}){mark}", record + delimiter)

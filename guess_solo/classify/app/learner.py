@@ -1,23 +1,20 @@
 """The head that is fitted anew after each answer, and what it makes of the other images."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from guess_solo.classify.app.labels_file import Entry
+from guess_solo.classify.heads.examples import Examples
 from guess_solo.classify.heads.head import Answers, Head
 from guess_solo.classify.heads.ridge import image_weights, weighted_sample
-from guess_solo.classify.heads.wording import MEASURES, USUAL_MAX_ERROR, figure_of
-from guess_solo.classify.loaded import LoadedRun
 from guess_solo.classify.review.choosing import Draw
 from guess_solo.classify.review.collection import Collection
 from guess_solo.classify.review.drawing import Drawing
-from guess_solo.classify.standing import Standing
 from guess_solo.data.classes import Classes
 from guess_solo.data.image_set import UNLABELLED
 from guess_solo.features.neighbours import sample_of
@@ -54,15 +51,14 @@ class Fit:
 
 
 class Learner:
-    """Fits a run's kind of head on whatever labels a `collection` has been given so far.
+    """Fits a kind of `head` on whatever labels a `collection` has been given so far.
 
     Attributes:
-        drawing: Where its checks come from. The images that were `excluded` at the start are none.
+        drawing: Where its checks come from. There is none until all images are embedded.
     """
 
-    def __init__(self, loaded: LoadedRun, collection: Collection, excluded: Sequence[int]) -> None:
-        self.loaded, self.collection, self.head = loaded, collection, loaded.head
-        self.drawing = Drawing(loaded, collection, excluded)
+    def __init__(self, collection: Collection, head: Head, drawing: Drawing | None) -> None:
+        self.collection, self.head, self.drawing = collection, head, drawing
         allowed = torch.from_numpy(np.flatnonzero(~collection.is_held_out))
         self._shuffled = sample_of(allowed, len(allowed))
         self._pool = allowed[:0]
@@ -89,14 +85,13 @@ class Learner:
         is_open[settled] = False
 
         self._renew_pool(is_open)
-        draw = self.drawing.next(labels >= 0, is_check, ~is_open.numpy())
+        draw = Draw(self._pool[:0], self._pool[:0], 0)
+        if self.drawing:
+            draw = self.drawing.next(labels >= 0, is_check, ~is_open.numpy())
         fit = Fit(torch.from_numpy(labels), Classes.of(names), is_check, is_open, self._pool, draw)
         if len(fit.classes.names) < 2:
             return fit
-        rows = torch.arange(len(fit.labelled))
-        if len(rows) > MAX_FITTED:
-            rows = weighted_sample(image_weights(fit.targets), MAX_FITTED)
-        head = self.head_for(fit).fit(self.features(fit.labelled[rows]), fit.targets[rows])
+        head = self._fitted(fit, fit.labelled, fit.targets)
         answers = Answers.of(_logits(head, self._pool_features), head.is_multilabel)
         return replace(fit, head=head, answers=answers)
 
@@ -118,44 +113,37 @@ class Learner:
             features[:, row] = cache[int(images[row])]
         return features
 
-    def standing(self, fit: Fit, groups: np.ndarray) -> dict[str, Any]:
-        """How good the classifier is. It takes dozens of fits, so it is asked for by itself."""
-        collection = replace(
-            self.collection,
-            labels=fit.labels,
-            classes=fit.classes,
-            is_check=fit.is_check,
-            groups=groups,
+    def relabelled(self, fit: Fit) -> Collection:
+        return replace(
+            self.collection, labels=fit.labels, classes=fit.classes, is_check=fit.is_check
         )
-        if not fit.head:
-            return {}
-        examples = collection.examples(self.features(fit.labelled))
-        images = torch.nonzero(fit.is_open | (fit.labels >= 0))[:, 0].numpy()
-        standing = Standing.of(
-            self.loaded, examples, collection.table, self.collection.keys[images]
-        )
-        if not standing.trust or not standing.score:
-            return {}
 
+    def examples(self, fit: Fit) -> Examples:
+        return self.relabelled(fit).examples(self.features(fit.labelled))
+
+    def all_answers(self, fit: Fit, examples: Examples) -> Answers:
+        """What `predict` would answer for every image, by a head on all the labels."""
         head = self.head_for(fit).fit(examples.features, examples.targets)
-        answers = Answers.of(_logits(head, self._pool_features), head.is_multilabel)
-        confidence = np.full(len(fit.labels), np.nan)
-        confidence[fit.pool] = standing.trust.calibration(answers).numpy()
-        coverage = standing.coverage
-        is_accepted, missing = coverage.accepted(USUAL_MAX_ERROR, confidence[images])
-        error = coverage.error_of_covered
-        return {
-            "score": standing.score["run"] and figure_of(standing.score),
-            "measure": MEASURES[standing.score["leads"]],
-            "isByGroup": standing.score["by_group"],
-            "checks": coverage.checks or standing.checks,
-            "error": error._asdict() if error else None,
-            "covered": coverage.covered,
-            "uncovered": len(coverage.uncovered),
-            "accepted": 100 * float(is_accepted.sum()) / max(1, int(fit.is_open[fit.pool].sum())),
-            "missing": missing,
-            "curve": standing.learning_curve,
-        }
+        is_in_pool = len(self._pool) == len(fit.labels)
+        parts = [self._pool_features] if is_in_pool else self.collection.features.parts()
+        logits = torch.cat([_logits(head, part) for part in parts], dim=1)
+        outside = torch.arange(logits.shape[1], len(fit.labels))  # Labelled, and from elsewhere.
+        if len(outside):
+            logits = torch.cat([logits, head.logits(self.features(outside))], dim=1)
+        return Answers.of(logits, head.is_multilabel)
+
+    def beliefs(self, fit: Fit, image: int) -> Tensor | None:
+        """An image's probabilities, by a head that has not seen its label."""
+        head, is_other = fit.head, fit.labelled != image
+        if head and not is_other.all():
+            head = self._fitted(fit, fit.labelled[is_other], fit.targets[is_other])
+        return head.predict_proba(self.features(torch.tensor([image])))[0] if head else None
+
+    def _fitted(self, fit: Fit, images: Tensor, targets: Tensor) -> Head:
+        rows = torch.arange(len(images))
+        if len(rows) > MAX_FITTED:
+            rows = weighted_sample(image_weights(targets), MAX_FITTED)
+        return self.head_for(fit).fit(self.features(images[rows]), targets[rows])
 
     def _renew_pool(self, is_open: Tensor) -> None:
         """Refill the pool, open images first, once it runs low and others are waiting."""

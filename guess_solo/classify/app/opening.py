@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from guess_solo.classify.adapt.adapting import adapt, keys_for_use
+from guess_solo.classify.adapt.adapting import adapt_run, keys_for_use
+from guess_solo.classify.adapt.options import AdaptOptions
+from guess_solo.classify.app.journal import NAME as JOURNAL
+from guess_solo.classify.app.journal import last_file
 from guess_solo.classify.app.labels_file import (
     BYTE_ORDER_MARK,
     LabelsFile,
@@ -15,6 +18,8 @@ from guess_solo.classify.labels import IN_MEMORY, training_images
 from guess_solo.classify.loaded import LoadedRun
 from guess_solo.config.data import Reading, resolved
 from guess_solo.data.finding import real_paths
+from guess_solo.data.sources.columns import CONFIRMED_TITLE
+from guess_solo.data.sources.given import named_data
 from guess_solo.data.sources.trees import is_there
 from guess_solo.data.splits import check_no_label_is_lost
 from guess_solo.data.table import Row
@@ -30,21 +35,47 @@ OWN_FILE = "labels.csv"
 def open_session(
     folder: Path, images: list[Path], data: Path | list[Path] | None, overrides: Sequence[str]
 ) -> Session:
+    """A session with all its images, however long that takes."""
+    loaded, file = open_run(folder, images, data, overrides)
+    return Session(loaded, images, file)
+
+
+def open_run(
+    folder: Path, images: list[Path], data: Path | list[Path] | None, overrides: Sequence[str]
+) -> tuple[LoadedRun, LabelsFile]:
+    """The run and the labels file. A new run sees only the sample that adapts it."""
+    run = Run(folder)
     if isinstance(data, Path) and not is_there(data):  # Faults show before the work.
         if data.suffix.lower() != ".csv":
             raise InputError(f"There is no {data}. For a new file, name one that ends in .csv.")
         check_writable(data)
-    if not Run(folder).is_started():
-        adapt(images if len(images) > 1 else images[0], folder, overrides=overrides)
+    if not run.is_started():
+        source = named_data(images if len(images) > 1 else images[0], overrides=overrides)
+        adapt_run(run, run.split(source), AdaptOptions.parse({"overrides": list(overrides)}))
         overrides = keys_for_use(overrides)
     loaded = LoadedRun(Run.open(folder), overrides)
-    return Session(loaded, images, _labels_file(loaded, data))
+    return loaded, _labels_file(loaded, data or _last_file(loaded))
+
+
+def _last_file(loaded: LoadedRun) -> Path | None:
+    """The file that the page last had open, unless the run has been fitted on another since."""
+    run, last = loaded.run, last_file(loaded.run.path)
+    stored = loaded.stored_classifier(is_needed=False)
+    if not last or last == run.path.resolve() / OWN_FILE:
+        return None
+    if stored and run.classifier_path.stat().st_mtime > (run.path / JOURNAL).stat().st_mtime:
+        places = stored.labels.data.train_places
+        if places != [last] and any(map(is_there, places)):
+            return None
+    if not last.exists():
+        raise InputError(f"Your labels were in {last}, which is gone. Name their file as --data.")
+    return last
 
 
 def _labels_file(loaded: LoadedRun, data: Path | list[Path] | None) -> LabelsFile:
     """The named file, or else the run's. Labels that cannot be edited in place are copied."""
     own = Path(resolved(str(loaded.run.path / OWN_FILE)))
-    level = Reading.of(loaded.overrides_for(own)).group_level
+    level = Reading.of(loaded.overrides_for(own if own.exists() else loaded.run.path)).group_level
     plain = Reading(group_level=level, literal=loaded.cfg.data.literal)
     if own.exists() and not data:
         return LabelsFile(own, plain)
@@ -89,6 +120,7 @@ def _copy(rows: list[Row], table: Path) -> bool:
         "label": [row.label for row in rows],
         "random": ["true" if row.is_random else "" for row in rows],
         "excluded": ["true" if row.is_excluded else "" for row in rows],
+        CONFIRMED_TITLE: ["true" if row.is_confirmed else "" for row in rows],
         "group": [row.group for row in rows],
         "split": [row.split if row.is_held_out else "" for row in rows],
     }

@@ -2,13 +2,12 @@
 
 import contextlib
 import io
-import itertools
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -17,43 +16,83 @@ from guess_solo.classify.app.grids import Grid, Grids, Section
 from guess_solo.classify.app.labelling import Labelling
 from guess_solo.classify.app.labels_file import Entry, LabelsFile
 from guess_solo.classify.app.learner import Fit, Learner
-from guess_solo.classify.heads.wording import USUAL_MAX_ERROR
+from guess_solo.classify.app.steps import NextStep, next_step
+from guess_solo.classify.heads.wording import MEASURES, USUAL_MAX_ERROR, figure_of
 from guess_solo.classify.loaded import LoadedRun
 from guess_solo.classify.maps import Maps
 from guess_solo.classify.model import Model
 from guess_solo.classify.review.collecting import collect
+from guess_solo.classify.review.drawing import Drawing
 from guess_solo.classify.review.page import map_points
+from guess_solo.classify.standing import Standing
 from guess_solo.config.data import TABLE_KEYS, table_overrides
 from guess_solo.data.classes import classes_of, label_of
 from guess_solo.data.finding import real_paths
 from guess_solo.data.sources.given import Images
+from guess_solo.data.table import Table
 from guess_solo.errors import InputError
 from guess_solo.features.neighbours import nearest
 from guess_solo.reports.pictures import as_rgb
 
-RESULTS = {"predictions": "predictions.csv", "onnx": "classifier.onnx"}
+MAX_GROUPS_LISTED = 500
+Action = Literal["label", "toggle", "clear", "exclude", "settle"]
 
 
 class Session:
-    """Answers the page's requests, from any thread. Images are named by their numbers."""
+    """Answers the page's requests, from any thread. Images are named by their numbers.
 
-    def __init__(self, loaded: LoadedRun, images: Images, file: LabelsFile) -> None:
+    It may begin with a `part` of the `images`, and then `grow`.
+
+    Attributes:
+        networks: Held by whoever runs the run's networks.
+        epoch: It rises if the images are numbered anew.
+    """
+
+    def __init__(
+        self,
+        loaded: LoadedRun,
+        images: Images,
+        file: LabelsFile,
+        part: Table | None = None,
+        is_whole: bool = True,
+    ) -> None:
         said = file.reading
         keys = table_overrides(**{key: getattr(said, key) for key in TABLE_KEYS})
         self.loaded = loaded.reading_with([*keys, f"data.literal={said.literal}"])
-        labels = file.path if file.entries else None
-        self.collection = collect(self.loaded, images, labels, is_for_labelling=True)
-        if self.collection.is_held_out.all():
+        self.labelling = Labelling(file, [], loaded.run.path / "classes.json")
+        self._images, self.epoch, self.max_error = images, 0, USUAL_MAX_ERROR
+        self._refused, self._skipped = dict[tuple[int, str], None](), set[int]()
+        self._lock, self.networks = threading.RLock(), threading.RLock()
+        self._step: tuple[tuple[Fit, float, int], NextStep] | None = None
+        self.grow(part, is_whole)
+
+    def grow(self, part: Table | None, is_whole: bool) -> None:
+        """Show this `part` of the images, which begins with those that are shown."""
+        file = self.labelling.file
+        with self.networks:
+            labels = file.path if file.entries else None
+            collection = collect(
+                self.loaded, self._images, labels, is_for_labelling=True, part=part
+            )
+        if is_whole and collection.is_held_out.all():
             raise InputError("All these images are held out, so none can be labelled.")
-        paths = real_paths(self.collection.paths)
-        self.labelling = Labelling(file, paths, loaded.run.path / "classes.json")
-        if not said.group_level:
-            file.new_groups = dict(zip(paths, self.collection.groups.tolist(), strict=False))
-        excluded = [image for image, entry in self.labelling.entries().items() if entry.excluded]
-        self.learner = Learner(self.loaded, self.collection, excluded)
-        self._refused = dict[tuple[int, str], None]()
-        self._lock, self._networks = threading.RLock(), threading.Lock()
-        self._fit = self.labelling.version, self.learner.fit(self.labelling.entries())
+        paths = real_paths(collection.paths)
+        asked = set(real_paths(self.loaded.images(self._images).names()) if is_whole else paths)
+        with self.current() as labelling:
+            if paths[: len(labelling.paths)] != labelling.paths:
+                self.epoch, self._refused, self._skipped = self.epoch + 1, {}, set()
+            labelling.show(paths)
+            self._is_asked = np.array([path in asked for path in paths])
+            if not file.reading.group_level:
+                file.new_groups = dict(zip(paths, collection.groups.tolist(), strict=False))
+            excluded = [image for image, entry in labelling.entries().items() if entry.excluded]
+            drawing = Drawing(self.loaded, collection, excluded) if is_whole else None
+            self.collection, self.learner = (
+                collection,
+                Learner(collection, self.loaded.head, drawing),
+            )
+            self._fit = labelling.version, self.learner.fit(labelling.entries())
+            vars(self).pop("_map", None)
 
     @contextlib.contextmanager
     def current(self) -> Iterator[Labelling]:
@@ -71,7 +110,15 @@ class Session:
 
     @property
     def grids(self) -> Grids:
-        return Grids(self.learner, self.fit)
+        with self._lock:
+            return Grids(self.learner, self.fit, list(self._refused), set(self._skipped))
+
+    @property
+    def groups(self) -> np.ndarray:
+        """Each image's group, as the file has it or else as the images' own table does."""
+        with self.current() as labelling:
+            pairs = zip(labelling.paths, self.collection.groups, strict=False)
+            return np.array([labelling.file.groups.get(path) or group for path, group in pairs])
 
     def state(self, version: int | None = None) -> dict[str, Any]:
         """The labels and classes for the page, or nothing if it has this `version` already."""
@@ -81,66 +128,122 @@ class Session:
             counts, none = self.grids.counts(), {"labels": 0, "likely": 0}
             return {
                 "version": labelling.version,
+                "epoch": self.epoch,
                 "file": str(labelling.file.path),
                 "images": len(self.collection.images),
                 "classes": [{"name": name, **counts.get(name, none)} for name in labelling.classes],
                 "entries": labelling.entries(),
                 "hasHead": bool(self.fit.head),
-                "canUndo": bool(labelling.steps),
+                "canUndo": bool(labelling.journal.steps),
+                "maxError": self.max_error,
+                "lost": len(labelling.lost()),
+                "held": len(labelling.held),
+                "gone": [Path(path).name for path in labelling.gone()],
             }
 
-    def next(self, turn: int, size: int) -> Grid:
-        return self.grids.next(turn, size, list(self._refused))
+    def group_names(self) -> list[str]:
+        return sorted(set(self.groups.tolist()) - {""})[:MAX_GROUPS_LISTED]
 
-    def answer(self, action: str, seen: Mapping[int, Entry], name: str, are_checks: bool) -> None:
-        """Apply `label`, `toggle`, `clear` or `exclude` to images, as the page has `seen` them."""
+    def step(self) -> NextStep:
+        with self._lock:
+            grids, is_asked = self.grids, self._is_asked
+        key = (grids.fit, self.max_error, len(grids.skipped))
+        known = self._step
+        if known and known[0][0] is key[0] and known[0][1:] == key[1:]:
+            return known[1]
+        step = next_step(
+            self.loaded, grids.learner, grids.fit, self.max_error, grids.skipped, is_asked
+        )
+        self._step = key, step
+        return step
+
+    def next(self, turn: int, size: int) -> Grid:
+        return self.grids.next(self.step(), turn, size)
+
+    def answer(self, action: Action, seen: Mapping[int, Entry], name: str = "") -> None:
+        """Apply an `action` to images, as the page has `seen` them.
+
+        To `settle` is to give a suspect the label `name`, or else to keep its own, for good. Only
+        `exclude` changes an image that is excluded.
+        """
         if self.collection.is_held_out[list(seen)].any():
             raise InputError(
                 "A held-out image cannot be changed here, as its label would be learnt."
             )
+        if action != "exclude":
+            seen = {image: entry for image, entry in seen.items() if not entry.excluded}
+            if not seen:
+                raise InputError("An excluded image takes no label. Press X to take it back.")
         all_have = all(name in classes_of(entry.label) for entry in seen.values())
         all_excluded = all(entry.excluded for entry in seen.values())
+        drawn = self.learner.drawing.drawn if self.learner.drawing else set()
 
         def new(image: int, entry: Entry) -> Entry:
             if action == "exclude":
                 return entry._replace(excluded=not all_excluded)
+            if action == "settle":
+                return entry._replace(label=name or entry.label, confirmed=True)
             names = {name} if action == "label" else set()
             if action == "toggle":
                 before = set(classes_of(entry.label))
                 names = before - {name} if all_have else before | {name}
-            is_check = entry.random or (are_checks and image in self.learner.drawing.drawn)
-            return Entry(label_of(names), is_check)
+            label = label_of(names)
+            return Entry(
+                label,
+                entry.random or image in drawn,
+                False,
+                entry.confirmed and label == entry.label,
+            )
 
         with self.current() as labelling:
             labelling.change(seen, new)
 
     def refuse(self, images: list[int], name: str) -> None:
         """Note that these images are not of the proposed class, so as to ask about them singly."""
-        self._refused |= dict.fromkeys((image, name) for image in images)
+        with self._lock:
+            self._refused |= dict.fromkeys((image, name) for image in images)
+
+    def skip(self, images: list[int]) -> None:
+        """Do not ask about these images again, while there is anything else to do."""
+        with self._lock:
+            self._skipped.update(images)
 
     def standing(self) -> dict[str, Any]:
-        """How good the classifier is. Nothing, if labels have trained the network itself."""
-        with self.current() as labelling:
-            pairs = zip(labelling.paths, self.collection.groups, strict=False)
-            groups = np.array([labelling.file.groups.get(path) or group for path, group in pairs])
-            fit = self.fit
-        return self.learner.standing(fit, groups)
+        """How good the classifier is. It takes dozens of fits, so it is asked for by itself."""
+        with self._lock:
+            learner, fit, groups = self.learner, self.fit, self.groups
+        if not fit.head:
+            return {}
+        collection = learner.collection
+        examples = replace(learner.examples(fit), groups=groups[fit.labelled.numpy()])
+        keys = collection.keys[np.flatnonzero(fit.is_open | (fit.labels >= 0))]
+        standing = Standing.of(self.loaded, examples, collection.table, keys)
+        if not (score := standing.score):
+            return {}
+        coverage, error = standing.coverage, standing.coverage.error_of_covered
+        return {
+            "score": score["run"] and figure_of(score),
+            "measure": MEASURES[score["leads"]],
+            "isByGroup": score["by_group"],
+            "checks": coverage.checks or standing.checks,
+            "error": error._asdict() if error else None,
+            "covered": coverage.covered,
+            "uncovered": len(coverage.uncovered),
+            "curve": standing.learning_curve,
+        }
 
     def details(self, image: int) -> dict[str, Any]:
-        fit, beliefs = self.fit, []
-        if fit.head:
-            chances = fit.head.predict_proba(self.learner.features(torch.tensor([image])))[0]
-            beliefs = [
-                (fit.classes.names[k], float(chances[k]))
-                for k in chances.argsort(descending=True)[:3]
-            ]
+        grids, beliefs = self.grids, []
+        if (chances := grids.learner.beliefs(grids.fit, image)) is not None:
+            best = chances.argsort(descending=True)[:3]
+            beliefs = [(grids.fit.classes.names[k], float(chances[k])) for k in best]
         return {"path": self.collection.paths[image], "beliefs": beliefs}
 
     def picture(self, image: int, side: int, with_heat: bool) -> bytes:
         """An image as a JPEG, which any browser shows whatever the file's own format is."""
         images = replace(self.collection.images.select(np.array([image])), draft_side=side)
         if with_heat and (head := self.fit.head):
-            with self._networks:
+            with self.networks:
                 picture = Maps.of_answers(self.loaded.encoder, head, images).picture(0, side)
         else:
             picture = as_rgb(images.picture(0))
@@ -166,34 +269,13 @@ class Session:
         images = torch.nonzero(is_inside[nearest(rows, rows[sample], 1).rows[:, 0]])[:, 0]
         return Grid("region", [Section(images.tolist())])
 
-    def result_path(self, kind: str) -> Path:
-        return self.loaded.run.path / "results" / RESULTS[kind]
-
     def store_classifier(self) -> Model:
         """Fit on the labels file as it now is, and make that the run's classifier."""
         with self.current() as labelling:
-            labels = labelling.file.path
-        with self._networks:
-            return Model(self.loaded).fit(labels)
-
-    def finish(self, kind: str) -> dict[str, Any]:
-        """Store the classifier, and write its `predictions`, `folders` or `onnx`."""
-        model = self.store_classifier()
-        with self._networks:
-            if kind == "onnx":
-                [path] = model.export("onnx-classifier", self.result_path(kind))
-                return {"path": str(path), "notes": []}
-
-            table, folder = self.result_path("predictions"), None
-            if kind == "folders":
-                names = (table.with_name(f"sorted-{number}") for number in itertools.count(1))
-                folder = next(name for name in names if not name.exists())
-            can_bound = self.standing().get("accepted")
-            result = model.predict(
-                self.collection.images.source,
-                max_error=USUAL_MAX_ERROR if can_bound else None,
-                sort_into=folder,
-            )
-            if not folder:
-                result.save(table)
-        return {"path": str(folder or table), "notes": result.notes}
+            if labelling.held:
+                raise InputError(
+                    f"{labelling.file.path} is open in another program, and lacks your last "
+                    "answers. Close it there first."
+                )
+        with self.networks:
+            return Model(self.loaded).fit(labelling.file.path)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from guess_solo.classify.classifier import Classifier
 from guess_solo.classify.good_images import describe_cut, strangeness_cut, verdicts
 from guess_solo.classify.heads.audit import Stratum, error_rate
-from guess_solo.classify.heads.coverage import Audit
+from guess_solo.classify.heads.coverage import COMPARABLE_CHECKS, Audit
 from guess_solo.classify.heads.wording import percent
 from guess_solo.classify.loaded import LoadedRun
 from guess_solo.classify.populations import audit_of_classifier
@@ -17,7 +17,7 @@ from guess_solo.runs.licences import licences_of
 ASSUMPTION = (
     "**These figures assume that your images come from the same source as {}:** the same sites, "
     "cameras and mix of classes. The file sees one image at a time and cannot test that. For a new "
-    "site or batch, label some of it and export again."
+    "site or batch, label its checks and export again."
 )
 
 
@@ -53,8 +53,9 @@ def _acceptance(audit: Audit, max_error: float) -> Decision:
         )
     if not audit.has_one_source:
         raise InputError(
-            "The checks are of several batches whose error rates differ, so no one bound holds for "
-            "later images. Label more of the worst batch, or export without --max-error."
+            "The checks are of several batches, whose error rates differ or cannot be compared "
+            f"yet. So no one bound holds for later images. Each batch needs {COMPARABLE_CHECKS} "
+            "checks or all its labels. Label more of the newest, or export without --max-error."
         )
     error, is_accepted = error_rate([source]), checks.confidence >= cut.threshold
     figures = [

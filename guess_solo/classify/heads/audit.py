@@ -26,6 +26,8 @@ ENDLESS = 10**9
 MORE_CHECKS = np.unique(np.r_[1:300, np.geomspace(300, 10**7, 200).round()])
 """The numbers of further checks that are tried, to say how many are missing."""
 CUTS_TRIED = 100
+MOST_CHECKED = 0.8
+"""If checks would take more than this share of the images, one may as well label all."""
 KEPT_SHARE, MAX_KEPT = 1 / 3, 500
 """The share and the most of a stratum's images that only a draw may offer for labelling."""
 MAX_PICKED = 0.1
@@ -156,20 +158,33 @@ class Stratum:
             return Cut(math.inf, cuts.checks_missing(max_error, self.size))
 
         thresholds = np.unique(checks.confidence)[::-1]
-        seen = _count_from(thresholds, checks.confidence)
+        cuts = self._cuts_at(thresholds, confidence)
+        if (is_safe := cuts.are_safe(max_error)).any():
+            return Cut(float(thresholds[is_safe][-1]))
+        missing = cuts.checks_missing(max_error, self.size, cuts.seen / len(checks))
+        return Cut(math.inf, missing if missing <= self.drawable else self.size)
+
+    def to_judge(self, mistakes: float, confidence: np.ndarray) -> int:
+        """How many of the least confident images need a label, to leave at most so many mistakes.
+
+        `confidence` is of all unlabelled images.
+        """
+        cuts = self._cuts_at(np.append(np.unique(self.checks.confidence), 0), confidence)
+        is_safe = cuts.are_safe(mistakes / np.maximum(cuts.left, mistakes + 1))
+        return max(0, self.size - int(cuts.left[is_safe].max(initial=math.floor(mistakes))))
+
+    def _cuts_at(self, thresholds: np.ndarray, confidence: np.ndarray | None) -> "_Cuts":
+        checks = self.checks
         if confidence is None or not len(confidence):
             confidence = checks.confidence
-        cuts = _Cuts(
+        seen = _count_from(thresholds, checks.confidence)
+        return _Cuts(
             wrong=_count_from(thresholds, checks.confidence[checks.is_wrong]),
             seen=seen,
             left=np.round(self.size * _count_from(thresholds, confidence) / len(confidence)),
             picked=_count_from(thresholds, self.picked.confidence),
             needed=SEARCH_EVIDENCE * (len(checks) / seen) ** SEARCH_POWER,
         )
-        if (is_safe := cuts.are_safe(max_error)).any():
-            return Cut(float(thresholds[is_safe][-1]))
-        missing = cuts.checks_missing(max_error, self.size, seen / len(checks))
-        return Cut(math.inf, missing if missing <= self.drawable else self.size)
 
     def cut_for_misses(self, columns: Sequence[int], max_missed: float, members: int) -> Cut:
         """The largest `score_for` that leaves at most this share of these classes' images below.
@@ -231,6 +246,8 @@ def error_rate(strata: Sequence[Stratum]) -> Estimate:
 
     size = sum(stratum.size for stratum in strata)
     picked = unchecked.sum() - size
+    # Leaving a check out hurts its class the more, the fewer labels a class has.
+    low *= max(0, 1 - strata[0].checks.truth.shape[1] / (checks.sum() + picked))
     # A hard image is picked because no label is near it, so leaving it out overstates its error.
     taken = min(rate * picked, sum(stratum.picked.is_wrong.sum() for stratum in strata))
     mistakes = unchecked.sum() * np.array([rate, low, high]) - [taken, picked, 0]
@@ -251,14 +268,14 @@ class _Cuts(NamedTuple):
     picked: np.ndarray
     needed: np.ndarray
 
-    def are_safe(self, rate: float) -> np.ndarray:
+    def are_safe(self, rate: np.ndarray | float) -> np.ndarray:
         """The checks sway which images are picked, so it takes more the more those are."""
         evidence = evidence_for_rate(rate, self.wrong, self.seen, self.left, self.picked)
         return evidence >= np.log(self.needed * (1 + self.picked / np.maximum(self.left, 1)))
 
     def checks_missing(self, rate: float, most: int, shares: np.ndarray | float = 1) -> int:
         """How many more right checks would make a cut safe, if each keeps its share of them."""
-        more = MORE_CHECKS[most > MORE_CHECKS]
+        more = MORE_CHECKS[MOST_CHECKED * most > MORE_CHECKS]
         tried = slice(None, None, -math.ceil(len(self.seen) / CUTS_TRIED))
         added = np.floor(np.broadcast_to(shares, self.seen.shape)[tried, None] * more)
         cuts = _Cuts(*(values[tried, None] for values in self))

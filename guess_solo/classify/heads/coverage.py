@@ -26,7 +26,7 @@ OUTSIDE = -1
 NEARLY_ALL = 0.99
 MAX_UNCOVERED = 0.05
 """Up to this share of uncovered images, a figure for all takes them at their worst."""
-UNLIKE_RISK = 0.01
+UNLIKE_RISK, COMPARABLE_CHECKS = 0.05, 80
 
 
 def keys_of(digests: Iterable[bytes]) -> np.ndarray:
@@ -241,7 +241,7 @@ class Audit:
 
     @cached_property
     def has_one_source(self) -> bool:
-        """Whether no stratum's checks are clearly more often wrong than the others'."""
+        """Whether each stratum has enough checks to compare, and none clearly more mistakes."""
         strata, is_wrong = self._strata[self.labelled.is_check], self.checks.is_wrong
         if len(set(strata)) < 2:
             return True
@@ -249,6 +249,9 @@ class Audit:
 
         for number in set(strata):
             parts = is_wrong[strata == number], is_wrong[strata != number]
+            can_grow = number != OUTSIDE and self._unlabelled[number] > 0
+            if can_grow and len(parts[0]) < COMPARABLE_CHECKS:
+                return False
             table = [[part.sum(), (~part).sum()] for part in parts]
             if fisher_exact(table, alternative="greater").pvalue < UNLIKE_RISK:
                 return False

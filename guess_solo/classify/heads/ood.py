@@ -16,6 +16,8 @@ NEIGHBOURHOOD, SERIES_RADIUS = 20, 0.7
 """A neighbour is of an image's own series within this share of its neighbourhood's radius."""
 DRIFT_SHARE = 0.1
 """Images have drifted once this share of them is surely unfamiliar, beyond the false alarms."""
+USUAL_SHARE, DOUBT = 0.05, 0.02
+"""The most unfamiliar images that a source gives, and the chance of doubting it all the same."""
 
 
 class OODDetector(NamedTuple):
@@ -56,6 +58,16 @@ def has_drifted(is_unfamiliar: np.ndarray, detector: OODDetector | None) -> bool
     if is_unfamiliar.sum() <= limit * len(is_unfamiliar):
         return False
     return mean_interval(is_unfamiliar)[0] > limit
+
+
+def may_have_drifted(is_unfamiliar: np.ndarray) -> bool:
+    """Whether more images are unfamiliar than is likely. Here even a few can show it."""
+    count = int(is_unfamiliar.sum())
+    if count <= USUAL_SHARE * len(is_unfamiliar):
+        return False
+    from scipy.stats import binom
+
+    return bool(binom.sf(count - 1, len(is_unfamiliar), USUAL_SHARE) < DOUBT)
 
 
 def _distances(first: Tensor, second: Tensor) -> Tensor:

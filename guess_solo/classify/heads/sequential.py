@@ -29,7 +29,11 @@ def evidence_below(mean: float, values: np.ndarray, counts: np.ndarray) -> np.nd
 
 
 def evidence_for_rate(
-    rate: float, wrong: np.ndarray, seen: np.ndarray, left: np.ndarray, picked: np.ndarray
+    rate: np.ndarray | float,
+    wrong: np.ndarray,
+    seen: np.ndarray,
+    left: np.ndarray,
+    picked: np.ndarray,
 ) -> np.ndarray:
     """The log of the evidence that at most the share `rate` of the `left` images are wrong.
 
@@ -46,7 +50,7 @@ def evidence_for_rate(
         - _log_falling_factorial(seen + others, seen)
     )
     diluted = rate * left / others  # The rate that the checks must be shown to stay below.
-    rates = diluted[..., None] * HOPED_SHARES
+    rates = np.maximum(diluted, 1e-12)[..., None] * HOPED_SHARES
     if_hoped = wrong[..., None] * np.log(rates) + right[..., None] * np.log1p(-rates)
     evidence = np.logaddexp.reduce(if_hoped + np.log(HOPED_WEIGHTS), axis=-1) - if_broken
     return np.where(wrong < diluted * seen, evidence, -np.inf)

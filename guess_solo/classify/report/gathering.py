@@ -20,7 +20,7 @@ from guess_solo.data.image_set import ImageSet
 from guess_solo.data.sources.given import Images
 from guess_solo.errors import InputError, NothingToScore
 from guess_solo.features.encoder import Encoder
-from guess_solo.messages import log
+from guess_solo.messages import log, printable
 from guess_solo.reports.pictures import Gallery, Shown
 
 MISTAKES, RIGHT_ANSWERS, STRANGEST = 24, 8, 24
@@ -50,6 +50,8 @@ def report_page(loaded: LoadedRun, block: int, data: Images | None = None) -> st
             checks=wording.describe_checks(scoring.checks()),
         )
         cfg, encoder, summary = scoring.cfg, scoring.encoder, charts.summary()
+        if mistakes := _mistakes(scoring.scored):
+            summary.tables.append((["mistake", "labelled", "taken for"], mistakes))
         galleries = _answers(scoring.scored)
     else:
         galleries = _own_labels(loaded)
@@ -95,6 +97,17 @@ def _answers(scored: Scored) -> Iterator[Gallery]:
     which = f"The {MISTAKES} surest of {len(wrong)}" if len(wrong) > MISTAKES else "All of them"
     yield Gallery("Mistakes", f"{which}. {COLOURS}", items(wrong[:MISTAKES]))
     yield Gallery("Right answers", COLOURS, items(right[is_right[right]][:RIGHT_ANSWERS]))
+
+
+def _mistakes(scored: Scored) -> list[list[str]]:
+    """Every wrongly classified image, the surest first."""
+    folds, answers = scored.folds, scored.answers
+    if not folds.scored.any():
+        return []
+    names = np.concatenate([images.names() for images in scored.images])[folds.scored]
+    given, said = (labels_for(x, folds.classes.names) for x in (folds.truth, answers.chosen))
+    surest = answers.entropy.argsort(stable=True).tolist()
+    return [[printable(names[k]), given[k], said[k]] for k in surest if given[k] != said[k]]
 
 
 def _own_labels(loaded: LoadedRun) -> Iterator[Gallery]:

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from guess_solo.classify.heads import wording
 from guess_solo.classify.heads.verdict import Curve
-from guess_solo.reports.pages import Chart, new_axes
+from guess_solo.reports.pages import Chart, new_axes, shortened
 
 CONFUSED_CLASSES = 30
 
@@ -83,8 +83,17 @@ def _confusion_chart(verdict: dict[str, Any]) -> Chart:
     figure = Figure(figsize=(6.4, 5.6), layout="constrained")
     axes = figure.add_subplot(xlabel="Predicted", ylabel="Labelled")
     figure.colorbar(axes.imshow(shares, cmap="Blues", vmin=0, vmax=1), shrink=0.7)
-    short = [name if len(name) <= 20 else f"{name[:19]}…" for name in names]
+    for row, column in np.argwhere(shares):
+        colour = "white" if shares[row][column] > 0.5 else "black"
+        count = rows[row]["confusion"][names[column]]
+        size = min(9, 150 / len(names))
+        axes.text(column, row, str(count), color=colour, size=size, ha="center", va="center")
+    short = shortened(names)
     axes.set_xticks(range(len(names)), short, rotation=90, size=8)
     axes.set_yticks(range(len(names)), short, size=8)
     which = f", for the {len(names)} hardest classes" if len(names) == CONFUSED_CLASSES else ""
-    return Chart("Confusion matrix", figure, f"The share of each row's images{which}.")
+    return Chart(
+        "Confusion matrix",
+        figure,
+        f"The numbers of images{which}, shaded by their share of the row.",
+    )

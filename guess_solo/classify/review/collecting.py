@@ -12,6 +12,7 @@ from guess_solo.classify.loaded import LoadedRun, without_excluded
 from guess_solo.classify.review.collection import Collection
 from guess_solo.classify.review.rows import FeatureRows
 from guess_solo.config.data import Data, Reading
+from guess_solo.data.archives import stamp
 from guess_solo.data.classes import Classes
 from guess_solo.data.finding import real_paths
 from guess_solo.data.image_set import UNLABELLED, ImageSet
@@ -56,14 +57,19 @@ class _Member:
 
 
 def collect(
-    loaded: LoadedRun, images: Images, data: Images | None, is_for_labelling: bool = False
+    loaded: LoadedRun,
+    images: Images,
+    data: Images | None,
+    is_for_labelling: bool = False,
+    part: Table | None = None,
 ) -> Collection:
     """Embed `images`, and join them with the labels of `data` or else of the run's classifier.
 
-    The labelling page has only the labels of `data`, and also shows the excluded images.
+    The labelling page has only the labels of `data`, and also shows the excluded images. It
+    begins with a `part` of the `images`.
     """
-    named = _each_file_once(loaded.images(images))
-    labelled = _named_labels(loaded, data)
+    named = each_file_once(loaded.images(images if part is None else part))
+    labelled = _named_labels(loaded, data, is_checked=not is_for_labelling)
     if labelled is None:
         labelled = ReviewLabels() if is_for_labelling else _stored_labels(loaded)
     if not is_for_labelling:
@@ -81,6 +87,9 @@ def collect(
     classes = Classes.of(labelled.train.classes if labelled.train else [], is_literal)
     encoder = loaded.encoder.for_a_sample() if is_for_labelling else loaded.encoder
     store = loaded.store if named.has_files else None
+    if is_for_labelling and labelled.train:
+        is_there = [stamp(Path(name)) is not None for name in labelled.train.names()]
+        labelled = labelled._replace(train=labelled.train.select(np.array(is_there)))
     if labelled.train:
         features = encoder.embed(labelled.train, labelled.saved)
         _label(members, features, store, is_held_out=False)
@@ -119,16 +128,18 @@ def collect(
         classes=classes,
         is_check=np.array([member.is_check for member in members]),
         groups=np.array([member.row.group for member in members], str),
+        is_confirmed=np.array([member.row.is_confirmed for member in members]),
         table=labelled.data,
     )
 
 
-def _named_labels(loaded: LoadedRun, data: Images | None) -> ReviewLabels | None:
+def _named_labels(loaded: LoadedRun, data: Images | None, is_checked: bool) -> ReviewLabels | None:
     named = loaded.labelled(data)
     if not named:
         return None
     train, test = named_splits(loaded.cfg.data.pointing_at(named))
-    check_classes(train, named)
+    if is_checked:  # The page is where doubtful classes are mended.
+        check_classes(train, named)
     tables = [split.table for split in (train, test) if split and split.table]
     rows = [row for table in tables for row in (*table.rows, *table.held_out)]
     held_out = held_out_files(held_out_in(places_in(data)), named.reading)
@@ -191,16 +202,17 @@ def _label(members: list[_Member], split: Features, store: Store | None, is_held
             member = by_content.get(image.digest) if image.is_gone else None
         if not member:
             member, image.features = image, split.vectors[:, index]
-            image.row = Row(image.row.path, group=image.row.group)
+            image.row = image.row._replace(line=None, listed_as="")
             members.append(image)
             by_key.setdefault(image.key, image)
         if member.label == UNLABELLED:
             member.label, member.is_check = labels[index], are_checks[index]
             member.is_held_out = is_held_out
-            member.row = member.row._replace(group=image.row.group or member.row.group)
+            group = image.row.group or member.row.group
+            member.row = member.row._replace(group=group, is_confirmed=image.row.is_confirmed)
 
 
-def _each_file_once(images: ImageSet) -> ImageSet:
+def each_file_once(images: ImageSet) -> ImageSet:
     """The images without any link whose target is among them too."""
     if not images.has_files:
         return images

@@ -44,6 +44,8 @@ class Collection:
     """For each of the `labels`, whether its image was drawn at random."""
     groups: np.ndarray
     """For each of the `labels`, its image's group."""
+    is_confirmed: np.ndarray
+    """For each of the `labels`, whether it is no longer to be doubted."""
     table: Data | None
     """Where the labels come from."""
 

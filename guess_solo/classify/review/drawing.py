@@ -18,7 +18,7 @@ class Drawing:
     Its population is fixed now, before any further image is labelled.
 
     Attributes:
-        drawn: The images that it has offered as checks.
+        drawn: The images that have been offered as checks, also by an earlier command.
     """
 
     def __init__(
@@ -31,7 +31,7 @@ class Drawing:
 
         pool = np.setdiff1d(np.flatnonzero(~collection.is_held_out), excluded)
         self._population = self._populations.begin(keys[pool], keys[is_labelled])
-        self.drawn = set[int]()
+        self.drawn = set(np.flatnonzero(np.isin(keys, self._populations.all_checks())).tolist())
         self.record([])
         self._strata = Partition.of([*earlier, self._population]).stratum_of(keys)
         self._shuffled = torch.from_numpy(pool)[draw_order(collection.digests[k] for k in pool)]

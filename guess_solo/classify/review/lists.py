@@ -1,7 +1,9 @@
 """The four lists of a review, each with its worst or most useful row first."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +23,7 @@ from guess_solo.classify.review.drawing import Drawing
 from guess_solo.classify.review.matching import SIDE, Thumbnails, thumbnail
 from guess_solo.classify.review.outliers import reconstruction_error
 from guess_solo.classify.review.suspects import suspects
+from guess_solo.data.archives import stamp
 from guess_solo.data.classes import labels_for
 from guess_solo.data.pictures import RGB, Picture, size_of
 from guess_solo.data.reading import read_each
@@ -110,10 +113,12 @@ def _shortlist(collection: Collection, head: Head, offered: Tensor, count: int) 
     return torch.cat([known, shortlist(collection.rows, unlabelled, unsure, count)])
 
 
-def outlier_rows(collection: Collection) -> list[tuple[int, float]]:
-    total = len(collection.images)
+def outlier_rows(collection: Collection, excluded: Sequence[int] = ()) -> list[tuple[int, float]]:
+    total = len(collection.images) - len(excluded)
     count = min(total, max(MIN_OUTLIERS, math.ceil(OUTLIERS * total)))
-    scores, strangest = reconstruction_error(collection.rows).topk(count)
+    errors = reconstruction_error(collection.rows)
+    errors[list(excluded)] = -torch.inf
+    scores, strangest = errors.topk(count)
     return list(zip(strangest.tolist(), scores.tolist(), strict=True))
 
 
@@ -130,7 +135,7 @@ def suspect_rows(collection: Collection, head: Head) -> list[tuple[Any, ...]]:
         for index, label, other, score in zip(
             indices.tolist(), given, suggested, scores.tolist(), strict=True
         )
-        if label != other and index < len(collection.images)
+        if label != other and index < len(collection.images) and not collection.is_confirmed[index]
     ]
     return sorted(found, key=lambda entry: -entry[-1])
 
@@ -174,6 +179,9 @@ def _copies(collection: Collection) -> list[list[tuple[int, float]]]:
         cosines, others = (values[:, 0] for values in neighbours(collection.rows, 1))
         closest = cosines.topk(MAX_COMPARED * 2 // 3).indices
         indices = torch.cat([closest, others[closest]]).unique()
+    is_there = [stamp(Path(collection.paths[index])) is not None for index in indices.tolist()]
+    if collection.images.has_files:  # The page may have been open for long.
+        indices = indices[torch.tensor(is_there)]
     images, count = collection.images.select(indices.numpy()), len(indices)
     drafts = collection.drafts.select(indices.numpy())
     pixels, sides = np.empty((count, RGB, SIDE, SIDE), np.uint8), np.empty(count, int)

@@ -23,6 +23,7 @@ from guess_solo.data.sources.split_names import TRAIN, split_flagged, split_name
 from guess_solo.errors import Ambiguous, Question
 
 RANDOM_TITLE, EXCLUDED_TITLE, GROUP_TITLE = "random", "excluded", "group"
+CONFIRMED_TITLE = "label_confirmed"
 ABSOLUTE_PATH = "absolute_path"
 """The column in which our results name the file, if `path` is as the user's table had it."""
 SPLIT_TITLES = ("split", "subset", "set", "partition", "usage")
@@ -30,7 +31,7 @@ ORBIT_TITLES = ("orbit", "orbitid", "orbitname")
 CANONICAL_TITLES = ("canonical", "iscanonical", "canonicalimage", "canonicalpath")
 NOT_LABELS = frozenset({
     "", plain_title(ABSOLUTE_PATH), RANDOM_TITLE, EXCLUDED_TITLE, *ORBIT_TITLES, *CANONICAL_TITLES,
-    *PATH_TITLES, *ID_TITLES,
+    *PATH_TITLES, *ID_TITLES, plain_title(CONFIRMED_TITLE),
 })  # fmt: skip
 ZERO_OR_ONE = frozenset({"0", "0.0", "false", "1", "1.0", "true"})
 ANY_NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
@@ -277,6 +278,9 @@ class Columns:
 
     def are_excluded(self) -> list[bool]:
         return self._ticks(EXCLUDED_TITLE, "is left out")
+
+    def are_confirmed(self) -> list[bool]:
+        return self._ticks(plain_title(CONFIRMED_TITLE), "has had its label confirmed")
 
     def are_random(self) -> list[bool]:
         """Whether each line is marked as random. A column of random numbers marks none."""

@@ -58,11 +58,15 @@ class Listing:
 
     def labelled_rows(self, label_columns: list[int]) -> list[Row]:
         """A row for each line, with the text of its label as these columns give it."""
-        marks = zip(self.rows(), self.columns.splits(), self.columns.are_random(), strict=True)
-        rows = []
-        for line, (row, split, is_random) in zip(self.sheet.lines, marks, strict=True):
+        columns, rows = self.columns, []
+        marks = self.rows(), columns.splits(), columns.are_random(), columns.are_confirmed()
+        for line, row, split, is_random, is_confirmed in zip(self.sheet.lines, *marks, strict=True):
             label = self._label(line, label_columns)
-            rows.append(row._replace(label=label, split=split, is_random=is_random))
+            rows.append(
+                row._replace(
+                    label=label, split=split, is_random=is_random, is_confirmed=is_confirmed
+                )
+            )
         if not self.reading.literal:
             _check_totals(rows)
         return self._in_orbits(rows) if self.reading.has_orbits else rows

@@ -24,6 +24,8 @@ class Tab:
     def press(self, *keys):
         """And wait until that is saved and shown."""
         for key in keys:
+            if key == "Enter" and not self.count("dialog[open]"):
+                self.shows("#go-on:enabled")
             self.key(key)
         wait_for(
             lambda: self.count("#grid[aria-busy=false]") and self.text("#saved") != "Saving…", 60
@@ -42,6 +44,7 @@ class ChromiumTab(Tab):
     def __init__(self, page):
         self.js, self.key, self.click = page.evaluate, page.keyboard.press, page.click
         self.type, self.go = page.keyboard.insert_text, page.goto
+        self.page = page
 
 
 class FirefoxTab(Tab):

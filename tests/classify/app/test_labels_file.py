@@ -2,14 +2,17 @@
 
 import csv
 import io
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from guess_solo.classify.app.journal import last_file
 from guess_solo.classify.app.labelling import Labelling
 from guess_solo.classify.app.labels_file import Changed, Entry, LabelsFile, NotEditable
 from guess_solo.config.data import Reading
+from guess_solo.data.labels import check_labels
 from guess_solo.errors import InputError
 from tests.data.test_listing import touch
 from tests.helpers import files_at
@@ -47,6 +50,7 @@ def test_an_excluded_image_keeps_its_file_and_its_label_but_is_not_learnt(sheet)
         "dog",
         False,
         True,
+        False,
     )
 
 
@@ -89,7 +93,7 @@ def test_a_column_of_random_numbers_is_not_overwritten_by_checks(tmp_path):
         LabelsFile(tmp_path / "labels.csv", Reading())
 
 
-NAMES = ["a.png", "=b, c.png", 'é "d".png', "e\nf.png"]
+NAMES = [" lead.png", "a.png", "=b, c.png", 'é "d".png', "e\nf.png"]
 ENTRIES = st.builds(
     Entry, st.sampled_from(["", "cat", "-x", "a, b", "犬;猫"]), st.booleans(), st.booleans()
 )
@@ -140,3 +144,87 @@ def test_new_rows_leave_all_rows_readable(tmp_path, first):
     for name in [*names[1:], "photos/4.png"]:
         put(file, name, Entry("dog"))
     assert LabelsFile(file.path, Reading()).entries == file.entries
+
+
+def labelling_of(folder, text=None):
+    touch(folder, *(f"{k}.png" for k in range(4)))
+    if text:
+        (folder / "labels.csv").write_bytes(text)
+    (folder / "run").mkdir(exist_ok=True)
+    paths = [str(folder / f"{k}.png") for k in range(4)]
+    return Labelling(
+        LabelsFile(folder / "labels.csv", Reading()), paths, folder / "run/classes.json"
+    )
+
+
+def label(labelling, image, name):
+    labelling.create(name)
+    labelling.change({image: labelling.entries().get(image, Entry())}, lambda *_: Entry(name))
+
+
+def labels_of(labelling):
+    return {image: entry.label for image, entry in labelling.entries().items()}
+
+
+def test_other_cells_keep_their_bytes(tmp_path):
+    text = b'path,label,note\n0.png,cat,  indented\n "1.png" ,cat, "caf\xe9, ""x"""\n'
+    labelling = labelling_of(tmp_path, text)
+    labelling.rename("cat", "lynx")
+    assert labelling.file.path.read_bytes() == (renamed := text.replace(b"cat", b"lynx"))
+    with pytest.raises(InputError, match="CSV UTF-8"):
+        labelling.rename("lynx", "b\xeate")
+    assert labelling.file.path.read_bytes() == renamed and labelling.classes == ["lynx"]
+
+
+def test_answers_that_an_older_copy_has_erased_are_offered_back(tmp_path):
+    labelling = labelling_of(tmp_path, old := b"path,label\n0.png,cat\n")
+    for image in range(3):
+        label(labelling, image, "dog")
+    labelling.file.path.write_bytes(old + b"2.png,fox\n")
+    labelling = labelling_of(tmp_path)
+    assert len(labelling.lost()) == 2 and last_file(tmp_path / "run") == labelling.file.path
+    labelling.settle_lost(is_restored=True)
+    assert labels_of(labelling) == {0: "dog", 1: "dog", 2: "fox"} and not labelling.lost()
+
+    labelling.file.path.write_bytes(old)
+    labelling.refresh()
+    labelling.settle_lost(is_restored=False)
+    assert not labelling_of(tmp_path).lost() and labelling.file.path.read_bytes() == old
+
+
+def test_answers_wait_while_the_file_is_locked(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError(13, "Access is denied")
+
+    labelling = labelling_of(tmp_path, old := b"path,label\n0.png,cat\n")
+    with monkeypatch.context() as locked:
+        locked.setattr(Path, "replace", refuse)
+        for image, name in [(1, "cat"), (1, "dog"), (2, "cat")]:
+            label(labelling, image, name)
+        labelling.refresh()
+        assert labels_of(labelling) == {0: "cat", 1: "dog", 2: "cat"}
+        assert labelling.file.path.read_bytes() == old and len(labelling_of(tmp_path).lost()) == 2
+    labelling.refresh()
+    assert not labelling.held and files_at([labelling.file.path]).labels == ["cat", "dog", "cat"]
+
+
+def test_a_merge_mends_misspellings_and_is_undone_as_far_as_it_can_be(tmp_path):
+    text = b"path,label\n0.png,forest\n1.png,Forest\n2.png,Forest\n3.png,FOREST\n"
+    labelling = labelling_of(tmp_path, text)
+    labelling.rename("Forest", "forest")
+    path = labelling.file.path
+    path.write_bytes(path.read_bytes().replace(b"2.png,forest", b"2.png,river"))
+    labelling = labelling_of(tmp_path)
+    assert labelling.undo() == 1
+    assert labels_of(labelling) == {0: "forest", 1: "Forest", 2: "river", 3: "FOREST"}
+    with pytest.raises(InputError, match="needs a name"):
+        labelling.rename("river", " ")
+
+
+def test_classes_in_steps_of_five_are_read_by_every_command(tmp_path):
+    labelling = labelling_of(tmp_path)
+    names = [labelling.create(str(number)) for number in range(5, 101, 5)]
+    for some in (names, names[::2]):
+        check_labels(dict.fromkeys(some, ""), dict.fromkeys(some, 1))
+    with pytest.raises(InputError, match="measurement"):
+        labelling.create("17")

@@ -8,13 +8,15 @@ import pytest
 from fastapi.testclient import TestClient
 from PIL import Image
 
-from guess_solo.classify.app import learner
-from guess_solo.classify.app.opening import open_session
+import guess_solo
+from guess_solo.classify.app import background, learner
+from guess_solo.classify.app.opening import open_run, open_session
 from guess_solo.classify.app.server import create_app
+from guess_solo.classify.app.session import Session
 from guess_solo.errors import InputError
-from tests.helpers import files_at
+from tests.helpers import files_at, wait_for
 
-NOTHING = ["", False, False]
+NOTHING = ["", False, False, False]
 
 
 def client_for(data=None, images="photos"):
@@ -73,25 +75,131 @@ def test_nobody_else_gets_in(project):
 
 
 @pytest.mark.parametrize("pool", [1000, 30])
-def test_from_groups_through_proposals_to_the_last_image(project, monkeypatch, pool):
+def test_the_steps_lead_from_groups_to_a_stop(project, monkeypatch, pool):
     monkeypatch.setattr(learner, "POOL", pool)
-    client, kinds = client_for("labels.csv"), []
+    client, steps = client_for("labels.csv"), []
+    post(client, "/goal", share=0.15)
+    assert get(client, "/step")["kind"] == "name"
     for section in get(client, "/groups", size=3)["sections"]:
         [name] = {client.truth[image] for image in section["images"]}
         give(client, section["images"], name)
     for turn in range(90):
-        if (grid := get(client, "/next", turn=3 * turn, size=3))["kind"] == "done":
+        steps.append((grid := get(client, "/next", turn=turn, size=3))["step"]["kind"])
+        if grid["kind"] == "done":
             break
-        kinds.append(grid["kind"])
-        assert bool(grid["proposal"]) == (grid["kind"] == "proposal")
         for image in grid["sections"][0]["images"]:
             assert grid["proposal"] in ("", client.truth[image])
-            give(client, [image], client.truth[image], checks=grid["kind"] == "checks")
-    files = files_at([project / "labels.csv"])
-    assert files.labels == client.truth and {"proposal", "teaching", "checks"} == set(kinds)
-    standing = get(client, "/standing")
-    assert standing["checks"] == sum(row.is_random for row in files.rows) >= 6
-    assert standing["score"].startswith("100.0%") and standing["error"] is None
+            give(client, [image], client.truth[image])
+    assert steps[:1] + steps[-1:] == ["teach", "stop"] and "check" in steps
+    assert "at most 15% of the 121" in grid["step"]["sentence"]
+    rows, standing = files_at([project / "labels.csv"]).rows, get(client, "/standing")
+    assert len(rows) < 80 and standing["checks"] == sum(row.is_random for row in rows) >= 10
+    assert standing["score"].startswith("100.0%") and standing["error"]["value"] == 0
+    post(client, "/goal", share=0.01)
+    assert get(client, "/step")["kind"] != "stop"
+
+
+def test_skipped_images_come_back_only_at_the_end_and_allow_no_stop(project):
+    client, shown = client_for("labels.csv"), []
+    for name in ("red", "green", "blue"):
+        give(client, [k for k, own in enumerate(client.truth) if own == name][:9], name)
+    post(client, "/goal", share=0.15)
+    while (grid := get(client, "/next", turn=0, size=8))["kind"] != "skipped":
+        shown += (images := grid["sections"][0]["images"])
+        assert post(client, "/answer", skipped=images).status_code == 200
+    assert len(shown) == len(set(shown)) and set(grid["sections"][0]["images"]) <= set(shown)
+
+
+def test_an_exclusion_and_a_check_outlive_other_answers(project):
+    client = client_for("labels.csv")
+    post(client, "/answer", action="exclude", seen={0: NOTHING})
+    post(client, "/create", name="blue")
+    post(client, "/answer", name="blue", seen={0: ["", False, True, False], 1: NOTHING})
+    entries = get(client, "/state")["entries"]
+    assert entries["0"] == ["", False, True, False] and entries["1"][0] == "blue"
+
+    check = get(client, "/list/checks")["sections"][0]["images"][0]
+    give(client, [check], "blue")
+    post(client := client_for(), "/undo")
+    assert str(check) not in get(client, "/state")["entries"]
+    give(client, [check], "red")
+    assert get(client, "/state")["entries"][str(check)][:2] == ["red", True]
+
+
+def test_a_settled_suspect_stays_away_also_from_review(project):
+    client = client_for("labels.csv")
+    for name in ("red", "green", "blue"):
+        give(client, [k for k, own in enumerate(client.truth) if own == name][3:11], name)
+    give(client, wrong := [client.truth.index("red") + 20, client.truth.index("green")], "blue")
+    [section] = get(client, "/list/suspects")["sections"]
+    assert dict(zip(section["images"], section["suggested"], strict=True)) == {
+        k: client.truth[k] for k in wrong
+    }
+    assert get(client, f"/details/{wrong[0]}")["beliefs"][0][0] == "red"
+    for image, name in zip(wrong, ("", "green"), strict=True):
+        post(client, "/answer", action="settle", name=name, seen={image: ["blue", *NOTHING[1:]]})
+    assert get(client, "/list/suspects")["sections"][0]["images"] == []
+    assert get(client, "/state")["entries"][str(wrong[1])][0] == "green"
+    model = guess_solo.load("run")
+    assert not model.review("photos", "labels.csv").suspect_labels
+    assert not model.fit("labels.csv").review("photos").suspect_labels
+
+
+def test_lists_follow_exclusions_filters_and_lost_files(project):
+    client = client_for("labels.csv")
+
+    def images(path, **query):
+        return get(client, path, **query)["sections"][0]["images"]
+
+    give(client, [0, 1], "blue"), give(client, [120], "red")
+    outliers = [k for k in images("/list/outliers") if k not in (0, 1, 120)]
+    post(client, "/answer", action="exclude", seen=dict.fromkeys(outliers, NOTHING))
+    assert len(images("/list/outliers")) == 20 and not set(images("/list/outliers")) & set(outliers)
+    assert images("/browse", state="excluded") == sorted(outliers)
+    assert images("/browse", name="blue", state="labelled") == [0, 1]
+    assert images("/browse", text="COPY") == [120]
+
+    images("/list/copies")
+    Path("photos/red/1.png").unlink()
+    assert get(client, "/list/copies")["sections"][0]["notes"][1] == "1.png is gone"
+    Path("photos/blue/0.png").rename("photos/blue/renamed.png")
+    client = client_for()
+    state = get(client, "/state")
+    assert state["gone"] == ["0.png"] and state["classes"][0]["labels"] == 1
+    assert post(client, "/mend/clear-gone").json()["gone"] == []
+
+
+def test_a_result_is_old_once_the_labels_have_changed(project):
+    client = client_for("labels.csv")
+    assert "--" not in post(client, "/finish/onnx").json()["error"]
+    give(client, [0], "blue"), give(client, [100], "red")
+    assert "--" not in str(post(client, "/finish/predictions").json()["notes"])
+    assert [result["isOld"] for result in get(client, "/results")] == [False]
+    give(client, [1], "blue")
+    assert [result["isOld"] for result in get(client_for(), "/results")] == [True]
+
+
+def test_the_page_begins_with_some_images_and_keeps_their_numbers(project, monkeypatch):
+    monkeypatch.setattr(background, "FIRST_IMAGES", 30)
+    monkeypatch.setattr(background, "FIRST_SECONDS", 0)
+    Path("labels.csv").write_text("path,label\nphotos/red/3.png,red\nphotos/blue/3.png,blue\n")
+    stages, grow = [], Session.grow
+
+    def noting(session, *args):
+        grow(session, *args)
+        stages.append((session.collection.paths, session.step().kind, session.grids.checks()))
+
+    monkeypatch.setattr(Session, "grow", noting)
+    images = [Path("photos")]
+    work = background.Background(
+        lambda: open_run(Path("run"), images, Path("labels.csv"), []), images
+    )
+    work.start()
+    wait_for(lambda: not work.progress)
+    (first, step, early), *_, (last, _, checks) = stages
+    assert not work.failure and len(first) < 40 and len(last) == 121 and last[: len(first)] == first
+    assert {Path(path).parent.name for path in first} == {"red", "green", "blue"}
+    assert step == "teach" and not early.sections[0].images and checks.sections[0].images
 
 
 def test_finding_cleaning_and_finishing(project):
@@ -109,7 +217,7 @@ def test_finding_cleaning_and_finishing(project):
     unsure, labelled = images("/class", name="green")
     assert len(unsure) == 32 and len(labelled) == 8 and len(images("/list/outliers")[0]) == 20
     [copies] = get(client, "/list/copies")["sections"]
-    assert copies["notes"] == ["20 \N{MULTIPLICATION SIGN} 16"] * 2
+    assert copies["notes"] == [f"{n}.png, 20 \N{MULTIPLICATION SIGN} 16" for n in ("1", "copy")]
     image, x, y = get(client, "/map")[0]
     [region] = images("/region", left=x - 0.02, right=x + 0.02, top=y - 0.02, bottom=y + 0.02)
     assert image in region and {client.truth[k] for k in region} == {client.truth[image]}

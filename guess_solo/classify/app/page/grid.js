@@ -12,7 +12,8 @@ class TileGrid {
   }
 
   show({ kind, sections, proposal }) {
-    Object.assign(this, { kind, proposal, focus: 0, marked: new Set() });
+    Object.assign(this, { kind, proposal, focus: 0, marked: new Set(), epoch: state.epoch });
+    Object.assign(this, { seen: new Set(), seenAt: 0 });
     this.sections = sections.filter((section) => section.images.length);
     this.images = this.sections.flatMap((section) => section.images);
     this.element.className = kind;
@@ -62,6 +63,20 @@ class TileGrid {
     return middle > 0 && middle < this.element.clientHeight;
   }
 
+  // Whether all tiles in view have had their pictures for so long. It notes them as `seen`.
+  hasBeenShownFor(milliseconds) {
+    let isComplete = document.visibilityState === "visible";
+    for (const [index, tile] of this.drawn) {
+      if (typeof index !== "number" || this.seen.has(index) || !this.isInView(index)) continue;
+      const picture = tile.firstChild;
+      isComplete &&= picture.complete;
+      if (!isComplete || !picture.naturalWidth) continue;
+      this.seen.add(index);
+      this.seenAt = performance.now();
+    }
+    return isComplete && performance.now() - this.seenAt >= milliseconds;
+  }
+
   draw() {
     const [from, to] = [this.element.scrollTop, this.element.scrollTop + this.element.clientHeight];
     const wanted = new Map();
@@ -105,8 +120,9 @@ class TileGrid {
     Object.assign(tile.style, { left: `${left}px`, top: `${top}px`, width: `${side}px`, height: `${side}px` });
     tile.dataset.image = image;
     const pixels = side * devicePixelRatio > 256 ? 512 : 256;
-    add(tile, "img", { src: address(`picture/${image}`, { side: pixels }), alt: `Image ${image + 1}` });
-    add(tile, "span", { className: "note", textContent: place.section.notes?.[k] ?? "" });
+    const picture = add(tile, "img", { src: address(`picture/${image}`, { side: pixels, epoch: this.epoch }), alt: `Image ${image + 1}` });
+    const note = add(tile, "span", { className: "note", textContent: place.section.notes?.[k] ?? "" });
+    picture.onerror = () => (note.textContent ||= "Its file cannot be read");
     add(tile, "span", { className: "label" });
     tile.onclick = (event) => {
       const [low, high] = event.shiftKey ? [this.focus, index].sort((a, b) => a - b) : [];
@@ -120,11 +136,11 @@ class TileGrid {
   }
 
   update(tile, index) {
-    const [label, , isExcluded] = entryOf(this.images[index]);
+    const [label, , isExcluded, isConfirmed] = entryOf(this.images[index]);
     tile.classList.toggle("focused", index === this.focus);
     tile.classList.toggle("excluded", isExcluded);
     tile.ariaSelected = this.marked.has(index);
-    tile.lastChild.textContent = isExcluded ? "Excluded" : label.replaceAll(";", " + ");
+    tile.lastChild.textContent = isExcluded ? "Excluded" : label.replaceAll(";", " + ") + (isConfirmed ? " ✓" : "");
     tile.style.setProperty("--hue", hueOf(label.split(";")[0]));
   }
 

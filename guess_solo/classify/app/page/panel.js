@@ -1,10 +1,26 @@
-// The classes, and how good the classifier is so far.
+// The next step, the notices, the classes, and how good the classifier is so far.
 
 const IDLE_MILLISECONDS = 1500;
 const whole = (number) => Math.round(number).toLocaleString("en");
 let standing = {};
 let standingTimer = 0;
 let isAsking = false;
+
+function drawStep({ kind, sentence }) {
+  Object.assign(byId("step"), { textContent: sentence, className: kind });
+}
+
+function drawNotices() {
+  byId("notices").replaceChildren();
+  byId("goal").value = state.maxError;
+  const notice = (text, actions = {}) => {
+    const line = add(byId("notices"), "p", { textContent: `${text} ` });
+    for (const [how, textContent] of Object.entries(actions)) add(line, "button", { textContent, name: how, onclick: () => change(`mend/${how}`) });
+  };
+  if (state.lost) notice(`${whole(state.lost)} of your answers are no longer in the labels file. An older copy may have been saved over it.`, { restore: "Put them back", leave: "Leave the file as it is" });
+  if (state.held) notice(`The labels file is open in another program. ${whole(state.held)} answer(s) are safe in the run, and go into the file once you close it.`);
+  if (state.gone.length) notice(`${whole(state.gone.length)} labelled image(s) are gone or renamed, such as ${state.gone[0]}. Nothing is learnt from them.`, { "clear-gone": "Clear their labels" });
+}
 
 function drawClasses(onGive, onEdit) {
   const list = byId("classes");
@@ -28,7 +44,7 @@ function drawClasses(onGive, onEdit) {
 }
 
 function drawStanding() {
-  const { score, measure, isByGroup, checks, error, covered, uncovered, accepted, missing, curve } = standing;
+  const { score, measure, isByGroup, checks, error, covered, uncovered, curve } = standing;
   const labelled = Object.values(state.entries).filter(([label, , isExcluded]) => label && !isExcluded);
   const rows = [["Labelled", `${whole(labelled.length)} of ${whole(state.images)} images`]];
   if (state.hasHead && checks !== undefined) {
@@ -38,8 +54,6 @@ function drawStanding() {
       rows.push([`Wrong among ${uncovered ? whole(covered) + " of " : ""}the rest`, `${interval}, by ${whole(checks)} check(s)`]);
     }
     if (uncovered) rows.push([`Wrong among ${error ? "the other " + whole(uncovered) : "the rest"}`, "Unknown, until you answer some random checks"]);
-    const more = missing ? `It needs at least ${whole(missing)} more checks.` : "";
-    if (covered || uncovered) rows.push(["Can be accepted at 5% error", accepted ? `${whole(accepted)}% of the rest` : `None yet. ${more}`]);
     if (curve) rows.push(["Twice as many labels", `would likely add ${curve.gain.toFixed(1)} points`]);
   }
   byId("standing").replaceChildren();
@@ -55,6 +69,7 @@ function askForStanding() {
   standingTimer = setTimeout(async () => {
     if (isAsking) return askForStanding();
     isAsking = true;
+    await request("step").then(drawStep, () => {});
     standing = await request("standing").catch(() => ({}));
     isAsking = false;
     drawStanding();

@@ -3,10 +3,13 @@
 
 const TOKEN = new URLSearchParams(location.search).get("token");
 const GONE = "The server is gone, so nothing more is saved. Start guess-solo label again.";
-const NO_ENTRY = ["", false, false];
+const SILENT = "The server does not answer, so your last answers may not be saved. Is its command suspended?";
+const PATIENCE_MILLISECONDS = 4000;
+const NO_ENTRY = ["", false, false, false];
+const server = { isReady: false };
 const byId = (id) => document.getElementById(id);
 
-let state = { version: -1, images: 0, classes: [], entries: {} };
+let state = { version: -1, epoch: 0, images: 0, classes: [], entries: {} };
 let changes = Promise.resolve();
 let unsaved = 0;
 
@@ -62,16 +65,32 @@ function change(path, makeBody = () => ({})) {
   return changes;
 }
 
-// Another tab or a spreadsheet may change the labels, and the server may stop.
+// The server answers this at once, however busy it is.
+async function ping(lastFault = "") {
+  let fault = GONE;
+  try {
+    const response = await fetch(address("ping"), { signal: AbortSignal.timeout(PATIENCE_MILLISECONDS) });
+    const { isReady, progress, failure, error } = await response.json();
+    [server.isReady, fault] = [isReady, error ?? failure];
+    byId("progress").textContent = progress ?? "";
+    if (!isReady) byId("title").textContent = progress || "One moment";
+  } catch (error) {
+    if (error.name === "TimeoutError") fault = SILENT;
+  }
+  if (fault || lastFault) showFault(fault);
+  setTimeout(ping, server.isReady ? 1000 : 250, fault);
+}
+
+// Another tab or a spreadsheet may change the labels.
 async function watch(lastFault = "") {
   let fault = "";
   try {
-    if (!unsaved) take(await request("state", { version: state.version }));
+    if (server.isReady && !unsaved) take(await request("state", { version: state.version }));
   } catch (error) {
     fault = error.message;
   }
   if (fault || lastFault) showFault(fault);
-  setTimeout(watch, 1000, fault);
+  setTimeout(watch, state.version < 0 ? 50 : 1000, fault);
 }
 
 const entryOf = (image) => state.entries[image] ?? NO_ENTRY;
