@@ -99,7 +99,7 @@ def read_each(
     if skips is not unreadable:
         skips.finish()
     is_most_of_the_set = 2 * len(images) >= min(skips.total, WATCHED_SET)
-    if is_most_of_the_set and 2 * sum(flat) > len(flat):
+    if is_most_of_the_set and 2 * sum(flat) > len(flat) > 1:
         log.warning(
             "Most images come out flat, with hardly any contrast. If they are not meant to, train "
             "with data.bands.ranges set to the values that matter, such as [0,4095]."

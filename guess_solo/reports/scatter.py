@@ -5,7 +5,7 @@ import textwrap
 import numpy as np
 from matplotlib.figure import Figure
 
-from guess_solo.reports.pages import Chart, add_legend
+from guess_solo.reports.pages import Chart, add_legend, shortened
 
 LEGEND_CLASSES = 10
 
@@ -32,6 +32,6 @@ def feature_map(points: np.ndarray, labels: np.ndarray, classes: list[str]) -> C
         axes.scatter(x[labels == k], y[labels == k], 10, f"C{i}") for i, k in enumerate(largest)
     ]
     if dots:
-        names = [textwrap.fill(classes[label], 24, max_lines=2) for label in largest]
+        names = [textwrap.fill(name, 24) for name in shortened([classes[k] for k in largest], 44)]
         add_legend(axes, dots, names)
     return Chart("Map of the features", figure, f"t-SNE of {len(labels):,} images.")

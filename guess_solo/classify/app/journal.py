@@ -76,8 +76,10 @@ class Journal:
             del self.steps[-1:]
 
     def _write(self, line: dict[str, Any]) -> None:
-        # A read-only run goes without. A line begins with its break, in case a kill cut the last.
-        with contextlib.suppress(PermissionError), self._path.open("a", encoding="ascii") as file:
+        if not os.access(self._path.parent, os.W_OK):  # A read-only run goes without.
+            return
+        with self._path.open("a", encoding="ascii") as file:
+            # A line begins with its break, in case a kill has cut the last one short.
             file.write("\n" + json.dumps({"file": self._file} | line))
             file.flush()
             os.fsync(file.fileno())

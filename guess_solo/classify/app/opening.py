@@ -68,7 +68,10 @@ def _last_file(loaded: LoadedRun) -> Path | None:
         if places != [last] and any(map(is_there, places)):
             return None
     if not last.exists():
-        raise InputError(f"Your labels were in {last}, which is gone. Name their file as --data.")
+        raise InputError(
+            f"Your labels were in {last}, which is gone. Name the file as --data: where it is now, or "
+            "as it was, to be offered the page's answers back."
+        )
     return last
 
 
@@ -89,7 +92,9 @@ def _labels_file(loaded: LoadedRun, data: Path | list[Path] | None) -> LabelsFil
     reason = "They are not in one CSV file"
     if len(places) == 1:
         reading = Reading.of(loaded.overrides_for(places[0]))
-        is_literal = plain.literal or bool(not data and fitted_on and fitted_on.literal)
+        is_literal = plain.literal or bool(
+            fitted_on and fitted_on.literal and places == fitted_on.train_places
+        )
         try:
             return LabelsFile(places[0], reading._replace(literal=is_literal))
         except NotEditable as error:

@@ -169,8 +169,10 @@ def test_a_selection_a_row_and_a_view_do_what_they_seem_to(project):
         tab.click("[aria-label='More for odd']"), tab.type(" "), tab.key("Enter")
         tab.shows("#remove[open]", "its 2 label(s)")
         tab.key("Enter")
-        tab.press("d"), tab.press("w")
-        assert tab.count(".tile.excluded") == 1 and len(labels()) == before + 1
+        tab.press("k"), tab.press("1"), tab.press("u")
+        assert tab.js("grid.focus") == 0
+        tab.press("d"), tab.press("ArrowRight", "1"), tab.press("w")
+        assert tab.count(".tile.excluded") == 1 and len(labels()) == before + 3
         tab.page.reload()
         tab.begin().shows("h1", "Copies")
 

@@ -71,7 +71,16 @@ function settle(acceptsSuggestion) {
 function keepBestCopies() {
   if (grid.kind !== "copies") return;
   const rows = grid.places.map((place) => place.section.images.map((_, k) => place.first + k));
-  const others = rows.flatMap((row) => row.filter((index) => !entryOf(grid.images[index])[2]).slice(1));
+  const others = [];
+  for (const row of rows) {
+    const [best, ...rest] = row.filter((index) => !entryOf(grid.images[index])[2]);
+    const labels = new Set(rest.map((index) => entryOf(grid.images[index])[0]).filter(Boolean));
+    if (labels.size && isUnanswered(best)) {
+      if (labels.size > 1) continue; // Which is right is for the user to say.
+      answer("label", [best], [...labels][0]);
+    }
+    others.push(...rest);
+  }
   if (others.length) answer("exclude", others);
 }
 
@@ -84,6 +93,8 @@ async function undo() {
   if (fresh.stayed) showFault(`${fresh.stayed} image(s) have been changed in the file since, so those stay.`);
   const images = Object.keys({ ...before, ...state.entries }).map(Number);
   const changed = images.filter((image) => `${before[image] ?? NO_ENTRY}` !== `${entryOf(image)}`);
-  if (!changed.length || changed.some((image) => grid.images.includes(image))) return;
+  const index = grid.images.findIndex((image) => changed.includes(image));
+  if (index >= 0) return grid.moveTo(index); // The next key is for the image that was mistyped.
+  if (!changed.length) return;
   await open("", () => ({ kind: "all", sections: [{ images: changed }] }), "Undone");
 }

@@ -30,7 +30,7 @@ byId("goal").onchange = async (event) => {
   byId("grid").focus();
   await change("goal", () => ({ share: Number(event.target.value) }));
   if (view === "label") await open("label");
-  else askForStanding();
+  else askForStep();
 };
 setInterval(drawMainButton, 50);
 
@@ -39,6 +39,7 @@ document.addEventListener("state", () => {
   drawStanding();
   drawNotices();
   askForStanding();
+  if (view !== "label") askForStep(); // There, each grid brings its own.
   byId("undo").disabled = !state.canUndo;
   byId("saved").title = state.file;
   grid.draw();

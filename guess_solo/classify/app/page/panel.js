@@ -5,9 +5,23 @@ const whole = (number) => Math.round(number).toLocaleString("en");
 let standing = {};
 let standingTimer = 0;
 let isAsking = false;
+let isAskingForStep = false;
+let isStepStale = false;
 
 function drawStep({ kind, sentence }) {
   Object.assign(byId("step"), { textContent: sentence, className: kind });
+}
+
+// One request at a time, and always one after the last change.
+async function askForStep() {
+  isStepStale = true;
+  if (isAskingForStep) return;
+  isAskingForStep = true;
+  while (isStepStale) {
+    isStepStale = false;
+    await request("step").then(drawStep, () => {});
+  }
+  isAskingForStep = false;
 }
 
 function drawNotices() {
@@ -17,7 +31,7 @@ function drawNotices() {
     const line = add(byId("notices"), "p", { textContent: `${text} ` });
     for (const [how, textContent] of Object.entries(actions)) add(line, "button", { textContent, name: how, onclick: () => change(`mend/${how}`) });
   };
-  if (state.lost) notice(`${whole(state.lost)} of your answers are no longer in the labels file. An older copy may have been saved over it.`, { restore: "Put them back", leave: "Leave the file as it is" });
+  if (state.lost) notice(`${whole(state.lost)} of your answers are not in the labels file, as when an older copy is saved over it.`, { restore: "Put them back", leave: "Leave the file as it is" });
   if (state.held) notice(`The labels file is open in another program. ${whole(state.held)} answer(s) are safe in the run, and go into the file once you close it.`);
   if (state.gone.length) notice(`${whole(state.gone.length)} labelled image(s) are gone or renamed, such as ${state.gone[0]}. Nothing is learnt from them.`, { "clear-gone": "Clear their labels" });
 }
@@ -69,7 +83,6 @@ function askForStanding() {
   standingTimer = setTimeout(async () => {
     if (isAsking) return askForStanding();
     isAsking = true;
-    await request("step").then(drawStep, () => {});
     standing = await request("standing").catch(() => ({}));
     isAsking = false;
     drawStanding();
