@@ -99,8 +99,8 @@ class LabelsFile:
             content = self.path.read_bytes()
         except OSError as error:
             raise InputError(
-                f"Cannot read {self.path}: {error.strerror}. If it is lost, start the command again "
-                "with it as --data, to be offered your answers back."
+                f"Cannot read {self.path}: {error.strerror}. If it is lost, start the command "
+                "again with it as --data, to be offered your answers back."
             ) from error
         if is_changed := content != self._content:
             self._read(content)

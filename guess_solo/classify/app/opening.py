@@ -69,8 +69,8 @@ def _last_file(loaded: LoadedRun) -> Path | None:
             return None
     if not last.exists():
         raise InputError(
-            f"Your labels were in {last}, which is gone. Name the file as --data: where it is now, or "
-            "as it was, to be offered the page's answers back."
+            f"Your labels were in {last}, which is gone. Name the file as --data: where it is "
+            "now, or as it was, to be offered the page's answers back."
         )
     return last
 
