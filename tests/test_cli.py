@@ -29,7 +29,7 @@ def test_main_pretrain_then_evaluate_from_elsewhere(tiny, images, tmp_path, caps
         for line in capsys.readouterr().out.splitlines()
         if line.strip()
     }
-    assert rows["vote"][:4:2] == [f"{report[name]['vote']:.2f}" for name in ("linear", "knn")]
+    assert rows["vote"][:2] == [f"{report[name]['vote']:.2f}" for name in ("linear", "knn")]
     assert {"untrained", "block-0", "block-1", "mean"} <= rows.keys()
 
 

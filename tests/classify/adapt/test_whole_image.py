@@ -5,6 +5,7 @@ import re
 import numpy as np
 import onnxruntime
 import pytest
+import timm
 import torch
 from PIL import Image
 
@@ -116,7 +117,8 @@ def test_fine_tuning_on_own_labels_sees_the_whole_image(tiny, wide, tmp_path):
         ("test_vit", 168, 176),
         ("vit_small_patch32_224", 112, 224),
         ("convnext_atto", 112, 128),
-        ("levit_128s", 112, 224),
+        # From 1.1 on, timm resizes its table of positions.
+        ("levit_128s", 112, 224 if timm.__version__.startswith("1.0.") else 112),
         ("resnet18", 100, 100),
         pytest.param("maxvit_nano_rw_256", 112, 128, marks=pytest.mark.slow),
         pytest.param("hiera_tiny_224", 112, 224, marks=pytest.mark.slow),
