@@ -111,17 +111,22 @@ def test_fine_tuning_on_own_labels_sees_the_whole_image(tiny, wide, tmp_path):
     assert (cfg.data.framing, flips(cfg)) == ("whole", [0])
 
 
+RESIZES_POSITIONS = not timm.__version__.startswith("1.0.")
+"""Whether timm can fit the position tables of LeViT and Hiera to another size."""
+
+
 @pytest.mark.parametrize(
     ("name", "usual", "expected"),
     [
         ("test_vit", 168, 176),
         ("vit_small_patch32_224", 112, 224),
         ("convnext_atto", 112, 128),
-        # From 1.1 on, timm resizes its table of positions.
-        ("levit_128s", 112, 224 if timm.__version__.startswith("1.0.") else 112),
+        ("levit_128s", 112, 112 if RESIZES_POSITIONS else 224),
         ("resnet18", 100, 100),
         pytest.param("maxvit_nano_rw_256", 112, 128, marks=pytest.mark.slow),
-        pytest.param("hiera_tiny_224", 112, 224, marks=pytest.mark.slow),
+        pytest.param(
+            "hiera_tiny_224", 112, 128 if RESIZES_POSITIONS else 224, marks=pytest.mark.slow
+        ),
     ],
 )
 def test_the_size_suits_the_network(tmp_path, name, usual, expected):
