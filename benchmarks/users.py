@@ -92,7 +92,7 @@ class User:
     def look(self) -> Look:
         answers, examples = self._answers(), self._examples()
         trust = Trust.of_checks(self.head, examples)
-        labelled = trust.answered.completed(examples.keys, examples.targets.numpy())
+        labelled = trust.answered_among(examples)
         keys = np.where(self.is_there, np.arange(len(self.truth)), examples.keys[0])
         coverage = Audit(labelled, Partition.of(self.populations)).coverage(keys)
         is_wrong = ~measures.is_right(answers, self._targets)

@@ -141,9 +141,8 @@ class Scoring:
         examples = self.examples
         if self.loaded.has_seen_labels:
             examples = replace(examples, is_unseen=self.folds.scored)
-        answered = Trust.of_checks(self._head(self._groups[0]), examples).answered
-        labelled = answered.completed(examples.keys, examples.targets.numpy())
-        return audit_of(self.loaded, labelled, self.cfg.data)
+        trust = Trust.of_checks(self._head(self._groups[0]), examples)
+        return audit_of(self.loaded, trust.answered_among(examples), self.cfg.data)
 
     def learning_curve(self) -> dict[str, Any] | None:
         """None unless the score is of these labels, and the networks have not seen them."""

@@ -33,7 +33,7 @@ class Standing:
         if loaded.has_seen_labels or len(set(examples.labels)) < 2:
             return cls()
         trust = Trust.of_checks(loaded.head, examples)
-        labelled = trust.answered.completed(examples.keys, examples.targets.numpy())
+        labelled = trust.answered_among(examples)
         audit = audit_of(loaded, labelled, table)
         coverage = audit.coverage(keys)
         is_checked = coverage.covered >= len(coverage.uncovered)

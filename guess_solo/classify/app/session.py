@@ -63,7 +63,7 @@ class Session:
         self._images, self.epoch, self.max_error = images, 0, USUAL_MAX_ERROR
         self._refused, self._skipped = dict[tuple[int, str], None](), set[int]()
         self._lock, self.networks = threading.RLock(), threading.RLock()
-        self._step: tuple[tuple[Fit, float, int], NextStep] | None = None
+        self._step: tuple[Fit, tuple[float, int], NextStep] | None = None
         self.grow(part, is_whole)
 
     def grow(self, part: Table | None, is_whole: bool) -> None:
@@ -87,10 +87,8 @@ class Session:
                 file.new_groups = dict(zip(paths, collection.groups.tolist(), strict=False))
             excluded = [image for image, entry in labelling.entries().items() if entry.excluded]
             drawing = Drawing(self.loaded, collection, excluded) if is_whole else None
-            self.collection, self.learner = (
-                collection,
-                Learner(collection, self.loaded.head, drawing),
-            )
+            learner = Learner(collection, self.loaded.head, drawing)
+            self.collection, self.learner = collection, learner
             self._fit = labelling.version, self.learner.fit(labelling.entries())
             vars(self).pop("_map", None)
 
@@ -147,14 +145,15 @@ class Session:
     def step(self) -> NextStep:
         with self._lock:
             grids, is_asked = self.grids, self._is_asked
-        key = (grids.fit, self.max_error, len(grids.skipped))
-        known = self._step
-        if known and known[0][0] is key[0] and known[0][1:] == key[1:]:
-            return known[1]
+        settings = self.max_error, len(grids.skipped)
+        if self._step:
+            last_fit, last_settings, last_step = self._step
+            if last_fit is grids.fit and last_settings == settings:
+                return last_step
         step = next_step(
             self.loaded, grids.learner, grids.fit, self.max_error, grids.skipped, is_asked
         )
-        self._step = key, step
+        self._step = grids.fit, settings, step
         return step
 
     def next(self, turn: int, size: int) -> Grid:
@@ -189,10 +188,9 @@ class Session:
                 names = before - {name} if all_have else before | {name}
             label = label_of(names)
             return Entry(
-                label,
-                entry.random or image in drawn,
-                False,
-                entry.confirmed and label == entry.label,
+                label=label,
+                random=entry.random or image in drawn,
+                confirmed=entry.confirmed and label == entry.label,
             )
 
         with self.current() as labelling:

@@ -82,7 +82,7 @@ def _to_judge(
     if loaded.has_seen_labels:
         examples = replace(examples, is_unseen=np.zeros(len(examples), bool))
     trust = Trust.of_checks(learner.head, examples)
-    labelled = trust.answered.completed(examples.keys, examples.targets.numpy())
+    labelled = trust.answered_among(examples)
     images = np.flatnonzero(fit.is_open | (fit.labels >= 0))
     coverage = audit_of(loaded, labelled, collection.table).coverage(collection.keys[images])
     confidence = trust.calibration(learner.all_answers(fit, examples)).numpy()

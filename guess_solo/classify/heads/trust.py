@@ -118,3 +118,7 @@ class Trust:
         answers = Answers.of(self.left_out.logits, self.is_multilabel)
         sample = AuditSample.of(self.left_out.truth, answers, self.calibration(answers))
         return Answered(self.keys, self.is_check, sample)
+
+    def answered_among(self, examples: Examples) -> Answered:
+        """All the `examples` that it was fitted on, each with its left-out answer if it has one."""
+        return self.answered.completed(examples.keys, examples.targets.numpy())

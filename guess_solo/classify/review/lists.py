@@ -179,9 +179,9 @@ def _copies(collection: Collection) -> list[list[tuple[int, float]]]:
         cosines, others = (values[:, 0] for values in neighbours(collection.rows, 1))
         closest = cosines.topk(MAX_COMPARED * 2 // 3).indices
         indices = torch.cat([closest, others[closest]]).unique()
-    is_there = [stamp(Path(collection.paths[index])) is not None for index in indices.tolist()]
     if collection.images.has_files:  # The page may have been open for long.
-        indices = indices[torch.tensor(is_there)]
+        paths = [collection.paths[index] for index in indices.tolist()]
+        indices = indices[torch.tensor([stamp(Path(path)) is not None for path in paths])]
     images, count = collection.images.select(indices.numpy()), len(indices)
     drafts = collection.drafts.select(indices.numpy())
     pixels, sides = np.empty((count, RGB, SIDE, SIDE), np.uint8), np.empty(count, int)
