@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.stored import make
+from benchmarks.stored import make_fitted
 from guess_solo.classify.app.labels_file import Entry
 from guess_solo.classify.app.opening import open_session
 from guess_solo.classify.app.session import Session
@@ -90,7 +90,7 @@ def effort(run: Path, images: Path) -> None:
 
 def latency(root: Path) -> None:
     """With the default's features."""
-    make(root, 20_000, minutes=None, labels=500)
+    make_fitted(root, 20_000, labels=500)
     session, seconds = open_session(root / "run", [root / "images"], root / "labels.csv", []), []
     grid = session.next(0, 1)
     for turn in range(1, 25):

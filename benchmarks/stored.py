@@ -1,7 +1,7 @@
 """`python -m benchmarks.stored [COUNT ...]`: whole commands on images whose features are stored.
 
-The images are noise of 8 x 8 pixels, and their features are made up: twenty clusters, and one of
-twenty images. The run is DINOv2-S as it is, with 384 features.
+The images are noise of 8 x 8 pixels, and their features are made up: a cluster for each class, and
+one of twenty images. The run is `adapt`'s default.
 """
 
 import os
@@ -20,11 +20,14 @@ from benchmarks.race import Race, Ratio, Trial, timed
 from guess_solo.experiments.report.markup import markdown_grid
 from guess_solo.features.digests import file_digests
 
-CLUSTERS, RARE, A_FOLDER = 20, 20, 2000
+RARE, A_FOLDER = 20, 2000
 
 
-def make(root: Path, count: int, minutes: float | None = 0, labels: int = 200) -> None:
-    """The folder `images`, `labels.csv`, and the run `run` with its classifier."""
+def make(root: Path, count: int, labels: int = 200, classes: int = 20) -> None:
+    """The folder `images`, the run `run` with their features, and `labels.csv`.
+
+    A quarter of the labels are checks.
+    """
     rng, paths = np.random.default_rng(0), list[str]()
     for number in range(count):
         if number % A_FOLDER == 0:
@@ -32,23 +35,27 @@ def make(root: Path, count: int, minutes: float | None = 0, labels: int = 200) -
         (path := folder / f"{number}.ppm").write_bytes(b"P6 8 8 255\n" + rng.bytes(192))
         paths.append(str(path))
     (few := root / "few.csv").write_text("\n".join(["path", *paths[:32]]))
-    loaded = (model := guess_solo.adapt(few, root / "run", minutes=minutes))._loaded
+    loaded = (model := guess_solo.adapt(few, root / "run"))._loaded
     [part], width = loaded.encoder.parts, model.embed(few).embeddings.shape[1]
     kind = loaded.encoder.kind_of(part, loaded.images(few))
 
-    clusters, centres = rng.integers(CLUSTERS, size=count), rng.normal(size=(CLUSTERS + 1, width))
-    clusters[-RARE:] = CLUSTERS
+    clusters, centres = np.arange(count) % classes, rng.normal(size=(classes + 1, width))
+    if labels < count:
+        clusters[-RARE:] = classes
     time.sleep(2)  # A younger file's digest is not stored.
     for start in range(0, count, A_FOLDER):
-        digests = file_digests(paths[start : start + A_FOLDER], loaded.store)
-        means = centres[clusters[start : start + A_FOLDER]]
-        vectors = (means + rng.normal(size=means.shape)).astype(np.float32)
-        loaded.store.put(
-            kind, {d or b"": v.tobytes() for (d, _), v in zip(digests, vectors, strict=True)}
-        )
-    rows = (f"{path},kind {k}" for path, k in zip(paths[:labels], clusters, strict=False))
-    (root / "labels.csv").write_text("\n".join(["path,label", *rows]))
-    model.predict(few, root / "labels.csv")
+        found = file_digests(paths[start : start + A_FOLDER], loaded.store)
+        means = centres[clusters[start : start + A_FOLDER]].astype(np.float32)
+        vectors = (means + 1.5 * rng.standard_normal(means.shape, np.float32)) / width**0.5
+        values = loaded.encoder.packed(part, vectors)
+        loaded.store.put(kind, dict(zip((d or b"" for d, _ in found), values, strict=True)))
+    rows = [f"{paths[k]},kind {clusters[k]},{4 * k < labels}" for k in range(labels)]
+    (root / "labels.csv").write_text("\n".join(["path,label,random", *rows]))
+
+
+def make_fitted(root: Path, count: int, labels: int = 200, classes: int = 20) -> None:
+    make(root, count, labels, classes)
+    guess_solo.load(root / "run").fit(root / "labels.csv")
 
 
 def process(root: Path, *words: str) -> tuple[float, float]:
@@ -73,12 +80,12 @@ def _trial(root: Path, *words: str) -> Trial:
 
 def races() -> Iterator[Race]:
     with tempfile.TemporaryDirectory() as name:
-        make(root := Path(name), 2000, minutes=None)
+        make_fitted(root := Path(name), 2000)
         contenders = {
             "import torch": partial(_trial, root, "-c", "import torch"),
             "predict": partial(_trial, root, *command("predict")),
         }
-        title = "A whole process on 2,000 stored images, with the default's 8,880 features"
+        title = "A whole process on 2,000 stored images"
         yield Race(title, dict(contenders), [Ratio(("predict",), "import torch", at_most=1.5)])
 
 
@@ -86,7 +93,7 @@ def table(counts: Sequence[int] = (20_000, 200_000)) -> str:
     rows = [["Images", "predict, s", "GB", "review, s", "GB", "Of the rare cluster, offered"]]
     for count in counts:
         with tempfile.TemporaryDirectory() as name:
-            make(root := Path(name), count)
+            make_fitted(root := Path(name), count)
             figures = [x for kind in ("predict", "review") for x in process(root, *command(kind))]
             lines = (root / "review-out/to_label.csv").read_text().splitlines()[1:]
             rare = sum(int(Path(line.split(",")[0]).stem) >= count - RARE for line in lines)

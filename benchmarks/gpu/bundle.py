@@ -30,7 +30,7 @@ PROJECT = ("benchmarks", "configs", "guess_solo", "hydra_plugins", "tests", "pyp
 SOLO_LEARN = ("solo", "main_pretrain.py", "LICENSE")
 LEFT_OUT = ("__pycache__", "tests/stored")
 
-UNUSED = {"fastapi", "imagecodecs", "openpyxl", "usearch", "uvicorn", "wandb", "wandb-workspaces"}
+UNUSED = {"fastapi", "imagecodecs", "openpyxl", "uvicorn", "wandb", "wandb-workspaces"}
 """The project's requirements that no stage imports. They would make up most of a bundle."""
 FOR_THE_STAGES = ("hypothesis", "lightning", "onnxscript", "pycocotools", "pytest", "pytest-xdist")
 WITHOUT_A_WHEEL = {"antlr4-python3-runtime"}

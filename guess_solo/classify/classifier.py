@@ -139,14 +139,20 @@ def _damaged(run: Run) -> Damaged:
 
 
 def store_classifier(run: Run, new: Classifier) -> None:
-    """Make it the run's. An earlier one that answers otherwise is set aside first."""
+    """Make it the run's. An earlier one that answers otherwise is set aside first.
+
+    That one keeps the features of only those labelled images that the new one lacks.
+    """
     with FileLock(run.classifier_path.with_suffix(".lock")):
+        old = kept = None
         try:
-            old, is_damaged = read_classifier(run), False
+            old = read_classifier(run)
         except Damaged:
-            old, is_damaged = None, True
-        is_different = is_damaged or (old and not old.answers_as(new))
-        kept = _set_aside(run, ".damaged" if is_damaged else "") if is_different else None
+            with replacing(kept := _earlier_path(run, ".damaged")) as draft:
+                shutil.copyfile(run.classifier_path, draft)
+        if old and not old.answers_as(new):
+            earlier = replace(old, labels=old.labels.without_features_of(new.labels))
+            write_plain(earlier.to_dict(run.path), kept := _earlier_path(run))
         try:
             write_plain(new.to_dict(run.path), run.classifier_path)
         except OSError as error:
@@ -162,14 +168,11 @@ def store_classifier(run: Run, new: Classifier) -> None:
         log.warning("The labels no longer have the class(es) %s.", ", ".join(dropped))
 
 
-def _set_aside(run: Run, suffix: str) -> Path:
+def _earlier_path(run: Run, suffix: str = "") -> Path:
     now = time.strftime("%Y-%m-%d-%H%M%S")
     taken = sorted(run.earlier_classifiers_path.glob(f"{now}-*"))
     number = int(taken[-1].name.split(".")[0].rpartition("-")[2]) + 1 if taken else 0
-    path = run.earlier_classifiers_path / f"{now}-{number:02}.pt{suffix}"
-    with replacing(path) as draft:
-        shutil.copyfile(run.classifier_path, draft)
-    return path
+    return run.earlier_classifiers_path / f"{now}-{number:02}.pt{suffix}"
 
 
 def check_output(path: Path, run: Run, overrides: Sequence[str], *inputs: object) -> None:

@@ -28,6 +28,7 @@ from guess_solo.features.encoder import Encoder, Features, SavedFeatures, undesc
 from guess_solo.features.neighbours import sample_of
 from guess_solo.messages import command_line, log, print_messages_unless_handled
 
+MANY_LABELS = 5000
 KNOWN_IMAGES = 1000
 """The most of the run's own images that count as familiar, and again of the labelled ones."""
 
@@ -168,13 +169,15 @@ def _fit(loaded: LoadedRun, labels: Labels, listed: ImageSet) -> Classifier:
     head = replace(loaded.head, is_multilabel=classes.is_multilabel).fit(vectors, targets)
     assert head.fitted
     if memory is None:
+        if len(learnt) > MANY_LABELS:
+            log.info("Calibrating its confidence")
         trust = _trust(loaded, features, classes, is_learnt, labels.data.is_published)
     classifier = Classifier(
         classes=names,
         linear=head.fitted,
         setting=loaded.head.setting,
         blocks=loaded.encoder.fingerprints,
-        labels=labels.with_features(features),
+        labels=labels.with_features(loaded.encoder, features),
         images=len(learnt),
         is_multilabel=head.is_multilabel,
         memory=memory,

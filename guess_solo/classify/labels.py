@@ -2,10 +2,15 @@
 
 import contextlib
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
 
 from guess_solo.classify.relocating import Relocation
 from guess_solo.config.data import Data
@@ -16,7 +21,7 @@ from guess_solo.data.sources.trees import is_table, is_there
 from guess_solo.data.splits import named_splits
 from guess_solo.data.table import Row, Table
 from guess_solo.errors import InputError, Question
-from guess_solo.features.encoder import Features, SavedFeatures
+from guess_solo.features.encoder import Encoder, Features, SavedFeatures
 from guess_solo.runs.files import checksum
 
 IN_MEMORY = "<python>/"
@@ -75,14 +80,18 @@ class Labels:
                 places[key] = [now.place(path) for path in value]
             elif value:
                 places[key] = now.place(value)
+        digests = [bytes.fromhex(digest) for digest in stored["digests"]]
         return cls(
             data=Data.parse(stored["data"] | places),
             rows=[Row(now.image(path), *others) for path, *others in stored["rows"]],
             checksums={now.place(table): value for table, value in stored["checksums"].items()},
             features=SavedFeatures(
                 rows={now.image(path): row for path, row in stored["embedded"].items()},
-                digests=[bytes.fromhex(digest) for digest in stored["digests"]],
-                parts=stored["features"],
+                digests=digests,
+                parts={
+                    part: _by_digest(digests, *tensors)
+                    for part, tensors in stored["features"].items()
+                },
             ),
         )
 
@@ -94,14 +103,25 @@ class Labels:
             "checksums": self.checksums,
             "embedded": dict(self.features.rows),
             "digests": [digest.hex() for digest in self.features.digests],
-            "features": dict(self.features.parts),
+            "features": {
+                part: _as_tensors(self.features.digests, values)
+                for part, values in self.features.parts.items()
+                if values
+            },
         }
 
-    def with_features(self, features: Features) -> Self:
+    def with_features(self, encoder: Encoder, features: Features) -> Self:
         if self.data.is_published:
             return self
-        rows = {path: row for row, path in enumerate(paths_of(features.images))}
-        return replace(self, features=SavedFeatures(rows, features.digests, features.parts))
+        return replace(self, features=encoder.saved(features, paths_of(features.images)))
+
+    def without_features_of(self, other: Self) -> Self:
+        """A copy with only those features that `other` lacks."""
+        parts = {}
+        for part, values in self.features.parts.items():
+            shared = other.features.parts.get(part, {})
+            parts[part] = {digest: row for digest, row in values.items() if digest not in shared}
+        return replace(self, features=self.features._replace(parts=parts))
 
     def table(self) -> Table:
         """The labelled images that could be read. Embed them with `features`."""
@@ -159,7 +179,7 @@ class Labels:
         if self.data.dataset != "custom" or not all(map(is_there, self.data.train_places)):
             return False
         paths = [row.path for row in self._labelled]
-        has_files = all(path in self.features.rows and stamp(Path(path)) for path in paths)
+        has_files = all(path in self.features.rows and stamp(path) for path in paths)
         return has_files and not self.edited_place()
 
     @property
@@ -173,6 +193,18 @@ class Labels:
 
     def _digest(self, row: Row) -> bytes:
         return self.features.digests[self.features.rows[row.path]]
+
+
+def _as_tensors(digests: Sequence[bytes], values: Mapping[bytes, bytes]) -> list[Tensor]:
+    """The rows of those `digests` that have a value, and a row of bytes for each."""
+    rows = [row for row, digest in enumerate(digests) if digest in values]
+    content = np.frombuffer(bytearray().join(values[digests[row]] for row in rows), np.uint8)
+    return [torch.tensor(rows), torch.from_numpy(content).view(len(rows), -1)]
+
+
+def _by_digest(digests: Sequence[bytes], rows: Tensor, content: Tensor) -> dict[bytes, bytes]:
+    pairs = zip(rows.tolist(), content.numpy(), strict=True)
+    return {digests[row]: values.tobytes() for row, values in pairs}
 
 
 def training_images(data: Data) -> ImageSet:

@@ -7,7 +7,6 @@ been read, nor which images they excluded. Those are taken from the tables if th
 import hashlib
 import json
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -74,8 +73,15 @@ def _of_format_3(stored: dict[str, Any]) -> dict[str, Any]:
         rows.append([path, label, "val" if is_held_out else "", any(is_check)])
     embedded = {path: row for row, path in enumerate(old["embedded"])}
     changes = {"rows": rows, "checksums": old["tables"], "embedded": embedded}
+    changes["features"] = {part: _as_bytes(values) for part, values in old["features"].items()}
     trust = stored.get("trust") and _trust_of_format_3(stored["trust"], old)
     return stored | {"labels": old | changes, "trust": trust}
+
+
+def _as_bytes(features: torch.Tensor) -> list[torch.Tensor]:
+    """Format 3 has floats for every image, with NaN where it lacks them."""
+    rows = torch.nonzero(~features[:, 0].isnan())[:, 0]
+    return [rows, features[rows].view(torch.uint8)]
 
 
 def _trust_of_format_3(trust: dict[str, Any], labels: dict[str, Any]) -> dict[str, Any]:
@@ -138,7 +144,7 @@ def _has_its_checksum(table: Table, stored: dict[str, Any], move: Move) -> bool:
         for paths in (names, [back.of(name) for name in names])
     ]
     # A copy has other times than its original, so only the sizes are compared.
-    stamps = [stamp(Path(name)) for name in names]
+    stamps = [stamp(name) for name in names]
     sizes = [found.size if found else None for found in stamps]
     if "stamps" in stored:
         pairs = zip(stored["stamps"], sizes, strict=False)

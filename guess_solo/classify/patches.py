@@ -1,16 +1,20 @@
 """Fits descriptors to a sample of the user's images, without labels."""
 
+import contextlib
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from guess_solo.config.hardware import FAST
 from guess_solo.data.image_set import ImageSet
+from guess_solo.errors import InputError
 from guess_solo.features.encoder import Encoder, Features, frozen
 from guess_solo.features.neighbours import unit
 from guess_solo.models.descriptors import Described
 from guess_solo.models.grids import Grids
+from guess_solo.models.projection import Projection
 from guess_solo.models.teachers import grids_of
 
 MIN_IMAGES, MAX_IMAGES = 16, 256
@@ -18,6 +22,7 @@ MAX_VALUES = 2**25
 """The most numbers in the sample's patches, which are all in memory. For DINOv2-S at 224 px that is
 170 images."""
 JUDGED_IMAGES = 12
+PROJECTED_IMAGES = 1024
 
 
 class _FlatGrids(nn.Module):
@@ -78,8 +83,29 @@ def quantised_similarity(encoder: Encoder, images: ImageSet) -> float:
 
 @torch.no_grad()
 def fit_descriptors(encoder: Encoder, images: ImageSet) -> Described:
-    """Fit descriptors for the encoder's network, and store the sample's features for later."""
-    sample, grids = sampled_grids(encoder, images)
+    """Fit descriptors, at their full width, for the encoder's network."""
+    return Described.fitted(encoder.networks[0].cpu(), sampled_grids(encoder, images)[1])
+
+
+@torch.no_grad()
+def fit_short_descriptors(encoder: Encoder, images: ImageSet, count: int) -> Described:
+    """Fit descriptors and their projection, and store the features that this takes.
+
+    The projection learns from the descriptors' own sample, and from more images up to `count`.
+    """
+    first, grids = sampled_grids(encoder, images)
     described = Described.fitted(encoder.networks[0].cpu(), grids)
-    encoder.of([described]).keep(sample, described.describe(grids))
+    samples = [(first, described.describe(grids))]
+    more = images.some_orbits(count)
+    if len(more := more.select(~np.isin(more.rows, first.images.rows))):
+        with contextlib.suppress(InputError):  # Those that cannot be read are named later.
+            found = replace(encoder.of([described]), keeps_features=False).embed(more)
+            samples.append((found, found.vectors[0]))
+
+    projection = Projection(described.groups)
+    projection.fit(torch.cat([wide for _, wide in samples]))
+    described.cpu().shorten(projection)
+    short = encoder.of([described])
+    for sample, wide in samples:
+        short.keep(sample, projection(wide))
     return described

@@ -29,7 +29,7 @@ class Relocation:
 
     def image(self, path: str) -> str:
         moved = self._moved(path)
-        return moved if moved != path and self._has_its_images and stamp(Path(moved)) else path
+        return moved if moved != path and self._has_its_images and stamp(moved) else path
 
     def place(self, path: str) -> str:
         """Where a table or a folder is."""
@@ -51,7 +51,7 @@ class Relocation:
     def _has_its_images(self) -> bool:
         """Whether labelled images have gone along with the run."""
         pairs = ((self._moved(path), path, row) for path, row in self.stored["embedded"].items())
-        there = ((new, row) for new, old, row in pairs if new != old and stamp(Path(new)))
+        there = ((new, row) for new, old, row in pairs if new != old and stamp(new))
         return any(
             checksum(Path(path)) == self.stored["digests"][row]
             for path, row in itertools.islice(there, COMPARED)

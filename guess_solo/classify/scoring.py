@@ -97,6 +97,8 @@ class Scoring:
         def answers(encoders: list[Encoder], probe: Tensor | None) -> Answers:
             if is_alike and probe is not None:
                 return Answers.of(probe[:, self.folds.scored[len(self.train) :]], False)
+            if encoders is self._groups and self.folds is self._own_folds:
+                return self._refitted.answers
             return self._scored(encoders, self.folds).answers
 
         start = answers([self._start], probes[1]) if self._start else None
@@ -108,7 +110,11 @@ class Scoring:
     @cached_property
     def scored(self) -> Scored:
         """The answers behind the one score: the stored classifier's, if any image is new to it."""
-        return self._as_it_stands or self._scored(self._groups, self._own_folds)
+        return self._as_it_stands or self._refitted
+
+    @cached_property
+    def _refitted(self) -> Scored:
+        return self._scored(self._groups, self._own_folds)
 
     def score(self, verdict: dict[str, Any] | None = None) -> dict[str, Any]:
         """The score that every command leads with. A `verdict` may hold it already."""
@@ -119,6 +125,7 @@ class Scoring:
             score = self.scored.folds.score(self.scored.answers)
         return score | {"is_stored": is_new or self.has_same_labels, "is_new": is_new}
 
+    @cached_property
     def checks(self) -> dict[str, Any] | None:
         """The report's entry on the labels that were drawn at random."""
         audit, labels = self._audit(), self.stored and self.stored.labels
@@ -172,7 +179,7 @@ class Scoring:
 
     def report(self, untrained: bool = False) -> dict[str, Any]:
         """The content of `evaluation.json`."""
-        log.info("Scoring %d block(s)", len(self.loaded.networks))
+        log.info("Scoring %d block(s) by the papers' protocols", len(self.loaded.networks))
         report, probe = self._protocols(self._groups)
         start = None
         if untrained and self._start:
@@ -187,7 +194,7 @@ class Scoring:
         return report | {
             "score": score,
             "same_labels": self.has_same_labels,
-            "checks": self.checks(),
+            "checks": self.checks,
             "verdict": verdict,
             "unfinished": self.loaded.unfinished,
             "format_version": FORMAT_VERSION,

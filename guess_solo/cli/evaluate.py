@@ -1,6 +1,7 @@
 """What `guess-solo evaluate` calls and prints."""
 
 import logging
+import sys
 from argparse import Namespace
 from typing import Any
 
@@ -9,7 +10,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from guess_solo.classify import classifier, scoring
+from guess_solo.classify import classifier
 from guess_solo.classify.heads.wording import (
     CLASS_HEADER,
     FAULT_HEADER,
@@ -25,6 +26,8 @@ from guess_solo.classify.heads.wording import (
     score_rows,
 )
 from guess_solo.classify.loaded import LoadedRun
+from guess_solo.classify.ranking import Ranking
+from guess_solo.classify.scoring import Scoring
 from guess_solo.cli.printing import print_table, print_worst
 from guess_solo.errors import InputError
 from guess_solo.evaluation.checkpoints import evaluate_checkpoints
@@ -71,9 +74,15 @@ def _evaluate_run(args: Namespace) -> None:
     else:
         classifier.check_output(path, run, args.overrides, args.data)
     loaded = LoadedRun(run, args.overrides, takes_unfinished=True)
-    report = scoring.evaluate(loaded, args.data, args.untrained, args.shots)
-    is_adapted = run.adapt_options_path.exists()
-    show(report, is_brief=is_adapted and not args.untrained and not args.shots)
+    if ranking := Ranking.of(loaded, args.data):
+        show(report := ranking.report())
+    elif run.adapt_options_path.exists() and not args.untrained and not args.shots:
+        scoring = Scoring(loaded, args.data)
+        _show_score(scoring.score(), scoring.checks, scoring.cfg.data.dataset)
+        sys.stdout.flush()  # The rest is only for the file, and may take minutes.
+        report = scoring.report()
+    else:
+        show(report := Scoring(loaded, args.data, args.shots).report(args.untrained))
     if is_own:
         run.write_evaluation(path, report)
     else:
@@ -82,20 +91,22 @@ def _evaluate_run(args: Namespace) -> None:
     log.info("Wrote %s", path)
 
 
-def show(report: dict[str, Any], is_brief: bool = False) -> None:
-    """Print the classifier's score and, unless it `is_brief`, the verdict and the protocols."""
+def _show_score(score: dict[str, Any], checks: dict[str, Any] | None, dataset: str) -> None:
+    print(headline(score))
+    if dataset in ("custom", "python"):
+        print(describe_checks(checks))
+    if score["groups"]:
+        print_worst(*group_table(score), "groups")
+    print_worst(CLASS_HEADER, class_rows(score), "classes")
+
+
+def show(report: dict[str, Any]) -> None:
+    """Print the classifier's score, the verdict and the protocols."""
     if scores := report.get("strangeness"):
         print(describe_ranking(scores))
         return print_table(FAULT_HEADER, fault_rows(scores))
     score, verdict = report["score"], report["verdict"]
-    print(headline(score))
-    if report["data"]["dataset"] in ("custom", "python"):
-        print(describe_checks(report["checks"]))
-    if score["groups"]:
-        print_worst(*group_table(score), "groups")
-    print_worst(CLASS_HEADER, class_rows(score), "classes")
-    if is_brief:
-        return
+    _show_score(score, report["checks"], report["data"]["dataset"])
     if score["is_new"] and not report["same_labels"]:
         print("With a classifier that is fitted on the labels here instead:")
     print_table(score_header(verdict), score_rows(verdict))

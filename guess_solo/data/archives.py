@@ -7,6 +7,7 @@ import io
 import os
 import posixpath
 import re
+import stat
 import tarfile
 import zipfile
 from abc import ABC, abstractmethod
@@ -150,15 +151,18 @@ class Stamp(NamedTuple):
     inode: int
 
 
-def stamp(path: Path) -> Stamp | None:
+def stamp(path: Path | str) -> Stamp | None:
     """A value that changes when the file or its archive is written. None if there is no file."""
     with contextlib.suppress(OSError, ValueError):
-        if not path.is_file():
-            if not (found := locate(path)) or found[1] not in open_archive(found[0]).members:
+        try:
+            status = os.stat(path)  # noqa: PTH116 (A Path takes longer to make than this call.)
+        except (NotADirectoryError, FileNotFoundError):
+            found = locate(Path(path))
+            if not found or found[1] not in open_archive(found[0]).members:
                 return None
-            path = found[0]
-        status = path.stat()
-        return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+            status = found[0].stat()
+        if stat.S_ISREG(status.st_mode):
+            return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
     return None
 
 

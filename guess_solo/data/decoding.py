@@ -4,6 +4,8 @@ import contextlib
 import functools
 import importlib.util
 import io
+import math
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -16,6 +18,9 @@ from guess_solo.data.finding import HEIF_SUFFIXES
 from guess_solo.errors import InputError
 
 MAX_PIXELS = 500_000_000
+HUGE_PIXELS, STRIP_PIXELS = 2**26, 2**22
+"""A huge picture is converted in strips, since each whole copy of it would take gigabytes."""
+_one_huge_picture = threading.Lock()
 
 # Pillow's own limit, which can only be set for the process, is below a phone's 200 megapixels.
 Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
@@ -27,12 +32,30 @@ if HAS_HEIF := bool(importlib.util.find_spec("pillow_heif")):  # An extra: its w
 def read_image(path: Path, draft_side: int | None = None) -> Image.Image:
     """The picture as a viewer shows it: see `as_shown`.
 
-    A JPEG is decoded at a half, a quarter or an eighth if both sides keep `draft_side` pixels.
+    A JPEG is decoded at a half, a quarter or an eighth if both sides keep `draft_side` pixels. Any
+    picture that is still huge is then shrunk as far.
     """
     with _opened(path) as file:
         if draft_side:
             file.draft(None, (draft_side, draft_side))
-        return as_shown(file)
+        if file.width * file.height <= HUGE_PIXELS:
+            return as_shown(file)
+        with _one_huge_picture:
+            factor = max(1, min(file.size) // draft_side) if draft_side else 1
+            shown = _shown_in_strips(file, factor)
+            file.close()
+        return shown
+
+
+def _shown_in_strips(file: Image.Image, factor: int) -> Image.Image:
+    """`as_shown`, and smaller by a whole `factor`. It turns the `file` itself upright."""
+    ImageOps.exif_transpose(file, in_place=True)
+    shown = Image.new("RGB", (math.ceil(file.width / factor), math.ceil(file.height / factor)))
+    rows = factor * math.ceil(STRIP_PIXELS / file.width / factor)
+    for top in range(0, file.height, rows):
+        strip = file.crop((0, top, file.width, min(top + rows, file.height)))
+        shown.paste(as_shown(strip).reduce(factor), (0, top // factor))
+    return shown
 
 
 def shown_size(path: Path) -> tuple[int, int]:

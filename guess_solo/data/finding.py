@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from guess_solo.errors import InputError
-from guess_solo.messages import log
+from guess_solo.messages import QUIET_SECONDS_OF_A_LOOP, Progress, log
 
 HEIF_SUFFIXES = (".heic", ".heif", ".hif")
 SUFFIXES = (
@@ -36,13 +36,15 @@ def find_files(root: Path, suffixes: tuple[str, ...]) -> list[str]:
     """The sorted relative paths of files at any depth below `root`, without hidden ones."""
     if not root.is_dir():
         raise InputError(f"There is no folder {root}.")
-    found = []
+    found, progress = [], Progress(0, 0)
     for name, folders, files in os.walk(root, onerror=_refuse, followlinks=True):
         folder = Path(name)
         folders[:] = [f for f in folders if not is_clutter(f) and not _is_loop(folder / f)]
         _check_links(folder, files)
         start = "".join(f"{part}/" for part in folder.relative_to(root).parts)
         found += [start + f for f in files if f.lower().endswith(suffixes) and not is_clutter(f)]
+        if progress.is_due(QUIET_SECONDS_OF_A_LOOP):
+            log.info("Listing %s: %d files so far%s", root, len(found), progress.left(0))
     return sorted(found)
 
 

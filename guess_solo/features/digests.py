@@ -25,7 +25,7 @@ def file_digests(paths: Sequence[str], store: Store) -> list[tuple[bytes | None,
 
     A file is read only if the store does not know its path with that stamp.
     """
-    settled, stamps = time.time_ns() - SETTLED_NANOSECONDS, [stamp(Path(path)) for path in paths]
+    settled, stamps = time.time_ns() - SETTLED_NANOSECONDS, [stamp(path) for path in paths]
     keys = [ascii((path, stamped)).encode() for path, stamped in zip(paths, stamps, strict=True)]
     digests, new = store.get("file", keys), {}
     unknown = [row for row, key in enumerate(keys) if stamps[row] and key not in digests]

@@ -5,7 +5,6 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -30,6 +29,7 @@ from guess_solo.errors import InputError
 from guess_solo.features.digests import file_digests, picture_digest, weights_digest
 from guess_solo.features.engines import driven_by, engines_for
 from guess_solo.features.forward import Forward, batch_size
+from guess_solo.features.packing import pack, unpack
 from guess_solo.features.store import Store
 from guess_solo.messages import Progress, log, with_progress
 from guess_solo.models.descriptors import Described
@@ -39,7 +39,7 @@ from guess_solo.models.teachers import combine, parts_of
 
 LOOKED_UP_AT_ONCE = 4096
 IMAGES_A_PART = 8192
-"""The default's features of this many images take 290 MB."""
+"""The default's features of this many images take 80 MB."""
 DRAFT_FACTOR = 1.5
 """In `FAST` precision, a large JPEG is decoded at no less than this times the network's size."""
 VERSION = 1
@@ -52,8 +52,8 @@ class SavedFeatures(NamedTuple):
     rows: Mapping[str, int] = {}
     """The row of each image's name."""
     digests: Sequence[bytes] = ()
-    parts: Mapping[str, Tensor] = {}
-    """N x D for some of `Encoder.parts`, with NaN in any row that it lacks."""
+    parts: Mapping[str, Mapping[bytes, bytes]] = {}
+    """For some of `Encoder.parts`, what the store would hold under some of the `digests`."""
 
 
 @dataclass(frozen=True)
@@ -99,11 +99,17 @@ class Identity(NamedTuple):
     """The widths of a network's own features and of its descriptors, if it has any."""
     is_plain: bool
     """Whether each block's features are those of its only part."""
+    rounded: Sequence[str] = ()
+    """The parts whose features take a byte each."""
 
 
 def undescribed(features: Tensor, groups: Sequence[int]) -> Tensor:
     """The network's own features, without descriptors. Crops and mirrors change them least."""
     return features[..., : groups[0]] if groups else features
+
+
+def _is_rounded(part: nn.Module) -> bool:
+    return isinstance(part, Described) and part.projection is not None
 
 
 def frozen(network: nn.Module, device: torch.device) -> nn.Module:
@@ -152,11 +158,13 @@ class Encoder:
             return hashlib.sha256(f"{weights}{size}{steps}".encode()).hexdigest()
 
         first, networks = self.networks[0], self.networks
+        blocks = [{part: key(part) for part in parts_of(network)} for network in networks]
         return Identity(
-            [list(map(key, parts_of(network))) for network in networks],
+            [list(block.values()) for block in blocks],
             [f"{weights_digest(n.parameters())}{getattr(n, 'share', '')}" for n in networks],
             first.groups if isinstance(first, Described) else (),
             all(parts_of(network) == [network] for network in networks),
+            [name for block in blocks for part, name in block.items() if _is_rounded(part)],
         )
 
     @property
@@ -210,9 +218,21 @@ class Encoder:
             if images.has_files
             else digests
         )
-        rows = zip(digests, now, vectors.numpy(), strict=True)
-        unchanged = {digest: vector.tobytes() for digest, last, vector in rows if digest == last}
+        rows = zip(digests, now, self.packed(part, vectors.numpy()), strict=True)
+        unchanged = {digest: value for digest, last, value in rows if digest == last}
         self.store.put(self.kind_of(part, images), unchanged)
+
+    def packed(self, part: str, vectors: np.ndarray) -> list[bytes]:
+        """What the store holds for each of one part's N x D features."""
+        return pack(vectors, part in self.identity.rounded)
+
+    def saved(self, features: Features, names: Sequence[str]) -> SavedFeatures:
+        """A copy of what the store holds of these `features`, whose images have these `names`."""
+        parts = {
+            part: dict(zip(features.digests, self.packed(part, vectors.numpy()), strict=True))
+            for part, vectors in features.parts.items()
+        }
+        return SavedFeatures({name: row for row, name in enumerate(names)}, features.digests, parts)
 
     def embed(self, images: ImageSet, saved: SavedFeatures | None = None) -> Features:
         """The features of the readable images. Only those that are new go through a network.
@@ -284,7 +304,6 @@ class _Pass:
         self.digests: list[bytes | None] = [None] * count
         self.stamps: list[Stamp | None] = [None] * count
         self.names = self.images.names()
-        self.saved_rows = {digest: row for row, digest in enumerate(self.saved.digests)}
 
     def run(self) -> np.ndarray:
         """Return the rows that have all their features."""
@@ -328,15 +347,14 @@ class _Pass:
     def _rows(self, done: bool) -> list[int]:
         return np.flatnonzero(np.all(list(self.is_done.values()), axis=0) == done).tolist()
 
-    def _fill(self, part: str, row: int, vector: np.ndarray) -> None:
+    def _fill(self, part: str, packed: Mapping[int, bytes]) -> None:
+        if not packed:
+            return
+        rows = list(packed)
+        vectors = unpack(list(packed.values()), part in self.encoder.identity.rounded)
         if part not in self.values:
-            self.values[part] = np.empty((len(self.images), len(vector)), np.float32)
-        self.values[part][row], self.is_done[part][row] = vector, True
-
-    def _saved(self, part: str, row: int | None) -> np.ndarray | None:
-        if row is None or part not in self.saved.parts:
-            return None
-        return None if np.isnan((vector := self.saved.parts[part][row].numpy())[0]) else vector
+            self.values[part] = np.empty((len(self.images), vectors.shape[1]), np.float32)
+        self.values[part][rows], self.is_done[part][rows] = vectors, True
 
     def _look_up(self, rows: list[int]) -> None:
         if not self.store or not self.encoder.keeps_features:
@@ -344,11 +362,9 @@ class _Pass:
         for part, is_done in self.is_done.items():
             wanted = {row: self.digests[row] or b"" for row in rows if not is_done[row]}
             found = self.store.get(self.encoder.kind_of(part, self.images), wanted.values())
-            for row, digest in wanted.items():
-                if digest in found:
-                    self._fill(part, row, np.frombuffer(found[digest], np.float32))
-                elif (vector := self._saved(part, self.saved_rows.get(digest))) is not None:
-                    self._fill(part, row, vector)
+            saved = self.saved.parts.get(part, {})
+            values = {row: found.get(digest) or saved.get(digest) for row, digest in wanted.items()}
+            self._fill(part, {row: value for row, value in values.items() if value})
 
     def _framed(self, rows: list[int], ahead: int) -> Iterator[tuple[int, np.ndarray]]:
         """Yield the row and the pixels of each readable image, at the networks' size."""
@@ -378,12 +394,11 @@ class _Pass:
             distinct = sorted(firsts.values())
             with driven_by(self.encoder.engines):
                 outputs = forward(np.stack([batch[row] for row in distinct]))
-            vectors = dict(zip(distinct, outputs, strict=True))
-            for row in rows:
-                self._fill(part, row, vectors[firsts[self.digests[row] or row]])
+            values = dict(zip(distinct, self.encoder.packed(part, outputs), strict=True))
+            self._fill(part, {row: values[firsts[self.digests[row] or row]] for row in rows})
             self.new.update(rows)
             if self.store and self.encoder.keeps_features:
-                kept = {k: v.tobytes() for row, v in vectors.items() if (k := self._key(row))}
+                kept = {key: value for row, value in values.items() if (key := self._key(row))}
                 self.store.put(self.encoder.kind_of(part, self.images), kept)
 
     def _key(self, row: int) -> bytes | None:
@@ -392,5 +407,5 @@ class _Pass:
         A program that classifies frame after frame would otherwise fill the disk.
         """
         if self.images.has_files:
-            return self.digests[row] if stamp(Path(self.names[row])) == self.stamps[row] else None
+            return self.digests[row] if stamp(self.names[row]) == self.stamps[row] else None
         return self.digests[row] if self.skips.total > 1 else None

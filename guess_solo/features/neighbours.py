@@ -1,16 +1,19 @@
 """Nearest neighbours by cosine, in memory that grows with the number of images alone."""
 
+import math
 from typing import NamedTuple
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-MAX_EXACT = 30_000
-"""The most images for an exact search. Beyond that, an index of shortened features is quicker."""
-INDEXED_WIDTH, CANDIDATES_A_NEIGHBOUR = 128, 4
-SIMILARITIES_AT_ONCE = 2**24
+from guess_solo.messages import with_progress
+
+MAX_EXACT = 10_000
+"""The most images for an exact search. Beyond that, each is compared with a few clusters."""
+PROBED_CLUSTERS, MAX_CLUSTER = 6, 4096
+SAMPLED_A_CLUSTER, CLUSTERING_STEPS = 16, 3
+SIMILARITIES_AT_ONCE = 2**22
 
 
 class Neighbours(NamedTuple):
@@ -45,21 +48,34 @@ def sample_of(rows: Tensor, count: int, seed: int = 0) -> Tensor:
 
 
 def _indexed(rows: Tensor, count: int) -> Neighbours:
-    """Find candidates in an index of the main components, and rank them by all features."""
-    from usearch.index import Index
+    """An inverted file index: each row is compared with the members of its nearest clusters."""
+    centres = _k_means(rows, round(math.sqrt(PROBED_CLUSTERS * len(rows))))
+    probed = nearest(rows, centres, PROBED_CLUSTERS).rows
+    members = _places_by_value(probed[:, 0], len(centres))
+    probes = _places_by_value(probed.flatten(), len(centres))
 
-    sample, threads = sample_of(rows, 10_000), torch.get_num_threads()
-    short = (rows @ torch.linalg.eigh(sample.T @ sample)[1][:, -INDEXED_WIDTH:]).numpy()
-    index = Index(ndim=short.shape[1], metric="cos", dtype="i8", expansion_add=64)
-    index.add(np.arange(len(short)), short, threads=threads)
-    keys = index.search(short, CANDIDATES_A_NEIGHBOUR * count, threads=threads).keys
-    found = []
-    for queries, others in zip(
-        rows.split(64), torch.from_numpy(keys.astype(int)).split(64), strict=True
-    ):
-        others = others.clamp(
-            0, len(rows) - 1
-        )  # A search that finds too few leaves the rest unset.
-        cosines, best = (rows[others] @ queries[..., None])[..., 0].topk(count)
-        found.append((cosines, others.gather(1, best)))
-    return Neighbours(*map(torch.cat, zip(*found, strict=True)))
+    # A row that finds too few keeps itself in their place, as the least similar.
+    cosines = torch.full((len(rows), count), -1.0)
+    found = torch.arange(len(rows))[:, None].repeat(1, count)
+    for cluster in with_progress(range(len(centres)), "Finding neighbours", len(centres)):
+        own, asking = members[cluster][:MAX_CLUSTER], probes[cluster] // probed.shape[1]
+        if len(own):
+            new = nearest(rows[asking], rows[own], count)
+            cosines[asking], best = torch.cat([cosines[asking], new.cosines], dim=1).topk(count)
+            found[asking] = torch.cat([found[asking], own[new.rows]], dim=1).gather(1, best)
+    return Neighbours(cosines, found)
+
+
+def _k_means(rows: Tensor, count: int) -> Tensor:
+    """`count` centres of length 1, fitted on a sample."""
+    sample = sample_of(rows, SAMPLED_A_CLUSTER * count)
+    centres = sample[:count]
+    for _ in range(CLUSTERING_STEPS):
+        clusters = nearest(sample, centres, 1).rows[:, 0]
+        centres = F.normalize(centres.index_add(0, clusters, sample))
+    return centres
+
+
+def _places_by_value(values: Tensor, count: int) -> tuple[Tensor, ...]:
+    """For each number below `count`, the places in `values` that hold it."""
+    return values.argsort(stable=True).split(values.bincount(minlength=count).tolist())

@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from guess_solo.models.grids import Grids, with_grids
+from guess_solo.models.projection import Projection, rounded
 
 DIRECTIONS, PAIRED_DIRECTIONS = 64, 48
 FOCUS = {"centre": 3.0, "arrangement": 0.85, "objects": 1.0}
@@ -53,6 +54,7 @@ class Described(nn.Module):
     """A network's own features, and then four descriptors of its patches.
 
     Each of these five groups is centred, and all have the same length on the images of `fit`.
+    With a `projection`, they are then shortened, and rounded to what a byte holds.
     """
 
     def __init__(self, network: nn.Module, channels: Sequence[int]) -> None:
@@ -71,6 +73,11 @@ class Described(nn.Module):
         self.num_features = sum(self.groups)
         self.centre, self.scale = _fixed(self.num_features), _fixed(self.num_features)
         self.sharpness = _fixed()
+        self.projection: Projection | None = None
+
+    def shorten(self, projection: Projection) -> None:
+        self.projection, self.groups = projection, projection.groups
+        self.num_features = sum(self.groups)
 
     @classmethod
     @torch.no_grad()
@@ -90,16 +97,18 @@ class Described(nn.Module):
         return described
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.describe(with_grids(self.network, images))
+        features = self.describe(with_grids(self.network, images))
+        return rounded(features) if self.projection else features
 
     def describe(self, grids: Grids, presence: Sequence[Tensor | float] = (1, 1)) -> Tensor:
-        """The features of these grids.
+        """The features of these grids, before any rounding.
 
         `presence` scales the say of each patch, as N x H x W for the middle and the last grid. It
         is there for its gradient, which tells what a patch adds to a feature.
         """
         with torch.autocast(grids.features.device.type, enabled=False):
-            return (torch.cat(self._groups(grids, presence), dim=1) - self.centre) * self.scale
+            features = (torch.cat(self._groups(grids, presence), dim=1) - self.centre) * self.scale
+            return self.projection(features) if self.projection else features
 
     def _groups(self, grids: Grids, presence: Sequence[Tensor | float] = (1, 1)) -> list[Tensor]:
         middle, last = self.middle(grids.middle), self.last(grids.last)

@@ -11,6 +11,7 @@ from guess_solo.config.schema import Config
 from guess_solo.config.teacher import Named, Teacher, is_run
 from guess_solo.errors import InputError
 from guess_solo.models.descriptors import Described, Folded, Undescribed
+from guess_solo.models.projection import Projection
 from guess_solo.models.sizes import Size
 from guess_solo.models.teachers import Joined, Refitted, Statistics, Teachers
 from guess_solo.runs.checkpoints import (
@@ -58,6 +59,8 @@ def network_in(checkpoint: dict[str, Any], path: Path, cfg: Config) -> nn.Module
 
 def _described(backbone: nn.Module, fitted: dict[str, Tensor], path: Path) -> Described:
     described = Described(backbone, [len(fitted[f"{grid}.mean"]) for grid in ("middle", "last")])
+    if any(key.startswith("projection.") for key in fitted):
+        described.shorten(Projection(described.groups))
     weights = fitted | backbone.state_dict(prefix="network.")
     load_exactly(described, weights, f"{path} does not fit its descriptors")
     return described

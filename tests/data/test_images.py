@@ -7,6 +7,7 @@ import pytest
 from PIL import Image, ImageCms
 
 from guess_solo.config.data import Data
+from guess_solo.data import decoding
 from guess_solo.data.decoding import read_image
 from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.data.reading import readable
@@ -120,3 +121,17 @@ def test_unreadable_files_are_named_counted_and_skipped(tmp_path, caplog, size):
         file.unlink()
     with pytest.raises(InputError, match="None of the 3 images"):
         taken_in(tmp_path)
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "P", "I;16", "CMYK"])
+def test_a_huge_picture_is_the_same_in_strips(mode, tmp_path, monkeypatch):
+    values = np.random.default_rng(0).integers(256, size=(50, 70, 4), dtype=np.uint8)
+    picture, exif = Image.fromarray(values), Image.Exif()
+    picture = picture.convert("L").convert(mode) if mode == "I;16" else picture.convert(mode)
+    exif[274] = 6
+    picture.save(path := tmp_path / ("a.tif" if mode == "CMYK" else "a.png"), exif=exif)
+    whole = decoding.read_image(path)
+    monkeypatch.setattr(decoding, "HUGE_PIXELS", 100)
+    monkeypatch.setattr(decoding, "STRIP_PIXELS", 400)
+    np.testing.assert_array_equal(decoding.read_image(path), whole)
+    np.testing.assert_array_equal(decoding.read_image(path, draft_side=16), whole.reduce(3))

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -32,7 +31,12 @@ from guess_solo.classify.heads.wording import (
 )
 from guess_solo.classify.loaded import LoadedRun
 from guess_solo.classify.model import Model
-from guess_solo.classify.patches import fit_descriptors, quantised_similarity
+from guess_solo.classify.patches import (
+    PROJECTED_IMAGES,
+    fit_descriptors,
+    fit_short_descriptors,
+    quantised_similarity,
+)
 from guess_solo.config.data import Data, table_overrides
 from guess_solo.config.fingerprint import changed_values
 from guess_solo.config.hardware import FAST, count_devices, describe_hardware, keep_freed_memory
@@ -51,7 +55,7 @@ from guess_solo.data.splits import (
     named_splits,
 )
 from guess_solo.errors import InputError, NothingToScore, NoWeights
-from guess_solo.features.encoder import encoder_for
+from guess_solo.features.encoder import Encoder, encoder_for
 from guess_solo.features.store import Store
 from guess_solo.messages import log, print_messages_unless_handled
 from guess_solo.models.sizes import sides
@@ -165,8 +169,17 @@ def keys_for_use(overrides: Sequence[str]) -> list[str]:
     return [item for item in overrides if key_of(item) in usable and "_path" not in key_of(item)]
 
 
-def adapt_run(run: Run, data: Data, options: AdaptOptions, is_one_class: bool = False) -> Config:
-    """Train the run as far as it is not trained yet, and return its config."""
+def adapt_run(
+    run: Run,
+    data: Data,
+    options: AdaptOptions,
+    is_one_class: bool = False,
+    is_awaited: bool = False,
+) -> Config:
+    """Train the run as far as it is not trained yet, and return its config.
+
+    A run that `is_awaited`, as on the labelling page, is fitted to fewer images.
+    """
     options = options.settled()
     try:
         if run.is_started() or (options.student and _is_planned_for_ranks(run, options)):
@@ -176,7 +189,9 @@ def adapt_run(run: Run, data: Data, options: AdaptOptions, is_one_class: bool = 
         if cfg.is_trained:
             _train(cfg)
         else:
-            store_frozen(cfg, partial(_described, cfg, Store(run.store_path)))
+            is_brief = is_awaited or is_one_class  # Strangeness has no use for stored features.
+            fit = partial(fit_short_descriptors, count=0 if is_brief else PROJECTED_IMAGES)
+            store_frozen(cfg, partial(_described, cfg, Store(run.store_path), fit))
     except NoWeights as error:
         raise InputError(f"{error}\n{WITHOUT_THE_HUB}") from error
     return cfg
@@ -289,11 +304,16 @@ def _teacher(run: Run, student: Config, options: AdaptOptions) -> Run:
     teacher, size = Run(run.path / "teacher"), sides(student.teacher.size or DESCRIBED_SIZE)[0]
     keys = [item for item in options.overrides if key_of(item).startswith(("data.", "accel"))]
     cfg = frozen_config(teacher, student.data, DESCRIBED, options.backbone, size, keys)
-    store_frozen(cfg, partial(_described, cfg, None))
+    store_frozen(cfg, partial(_described, cfg, None, fit_descriptors))
     return teacher
 
 
-def _described(cfg: Config, store: Store | None, backbone: nn.Module) -> nn.Module:
+def _described(
+    cfg: Config,
+    store: Store | None,
+    fit: Callable[[Encoder, ImageSet], nn.Module],
+    backbone: nn.Module,
+) -> nn.Module:
     """Fit the backbone's descriptors. If 8 bits would blur the images, set `cfg` to fp32."""
     images = load_splits(cfg.data)[0]
     encoder = encoder_for(cfg, [backbone], cfg.data.centre, store).for_a_sample()
@@ -302,7 +322,7 @@ def _described(cfg: Config, store: Store | None, backbone: nn.Module) -> nn.Modu
         log.info("8 bits would blur what tells these images apart, so the run keeps to fp32.")
         cfg.evaluation.precision = "32-true"
         encoder = encoder_for(cfg, [backbone], cfg.data.centre, store).for_a_sample()
-    return fit_descriptors(encoder, images)
+    return fit(encoder, images)
 
 
 def _stored(run: Run, data: Data, options: AdaptOptions) -> Config:
@@ -358,21 +378,20 @@ def _not_trained_on(run: Run, images: ImageSet) -> ImageSet:
 
 
 def _give_verdict(loaded: LoadedRun, data: Images) -> None:
-    """Score the run on `data`, store the result and print the verdict."""
-    from guess_solo.classify.scoring import evaluate
+    """Score the run on `data`, and print the verdict."""
+    from guess_solo.classify.ranking import Ranking
+    from guess_solo.classify.scoring import Scoring
 
     try:
-        report = evaluate(loaded, data)
+        if ranking := Ranking.of(loaded, data):
+            return log.info("%s", describe_ranking(ranking.report()["strangeness"]))
+        scoring = Scoring(loaded, data)
+        verdict = scoring.verdict()
     except NothingToScore as error:
         log.info("There are too few labels to tell how good the classifier is. %s", error)
         return
-    name = Path(data).expanduser() if isinstance(data, str | os.PathLike) else None
-    loaded.run.write_evaluation(loaded.run.evaluation_path_for(name), report)
-    if "strangeness" in report:
-        return log.info("%s", describe_ranking(report["strangeness"]))
-    verdict = report["verdict"]
     log.info("%s", describe_scoring(verdict))
     for row in score_rows(verdict):
         log.info("  %-17s %6s  (%s)", *row)
     log.info("%s", SENTENCES[verdict["answer"]])
-    log.info("%s", describe_checks(report["checks"]))
+    log.info("%s", describe_checks(scoring.checks))

@@ -64,7 +64,7 @@ class Labelling:
     def gone(self) -> dict[str, Entry]:
         """The labelled rows whose images are not there."""
         unknown = {p: e for p, e in self.by_path.items() if e.label and p not in self._numbers}
-        return {path: entry for path, entry in unknown.items() if not stamp(Path(path))}
+        return {path: entry for path, entry in unknown.items() if not stamp(path)}
 
     def change(self, seen: Mapping[int, Entry], new: Callable[[int, Entry], Entry]) -> None:
         """Give each image of `seen` the entry that `new` makes of what the user was shown."""

@@ -92,7 +92,7 @@ class Learner:
         if len(fit.classes.names) < 2:
             return fit
         head = self._fitted(fit, fit.labelled, fit.targets)
-        answers = Answers.of(_logits(head, self._pool_features), head.is_multilabel)
+        answers = head.answers(self._pool_features)
         return replace(fit, head=head, answers=answers)
 
     def head_for(self, fit: Fit) -> Head:
@@ -126,7 +126,7 @@ class Learner:
         head = self.head_for(fit).fit(examples.features, examples.targets)
         is_in_pool = len(self._pool) == len(fit.labels)
         parts = [self._pool_features] if is_in_pool else self.collection.features.parts()
-        logits = torch.cat([_logits(head, part) for part in parts], dim=1)
+        logits = torch.cat([head.logits(part) for part in parts], dim=1)
         outside = torch.arange(logits.shape[1], len(fit.labels))  # Labelled, and from elsewhere.
         if len(outside):
             logits = torch.cat([logits, head.logits(self.features(outside))], dim=1)
@@ -153,11 +153,3 @@ class Learner:
         open_first = self._shuffled[(~is_open[self._shuffled]).byte().argsort(stable=True)]
         pool = open_first[:POOL].sort().values
         self._pool, self._pool_features = pool, self.collection.features[pool]
-
-
-def _logits(head: Head, features: Tensor) -> Tensor:
-    """As `head.logits`, without a standardised copy of all the features."""
-    assert head.fitted
-    mean, deviation, weight, bias = head.fitted
-    scaled = weight / deviation
-    return features @ scaled.mT + (bias.mT - mean @ scaled.mT)

@@ -51,7 +51,8 @@ def open_run(
         check_writable(data)
     if not run.is_started():
         source = named_data(images if len(images) > 1 else images[0], overrides=overrides)
-        adapt_run(run, run.split(source), AdaptOptions.parse({"overrides": list(overrides)}))
+        options = AdaptOptions.parse({"overrides": list(overrides)})
+        adapt_run(run, run.split(source), options, is_awaited=True)
         overrides = keys_for_use(overrides)
     loaded = LoadedRun(Run.open(folder), overrides)
     return loaded, _labels_file(loaded, data or _last_file(loaded))

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from guess_solo.classify.heads.head import Head
+from guess_solo.messages import with_progress
 
 FOLDS = 5
 MAX_GROUP_FOLDS = 10
@@ -58,7 +59,8 @@ def fit_folds(
     head: Head, features: Tensor, targets: Tensor, training: Mapping[int, np.ndarray]
 ) -> dict[int, Head]:
     """Fit a copy of `head` for each fold, on its `training` rows of blocks x N x D `features`."""
-    return {fold: head.fit(features[:, rows], targets[rows]) for fold, rows in training.items()}
+    folds = with_progress(training.items(), "Cross-validation", len(training))
+    return {fold: head.fit(features[:, rows], targets[rows]) for fold, rows in folds}
 
 
 def out_of_fold_logits(

@@ -8,13 +8,15 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from guess_solo.classify.heads.ridge import MAX_LEAVE_ONE_OUT, RidgeFit, fit_ridge
+from guess_solo.classify.heads.ridge import RidgeFit, fit_ridge
 from guess_solo.config.schema import HeadKind
 from guess_solo.evaluation import vote
 from guess_solo.evaluation.protocols import Linear, fit_probes
 
 MAX_LOGISTIC = 20_000
 """With more labels than this, `auto` fits in batches on the device, as the papers' probe does."""
+ROWS_AT_ONCE = 256
+"""A standardised copy of so many features stays in the cache."""
 ABSENT = -100.0
 """The logit of a class without a labelled image."""
 
@@ -131,17 +133,18 @@ class Head:
 
     def leave_one_out(self, features: Tensor, targets: Tensor) -> Tensor | None:
         """Each image's logits from a fit on all others, if one fit gives them in closed form."""
-        if self.kind_for(len(targets)) != "ridge" or len(targets) > MAX_LEAVE_ONE_OUT:
+        if self.kind_for(len(targets)) != "ridge":
             return None
         logits = torch.full((len(features), *targets.shape), ABSENT)
         for block, own in enumerate(features):
-            logits[block][:, targets.any(dim=0)] = self._fit_ridge(own, targets).left_out
+            fit = self._fit_ridge(own, targets, leaves_all_out=True)
+            logits[block][:, targets.any(dim=0)] = fit.left_out
         return logits
 
     def logits(self, features: Tensor) -> Tensor:
         """Blocks x N x classes scores, from blocks x N x D features."""
         assert self.fitted, "Call fit first."
-        return self.fitted(features)
+        return torch.cat([self.fitted(part) for part in features.split(ROWS_AT_ONCE, dim=1)], dim=1)
 
     def answers(self, features: Tensor) -> Answers:
         return Answers.of(self.logits(features), self.is_multilabel)
@@ -154,8 +157,11 @@ class Head:
         """N x classes: whether the blocks elect the class."""
         return self.answers(features).chosen
 
-    def _fit_ridge(self, features: Tensor, targets: Tensor) -> RidgeFit:
-        return fit_ridge(features, targets[:, targets.any(dim=0)], self.groups, self.is_multilabel)
+    def _fit_ridge(
+        self, features: Tensor, targets: Tensor, leaves_all_out: bool = False
+    ) -> RidgeFit:
+        present = targets[:, targets.any(dim=0)]
+        return fit_ridge(features, present, self.groups, self.is_multilabel, leaves_all_out)
 
     def _fit_probes(self, features: Tensor, targets: Tensor) -> Linear:
         labels = targets.byte().argmax(dim=1)

@@ -13,6 +13,8 @@ from guess_solo.classify.heads.verdict import TOP1, Folds
 
 SHARES = (1 / 8, 1 / 4, 1 / 2, 1)
 MIN_CHECKS = 50
+MANY_LABELS = 1000
+"""From this many labels on, heads vary little, and two folds will do."""
 PRIOR_EXPONENT, MAX_EXPONENT = 0.25, 0.7
 """The error falls with about this power of the number of labels."""
 PRIOR_MISTAKES = 15
@@ -32,7 +34,8 @@ def learning_curve(examples: Examples, head: Head) -> dict[str, Any] | None:
         return None
     examples = examples.distinct()
     features, is_scored = examples.features, examples.is_check & examples.is_unseen
-    numbers = np.where(is_scored, np.cumsum(is_scored) % FOLDS, -1)
+    fold_count = FOLDS if len(examples) < MANY_LABELS else 2
+    numbers = np.where(is_scored, np.cumsum(is_scored) % fold_count, -1)
     folds = Folds(examples.labels, examples.classes, numbers, numbers, is_cross_validated=True)
     is_multilabel = examples.classes.is_multilabel
     head = replace(head, is_multilabel=is_multilabel)

@@ -24,7 +24,8 @@ FIRST_GROUP_SHARE = 0.35
 So few labels cannot show which group is useful. It falls with the square of the labels a class.
 """
 MAX_EVIDENCE_ROWS, EVIDENCE_STEPS = 500, 8
-MAX_LEAVE_ONE_OUT = 2000
+MAX_TEMPERATURE_ROWS = 2000
+ROWS_AT_ONCE, GRAM_ROWS = 4096, 256
 PRIOR_INVERSE_TEMPERATURE = 10.0
 THRESHOLD_POSITION = 0.65
 """With several labels, a class's threshold lies this far from its negatives to its positives."""
@@ -35,11 +36,15 @@ PRIOR_POSITIVE_SCORE = 0.8
 class RidgeFit(NamedTuple):
     linear: Linear
     left_out: Tensor
-    """Each image's leave-one-out logits, if there are at most `MAX_LEAVE_ONE_OUT` images."""
+    """Each image's leave-one-out logits, if all were to be left out."""
 
 
 def fit_ridge(
-    features: Tensor, targets: Tensor, groups: Sequence[int], is_multilabel: bool
+    features: Tensor,
+    targets: Tensor,
+    groups: Sequence[int],
+    is_multilabel: bool,
+    leaves_all_out: bool = False,
 ) -> RidgeFit:
     """Fit one block's classifier.
 
@@ -48,31 +53,34 @@ def fit_ridge(
         targets: N x classes truth values. Each class needs an image.
         groups: The widths of the groups that the D features fall into, if any.
         is_multilabel: Whether each logit is the log odds of its class alone.
+        leaves_all_out: Whether to leave out every image in turn, or only enough to calibrate.
     """
     truth = targets.float()
     weights = image_weights(targets)
     mean = weights @ features / len(features)
     centred = features - mean
-    rms_length = (weights @ centred.square().sum(dim=1) / len(features)).sqrt().clamp(min=1e-12)
+    rms_length = (weights @ centred.norm(dim=1).square() / len(features)).sqrt().clamp(min=1e-12)
     scale = torch.ones(features.shape[1]) / rms_length
     if len(groups) > 1:
         reserved = FIRST_GROUP_SHARE * min(1, targets.shape[1] / len(targets)) ** 2
         shares = (1 - reserved) * group_shares(centred, targets, groups)
         shares[0] += reserved
         scale *= (len(groups) * shares).sqrt().repeat_interleave(torch.tensor(groups))
-    solution, rows, loo_scores = _solve(centred.mul_(scale), truth, weights)
+    sample = weighted_sample(weights, MAX_TEMPERATURE_ROWS)
+    rows = torch.arange(len(features)) if leaves_all_out else sample
+    solution, loo_scores = _solve(centred.mul_(scale), truth, weights, rows)
+    sampled_scores = loo_scores[sample] if leaves_all_out else loo_scores
 
     # A logit is (score - shift) * factor.
     counts = truth.sum(dim=0)
     if is_multilabel:
         factor = torch.ones_like(counts)
-        shift = _thresholds(loo_scores, truth[rows])
+        shift = _thresholds(sampled_scores, truth[sample])
     else:
         factor = (counts / counts.mean()) ** -IMBALANCE_EXPONENT
         shift = torch.zeros_like(counts)
-    adjusted = (loo_scores - shift) * factor
-    inverse_temperature = _fit_inverse_temperature(adjusted, truth[rows], counts, is_multilabel)
-    factor *= inverse_temperature
+    adjusted = (sampled_scores - shift) * factor
+    factor *= _fit_inverse_temperature(adjusted, truth[sample], counts, is_multilabel)
     weight = solution[:-1].T * scale
     bias = BIAS * solution[-1] - shift
     linear = Linear(
@@ -81,7 +89,7 @@ def fit_ridge(
         weight=weight * factor[:, None],
         bias=(bias * factor)[:, None],
     )
-    return RidgeFit(linear, inverse_temperature * adjusted[rows.argsort()])
+    return RidgeFit(linear, (loo_scores - shift) * factor)
 
 
 def image_weights(targets: Tensor) -> Tensor:
@@ -118,44 +126,54 @@ def group_shares(features: Tensor, targets: Tensor, groups: Sequence[int]) -> Te
     shares = equal
     for _ in range(EVIDENCE_STEPS):
         covariance = torch.tensordot(shares, kernels, 1) + 1 + ALPHA * torch.eye(count)
-        inverse = covariance.inverse()
+        inverse = torch.cholesky_inverse(torch.linalg.cholesky(covariance))
         duals = inverse @ truth
         variance = (truth * duals).sum() / (count * outputs)
         explained = shares.square() * (kernels @ duals * duals).sum(dim=(1, 2)) / variance
-        degrees_of_freedom = outputs * shares * (kernels * inverse).sum(dim=(1, 2))
+        degrees_of_freedom = outputs * shares * (kernels.flatten(1) @ inverse.flatten())
         shares = F.normalize((explained + equal) / (degrees_of_freedom + 1), p=1, dim=0)
     return shares.float()
 
 
-def _solve(features: Tensor, truth: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Weighted ridge regression, in the dual if there are no more images than coefficients.
+def _solve(features: Tensor, truth: Tensor, weights: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Weighted ridge regression, in the dual if there are no more images than features.
 
-    Returns the (D + 1) x classes coefficients, a sample of rows, and their leave-one-out scores.
+    The `features` have a weighted mean of zero, and are overwritten. Returns the (D + 1) x classes
+    coefficients, and the leave-one-out scores of the `rows`.
     """
     root_weights = weights.sqrt()[:, None]
-    design = F.pad(features, (0, 1), value=BIAS).mul_(root_weights)
-    response = (truth * root_weights).double()
-    rows = weighted_sample(weights, MAX_LEAVE_ONE_OUT)
-
+    design, response = features.mul_(root_weights), truth * root_weights
     if len(design) <= design.shape[1]:
         # The large constant column is added in doubles, or it would drown the others.
-        varying, constant = design[:, :-1], root_weights.double()
-        gram = (varying @ varying.T).double().addmm_(constant, constant.T, alpha=BIAS**2)
-        cholesky = _penalised_cholesky(gram)
-        duals = torch.cholesky_solve(response, cholesky)
-        solution = torch.cat([varying.T @ duals.float(), (BIAS * constant.T @ duals).float()])
-        one_minus_leverage = ALPHA * _inverse_form(cholesky, F.one_hot(rows, len(design)))
+        constant = BIAS * root_weights.double()
+        cholesky = _penalised_cholesky(_lower_gram(design).double().addmm_(constant, constant.T))
+        duals = torch.cholesky_solve(response.double(), cholesky)
+        solution = torch.cat([design.T @ duals.float(), (constant.T @ duals).float()])
+        inverse_diagonal = torch.cholesky_inverse(cholesky.float()).diagonal()
+        loo_errors = duals[rows].float() / inverse_diagonal[rows, None]
     else:
         gram = torch.zeros(design.shape[1], design.shape[1], dtype=torch.double)
-        for chunk in design.split(4096):
-            gram += chunk.double().T @ chunk.double()
+        for chunk in design.split(ROWS_AT_ONCE):
+            gram += _lower_gram(chunk.T)
         cholesky = _penalised_cholesky(gram)
-        solution = torch.cholesky_solve((design.T @ response.float()).double(), cholesky).float()
-        one_minus_leverage = 1 - _inverse_form(cholesky, design[rows])
+        slopes = torch.cholesky_solve((design.T @ response).double(), cholesky).float()
+        # The constant column is orthogonal to centred features, so it is fitted by itself.
+        constant = BIAS * root_weights
+        length = constant.square().sum() + ALPHA
+        solution = torch.cat([slopes, constant.T @ response / length])
+        residuals = response - design @ slopes - constant * solution[-1]
+        leverage = _inverse_form(cholesky.float(), design, rows) + constant[rows].square() / length
+        loo_errors = residuals[rows] / (1 - leverage)
+    return solution, truth[rows] - loo_errors / root_weights[rows]
 
-    residuals = response[rows] - design[rows] @ solution
-    loo_errors = residuals / (root_weights[rows] * one_minus_leverage[:, None])
-    return solution, rows, truth[rows] - loo_errors.float()
+
+def _lower_gram(rows: Tensor) -> Tensor:
+    """`rows @ rows.T` on and below the diagonal, which is all that a factorisation reads."""
+    gram = torch.zeros(len(rows), len(rows))
+    for start in range(0, len(rows), GRAM_ROWS):
+        end = start + GRAM_ROWS
+        gram[start:end, :end] = rows[start:end] @ rows[:end].T
+    return gram
 
 
 def _penalised_cholesky(gram: Tensor) -> Tensor:
@@ -163,10 +181,13 @@ def _penalised_cholesky(gram: Tensor) -> Tensor:
     return torch.linalg.cholesky(gram)
 
 
-def _inverse_form(cholesky: Tensor, vectors: Tensor) -> Tensor:
-    """`v @ A.inverse() @ v` for each row `v` of `vectors`, given the Cholesky factor of `A`."""
-    solved = torch.linalg.solve_triangular(cholesky, vectors.T.double(), upper=False)
-    return solved.square().sum(dim=0)
+def _inverse_form(cholesky: Tensor, vectors: Tensor, rows: Tensor) -> Tensor:
+    """A column of `v @ A.inverse() @ v` for these `rows` of `vectors`, by `A`'s Cholesky factor."""
+    lengths = [
+        torch.linalg.solve_triangular(cholesky, vectors[some].T, upper=False).norm(dim=0)
+        for some in rows.split(ROWS_AT_ONCE)
+    ]
+    return torch.cat(lengths).square()[:, None]
 
 
 def _thresholds(scores: Tensor, truth: Tensor) -> Tensor:
@@ -188,12 +209,12 @@ def _fit_inverse_temperature(
     """
     is_usable = truth @ (counts < 2).float() == 0
     scores, truth = scores[is_usable], truth[is_usable]
-    weights = image_weights(truth)
+    weights, labels = image_weights(truth), truth.argmax(dim=1)
 
     def loss(logits: Tensor) -> Tensor:
         if is_multilabel:
             return F.binary_cross_entropy_with_logits(logits, truth, reduction="sum")
-        return weights @ F.cross_entropy(logits, truth, reduction="none")
+        return weights @ F.cross_entropy(logits, labels, reduction="none")
 
     log_ratios = torch.linspace(-2.5, 2, 46)
     candidates = PRIOR_INVERSE_TEMPERATURE * log_ratios.exp()

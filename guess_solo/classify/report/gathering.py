@@ -47,7 +47,7 @@ def report_page(loaded: LoadedRun, block: int, data: Images | None = None) -> st
             verdict=scoring.verdict() if is_compared else None,
             curve=scoring.curve(block),
             learning=scoring.learning_curve(),
-            checks=wording.describe_checks(scoring.checks()),
+            checks=wording.describe_checks(scoring.checks),
         )
         cfg, encoder, summary = scoring.cfg, scoring.encoder, charts.summary()
         if mistakes := _mistakes(scoring.scored):

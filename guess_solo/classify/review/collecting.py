@@ -88,7 +88,7 @@ def collect(
     encoder = loaded.encoder.for_a_sample() if is_for_labelling else loaded.encoder
     store = loaded.store if named.has_files else None
     if is_for_labelling and labelled.train:
-        is_there = [stamp(Path(name)) is not None for name in labelled.train.names()]
+        is_there = [stamp(name) is not None for name in labelled.train.names()]
         labelled = labelled._replace(train=labelled.train.select(np.array(is_there)))
     if labelled.train:
         features = encoder.embed(labelled.train, labelled.saved)

@@ -71,7 +71,8 @@ def _candidate_pairs(rows: Tensor, thumbnails: Thumbnails) -> Tensor:
     others = torch.cat([by_features, by_outline], dim=1)
     indices = torch.arange(len(rows))[:, None].expand_as(others)
     keys = (indices.minimum(others) * len(rows) + indices.maximum(others)).unique()
-    return torch.stack([keys // len(rows), keys % len(rows)], dim=1)
+    pairs = torch.stack([keys // len(rows), keys % len(rows)], dim=1)
+    return pairs[pairs[:, 0] != pairs[:, 1]]
 
 
 def _grouped(

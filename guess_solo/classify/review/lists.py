@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -181,7 +180,7 @@ def _copies(collection: Collection) -> list[list[tuple[int, float]]]:
         indices = torch.cat([closest, others[closest]]).unique()
     if collection.images.has_files:  # The page may have been open for long.
         paths = [collection.paths[index] for index in indices.tolist()]
-        indices = indices[torch.tensor([stamp(Path(path)) is not None for path in paths])]
+        indices = indices[torch.tensor([stamp(path) is not None for path in paths])]
     images, count = collection.images.select(indices.numpy()), len(indices)
     drafts = collection.drafts.select(indices.numpy())
     pixels, sides = np.empty((count, RGB, SIDE, SIDE), np.uint8), np.empty(count, int)

@@ -44,7 +44,7 @@ SHARED_WEIGHT = 0.02
 """The weight of detail that a different picture has too."""
 MIN_SHARERS = 8
 """Detail that this many pictures have in common counts as shared, even if none clearly differs."""
-SEARCHED_AT_ONCE, COMPARED_AT_ONCE = 512, 32
+SEARCHED_AT_ONCE, COMPARED_AT_ONCE = 32, 32
 
 
 class Thumbnails(NamedTuple):
@@ -118,14 +118,18 @@ class Matcher:
         """
         correlations = torch.zeros(len(pairs))
         crops = torch.zeros(len(pairs), dtype=torch.int64)
-        chunks = _chunks(pairs[:, 0].argsort(), SEARCHED_AT_ONCE)
-        for rows in with_progress(chunks, "Aligning pictures", len(chunks)):
-            wholes, which = pairs[rows, 0].unique(return_inverse=True)
-            part = self.coarse[pairs[rows, 1]]
-            mirrored = part.unflatten(1, (COARSE_SIDE, COARSE_SIDE)).flip(2).flatten(1)
-            candidates = _coarse_crops(self.thumbnails.pixels[wholes])[which]
-            tried = candidates @ torch.stack([part, mirrored], dim=2)
-            correlations[rows], crops[rows] = tried.flatten(1).max(dim=1)
+        wholes, counts = pairs[:, 0].unique(return_counts=True)
+        rows_by_whole = pairs[:, 0].argsort().split(counts.tolist())
+        starts = range(0, len(wholes), SEARCHED_AT_ONCE)
+        for start in with_progress(starts, "Aligning pictures", len(starts)):
+            some = slice(start, start + SEARCHED_AT_ONCE)
+            rows = torch.cat(rows_by_whole[some])
+            parts = self.coarse[pairs[rows, 1]]
+            mirrored = parts.unflatten(1, (COARSE_SIDE, COARSE_SIDE)).flip(2).flatten(1)
+            both = torch.stack([parts, mirrored], dim=1).split(counts[some].tolist())
+            candidates = _coarse_crops(self.thumbnails.pixels[wholes[some]])
+            tried = torch.cat([own @ cut.T for own, cut in zip(both, candidates, strict=True)])
+            correlations[rows], crops[rows] = tried.mT.flatten(1).max(dim=1)
         return correlations, crops
 
     def _record(self, pairs: Tensor, correlation: Tensor, is_alike: Tensor) -> None:

@@ -25,4 +25,5 @@ def reconstruction_error(rows: Tensor) -> Tensor:
     inliers = sample[kth_cosines.topk(math.ceil(INLIER_SHARE * len(sample))).indices]
     count = max(1, min(MAX_COMPONENTS, len(inliers) // 10, rows.shape[1] // 4))
     components = torch.linalg.eigh(inliers.T @ inliers).eigenvectors[:, -count:]
-    return (rows.norm(dim=1) ** 2 - (rows @ components).norm(dim=1) ** 2).relu().sqrt()
+    inside = torch.cat([(part @ components).norm(dim=1) for part in rows.split(MAX_SAMPLED)])
+    return (rows.norm(dim=1) ** 2 - inside**2).relu().sqrt()

@@ -45,9 +45,8 @@ from guess_solo.config.views import Side
 from guess_solo.data.classes import Classes
 from guess_solo.data.image_set import ImageSet
 from guess_solo.evaluation.splits import labelled_splits
-from guess_solo.features.encoder import Encoder, encoder_for, undescribed
+from guess_solo.features.encoder import Encoder, encoder_for
 from guess_solo.features.neighbours import nearest
-from guess_solo.models.descriptors import Undescribed
 from guess_solo.runs.folder import Run
 from guess_solo.runs.pretrained import untrained_backbone
 
@@ -178,22 +177,13 @@ class Bench:
     def _frozen(self, network: str, size: int) -> Encoder:
         default = self.run(self.first_seed)
         size = size_for(network, size, size)
-        if (network, size) == (self.settings.backbone, default.cfg.input_view.crop_size):
-            return default.encoder.of([Undescribed(default.networks[0])])  # type: ignore[arg-type]
         cfg = frozen_config(default.run, self.data, FROZEN, network, size)
         cfg.evaluation.precision = self.settings.precision
         return encoder_for(cfg, [untrained_backbone(cfg)], None, default.store)
 
     def _embed(self, encoder: Encoder, images: ImageSet) -> Labelled:
         features = encoder.embed(images)
-        vectors = features.vectors[0]
-        network = encoder.networks[0]
-        if isinstance(network, Undescribed):  # As timm would give them.
-            described = network.described
-            scale = undescribed(described.scale.cpu(), described.groups)
-            centre = undescribed(described.centre.cpu(), described.groups)
-            vectors = vectors / scale + centre
-        return Labelled(vectors, self.classes.targets(features.labels))
+        return Labelled(features.vectors[0], self.classes.targets(features.labels))
 
     def _folds(self, tried: list[Labelled]) -> np.ndarray:
         labels = tried[0].targets.unique(dim=0, return_inverse=True)[1].numpy()

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from pathlib import Path
 
 from guess_solo.config.data import Reading
 from guess_solo.data.archives import stamp
@@ -109,7 +108,7 @@ class Listing:
             members.append(row._replace(orbit=orbit, is_canonical=mark in YES))
             if marks is not None and mark not in YES | NO:
                 path = self._path(self._cell(line, (marks,)))
-                if not stamp(Path(path)):
+                if not stamp(path):
                     raise InputError(
                         f"{line.place}: canonical should be yes, no or a file, not "
                         f"{line.text(marks)}."
@@ -145,7 +144,7 @@ def _check_totals(rows: list[Row]) -> None:
     counts = Counter(row.label for row in rows)
     for row in rows:
         is_alone = row.label and counts[row.label] == 1
-        if is_alone and not is_image_name(row.path) and not stamp(Path(row.path)):
+        if is_alone and not is_image_name(row.path) and not stamp(row.path):
             raise InputError(
                 f"{row.place}: there is no image called {row.listed_as}. "
                 "Remove any row that is a total or a note."

@@ -20,6 +20,7 @@ from guess_solo.data.sources.sheets import Sheet
 from guess_solo.data.sources.split_names import TRAIN, split_within
 from guess_solo.data.sources.trees import images_below, is_tree
 from guess_solo.errors import InputError, Question
+from guess_solo.messages import with_progress
 
 ABSOLUTE = re.compile(r"/|\w+:/")
 """The start of an absolute path, a drive or an address."""
@@ -49,7 +50,7 @@ class Locator:
         folders = [self.root, self.sheet.folder] if self.has_root else [self.root]
         for folder in folders if cell else []:
             path = _below(folder, cell)
-            if stamp(Path(path)):
+            if stamp(path):
                 return path
         return None
 
@@ -66,7 +67,7 @@ class Locator:
     def find_all(self, cells: Collection[str]) -> dict[str, str]:
         """The file of each cell that leads to one."""
         found = {}
-        for cell in cells:
+        for cell in with_progress(cells, "Finding the images", len(cells)):
             if path := self.exact(cell) or self._respelt(cell):
                 found[cell] = path
 

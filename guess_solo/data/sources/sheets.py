@@ -21,6 +21,7 @@ from guess_solo.data.classes import label_of
 from guess_solo.data.finding import is_image_name
 from guess_solo.data.sources.once import once
 from guess_solo.errors import InputError
+from guess_solo.messages import log, with_progress
 from guess_solo.spreadsheet import unguard
 
 DELIMITERS = ",;\t|"
@@ -32,6 +33,7 @@ OTHER_WORKBOOK_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers")
 MAX_BYTES = 2**29
 MAX_COLUMNS = 1024
 MAX_LINES_ABOVE = 1000
+MANY_LINES = 100_000
 FRAME = "the DataFrame"
 
 
@@ -146,7 +148,10 @@ def _read_json_lines(file: Path, text: str) -> tuple[Line, list[Line]]:
 def _read_csv(file: Path, text: str) -> tuple[Line, list[Line]]:
     header = _csv_header(file, text[: 2**20])
     delimiter = header.delimiter
-    lines = [line for line in _csv_lines(file, text, delimiter) if line.number > header.number]
+    if (count := text.count("\n")) > MANY_LINES:
+        log.info("Reading the %s lines of %s", f"{count:,}", file)
+    all_lines = with_progress(_csv_lines(file, text, delimiter), "Reading the table", count)
+    lines = [line for line in all_lines if line.number > header.number]
     for line in lines:
         if any(line.cells[len(header.cells) :]):
             raise InputError(

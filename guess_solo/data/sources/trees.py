@@ -127,9 +127,9 @@ def contents(folder: Path) -> tuple[list[str], list[Path]]:
     of_archives = (*archives.SUFFIXES, *archives.PACKED_SUFFIXES)
     files = find_files(folder, (*SUFFIXES, *OTHER_SUFFIXES, *of_archives))
     images = images_among(files, folder)
+    packed = [file for file in files if file.lower().endswith(of_archives)]
     # Hugging Face's library leaves such files beside a data set.
-    packed = [f for f in files if not Path(f).name.startswith(("cache-", "metadata."))]
-    packed = [file for file in packed if file.lower().endswith(of_archives)]
+    packed = [f for f in packed if not Path(f).name.startswith(("cache-", "metadata."))]
     if images:
         shards = [folder / file for file in packed if SHARD_NAME.search(file)]
         if len(images) > STRAY_IMAGES:  # A tar or a zip may be what they were unpacked from.

@@ -100,7 +100,7 @@ def test_a_joined_result_is_the_teacher_beside_the_student(adapted, networks, di
 
 
 def test_the_verdict_is_against_the_frozen_teacher(adapted, networks, digits, tmp_path):
-    stored = json.loads((adapted / "evaluation-train.json").read_text())["verdict"]
+    stored = guess_solo.load(adapted).evaluate(digits / "train")["verdict"]
     assert stored["scoring"] == "cross-validation" and stored["run"]["value"] > 50
     chosen = {"backbone": networks["teacher"], "size": 48, "minutes": 0}
     frozen = guess_solo.adapt(
@@ -119,13 +119,16 @@ def test_the_verdict_is_against_the_frozen_teacher(adapted, networks, digits, tm
 def test_a_frozen_run_just_gets_its_score(networks, digits, tmp_path, capsys):
     words = command(networks, digits / "val", tmp_path / "run", "--minutes=0", f"--data={digits}")
     assert main([*words, "evaluation.probe_epochs=1"]) == 0
-    verdict = json.loads(next(tmp_path.glob("run/evaluation*")).read_text())["verdict"]
+    printed = capsys.readouterr().err
+    assert "Linear probe" not in printed and "protocols" not in printed
+    verdict = guess_solo.load(tmp_path / "run").evaluate(digits)["verdict"]
     assert (verdict["start"], verdict["difference"], verdict["answer"]) == (
         None,
         None,
         "not trained",
     )
-    assert verdict["run"]["value"] > 50 and "starting weights" not in capsys.readouterr().err
+    assert verdict["run"]["value"] > 50 and "starting weights" not in printed
+    assert f"{verdict['run']['value']:.1f}" in printed
 
 
 def test_the_classifier_is_a_logistic_regression_on_the_labels_alone(adapted, digits, tmp_path):

@@ -1,7 +1,9 @@
 """What `adapt` makes by default."""
 
+import contextlib
 import json
 import shutil
+import sqlite3
 import tarfile
 
 import numpy as np
@@ -17,6 +19,7 @@ from guess_solo.cli import main
 from guess_solo.models import descriptors
 from guess_solo.models.descriptors import Described
 from guess_solo.models.grids import Grids, with_grids
+from guess_solo.models.projection import WIDTH, Projection, step_of
 from tests.classify.adapt.test_adapt import CPU, command, share_right, timms_features
 from tests.helpers import results
 from tests.pretrained import write_digits, write_network
@@ -28,6 +31,12 @@ def described(networks, digits, tmp_path_factory):
     keys = [*CPU, "evaluation.probe_epochs=1"]
     guess_solo.adapt(digits, out, digits, backbone=networks["teacher"], size=64, overrides=keys)
     return out
+
+
+def assert_rounded_alike(first, second):
+    """A value that lies halfway between two levels of a byte may go to either."""
+    steps = abs(first - second) / step_of(torch.from_numpy(first)).numpy()
+    assert steps.max() < 1.1 and (steps > 0.1).mean() < 0.005
 
 
 def test_the_root_is_scipys():
@@ -72,17 +81,54 @@ def test_embed_and_the_backbone_give_the_same_five_groups(described, networks, d
     found, [network] = model.embed(digits / "train"), model.backbones
     inputs = torch.stack([model.preprocess(Image.open(path)) for path in found.paths[::20]])
     alone = torch.cat([network(image) for image in inputs.split(1)]).detach()
-    np.testing.assert_allclose(found.embeddings[::20], alone, atol=1e-4)
+    assert_rounded_alike(found.embeddings[::20], alone.numpy())
 
     groups = torch.from_numpy(found.embeddings).split(network.groups, dim=1)
     lengths = [float(group.square().sum(dim=1).mean()) for group in groups]
     assert lengths == pytest.approx([0.2] * 5, abs=1e-3)
     theirs = timms_features(networks["teacher"], 64, found.paths)
-    assert torch.cosine_similarity(groups[0], theirs - theirs.mean(dim=0)).min() > 0.999
+    assert torch.cosine_similarity(groups[0], theirs - theirs.mean(dim=0)).min() > 0.995
+
+
+def test_an_image_takes_a_byte_a_feature_and_comes_back_as_it_was(described, digits, tmp_path):
+    run, images = shutil.copytree(described, tmp_path / "run"), digits / "train"
+    (run / "features.sqlite").unlink()
+    fresh, stored = (guess_solo.load(run).embed(images).embeddings for _ in range(2))
+    np.testing.assert_array_equal(fresh, stored)
+    with contextlib.closing(sqlite3.connect(run / "features.sqlite")) as store:
+        [[longest]] = store.execute("SELECT max(length(value)) FROM entries")
+    assert longest == fresh.shape[1] + 4 < 2400
+
+
+def test_earlier_classifiers_keep_only_the_features_that_the_new_one_lacks(
+    described, digits, tmp_path
+):
+    run = shutil.copytree(described, tmp_path / "run")
+    before = guess_solo.load(run).predict(digits / "val").probabilities
+    size = (run / "classifier.pt").stat().st_size
+    guess_solo.load(run).fit(write_digits(tmp_path / "more", range(210)))
+    [earlier] = (run / "earlier-classifiers").iterdir()
+    assert earlier.stat().st_size < size - 200 * 2000
+
+    earlier.replace(run / "classifier.pt")
+    (run / "features.sqlite").unlink()
+    after = guess_solo.load(run).predict(digits / "val").probabilities
+    np.testing.assert_allclose(after, before, atol=2e-3)
+
+
+def test_a_projection_keeps_what_its_sample_shows_and_some_of_the_rest():
+    generator = torch.Generator().manual_seed(0)
+    axes = torch.linalg.qr(torch.randn(2000, 60, generator=generator)).Q.T
+    usual, unseen = torch.randn(300, 50, generator=generator) @ axes[:50], axes[50:]
+    (projection := Projection((3, 2000))).fit(torch.nn.functional.pad(usual, (3, 0)))
+    short, other = (projection(torch.nn.functional.pad(x, (3, 0))) for x in (usual, unseen))
+    assert short.shape == (300, 3 + WIDTH)
+    torch.testing.assert_close(short @ short.T, usual @ usual.T, atol=1e-2, rtol=0)
+    assert other.norm(dim=1).min() > 0.5
 
 
 def test_the_verdict_is_against_the_plain_network(described, networks, digits, tmp_path):
-    verdict = json.loads(next(described.glob("evaluation*")).read_text())["verdict"]
+    verdict = guess_solo.load(described).evaluate(digits)["verdict"]
     plain = guess_solo.adapt(digits, tmp_path, backbone=networks["teacher"], size=64, minutes=0)
     assert verdict["start"]["value"] == pytest.approx(
         100 * share_right(plain, digits / "val"), abs=1
@@ -97,8 +143,8 @@ def test_the_exports(described, digits, tmp_path):
     session = onnxruntime.InferenceSession(model.export("onnx", tmp_path / "a.onnx")[0])
     inputs = {"images": np.stack([model.preprocess(picture) for picture in pictures])}
     features, probabilities = session.run(["features", "probabilities"], inputs)
-    np.testing.assert_allclose(features, model.embed(paths).embeddings, atol=1e-4)
-    np.testing.assert_allclose(probabilities, expected.probabilities, atol=1e-3)
+    assert_rounded_alike(features, model.embed(paths).embeddings)
+    np.testing.assert_allclose(probabilities, expected.probabilities, atol=2e-3)
 
     session = onnxruntime.InferenceSession(model.export("onnx-classifier", tmp_path / "b.onnx")[0])
     labels = [session.run(None, {"pixels": np.asarray(picture)})[0][0] for picture in pictures]

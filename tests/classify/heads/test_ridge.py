@@ -15,10 +15,14 @@ def blobs(sizes, width, spread=1.0, seed=0):
 
 
 @pytest.mark.parametrize("width", [5, 60])
-def test_the_solution_and_the_left_out_scores_are_scikit_learns(width):
+def test_the_solution_and_the_left_out_scores_are_scikit_learns(width, monkeypatch):
+    monkeypatch.setattr(ridge, "GRAM_ROWS", 4)
+    monkeypatch.setattr(ridge, "ROWS_AT_ONCE", 8)
     features, targets = blobs([12, 6, 3], width, 0.3)
-    weights, design = ridge.image_weights(targets), np.c_[features, np.full(21, ridge.BIAS)]
-    solution, rows, left_out = ridge._solve(features, targets.float(), weights)
+    weights, rows = ridge.image_weights(targets), torch.arange(3, 21)
+    features -= weights @ features / 21
+    design = np.c_[features, np.full(21, ridge.BIAS)]
+    solution, left_out = ridge._solve(features, targets.float(), weights, rows)
 
     def theirs(kept):
         model = Ridge(ridge.ALPHA, fit_intercept=False)
