@@ -4,7 +4,7 @@ import argparse
 import platform
 from importlib.metadata import version
 
-from benchmarks import embedding, evaluator, fast, host, loss, stored, training, views
+from benchmarks import embedding, evaluator, fast, host, loss, sizes, stored, training, views
 from benchmarks.race import run
 from benchmarks.report import markdown
 from benchmarks.workload import config
@@ -24,6 +24,7 @@ SECTIONS = {
     "embed": embedding.races,
     "fast": fast.races,
     "stored": stored.races,
+    "sizes": sizes.races,
 }
 
 
@@ -45,6 +46,8 @@ def main() -> None:
             print(host.counts(), flush=True)
         if section == "stored":
             print(stored.table(), flush=True)
+        if section == "sizes":
+            print(sizes.table(), flush=True)
         for race in SECTIONS[section]():
             print(markdown(race, run(race, args.rounds)), flush=True)
 

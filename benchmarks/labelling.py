@@ -119,7 +119,7 @@ SCROLL = """async () => {
 def scrolling(root: Path) -> None:
     from playwright.sync_api import sync_playwright
 
-    make(root, 200_000)
+    make_fitted(root, 200_000)
     command = [sys.executable, "-m", "guess_solo", "label", "run", "images", "--no-browser"]
     server = subprocess.Popen(command, cwd=root, stdout=subprocess.PIPE, text=True)
     try:

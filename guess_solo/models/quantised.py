@@ -13,7 +13,8 @@ from torch import Tensor, nn
 
 from guess_solo.models.grids import grid_stages
 
-OPSET = 23
+OPSET, IR_VERSION, OLDEST_RUNTIME = 20, 9, "1.17"
+"""The newest that this version of ONNX Runtime loads. It is the first that can join strings."""
 LEVELS = 63
 """The weights' levels on either side of zero. With more, a CPU without VNNI overflows."""
 MIN_WIDTH = 192
@@ -54,7 +55,8 @@ def quantised_graph(network: Any) -> ModelProto:
         helper.make_tensor_value_info(k, TensorProto.FLOAT, v) for k, v in shapes.items()
     )
     body = helper.make_graph(graph.nodes, "quantised", [image], grids, graph.constants)
-    return helper.make_model(body, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=10)
+    opsets = [helper.make_opsetid("", OPSET)]
+    return helper.make_model(body, opset_imports=opsets, ir_version=IR_VERSION)
 
 
 def token_shape(network: Any) -> tuple[int, int, int]:
@@ -88,10 +90,18 @@ class _Graph:
 
     def attention(self, tokens: str, block: Any) -> str:
         layer, normed = block.attn, self._bytes(self.norm(tokens, block.norm1))
-        parts = zip(*(values.chunk(3) for values in _weights(layer.qkv)), strict=True)
-        inputs = [self._product(normed, weight, bias) for weight, bias in parts]
-        heads = {"q_num_heads": layer.num_heads, "kv_num_heads": layer.num_heads}
-        mixed = self.add("Attention", *inputs, scale=layer.scale, **heads)
+        weights, biases = (values.chunk(3) for values in _weights(layer.qkv))
+
+        def by_head(part: int, order: list[int]) -> str:
+            rows = self._product(normed, weights[part], biases[part])
+            heads = self.add("Reshape", rows, torch.tensor([0, 0, layer.num_heads, -1]))
+            return self.add("Transpose", heads, perm=order)
+
+        queries, keys = by_head(0, [0, 2, 1, 3]), by_head(1, [0, 2, 3, 1])
+        scores = self.add("Mul", self.add("MatMul", queries, keys), torch.tensor(layer.scale))
+        mixed = self.add("MatMul", self.add("Softmax", scores), by_head(2, [0, 2, 1, 3]))
+        mixed = self.add("Transpose", mixed, perm=[0, 2, 1, 3])
+        mixed = self.add("Reshape", mixed, torch.tensor([0, 0, -1]))
         return self._product(self._bytes(mixed), *_weights(layer.proj, block.ls1))
 
     def perceptron(self, tokens: str, block: Any) -> str:

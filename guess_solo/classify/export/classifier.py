@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from guess_solo.classify.classifier import Classifier
+from guess_solo.classify.export.batching import take_batches
 from guess_solo.classify.export.onnx import (
     ANSWER_OUTPUTS,
-    OPSET,
     STRANGENESS_OUTPUTS,
     VotingGraph,
     traced,
@@ -128,12 +128,10 @@ def classifier_model(
         example = torch.zeros(37, 41, steps.bands.count)
     engines = engines_for(backbones, _placeholder) if is_fast else {}
     with driven_by(engines):
-        opset = quantised.OPSET if engines else OPSET
-        model = traced(
-            network, "pixels", example, {0: "height", 1: "width"}, network.outputs, opset
-        )
+        model = traced(network, "pixels", example, {0: "height", 1: "width"}, network.outputs)
     for transformer in engines:
         _replace_placeholders(model, quantised.quantised_graph(transformer).graph)
+    take_batches(model.graph)
     if classifier.memory is None:
         _add_label_output(model.graph, classifier)
     elif cut is not None:
@@ -180,11 +178,13 @@ def _add_verdict_output(graph: Any, names: list[str]) -> None:
     """Add the output `label`: the first of the `names`, or the second if it `is_anomaly`."""
     from onnx import TensorProto, helper, numpy_helper
 
-    texts = np.array([[name.encode(errors="replace")] for name in names], object)
+    texts = np.array([name.encode(errors="replace") for name in names], object)
     graph.initializer.append(numpy_helper.from_array(texts, "names"))
-    graph.node.append(helper.make_node("Cast", ["is_anomaly"], ["vote"], to=TensorProto.INT64))
+    graph.initializer.append(numpy_helper.from_array(np.array([-1], np.int64), "in_a_row"))
+    graph.node.append(helper.make_node("Reshape", ["is_anomaly", "in_a_row"], ["verdicts"]))
+    graph.node.append(helper.make_node("Cast", ["verdicts"], ["vote"], to=TensorProto.INT64))
     graph.node.append(helper.make_node("Gather", ["names", "vote"], ["label"]))
-    graph.output.append(helper.make_tensor_value_info("label", TensorProto.STRING, [1]))
+    graph.output.append(helper.make_tensor_value_info("label", TensorProto.STRING, ["images"]))
 
 
 def _add_label_output(graph: Any, classifier: Classifier) -> None:
@@ -217,4 +217,4 @@ def _add_label_output(graph: Any, classifier: Classifier) -> None:
             with_class = node("Where", [is_first, alone, appended], f"{key}_longer")
             label = node("Where", [is_chosen, with_class, label], key)
         node("Identity", [label], "label")
-    graph.output[0].CopyFrom(helper.make_tensor_value_info("label", TensorProto.STRING, [1]))
+    graph.output[0].CopyFrom(helper.make_tensor_value_info("label", TensorProto.STRING, ["images"]))

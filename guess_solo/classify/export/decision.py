@@ -12,6 +12,7 @@ from guess_solo.classify.loaded import LoadedRun
 from guess_solo.classify.populations import audit_of_classifier
 from guess_solo.classify.predicting import Bounds
 from guess_solo.errors import InputError
+from guess_solo.models.quantised import OLDEST_RUNTIME
 from guess_solo.runs.licences import licences_of
 
 ASSUMPTION = (
@@ -81,6 +82,7 @@ def card_for(loaded: LoadedRun, classifier: Classifier, decision: Decision, out:
         f"# {out.name}",
         f"A classifier on {loaded.cfg.backbone.name}, fitted on {classifier.images:,} labelled "
         f"images of {len(classifier.classes)} class(es). The file's metadata names them.",
+        f"It needs ONNX Runtime {OLDEST_RUNTIME} or later.",
         *decision.figures,
         *([f"Licences of the pretrained weights: {', '.join(licences)}."] if licences else []),
     ]

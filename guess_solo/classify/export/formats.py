@@ -24,6 +24,7 @@ from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.data.sources.given import Images
 from guess_solo.errors import InputError, NoLabels, Question, require_extra, suggest
 from guess_solo.models.descriptors import Described
+from guess_solo.models.quantised import OLDEST_RUNTIME
 from guess_solo.runs.checkpoints import write_plain
 from guess_solo.runs.files import replacing, write_json, write_text
 from guess_solo.runs.licences import licences_of
@@ -120,6 +121,7 @@ def _write_onnx(
     model = onnx.with_metadata(model, licences=licences_of(networks.cfg))
     with replacing(out) as draft:
         draft.write_bytes(model.SerializeToString())
+    log.info("The file needs ONNX Runtime %s or later.", OLDEST_RUNTIME)
     if classifier and decision:
         write_text(card_path(out), card_for(loaded, classifier, decision, out))
 

@@ -15,6 +15,7 @@ from guess_solo.classify.heads.head import Answers
 from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.evaluation.vote import BORDA_PLACES, mean_probabilities
 from guess_solo.features.encoder import undescribed
+from guess_solo.models.quantised import IR_VERSION, OLDEST_RUNTIME, OPSET
 from guess_solo.models.teachers import grids_of
 
 if TYPE_CHECKING:
@@ -23,8 +24,6 @@ if TYPE_CHECKING:
 ANSWER_OUTPUTS = ("probabilities", "confidence", "unfamiliar")
 OUTPUTS: tuple[str, ...] = ("features", "vote", "agreement", "entropy", *ANSWER_OUTPUTS)
 STRANGENESS_OUTPUTS = ("strangeness", "map")
-OPSET = 20
-"""The first opset in which strings can be joined."""
 
 
 class VotingGraph(nn.Module):
@@ -121,7 +120,6 @@ def traced(
     example: Tensor,
     free: dict[int, str],
     outputs: Sequence[str],
-    opset: int = OPSET,
 ) -> "ModelProto":
     """Trace `graph` to ONNX, with one input whose `free` dimensions may have any length."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
@@ -132,14 +130,15 @@ def traced(
             input_names=[name],
             output_names=outputs,
             dynamic_shapes=[free],
-            opset_version=opset,
+            opset_version=OPSET,
             dynamo=True,
             verbose=False,
         )
     assert program is not None
     for node in program.model.graph:
         node.metadata_props.clear()  # Stack traces, with this machine's paths.
-    return program.model_proto
+    program.model.ir_version = IR_VERSION
+    return with_metadata(program.model_proto, onnxruntime=f">={OLDEST_RUNTIME}")
 
 
 def with_metadata(model: "ModelProto", **metadata: object) -> "ModelProto":
