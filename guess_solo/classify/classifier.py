@@ -16,6 +16,7 @@ from guess_solo.classify import migrations
 from guess_solo.classify.heads.anomalies import GoodScores
 from guess_solo.classify.heads.coverage import Answered, keys_of
 from guess_solo.classify.heads.head import Head
+from guess_solo.classify.heads.patch_head import PatchHead
 from guess_solo.classify.heads.trust import Trust
 from guess_solo.classify.labels import Labels
 from guess_solo.config.schema import FORMAT_VERSION, check_format
@@ -56,6 +57,8 @@ class Classifier:
     """With a `memory`, what a cut for false alarms is set by."""
     trust: Trust | None = None
     """With several classes, how far to trust it."""
+    patch_head: PatchHead | None = None
+    """With points among the labels, what finds the subjects whose close-ups `linear` sees too."""
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any], run: Path) -> Self:
@@ -71,6 +74,7 @@ class Classifier:
             memory=stored["memory"],
             good_scores=stored["good_scores"] and GoodScores(*stored["good_scores"]),
             trust=stored["trust"] and Trust.from_dict(stored["trust"]),
+            patch_head=PatchHead(*stored["patch_head"]) if stored.get("patch_head") else None,
         )
 
     def to_dict(self, run: Path) -> dict[str, Any]:
@@ -80,6 +84,7 @@ class Classifier:
             "labels": self.labels.to_dict(run),
             "good_scores": self.good_scores and list(self.good_scores),
             "trust": self.trust and self.trust.to_dict(),
+            "patch_head": self.patch_head and list(self.patch_head),
         }
 
     @property

@@ -14,6 +14,7 @@ from guess_solo.classify.heads.series import components
 from guess_solo.data.classes import Classes
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.pictures import Picture, size_of
+from guess_solo.data.tiles import neighbourhoods
 from guess_solo.errors import InputError
 from guess_solo.features.encoder import Features
 from guess_solo.features.neighbours import neighbours, unit
@@ -56,6 +57,7 @@ def examples_of(
         is_check=np.concatenate([images.are_checks() for images in sets]),
         keys=keys_of(digests),
         copies=copy_numbers(features[0], labels, digests, picture, store),
+        neighbourhoods=neighbourhoods([name for images in sets for name in images.names()]),
         groups=np.concatenate([images.groups() for images in sets]),
     )
 

@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from guess_solo.classify.columns import Cells, beside_the_table
+from guess_solo.data.boxes import file_of
+from guess_solo.data.sources.sheets import BOX_TITLE
 from guess_solo.data.table import Table
 from guess_solo.errors import InputError, require_extra
 from guess_solo.runs.files import replacing
@@ -38,8 +40,10 @@ def write_features(
     del columns["embedding"]
     if is_parquet(out):
         return _write_parquet(out, parts, columns)
-    paths = np.array(table.paths)
+    paths = np.array([file_of(name) for name in table.paths])
     arrays = {"paths": paths, "skipped": skipped}
+    if any(table.boxes):
+        arrays["boxes"] = np.array(columns[BOX_TITLE])
     if any(row.line for row in table.rows):
         kinds = [(name, np.array(cells).dtype) for name, cells in columns.items()]
         arrays["table"] = np.array(list(zip(*columns.values(), strict=True)), kinds)

@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 
 from guess_solo.classify.classifier import Classifier, store_classifier
+from guess_solo.classify.clicks import Taught, can_learn_from_points, has_points, teach
 from guess_solo.classify.examples import examples_of
 from guess_solo.classify.good_images import learn_good_images
+from guess_solo.classify.heads.head import Head
 from guess_solo.classify.heads.ood import OODDetector
 from guess_solo.classify.heads.trust import Trust
 from guess_solo.classify.labels import Labels, paths_of, training_images
@@ -103,7 +105,8 @@ def tell_of_edits(loaded: LoadedRun, labels: Labels) -> None:
 def describe(classifier: Classifier) -> str:
     classes, images, place = classifier.classes, classifier.images, classifier.labels.data.place
     if classifier.memory is None:
-        return f"Classifier: {len(classes)} classes, fitted on {images} images of {place}"
+        text = f"Classifier: {len(classes)} classes, fitted on {images} images of {place}"
+        return f"{text}, with their points" if classifier.patch_head else text
     return (
         f"All {images} labels of {place} are {classes[0]}, so images are ranked by how unlike "
         "those they are."
@@ -160,35 +163,55 @@ def _fit(loaded: LoadedRun, labels: Labels, listed: ImageSet) -> Classifier:
     log.info("Fitting the classifier on %s", describe_classes(classes.counts(learnt.labels)))
     names, targets = classes.names, classes.targets(learnt.labels)
     present = targets.any(dim=0).nonzero()[:, 0]
+    labels, head = labels.with_features(loaded.encoder, features), loaded.head
+    taught = _taught(loaded, features, is_learnt, classes) if len(present) > 1 else None
+    if taught:
+        features = taught.encoder.strict().embed(features.images, taught.saved)
+        labels = labels.with_close_ups(taught.encoder, features)
+        head = replace(head, groups=taught.encoder.groups)
     vectors = features.vectors if is_learnt.all() else features.vectors[:, is_learnt]
     memory = good_scores = trust = None
     if len(present) == 1:
         names, targets = [names[present[0]]], targets[:, present]
         memory, good_scores = learn_good_images(loaded.encoder.for_a_sample(), learnt, vectors[0])
 
-    head = replace(loaded.head, is_multilabel=classes.is_multilabel).fit(vectors, targets)
-    assert head.fitted
+    fitted = replace(head, is_multilabel=classes.is_multilabel).fit(vectors, targets).fitted
+    assert fitted
     if memory is None:
         if len(learnt) > MANY_LABELS:
             log.info("Calibrating its confidence")
-        trust = _trust(loaded, features, classes, is_learnt, labels.data.is_published)
+        trust = _trust(loaded, head, features, classes, is_learnt, labels.data.is_published)
     classifier = Classifier(
         classes=names,
-        linear=head.fitted,
+        linear=fitted,
         setting=loaded.head.setting,
         blocks=loaded.encoder.fingerprints,
-        labels=labels.with_features(loaded.encoder, features),
+        labels=labels,
         images=len(learnt),
-        is_multilabel=head.is_multilabel,
+        is_multilabel=classes.is_multilabel,
         memory=memory,
         good_scores=good_scores,
         trust=trust,
+        patch_head=taught.head if taught else None,
     )
     return _with_detector(loaded, classifier) if memory is None else classifier
 
 
+def _taught(
+    loaded: LoadedRun, features: Features, is_learnt: np.ndarray, classes: Classes
+) -> Taught | None:
+    if not has_points(features.images):
+        return None
+    if not can_learn_from_points(loaded.encoder):
+        log.warning("The points are not used. They need a run with descriptors, as adapt makes.")
+        return None
+    log.info("Learning from the points where to look closer")
+    return teach(loaded.encoder, features.select(is_learnt), classes)
+
+
 def _trust(
     loaded: LoadedRun,
+    head: Head,
     features: Features,
     classes: Classes,
     is_learnt: np.ndarray,
@@ -198,12 +221,12 @@ def _trust(
     images = features.images
     examples = examples_of([features], classes, None if is_published else loaded.store)
     if not loaded.seen:
-        return Trust.fit(loaded.head, examples.select(is_learnt))
+        return Trust.fit(head, examples.select(is_learnt))
     is_unseen = []
     for row, learnt in zip(images.rows.tolist(), is_learnt, strict=True):
         checksum = images.source.checksum(row)
         is_unseen.append(not learnt if checksum is None else checksum not in loaded.seen)
-    return Trust.fit(loaded.head, replace(examples, is_unseen=np.array(is_unseen)))
+    return Trust.fit(head, replace(examples, is_unseen=np.array(is_unseen)))
 
 
 def _with_detector(loaded: LoadedRun, classifier: Classifier) -> Classifier:

@@ -16,6 +16,7 @@ from guess_solo.classify.relocating import Relocation
 from guess_solo.config.data import Data
 from guess_solo.config.section import Role
 from guess_solo.data.archives import stamp
+from guess_solo.data.boxes import parse_points, points_cell
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.sources.trees import is_table, is_there
 from guess_solo.data.splits import named_splits
@@ -64,7 +65,7 @@ class Labels:
             if row.label or row.is_excluded:
                 split = "val" if index in held_out else ""
                 marks = row.is_random, row.is_excluded, row.orbit, row.group, row.is_confirmed
-                rows.append(Row(path, row.label, split, *marks))
+                rows.append(Row(path, row.label, split, *marks, points=row.points))
         for row in images.table.held_out:
             rows.append(Row(row.path, split=row.split, is_excluded=row.is_excluded))
         tables = [place for place in data.train_places if is_table(place)]
@@ -80,10 +81,14 @@ class Labels:
                 places[key] = [now.place(path) for path in value]
             elif value:
                 places[key] = now.place(value)
+        points = stored.get("points", {})
         digests = [bytes.fromhex(digest) for digest in stored["digests"]]
         return cls(
             data=Data.parse(stored["data"] | places),
-            rows=[Row(now.image(path), *others) for path, *others in stored["rows"]],
+            rows=[
+                Row(now.image(path), *others)._replace(points=parse_points(points.get(path, "")))
+                for path, *others in stored["rows"]
+            ],
             checksums={now.place(table): value for table, value in stored["checksums"].items()},
             features=SavedFeatures(
                 rows={now.image(path): row for path, row in stored["embedded"].items()},
@@ -100,6 +105,7 @@ class Labels:
             "data": self.data.values_of(Role.SOURCE),
             "home": str(run.resolve()),
             "rows": [[getattr(row, name) for name in STORED_FIELDS] for row in self.rows],
+            "points": {row.path: points_cell(row.points) for row in self.rows if row.points},
             "checksums": self.checksums,
             "embedded": dict(self.features.rows),
             "digests": [digest.hex() for digest in self.features.digests],
@@ -114,6 +120,11 @@ class Labels:
         if self.data.is_published:
             return self
         return replace(self, features=encoder.saved(features, paths_of(features.images)))
+
+    def with_close_ups(self, encoder: Encoder, features: Features) -> Self:
+        """A copy that also keeps these features of the same images."""
+        parts = {**self.features.parts, **encoder.saved(features, []).parts}
+        return replace(self, features=self.features._replace(parts=parts))
 
     def without_features_of(self, other: Self) -> Self:
         """A copy with only those features that `other` lacks."""
@@ -184,7 +195,7 @@ class Labels:
 
     @property
     def _marks(self) -> set[tuple[Any, ...]]:
-        labels = {(row.path, row.label, row.is_random) for row in self._labelled}
+        labels = {(row.path, row.label, row.is_random, row.points) for row in self._labelled}
         return labels | {(path,) for path in self.excluded()}
 
     @property

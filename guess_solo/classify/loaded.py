@@ -11,12 +11,15 @@ from torch import nn
 
 from guess_solo.classify.blocks import Blocks
 from guess_solo.classify.classifier import Classifier, Damaged, read_classifier
+from guess_solo.classify.close_ups import with_close_ups
 from guess_solo.classify.heads.coverage import Audit
 from guess_solo.classify.heads.head import Head
+from guess_solo.classify.heads.patch_head import PatchHead
 from guess_solo.config.data import Data, Reading, resolved, table_overrides
 from guess_solo.config.hardware import choose_device
 from guess_solo.config.overrides import key_of, listed
 from guess_solo.data.archives import stamp
+from guess_solo.data.boxes import file_of
 from guess_solo.data.finding import real_paths
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.sources.columns import Columns
@@ -25,8 +28,9 @@ from guess_solo.data.sources.sheets import read_sheet
 from guess_solo.data.sources.trees import is_table, is_tree
 from guess_solo.data.splits import with_validation
 from guess_solo.data.table import Row, Table
+from guess_solo.data.tiles import tiled
 from guess_solo.errors import InputError
-from guess_solo.features.encoder import Features, encoder_for
+from guess_solo.features.encoder import Encoder, Features, encoder_for
 from guess_solo.features.store import Store
 from guess_solo.messages import log
 from guess_solo.runs.folder import Run
@@ -80,6 +84,7 @@ class LoadedRun:
         """Take the networks as they now are. An encoder reads their weights' digests only once."""
         encoder = encoder_for(self.cfg, self._blocks, self.run.config.data.centre, self.store)
         self.encoder = self._blocks.identified(encoder)
+        self._closer: tuple[PatchHead, Encoder] | None = None
         kind, epochs = self.cfg.evaluation.classifier, self.cfg.evaluation.probe_epochs
         self.head = Head(kind, epochs, choose_device(self.cfg), self.encoder.groups)
 
@@ -121,10 +126,19 @@ class LoadedRun:
             earlier = [item for item in earlier if key_of(item) != "data.group_level"]
         return [*earlier, *self.overrides]
 
-    def images(self, images: Images) -> ImageSet:
+    def tile_for(self, images: Images, asked: int | None) -> int | None:
+        """The side that is `asked` for or, for the images that the run was adapted on, its own."""
+        own = self.run.config.data
+        if asked is not None or not own.tile:
+            return asked
+        places = {Path(resolved(str(place))) for place in places_in(images)}
+        return own.tile if places and places <= set(own.train_places) else None
+
+    def images(self, images: Images, tile: int | None = None) -> ImageSet:
         """What a caller names or hands over, as this run reads it, and without labels."""
         reading = Reading.of(self.overrides_for(images))
         table = table_of(images, self.cfg.data.file_channels, reading)
+        table = tiled(table, self.tile_for(images, tile))
         return ImageSet.for_run(table, self.cfg.data).unlabelled()
 
     def labelled(self, data: Images | None) -> Data | None:
@@ -142,17 +156,30 @@ class LoadedRun:
             _tell_of_new(len(features.images), features.new)
         return features
 
-    def embed_in_parts(self, images: ImageSet) -> Iterator[Features]:
+    def encoder_of(self, classifier: Classifier) -> Encoder:
+        """The encoder of the features that a classifier answers by, kept for the next call."""
+        if not classifier.patch_head:
+            return self.encoder
+        if not self._closer or self._closer[0] is not classifier.patch_head:
+            self._closer = (
+                classifier.patch_head,
+                with_close_ups(self.encoder, classifier.patch_head),
+            )
+        return self._closer[1]
+
+    def embed_in_parts(
+        self, images: ImageSet, encoder: Encoder | None = None
+    ) -> Iterator[Features]:
         """Yield the images' features one part at a time, in bounded memory."""
         read = new = 0
-        for features in self.encoder.embed_in_parts(images):
+        for features in (encoder or self.encoder).embed_in_parts(images):
             read, new = read + len(features.images), new + features.new
             yield features
         self._blocks.remember()
         _tell_of_new(read, new)
 
-    def fill_store(self, images: ImageSet) -> None:
-        for _ in self.embed_in_parts(images):
+    def fill_store(self, images: ImageSet, encoder: Encoder | None = None) -> None:
+        for _ in self.embed_in_parts(images, encoder):
             pass
 
 
@@ -192,7 +219,7 @@ def without_excluded(images: ImageSet, paths: Iterable[str]) -> tuple[ImageSet, 
     names, excluded = images.names(), set(real_paths(paths))
     is_out = np.array([images.table.rows[row].is_excluded for row in images.rows])
     if excluded:
-        is_out |= [path in excluded for path in real_paths(names)]
+        is_out |= [name in excluded or file_of(name) in excluded for name in real_paths(names)]
     if is_out.all():
         raise InputError(f"All {len(images)} image(s) are excluded by their labels' table.")
     if is_out.any():

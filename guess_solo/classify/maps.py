@@ -10,10 +10,12 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
+from guess_solo.classify.close_ups import heat_in
 from guess_solo.classify.heads.anomalies import MAP_SIDE, AnomalyScorer
 from guess_solo.classify.heads.evidence import HeatMaps
 from guess_solo.classify.heads.head import Head
-from guess_solo.classify.naming import Names, check_outside, safe_name
+from guess_solo.classify.naming import Names, check_outside, safe_name, stem_for
+from guess_solo.data.boxes import file_and_box
 from guess_solo.data.image_set import ImageSet
 from guess_solo.features.encoder import Encoder
 from guess_solo.messages import with_progress
@@ -29,12 +31,16 @@ class Maps(NamedTuple):
 
     images: ImageSet
     heat: np.ndarray
-    """N x `MAP_SIDE` x `MAP_SIDE`, over what the encoder saw."""
+    """N x H x W, over what the encoder saw."""
     encoder: Encoder
     strangeness: np.ndarray | None = None
 
     @classmethod
     def of_answers(cls, encoder: Encoder, head: Head, images: ImageSet) -> Self:
+        """The patch head's maps, if the encoder has one. They come with its features."""
+        if encoder.identity.map_size:
+            found = encoder.embed(images)
+            return cls(found.images, heat_in(found, encoder).numpy(), encoder)
         found = encoder.of([HeatMaps(encoder.networks, head)]).embed(images)
         return cls(found.images, found.vectors.view(-1, MAP_SIDE, MAP_SIDE).numpy(), encoder)
 
@@ -58,10 +64,10 @@ class Maps(NamedTuple):
                 self.picture(row).save(draft, "PNG", compress_level=1)
 
 
-def map_files(folder: Path, images: ImageSet, inputs: Sequence[Path]) -> dict[str, Path]:
+def map_files(folder: Path, names: Sequence[str], inputs: Sequence[Path]) -> dict[str, Path]:
     """A new file in `folder` for each image's name, with the folders that tell them apart."""
     check_outside(folder, inputs, "--maps")
-    names, taken = list(dict.fromkeys(images.names())), Names()
+    names, taken = list(dict.fromkeys(names)), Names()
     paths = (folder / taken.new(stem, ".png") for stem in _relative(names))
     files = dict(zip(names, paths, strict=True))
     for path in files.values():
@@ -71,7 +77,7 @@ def map_files(folder: Path, images: ImageSet, inputs: Sequence[Path]) -> dict[st
 
 def _relative(names: list[str]) -> Iterator[PurePath]:
     """Safe relative paths for these names, without the folders that they all share."""
-    paths = [PurePath(name) for name in names]
-    shared = len(os.path.commonprefix([path.parts[:-1] for path in paths]))  # noqa: RUF071
-    for path in paths:
-        yield PurePath(*map(safe_name, [*path.parts[shared:-1], path.stem]))
+    images = [(PurePath(file), box) for file, box in map(file_and_box, names)]
+    shared = len(os.path.commonprefix([path.parts[:-1] for path, _ in images]))  # noqa: RUF071
+    for path, box in images:
+        yield PurePath(*map(safe_name, path.parts[shared:-1]), stem_for(path, box))

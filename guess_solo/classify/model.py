@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 
 from guess_solo.classify.classifier import Classifier, store_classifier
+from guess_solo.classify.columns import path_and_box
 from guess_solo.classify.feature_files import write_features
 from guess_solo.classify.fitting import classifier_in_use, describe, fit, keep, labels_last_fitted
 from guess_solo.classify.good_images import strangeness_cut
@@ -20,7 +21,9 @@ from guess_solo.classify.populations import audit_of_classifier
 from guess_solo.classify.predicting import Bounds, decided, predictions_of
 from guess_solo.classify.results import Embeddings, Predictions, Read
 from guess_solo.classify.sorting import check_sorting, sort_files
+from guess_solo.classify.tile_maps import save_tile_maps
 from guess_solo.config.data import table_overrides
+from guess_solo.data.boxes import file_of
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.sources.given import Images, OneImage, Place, places_in
 from guess_solo.data.sources.once import reading_once
@@ -187,6 +190,7 @@ class Model:
         sort_into: Place | None = None,
         same_source: bool = False,
         false_alarms: float | None = None,
+        tile: int | None = None,
         path_column: str | None = None,
         label_column: str | None = None,
         image_root: Place | None = None,
@@ -206,6 +210,8 @@ class Model:
             same_source: Your word that these images come from where the checks came from.
             false_alarms: With labels of one class, the share of good images that may get the
                 `vote` anomaly.
+            tile: Cut the images into tiles of this side, in pixels. `maps` then draws each whole
+                picture with its tiles' classes.
             path_column, label_column, image_root, group_column, group_level: As for `fit`.
 
         Returns:
@@ -213,7 +219,8 @@ class Model:
         """
         loaded = self._current(path_column, label_column, image_root, group_column, group_level)
         bounds = Bounds(max_error, find, max_missed, false_alarms, same_source)
-        named = loaded.images(images)
+        tile = loaded.tile_for(images, tile)
+        named = loaded.images(images, tile)
         labels = loaded.labelled(data)
         classifier = fit(loaded, labels) if labels else classifier_in_use(loaded)
         log.info("%s", describe(classifier))
@@ -227,19 +234,26 @@ class Model:
         if false_alarms:
             strangeness_cut(classifier, false_alarms)
         inputs = [*places_in(images), *classifier.labels.data.train_places]
-        files = map_files(Path(maps).expanduser().absolute(), named, inputs) if maps else {}
+        drawn = [file_of(name) if tile else name for name in named.names()]
+        files = map_files(Path(maps).expanduser().absolute(), drawn, inputs) if maps else {}
         folder = Path(sort_into).expanduser().absolute() if sort_into else None
         if folder:
             check_sorting(folder, named, [*inputs, *loaded.cfg.data.train_places])
 
-        result, heat = _predict(loaded, classifier, named, bounds, with_maps=bool(maps))
+        result, heat = _predict(
+            loaded, classifier, named, bounds, with_maps=bool(maps) and not tile
+        )
         if data is not None:  # Only now, so that a failure replaces nothing.
             keep(loaded, classifier)
         if folder:
-            sort_files(result, folder)
-        if maps and heat:
-            heat.save(files)
-            result = replace(result, maps=np.array([str(files[path]) for path in result.paths]))
+            sort_files(result, named, folder)
+        if maps:
+            if tile:
+                save_tile_maps(result, named, files)
+            elif heat:
+                heat.save(files)
+            drawn = result.paths.tolist() if tile else result._table.paths
+            result = replace(result, maps=np.array([str(files[name]) for name in drawn]))
         return replace(result, excluded=excluded)
 
     @reading_once()
@@ -332,7 +346,7 @@ class Model:
             path_column, image_root: What a table means, as for `fit`.
 
         Returns:
-            The `path` and the `score`, a cosine, of each, the nearest first.
+            The `path`, any `box`, and the `score`, a cosine, of each, the nearest first.
         """
         _check_count("count", count)
         loaded = self._current(path_column, None, image_root)
@@ -347,7 +361,10 @@ class Model:
         rows = F.normalize(torch.cat([asked, others]) - others.mean(dim=0))
         scores, best = (rows[1:] @ rows[0]).topk(min(count, len(others)))
         pairs = zip(best.tolist(), scores.tolist(), strict=True)
-        return [{"path": paths[row], "score": round(score, 6)} for row, score in pairs]
+        has_boxes = found.images.has_boxes
+        return [
+            path_and_box(paths[row], has_boxes) | {"score": round(score, 6)} for row, score in pairs
+        ]
 
     @reading_once()
     def export(
@@ -396,12 +413,13 @@ def _predict(
         if bounds.false_alarms:
             result = decided(result, classifier, bounds.false_alarms)
         return result, heat
-    audit, parts = audit_of_classifier(loaded, classifier), loaded.embed_in_parts(images)
-    result = predictions_of(classifier, audit, parts, loaded.encoder.groups, bounds, images)
+    audit, encoder = audit_of_classifier(loaded, classifier), loaded.encoder_of(classifier)
+    parts = loaded.embed_in_parts(images, encoder)
+    result = predictions_of(classifier, audit, parts, encoder, bounds, images)
     if not with_maps:
         return result, None
     readable = images.select(~np.isin(images.names(), result.skipped))
-    return result, Maps.of_answers(loaded.encoder.strict(), classifier.head, readable)
+    return result, Maps.of_answers(encoder.strict(), classifier.head, readable)
 
 
 def _check_count(name: str, count: int, least: int = 1) -> None:

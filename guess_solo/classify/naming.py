@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path, PurePath
 
+from guess_solo.data.boxes import Box
 from guess_solo.errors import InputError
 
 MAX_NAME = 50
@@ -18,6 +19,10 @@ DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 def safe_name(text: str) -> str:
     name = FORBIDDEN.sub("_", text[:MAX_NAME])
     return f"_{name}" if DEVICES.fullmatch(name) else name
+
+
+def stem_for(file: PurePath, box: Box | None) -> str:
+    return "_".join([safe_name(file.stem), *map(str, box or ())])
 
 
 class Names:

@@ -9,18 +9,22 @@ import numpy as np
 import torch
 
 from guess_solo.classify.classifier import Classifier
+from guess_solo.classify.clicks import points_at
+from guess_solo.classify.close_ups import heat_in
 from guess_solo.classify.good_images import describe_cut, strangeness_cut, verdicts
 from guess_solo.classify.heads.audit import score_for
 from guess_solo.classify.heads.coverage import Audit, Coverage, keys_of
 from guess_solo.classify.heads.head import Answers
 from guess_solo.classify.heads.ood import has_drifted, may_have_drifted
+from guess_solo.classify.heads.patch_head import peaks
 from guess_solo.classify.heads.trust import Trust
 from guess_solo.classify.heads.wording import USUAL_MAX_ERROR, describe_coverage, percent
 from guess_solo.classify.results import Predictions, Read
+from guess_solo.data.boxes import Point
 from guess_solo.data.classes import classes_of, labels_for
 from guess_solo.data.image_set import ImageSet
 from guess_solo.errors import InputError, suggest
-from guess_solo.features.encoder import Features, undescribed
+from guess_solo.features.encoder import Encoder, Features, undescribed
 from guess_solo.messages import log
 
 MIN_SHARE = 1e-4
@@ -63,27 +67,33 @@ def predictions_of(
     classifier: Classifier,
     audit: Audit,
     parts: Iterable[Features],
-    widths: Sequence[int],
+    encoder: Encoder,
     bounds: Bounds,
     images: ImageSet,
 ) -> Predictions:
-    """Classify `images`, whose features come in `parts`. `widths` are the encoder's `groups`."""
+    """Classify `images`, whose features come from `encoder` in `parts`."""
     trust = classifier.trust
     assert trust
     answered, confidence, strangeness, rows, digests = [], [], [], [], list[bytes]()
+    points: list[Point | None] = []
     for part in parts:
         answers = classifier.head.answers(part.vectors)
-        own_confidence, own_strangeness = trust.judge(answers, undescribed(part.vectors[0], widths))
+        own = undescribed(part.vectors[0], encoder.groups)
+        own_confidence, own_strangeness = trust.judge(answers, own)
         answered.append(answers)
         confidence.append(own_confidence)
         strangeness.append(own_strangeness)
         rows.append(part.images.rows)
         digests += part.digests
+        if classifier.patch_head:
+            points += points_at(encoder, part.images, peaks(heat_in(part, encoder)))
 
     answers, read = Answers.joined(answered), Read.of(images, np.concatenate(rows))
     result = Predictions.of(
         read, classifier.classes, answers, torch.cat(confidence), torch.cat(strangeness)
     )
+    if classifier.patch_head:
+        result = replace(result, predicted_point=np.array([str(point or "") for point in points]))
     groups = np.array([row.group for row in read.table.rows])
     claims = _Claims(result, answers.chosen.numpy(), keys_of(digests), groups, trust, audit, bounds)
     return claims.added()

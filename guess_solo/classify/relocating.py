@@ -13,9 +13,11 @@ from typing import Any
 
 from guess_solo.config.data import Data
 from guess_solo.data.archives import stamp
+from guess_solo.data.boxes import file_and_box
 from guess_solo.data.sources.places import list_images
 from guess_solo.data.sources.trees import is_table, is_there
 from guess_solo.errors import InputError
+from guess_solo.features.digests import box_digest
 from guess_solo.runs.files import checksum
 
 COMPARED = 20
@@ -53,7 +55,7 @@ class Relocation:
         pairs = ((self._moved(path), path, row) for path, row in self.stored["embedded"].items())
         there = ((new, row) for new, old, row in pairs if new != old and stamp(new))
         return any(
-            checksum(Path(path)) == self.stored["digests"][row]
+            _digest(path) == self.stored["digests"][row]
             for path, row in itertools.islice(there, COMPARED)
         )
 
@@ -67,3 +69,8 @@ class Relocation:
             rows = list_images(Path(new), Data.parse(self.stored["data"]).reading)
             return any(row.path in self.stored["embedded"] for row in rows)
         return False
+
+
+def _digest(name: str) -> str:
+    file, box = file_and_box(name)
+    return box_digest(bytes.fromhex(checksum(Path(file))), box).hex()

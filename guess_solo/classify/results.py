@@ -11,8 +11,10 @@ from guess_solo.classify.columns import as_frame, beside_the_table
 from guess_solo.classify.feature_files import write_features
 from guess_solo.classify.heads.head import Answers
 from guess_solo.classify.heads.intervals import Estimate
+from guess_solo.data.boxes import Box, file_of
 from guess_solo.data.classes import labels_for
 from guess_solo.data.image_set import ImageSet
+from guess_solo.data.sources.columns import PREDICTED_POINT
 from guess_solo.data.sources.given import Place
 from guess_solo.data.table import Table
 from guess_solo.runs.outputs import write_outputs
@@ -39,7 +41,7 @@ class Read(NamedTuple):
 
     @property
     def paths(self) -> np.ndarray:
-        return np.array(self.table.paths)
+        return np.array([file_of(name) for name in self.table.paths])
 
 
 @dataclass(frozen=True)
@@ -52,8 +54,13 @@ class Embeddings:
     """The paths that could not be read."""
     _table: Table = field(repr=False)
 
+    @property
+    def boxes(self) -> list[Box | None]:
+        """Each image's box in its file, or None for a whole file."""
+        return self._table.boxes
+
     def save(self, path: Place) -> None:
-        """Write an .npz of the three arrays or, for a name like `NAME.parquet`, Parquet."""
+        """Write an .npz of these arrays or, for a name like `NAME.parquet`, Parquet."""
         write_features(Path(path).expanduser(), [self.embeddings], self._table, self.skipped)
 
     def to_pandas(self) -> "pd.DataFrame":
@@ -90,6 +97,8 @@ class Predictions:
     """Whether each image is flagged. Set only with `find`."""
     find_score: np.ndarray | None = None
     """The probability of the classes to `find`, by which `save` then sorts."""
+    predicted_point: np.ndarray | None = None
+    """Where each image's subject is, as `x y`. Set only with points among the labels."""
     maps: np.ndarray | None = None
     """The files of the heat maps, if they were asked for."""
     has_drifted: bool = False
@@ -106,6 +115,11 @@ class Predictions:
     notes: list[str] = field(default_factory=list)
     """How far to trust the answers, in the sentences that the command prints."""
     _table: Table = field(repr=False)
+
+    @property
+    def boxes(self) -> list[Box | None]:
+        """Each image's box in its file, or None for a whole file."""
+        return self._table.boxes
 
     @property
     def is_ranking(self) -> bool:
@@ -184,6 +198,7 @@ class Predictions:
             columns |= {"confidence": self.confidence, "unfamiliar": self.unfamiliar}
         columns["strangeness"] = self.strangeness
         asked = {
+            PREDICTED_POINT: self.predicted_point,
             "accepted": self.accepted,
             "flagged": self.flagged,
             "find_score": self.find_score,

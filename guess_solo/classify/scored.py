@@ -43,7 +43,7 @@ def as_it_stands(
 
     None if that leaves no image.
     """
-    learnt = _learnt(loaded, classifier)
+    learnt, encoder = _learnt(loaded, classifier), loaded.encoder_of(classifier)
     first, parts = sum(len(part.images) for part in learnt), [*learnt, *parts]
     sets = [part.images for part in parts]
     texts = np.concatenate([np.array(images.classes)[images.labels] for images in sets])
@@ -54,7 +54,7 @@ def as_it_stands(
     if data.is_published:
         folds = Folds.held_out(labels, classes, np.arange(len(labels) - first))
     else:
-        folds = examples.held_out(first, loaded.head)
+        folds = examples.held_out(first, replace(loaded.head, groups=encoder.groups))
     is_learnt = np.isin(examples.keys, keys_of(digest for digest, _ in classifier.labels.content()))
     if copies := np.sum(folds.is_unscored & ~is_learnt):
         log.info("%d image(s) are copies of pictures that the classifier has learnt from.", copies)
@@ -70,7 +70,7 @@ def as_it_stands(
     logits = classifier.head.logits(examples.features[:, folds.scored])
     logits = F.pad(logits, (0, len(classes.names) - len(classifier.classes)), value=ABSENT)
     answers = Answers.of(logits, classifier.is_multilabel)
-    return Scored(examples, sets, folds, answers, loaded.encoder, {0: classifier.head})
+    return Scored(examples, sets, folds, answers, encoder, {0: classifier.head})
 
 
 def audit_anew(loaded: LoadedRun, classifier: Classifier, scored: Scored, data: Data) -> Audit:
@@ -91,5 +91,5 @@ def _learnt(loaded: LoadedRun, classifier: Classifier) -> list[Features]:
     if table := labels.table().for_training():
         with contextlib.suppress(InputError):
             images = ImageSet.for_run(table, loaded.cfg.data)
-            return [loaded.encoder.for_a_sample().embed(images, labels.features)]
+            return [loaded.encoder_of(classifier).for_a_sample().embed(images, labels.features)]
     return []

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from guess_solo.classify.classifier import Classifier
+from guess_solo.classify.clicks import Taught, has_points, teach
 from guess_solo.classify.examples import examples_of
 from guess_solo.classify.fitting import is_used_as_stored, tell_of_edits
 from guess_solo.classify.heads.audit import Stratum, error_rate
@@ -92,17 +93,17 @@ class Scoring:
         """
         head, sizes = self._head(self.encoder), set(self.train.class_counts().values())
         is_alike = not self.folds.is_cross_validated and head.kind_for(len(self.train)) == "probe"
-        is_alike &= head.kind == "probe" or len(sizes) == 1
+        is_alike &= (head.kind == "probe" or len(sizes) == 1) and not self._taught
 
         def answers(encoders: list[Encoder], probe: Tensor | None) -> Answers:
             if is_alike and probe is not None:
                 return Answers.of(probe[:, self.folds.scored[len(self.train) :]], False)
-            if encoders is self._groups and self.folds is self._own_folds:
+            if encoders is self._own and self.folds is self._own_folds:
                 return self._refitted.answers
             return self._scored(encoders, self.folds).answers
 
         start = answers([self._start], probes[1]) if self._start else None
-        verdict = self.folds.verdict(answers(self._groups, probes[0]), start)
+        verdict = self.folds.verdict(answers(self._own, probes[0]), start)
         if self.cfg.method == FROZEN:
             verdict["answer"] = NOT_TRAINED
         return verdict
@@ -114,7 +115,7 @@ class Scoring:
 
     @cached_property
     def _refitted(self) -> Scored:
-        return self._scored(self._groups, self._own_folds)
+        return self._scored(self._own, self._own_folds)
 
     def score(self, verdict: dict[str, Any] | None = None) -> dict[str, Any]:
         """The score that every command leads with. A `verdict` may hold it already."""
@@ -148,19 +149,20 @@ class Scoring:
         examples = self.examples
         if self.loaded.has_seen_labels:
             examples = replace(examples, is_unseen=self.folds.scored)
-        trust = Trust.of_checks(self._head(self._groups[0]), examples)
+        trust = Trust.of_checks(self._head(self._own[0]), examples)
         return audit_of(self.loaded, trust.answered_among(examples), self.cfg.data)
 
     def learning_curve(self) -> dict[str, Any] | None:
         """None unless the score is of these labels, and the networks have not seen them."""
         if self.loaded.has_seen_labels or (self._as_it_stands and not self.has_same_labels):
             return None
-        return learning_curve(self.examples, self._head(self._groups[0]))
+        return learning_curve(self.examples, self._head(self._own[0]))
 
     @cached_property
     def examples(self) -> Examples:
         """Both splits in turn, with the features of the first blocks."""
-        parts = [self._groups[0].embed(split, self.saved) for split in (self.train, self.test)]
+        saved = self._taught.saved if self._taught else self.saved
+        parts = [self._own[0].embed(split, saved) for split in (self.train, self.test)]
         store = None if self.cfg.data.is_published else self.loaded.store
         return examples_of(parts, self.classes, store)
 
@@ -244,6 +246,23 @@ class Scoring:
         return [self.encoder.of(networks[k : k + size]) for k in range(0, len(networks), size)]
 
     @cached_property
+    def _own(self) -> list[Encoder]:
+        """The encoders of the classifier's features. The papers' protocols take no close-ups."""
+        return [self._taught.encoder] if self._taught else self._groups
+
+    @cached_property
+    def _taught(self) -> Taught | None:
+        """What the points teach, as in a fit on these labels."""
+        if self.saved and (stored := self._classifier) and stored.patch_head:
+            return Taught(stored.patch_head, self.loaded.encoder_of(stored), self.saved)
+        images = self.train
+        if not self._has_held_out and not self.cfg.data.val_fraction:
+            images = images.joined(self.test)
+        if self.saved or not has_points(images):
+            return None
+        return teach(self.encoder, self.encoder.embed(images), self.classes)
+
+    @cached_property
     def _start(self) -> Encoder | None:
         """An encoder of the starting weights.
 
@@ -263,7 +282,7 @@ class Scoring:
 
     def _features(self, encoder: Encoder) -> Tensor:
         """Blocks x N x D, for both splits in turn. Those of later `_groups` are not kept."""
-        if encoder is self._groups[0]:
+        if encoder is self._own[0]:
             return self.examples.features
         if (features := self._kept.get(id(encoder))) is None:
             features = self._embed(encoder, [self.train, self.test])
@@ -299,7 +318,7 @@ class Scoring:
         is_crossed = is_few and len(self.train) + len(self.test) <= MAX_CROSS_VALIDATED
         is_crossed &= not self.loaded.has_seen_labels
         if self._has_series:
-            head, compared = self._head(self._groups[0]), [] if start is None else [start[0]]
+            head, compared = self._head(self._own[0]), [] if start is None else [start[0]]
             if is_crossed:
                 return examples.folds(head, compared)
             return examples.held_out(len(train), head, compared)
@@ -344,6 +363,9 @@ class Scoring:
         classifier = self._classifier
         if not classifier or classifier.setting not in (None, self.loaded.head.setting):
             return False
+        own, stored = self._taught and self._taught.head, classifier.patch_head
+        if not (own.is_close(stored) if own and stored else own is stored):
+            return False
         names = [self.train.classes[label] for label in self.examples.labels]
         pairs = list(zip(self.examples.keys.tolist(), names, strict=True))
         learnt = {(keys_of([digest]).item(), name) for digest, name in classifier.labels.content()}
@@ -364,7 +386,7 @@ class Scoring:
             return None
         is_split = self._has_held_out or loaded.has_seen_labels
         splits = [self.test] if is_split else [self.train, self.test]
-        parts = [loaded.encoder.embed(split, self.saved) for split in splits]
+        parts = [loaded.encoder_of(classifier).embed(split, self.saved) for split in splits]
         return as_it_stands(loaded, classifier, parts, self.cfg.data)
 
     def _few_shot(self, is_other_data: bool) -> FewShot:

@@ -4,15 +4,18 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from guess_solo.classify.naming import Names, check_outside, safe_name
+from guess_solo.classify.naming import Names, check_outside, safe_name, stem_for
 from guess_solo.classify.results import Predictions
 from guess_solo.data.archives import open_file
+from guess_solo.data.boxes import name_of
 from guess_solo.data.classes import classes_of
 from guess_solo.data.finding import is_clutter
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.labels import UNFAMILIAR, UNSURE
+from guess_solo.data.pictures import Picture
 from guess_solo.errors import InputError
 from guess_solo.messages import with_progress
+from guess_solo.reports.pictures import as_rgb
 from guess_solo.runs.files import check_writable
 
 SURE = 0.8
@@ -29,13 +32,17 @@ def check_sorting(folder: Path, images: ImageSet, inputs: Sequence[Path]) -> Non
         raise InputError(f"{folder} is not empty. Name a new or empty folder as --sort-into.")
 
 
-def sort_files(result: Predictions, folder: Path) -> None:
-    """Link each image into the folder of each of its classes. A label overrules an answer."""
-    names = Names()
+def sort_files(result: Predictions, images: ImageSet, folder: Path) -> None:
+    """Link each image into the folder of each of its classes. A label overrules an answer.
+
+    A box has no file to link to, so it is cut out of the `images`.
+    """
+    names, indices = Names(), {name: index for index, name in enumerate(images.names())}
     unsure, unfamiliar = names.new(UNSURE), names.new(UNFAMILIAR)
     folders = {name: names.new(safe_name(name)) for name in result.classes.tolist()}
     is_sure = result.confidence >= SURE if result.accepted is None else result.accepted
-    for row, path in enumerate(with_progress(map(Path, result.paths), "Sorting", len(is_sure))):
+    sources = zip(map(Path, result.paths), result.boxes, strict=True)
+    for row, (path, box) in enumerate(with_progress(sources, "Sorting", len(is_sure))):
         label = "" if result.labels is None else str(result.labels[row])
         answer = label or str(result.vote[row])
         if not label and result.unfamiliar[row]:
@@ -47,8 +54,20 @@ def sort_files(result: Predictions, folder: Path) -> None:
         else:
             places = [folders[name] for name in classes_of(answer)]
         for place in places:
-            suffix = path.suffix and f".{safe_name(path.suffix[1:9])}"
-            _link(path, folder / names.new(Path(place, safe_name(path.stem)), suffix))
+            stem = Path(place, stem_for(path, box))
+            if box:
+                _save(
+                    images.picture(indices[name_of(str(path), box)]),
+                    folder / names.new(stem, ".png"),
+                )
+            else:
+                suffix = path.suffix and f".{safe_name(path.suffix[1:9])}"
+                _link(path, folder / names.new(stem, suffix))
+
+
+def _save(picture: Picture, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    as_rgb(picture).save(target, compress_level=1)
 
 
 def _link(source: Path, target: Path) -> None:

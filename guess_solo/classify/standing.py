@@ -8,6 +8,7 @@ import numpy as np
 from guess_solo.classify.heads import wording
 from guess_solo.classify.heads.coverage import Coverage
 from guess_solo.classify.heads.examples import Examples
+from guess_solo.classify.heads.head import Head
 from guess_solo.classify.heads.learning import learning_curve
 from guess_solo.classify.heads.trust import Trust
 from guess_solo.classify.loaded import LoadedRun
@@ -27,21 +28,21 @@ class Standing:
 
     @classmethod
     def of(
-        cls, loaded: LoadedRun, examples: Examples, table: Data | None, keys: np.ndarray
+        cls, loaded: LoadedRun, head: Head, examples: Examples, table: Data | None, keys: np.ndarray
     ) -> Self:
         """For the labels of `table`, on the images of these `keys`."""
         if loaded.has_seen_labels or len(set(examples.labels)) < 2:
             return cls()
-        trust = Trust.of_checks(loaded.head, examples)
+        trust = Trust.of_checks(head, examples)
         labelled = trust.answered_among(examples)
         audit = audit_of(loaded, labelled, table)
         coverage = audit.coverage(keys)
         is_checked = coverage.covered >= len(coverage.uncovered)
         return cls(
-            score=examples.score(loaded.head),
+            score=examples.score(head),
             checks=len(audit.checks),
             coverage=coverage,
-            learning_curve=learning_curve(examples, loaded.head) if is_checked else None,
+            learning_curve=learning_curve(examples, head) if is_checked else None,
         )
 
     @property

@@ -4,7 +4,8 @@ from argparse import Namespace
 
 from guess_solo.classify.adapt import adapting
 from guess_solo.classify.adapt.options import AdaptOptions
-from guess_solo.cli.ranks import Ranks, share
+from guess_solo.cli.ranks import Ranks, Work, share
+from guess_solo.config.data import tile_override
 from guess_solo.config.overrides import key_of
 from guess_solo.data.sources.trees import is_table
 from guess_solo.messages import suggest_command
@@ -15,12 +16,12 @@ def adapt(args: Namespace) -> None:
     asked = {key: getattr(args, key) for key in ("backbone", "size", "student", "minutes")}
     given = {key: value for key, value in asked.items() if value is not None}
     images = args.images if len(args.images) > 1 else args.images[0]
-    options = AdaptOptions.parse(given | {"overrides": args.overrides})
+    options = AdaptOptions.parse(given | {"overrides": args.overrides + tile_override(args.tile)})
     ranks = Ranks.of_launcher()
 
     def embed_together() -> None:
         ranks.wait()  # For the first rank to make the run.
-        share(Run.open(args.out), args.images, adapting.keys_for_use(args.overrides))
+        share(Run.open(args.out), args.images, adapting.keys_for_use(args.overrides), Work())
 
     if not options.student:  # A student's ranks meet through Lightning.
         if ranks.is_idle:

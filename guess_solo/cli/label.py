@@ -27,8 +27,8 @@ def label(args: Namespace) -> None:
         raise InputError(
             f"Cannot listen on port {args.port} ({error}). Name another --port."
         ) from None
-    opening = partial(open_run, args.run, args.images, args.data, args.overrides)
-    background, token = Background(opening, args.images), secrets.token_urlsafe()
+    opening = partial(open_run, args.run, args.images, args.data, args.overrides, args.tile)
+    background, token = Background(opening, args.images, args.tile), secrets.token_urlsafe()
     config = uvicorn.Config(
         create_app(background, token), log_level="warning", timeout_graceful_shutdown=2
     )
@@ -51,7 +51,8 @@ def label(args: Namespace) -> None:
         raise background.failure or KeyboardInterrupt
     if session.fit.head:
         session.store_classifier()
-        table = "--out", args.run / "predictions.csv"
+        table = ["--out", args.run / "predictions.csv"]
+        table += ["--tile", args.tile] if args.tile else []
         suggest_command("Classify your images with", "predict", args.run, *args.images, *table)
 
 

@@ -48,6 +48,7 @@ def _adapt(parser: argparse.ArgumentParser) -> None:
     _data(parser, "labelled images, for a classifier and a verdict")
     add("--backbone", metavar="TIMM_NAME", help="or NAME=FILE for local weights (DINOv2-S)")
     add("--size", metavar="PIXELS", type=_count, help="default: 224, or what the network takes")
+    _tile(parser)
     add("--student", metavar="TIMM_NAME", help="train this small network to be the result")
     add("--minutes", metavar="M", type=float, help="to train a student (10); 0 fits nothing")
 
@@ -109,6 +110,7 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     add("--max-missed", metavar="SHARE", type=_share, help="that --find may miss (0.05)")
     add("--same-source", action="store_true", help="the images are like those that were checked")
     add("--false-alarms", metavar="SHARE", type=_share, help="of good images, to set a cut by")
+    _tile(parser)
     add("--probabilities", action="store_true", help="also write each class's probability")
     add("--sort-into", metavar="DIR", type=_path, help="link the images in a folder a class")
     add("--maps", metavar="DIR", type=_path, help="also draw what led to each image's answer")
@@ -156,6 +158,7 @@ def _label(parser: argparse.ArgumentParser) -> None:
     _run(parser, with_images=True)
     _data(parser, "the CSV to save the labels in, new or not (default: the run's)")
     add = parser.add_argument
+    _tile(parser)
     add("--port", metavar="N", type=_whole, default=0, help="default: any that is free")
     add("--no-browser", action="store_true", help="only print the page's address")
 
@@ -200,6 +203,11 @@ def _table_flags(parser: argparse.ArgumentParser) -> None:
     add("--image-root", metavar="DIR", help="where the images are, if the paths are of elsewhere")
     add("--group-column", metavar="NAME", help="the column of sites, patients or batches (group)")
     add("--group-level", metavar="N", type=_count, help="or their folder: 1 is the image's own")
+
+
+def _tile(parser: argparse.ArgumentParser) -> None:
+    hint = "cut large images into tiles of this side, each an image of its own"
+    parser.add_argument("--tile", metavar="PIXELS", type=_count, help=hint)
 
 
 def _data(parser: argparse.ArgumentParser, help: str) -> None:

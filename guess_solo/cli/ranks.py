@@ -6,6 +6,7 @@ them then does the rest. Training's ranks are Lightning's, which using a run doe
 
 import contextlib
 import functools
+import json
 import logging
 import os
 import subprocess
@@ -95,20 +96,30 @@ def _patient_group() -> Any:
     return dist.new_group(backend="gloo", timeout=PATIENCE)
 
 
+class Work(NamedTuple):
+    """What the ranks are to embed, beside which images."""
+
+    tile: int | None = None
+    is_for_classifier: bool = False
+    """Whether it is the features that the stored classifier answers by."""
+
+
 def shared_model(run: Run, args: Namespace) -> Model | None:
     """Embed `args.images` on all ranks, and return the model on the first and else None."""
-    is_first = share(run, args.images, args.overrides)
+    is_predicting = args.command == "predict" and not args.data
+    work = Work(getattr(args, "tile", None), is_predicting)
+    is_first = share(run, args.images, args.overrides, work)
     return Model(LoadedRun(run, args.overrides)) if is_first else None
 
 
-def share(run: Run, images: Sequence[object], overrides: Sequence[str]) -> bool:
+def share(run: Run, images: Sequence[object], overrides: Sequence[str], work: Work) -> bool:
     """Embed this rank's share, if there are several. Returns whether it is the first."""
     ranks, cfg = Ranks.of_launcher(), config_for_use(run.config, overrides)
     if ranks.is_idle:
         return False
     if ranks.size == 1:
         if (count := count_devices(cfg)) > 1:
-            _launch(count, run, images, overrides)
+            _launch(count, run, images, overrides, work)
         return True
 
     ranks.join()
@@ -119,20 +130,25 @@ def share(run: Run, images: Sequence[object], overrides: Sequence[str]) -> bool:
         overrides = [*overrides, f"devices=[{gpus[ranks.local % len(gpus)]}]"]
     loaded = LoadedRun(run, overrides)
     with contextlib.suppress(InputError):  # The first rank meets the same fault afterwards.
-        loaded.fill_store(loaded.images(images).select(slice(ranks.rank, None, ranks.size)))
+        own = loaded.images(images, work.tile).select(slice(ranks.rank, None, ranks.size))
+        stored = loaded.stored_classifier() if work.is_for_classifier else None
+        loaded.fill_store(own, loaded.encoder_of(stored) if stored else None)
     ranks.wait()
     return ranks.is_first
 
 
-def _launch(count: int, run: Run, images: Sequence[object], overrides: Sequence[str]) -> None:
+def _launch(
+    count: int, run: Run, images: Sequence[object], overrides: Sequence[str], work: Work
+) -> None:
     """Fill the store through torchrun. Whatever it leaves undone, the command then does alone."""
     torchrun = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={count}"]
-    words = ["-m", __name__, str(len(images)), str(run.path), *map(str, images), *overrides]
+    words = ["-m", __name__, str(len(images)), json.dumps(work), str(run.path)]
+    words += [*map(str, images), *overrides]
     if subprocess.run([sys.executable, *torchrun, *words], check=False).returncode:
         log.warning("Not all %d processes finished, so this one does the rest.", count)
 
 
 if __name__ == "__main__":
     print_messages()
-    number, folder, *rest = sys.argv[1:]
-    share(Run.open(folder), rest[: int(number)], rest[int(number) :])
+    number, work, folder, *rest = sys.argv[1:]
+    share(Run.open(folder), rest[: int(number)], rest[int(number) :], Work(*json.loads(work)))

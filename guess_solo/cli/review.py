@@ -12,8 +12,6 @@ from guess_solo.spreadsheet import to_csv
 
 log = logging.getLogger("guess_solo")
 
-SIMILAR_HEADER = ("path", "score")
-
 
 def review(args: Namespace) -> None:
     if args.similar:
@@ -47,7 +45,7 @@ def _similar(args: Namespace) -> None:
     if not (model := shared_model(Run.open(args.run), args)):
         return
     rows = model.similar(args.similar, args.images, args.budget or 20)
-    text = to_csv([SIMILAR_HEADER, *map(dict.values, rows)])
+    text = to_csv([list(rows[0]), *map(dict.values, rows)])
     print(text.replace("\r\n", "\n").encode(errors="replace").decode(), end="")
     if path:
         write_outputs({path: text})

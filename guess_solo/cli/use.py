@@ -34,7 +34,7 @@ def predict(args: Namespace) -> None:
     check_output(args.out, run, args.overrides, *args.images, args.data)
     if args.max_missed is not None and args.find is None:
         raise InputError("--max-missed needs the class to --find.")
-    flags = ("max_error", "find", "max_missed", "sort_into", "same_source", "false_alarms")
+    flags = ("max_error", "find", "max_missed", "sort_into", "same_source", "false_alarms", "tile")
     given = {key: getattr(args, key) for key in flags if getattr(args, key) is not None}
     if not (model := shared_model(run, args)):
         return
@@ -46,9 +46,9 @@ def predict(args: Namespace) -> None:
     if len(result.skipped):
         log.warning("%d image(s) could not be read, and have no row.", len(result.skipped))
     if args.maps:
-        log.info("Wrote their heat maps in %s", args.maps)
+        log.info("Wrote their maps in %s", args.maps)
     if args.sort_into:
-        log.info("Sorted links to them into %s", args.sort_into)
+        log.info("Sorted them into %s", args.sort_into)
     for note in result.notes:
         print(printable(note))
     if result.counts:

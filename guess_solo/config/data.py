@@ -38,6 +38,7 @@ Pipeline = Literal["auto", "solo"]
 Framing = Literal["whole", "centre"]
 FileChecks = Literal["all", "depth", "none"]
 TABLE_KEYS = ("path_column", "label_column", "image_root", "group_column", "group_level")
+MIN_TILE = 16
 _T = TypeVar("_T")
 Which = Annotated[_T, Role.SOURCE, Role.USE]
 
@@ -106,6 +107,10 @@ def table_overrides(
     return overrides
 
 
+def tile_override(tile: int | None) -> list[str]:
+    return [] if tile is None else [f"data.tile={tile}"]
+
+
 class Data(Options):
     dataset: Which[
         Literal[
@@ -123,6 +128,8 @@ class Data(Options):
     group_column: Free[Which[Title | None]] = None
     group_level: Free[Which[PositiveInt | None]] = None
     """The folder that names each image's group: 1 is its own, and 2 the one above that."""
+    tile: Free[Annotated[int | None, Field(ge=MIN_TILE), Role.SOURCE]] = None
+    """Cut the training images into tiles of this side. The images' inventory shows a change."""
     val_fraction: Which[Annotated[float, Field(gt=0, lt=1)] | None] = None
     set_aside: Which[list[Annotated[float, Field(gt=0, lt=1)]]] = Field(default_factory=list)
     """Shares that are cut first, as `val_fraction` would cut them, and never read."""
@@ -174,7 +181,7 @@ class Data(Options):
         kept: dict[str, Any] = {}
         if "literal" not in self.model_fields_set:
             kept["literal"] = begun.literal
-        for key in TABLE_KEYS:
+        for key in (*TABLE_KEYS, "tile"):
             if getattr(self, key) is None and self.train_path == begun.train_path:
                 kept[key] = getattr(begun, key)
         if "file_checks" not in self.model_fields_set:

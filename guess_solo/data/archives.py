@@ -14,6 +14,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+from guess_solo.data.boxes import file_of
 from guess_solo.data.finding import images_among, is_clutter
 from guess_solo.errors import InputError, require_extra
 
@@ -153,6 +154,7 @@ class Stamp(NamedTuple):
 
 def stamp(path: Path | str) -> Stamp | None:
     """A value that changes when the file or its archive is written. None if there is no file."""
+    path = file_of(os.fspath(path))
     with contextlib.suppress(OSError, ValueError):
         try:
             status = os.stat(path)  # noqa: PTH116 (A Path takes longer to make than this call.)

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
+from guess_solo.data.boxes import file_and_box, name_of
 from guess_solo.errors import InputError
 from guess_solo.messages import QUIET_SECONDS_OF_A_LOOP, Progress, log
 
@@ -52,10 +53,11 @@ def real_paths(paths: Iterable[str]) -> list[str]:
     """The paths with their links resolved. Each folder is looked at only once."""
     real_folder = functools.cache(os.path.realpath)
 
-    def real(path: str) -> str:
+    def real(name: str) -> str:
+        path, box = file_and_box(name)
         folder = path.rpartition(os.sep)[0]
         is_real = real_folder(folder) == folder and not os.path.islink(path)  # noqa: PTH114
-        return path if is_real else os.path.realpath(path)
+        return name if is_real else name_of(os.path.realpath(path), box)
 
     return list(map(real, paths))
 

@@ -10,6 +10,7 @@ from PIL import Image
 
 from guess_solo.config.bands import Bands
 from guess_solo.config.data import Data, FileChecks
+from guess_solo.data.boxes import file_and_box
 from guess_solo.data.checks import check_picture
 from guess_solo.data.pictures import Picture
 from guess_solo.data.sources.base import Source
@@ -120,6 +121,10 @@ class ImageSet:
         return bool(self.table and self.table.pictures is None and self.warps is None)
 
     @property
+    def has_boxes(self) -> bool:
+        return any(file_and_box(name)[1] for name in self.names())
+
+    @property
     def table(self) -> Table | None:
         """The source, unless it is a published data set or has been decoded."""
         return self.source if isinstance(self.source, Table) else None
@@ -159,6 +164,12 @@ class ImageSet:
     def select(self, rows: np.ndarray | slice) -> Self:
         columns = {name: getattr(self, name) for name in PER_IMAGE}
         return replace(self, **{k: v[rows] for k, v in columns.items() if v is not None})
+
+    def joined(self, other: Self) -> Self:
+        """These images and then `other` ones of the same source."""
+        assert other.source is self.source
+        names = [name for name in PER_IMAGE if getattr(self, name) is not None]
+        return replace(self, **{k: np.r_[getattr(self, k), getattr(other, k)] for k in names})
 
     def labelled(self) -> Self:
         return self.select(self.labels != UNLABELLED)

@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, Dataset, Sampler
 from guess_solo.config.bands import Bands
 from guess_solo.config.views import View
 from guess_solo.data.bands import scaled
+from guess_solo.data.boxes import Box
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.pictures import RGB, WHITE, Picture, as_picture, as_raw, as_tensor, shown_bands
 from guess_solo.data.workers import worker_options
@@ -81,6 +82,17 @@ class Preprocessing:
         if isinstance(image, Tensor):
             return image.clamp(0, WHITE).permute(1, 2, 0).numpy()
         return np.asarray(image)
+
+    def kept_of(self, extent: Box) -> Box:
+        """The part of a picture's pixels that `framed` keeps."""
+        (width, height), (rows, columns) = extent.size, sides(self.resize)
+        if isinstance(self.resize, int):
+            width = height = min(width, height)
+        crop_rows, crop_columns = sides(self.crop)
+        width, height = round(width * crop_columns / columns), round(height * crop_rows / rows)
+        left = (extent.left + extent.right - width) // 2
+        top = (extent.top + extent.bottom - height) // 2
+        return Box(left, top, left + width, top + height)
 
     def normalise(self, framed: np.ndarray | Tensor, device: torch.device | None = None) -> Tensor:
         mean, std = torch.tensor([self.mean, self.std]).to(device)[..., None, None]

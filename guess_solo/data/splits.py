@@ -19,6 +19,7 @@ from guess_solo.data.sources.given import labelled
 from guess_solo.data.sources.once import reading_once
 from guess_solo.data.sources.places import read_places
 from guess_solo.data.table import Table
+from guess_solo.data.tiles import tiled
 from guess_solo.errors import InputError, NoLabels, Question, TooManySkipped
 
 HELD_OUT_SHARE = 0.2
@@ -246,4 +247,6 @@ def _sources(data: Data) -> tuple[Source, Source | None]:
         held_out = labelled(given.held_out, reading)
     elif given and any(row.is_held_out for row in table.rows):
         held_out = table.for_scoring() if any(table.for_scoring().labels) else None
+    if data.tile:  # A file's label is not that of each of its tiles, so nothing is scored.
+        return tiled(table.for_training(), data.tile), None
     return table.for_training(), held_out

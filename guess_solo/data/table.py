@@ -1,5 +1,6 @@
 """The table of images that every input is read into, with a row for each image."""
 
+import functools
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from guess_solo.config.bands import Bands
+from guess_solo.data.archives import Stamp, stamp
 from guess_solo.data.bands import read_raw
+from guess_solo.data.boxes import Box, Point, file_and_box, file_of
+from guess_solo.data.cropping import read_box, read_raw_box
 from guess_solo.data.decoding import read_image, reading
 from guess_solo.data.pictures import RGB, Picture
 from guess_solo.data.raw import Raw
@@ -21,7 +25,7 @@ class Row(NamedTuple):
     """What is known of one image."""
 
     path: str
-    """The absolute path of its file, or else what messages and results call it."""
+    """The absolute path of its file, with any box after it. Or else what messages call it."""
     label: str = ""
     """Its class, several as in `cat;dog`, or nothing."""
     split: str = ""
@@ -33,6 +37,8 @@ class Row(NamedTuple):
     """Its site, patient, camera or batch."""
     is_confirmed: bool = False
     """Whether its label has been looked at again, and is no longer to be doubted."""
+    points: tuple[Point, ...] = ()
+    """Where its subject is, in pixels of its file."""
     is_canonical: bool = False
     line: Line | None = None
     """The line of the user's table that lists it."""
@@ -77,6 +83,10 @@ class Table(Source):
     @property
     def paths(self) -> list[str]:
         return [row.path for row in self.rows]
+
+    @property
+    def boxes(self) -> list[Box | None]:
+        return [file_and_box(row.path)[1] for row in self.rows]
 
     @property
     def labels(self) -> list[str | None]:
@@ -130,24 +140,38 @@ class Table(Source):
     def checksum(self, index: int) -> int | None:
         if self.pictures:
             return self.pictures.checksum(index)
+        file, box = file_and_box(self.name(index))
         try:
-            with reading(Path(self.name(index))) as file:
-                return zlib.crc32(file.read())
+            if box:
+                return zlib.crc32(str(box).encode(), _checksum_for_boxes(file, stamp(file)))
+            return _checksum(file)
         except InputError:
             return None
 
     def _file(self, index: int) -> Path | None:
-        return None if self.pictures else Path(self.name(index))
+        return None if self.pictures else Path(file_of(self.name(index)))
 
     def _read(self, index: int, draft_side: int | None = None) -> Picture:
         if self.pictures:
             return self.pictures._read(index, draft_side)
-        return read_image(Path(self.name(index)), draft_side)
+        file, box = file_and_box(self.name(index))
+        return read_box(file, box) if box else read_image(Path(file), draft_side)
 
     def _raw(self, index: int, bands: Bands | None = None) -> Raw:
         if self.pictures:
             return self.pictures._raw(index, bands)
-        return read_raw(Path(self.name(index)), bands)
+        file, box = file_and_box(self.name(index))
+        return read_raw_box(file, box, bands) if box else read_raw(Path(file), bands)
+
+
+def _checksum(file: str) -> int:
+    with reading(Path(file)) as stream:
+        return zlib.crc32(stream.read())
+
+
+@functools.lru_cache(maxsize=1)
+def _checksum_for_boxes(file: str, _version: Stamp | None) -> int:
+    return _checksum(file)
 
 
 def grouped_by_folder(rows: Sequence[Row], level: int | None) -> list[Row]:
@@ -196,5 +220,6 @@ def _merged(first: Row, second: Row) -> Row:
         orbit=first.orbit or second.orbit,
         group=first.group or second.group,
         is_confirmed=first.is_confirmed or second.is_confirmed,
+        points=tuple(dict.fromkeys(first.points + second.points)),
         is_canonical=first.is_canonical or second.is_canonical,
     )

@@ -10,10 +10,10 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision.transforms.v2 import functional as tv
 
 from guess_solo.config.hardware import count_cores
+from guess_solo.data.annotations import Sample, decode
 from guess_solo.data.streams import Draw
 from guess_solo.data.workers import worker_options
 from guess_solo.detection.config import Transfer
-from guess_solo.detection.samples import Sample, decode
 from guess_solo.detection.splits import Splits
 from guess_solo.training.feeding import StreamedData
 

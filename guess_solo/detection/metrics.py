@@ -12,7 +12,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from torchvision.ops import box_iou
 
-from guess_solo.detection.samples import Annotation, Sample
+from guess_solo.data.annotations import Annotation, Sample
 
 THRESHOLDS = np.arange(50, 100, 5) / 100
 COLUMNS = {"ap": slice(None), "ap50": slice(0, 1), "ap75": slice(5, 6)}

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
 from guess_solo.config.schema import CHECKPOINT_KEY, FORMAT_VERSION
+from guess_solo.data.annotations import Annotation, encode
 from guess_solo.detection.config import Transfer
 from guess_solo.detection.loading import Item
 from guess_solo.detection.metrics import Found
-from guess_solo.detection.samples import Annotation, encode
 from guess_solo.solo.lightning import pl
 from guess_solo.training.trainer import EpochSummary
 

@@ -10,9 +10,9 @@ import yaml
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from guess_solo.data.annotations import Annotation, Sample, decode
 from guess_solo.detection.config import METRIC_NAMES, PICTURE_NAME, PICTURE_NOTE, Transfer
 from guess_solo.detection.metrics import Predictions
-from guess_solo.detection.samples import Annotation, Sample, decode
 from guess_solo.reports.pages import Chart, chart_style, picture_uri, render
 from guess_solo.runs.files import replacing, write_text
 from guess_solo.runs.folder import read_curve

@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image, ImageDraw
 
-from guess_solo.detection.samples import Annotation, Sample, encode
+from guess_solo.data.annotations import Annotation, Sample, encode
 
 SIDE, SMALLEST, LARGEST = 64, 16, 30
 COLOURS = {"disc": (220, 60, 50), "square": (60, 200, 80), "triangle": (70, 100, 240)}

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from guess_solo.data.annotations import Sample
+from guess_solo.data.coco import read_coco
 from guess_solo.data.splits import HELD_OUT_SHARE
-from guess_solo.detection.coco import read_coco
 from guess_solo.detection.config import SHAPES, Format, Task, TransferData
 from guess_solo.detection.layouts import Layout, find_layout
-from guess_solo.detection.samples import Sample
 from guess_solo.detection.shapes import draw_samples
 from guess_solo.detection.voc import read_voc
 from guess_solo.errors import InputError

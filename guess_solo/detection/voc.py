@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
+from guess_solo.data.annotations import Annotation, BadAnnotation, Sample, check_box, checked_size
 from guess_solo.data.finding import SUFFIXES, find_files
-from guess_solo.detection.samples import Annotation, BadAnnotation, Sample, check_box, checked_size
 from guess_solo.errors import InputError
 
 FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}

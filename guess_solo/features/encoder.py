@@ -21,6 +21,7 @@ from guess_solo.config.hardware import (
 )
 from guess_solo.config.schema import Config
 from guess_solo.data.archives import Stamp, stamp
+from guess_solo.data.boxes import file_by_file
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.pictures import Picture
 from guess_solo.data.preprocessing import Preprocessing
@@ -44,6 +45,8 @@ DRAFT_FACTOR = 1.5
 """In `FAST` precision, a large JPEG is decoded at no less than this times the network's size."""
 VERSION = 1
 """Part of each key in the store. Raise it if the way from a file to a network's input changes."""
+VARIANT = "@"
+"""In a part's name, what follows it tells variants apart. The store keeps only an image's last."""
 
 
 class SavedFeatures(NamedTuple):
@@ -78,6 +81,11 @@ class Features:
         """The blocks' features in one row for each image: N x (blocks * D)."""
         return self.vectors.transpose(0, 1).flatten(1)
 
+    def select(self, rows: np.ndarray) -> "Features":
+        digests = [self.digests[row] for row in np.arange(len(self.images))[rows]]
+        parts = {key: values[rows] for key, values in self.parts.items()}
+        return Features(self.images.select(rows), self.vectors[:, rows], digests, parts, new=0)
+
 
 class Runtime(NamedTuple):
     """Where and how features are computed."""
@@ -101,11 +109,18 @@ class Identity(NamedTuple):
     """Whether each block's features are those of its only part."""
     rounded: Sequence[str] = ()
     """The parts whose features take a byte each."""
+    map_size: Sequence[int] = ()
+    """The height and width of a heat map, if the only part gives one after its features."""
 
 
 def undescribed(features: Tensor, groups: Sequence[int]) -> Tensor:
     """The network's own features, without descriptors. Crops and mirrors change them least."""
     return features[..., : groups[0]] if groups else features
+
+
+def _tag(part: str) -> bytes:
+    """What stands before a variant's values in the store."""
+    return part.partition(VARIANT)[2].encode()
 
 
 def _is_rounded(part: nn.Module) -> bool:
@@ -206,7 +221,7 @@ class Encoder:
 
     def kind_of(self, part: str, images: ImageSet) -> str:
         """The store's `kind` for one part's features of these images."""
-        return f"features {part} {self.settings_key(images)}"
+        return f"features {part.partition(VARIANT)[0]} {self.settings_key(images)}"
 
     def keep(self, known: Features, vectors: Tensor) -> None:
         """Store the N x D `vectors` as the only network's features of `known`'s images."""
@@ -245,9 +260,13 @@ class Encoder:
         assert features
         return features
 
-    def _embed(self, images: ImageSet, saved: SavedFeatures, skips: Skips) -> Features | None:
+    def drafts(self, images: ImageSet) -> ImageSet:
+        """The images, decoded no larger than this encoder's precision needs."""
         side = round(DRAFT_FACTOR * max(sides(self.preprocessing.resize)))
-        images = replace(images, draft_side=side if self.runtime.precision == FAST else None)
+        return replace(images, draft_side=side if self.runtime.precision == FAST else None)
+
+    def _embed(self, images: ImageSet, saved: SavedFeatures, skips: Skips) -> Features | None:
+        images = self.drafts(images)
         work = _Pass(self, images, saved, skips)
         rows = work.run()
         if not len(rows):
@@ -258,6 +277,8 @@ class Encoder:
             for key, values in work.values.items()
         }
         blocks = [parts[keys[0]] for keys in self.identity.parts]
+        if self.identity.map_size:
+            blocks = [blocks[0][:, : sum(self.groups)]]
         if not self.identity.is_plain:
             pairs = zip(self.networks, self.identity.parts, strict=True)
             blocks = [combine(network, [parts[key] for key in keys]) for network, keys in pairs]
@@ -320,7 +341,7 @@ class _Pass:
         for row in sorted(missing.intersection(replaced)):
             self.skips.add(InputError(f"The image {self.names[row]} is gone, or has changed."))
         if readable := sorted(missing.difference(replaced)):
-            self._embed(readable)
+            self._embed(file_by_file(self.names, readable))
         return np.array(self._rows(done=True), int)
 
     def _take_saved_digests(self) -> list[int]:
@@ -361,9 +382,10 @@ class _Pass:
             return
         for part, is_done in self.is_done.items():
             wanted = {row: self.digests[row] or b"" for row in rows if not is_done[row]}
-            found = self.store.get(self.encoder.kind_of(part, self.images), wanted.values())
-            saved = self.saved.parts.get(part, {})
-            values = {row: found.get(digest) or saved.get(digest) for row, digest in wanted.items()}
+            stored = self.store.get(self.encoder.kind_of(part, self.images), wanted.values())
+            tag, saved = _tag(part), self.saved.parts.get(part, {})
+            found = {key: own[len(tag) :] for key, own in stored.items() if own.startswith(tag)}
+            values = {row: saved.get(digest) or found.get(digest) for row, digest in wanted.items()}
             self._fill(part, {row: value for row, value in values.items() if value})
 
     def _framed(self, rows: list[int], ahead: int) -> Iterator[tuple[int, np.ndarray]]:
@@ -398,7 +420,8 @@ class _Pass:
             self._fill(part, {row: values[firsts[self.digests[row] or row]] for row in rows})
             self.new.update(rows)
             if self.store and self.encoder.keeps_features:
-                kept = {key: value for row, value in values.items() if (key := self._key(row))}
+                tagged = {row: _tag(part) + value for row, value in values.items()}
+                kept = {key: value for row, value in tagged.items() if (key := self._key(row))}
                 self.store.put(self.encoder.kind_of(part, self.images), kept)
 
     def _key(self, row: int) -> bytes | None:

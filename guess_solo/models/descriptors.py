@@ -22,6 +22,8 @@ ODDNESS = 1.5
 """A patch that is one standard deviation further from the usual counts exp(1.5) times as much."""
 REACH = 1 / 8
 """The distance between the two patches of a pair, as a share of the image's side."""
+ODDITIES = 2
+"""The place among the groups of the one in which unusual patches count more."""
 ROOT_STEPS = 8
 TINY = 1e-12
 

@@ -4,6 +4,7 @@ The graph is written from the weights, which takes a fraction of a second and ne
 Activations are scaled as they come, and one image at a time, so no image affects another.
 """
 
+import hashlib
 from typing import Any
 
 import numpy as np
@@ -38,9 +39,13 @@ def can_be_quantised(network: Any) -> bool:
 
 
 @torch.no_grad()
-def quantised_graph(network: Any) -> ModelProto:
-    """A graph from one 1 x C x H x W `image` to the tokens of the `middle` and `last` grids."""
-    graph, stages = _Graph(), dict(zip(grid_stages(network), ("middle", "last"), strict=True))
+def quantised_graph(network: Any, prefix: str = "") -> ModelProto:
+    """A graph from one 1 x C x H x W `image` to the tokens of the `middle` and `last` grids.
+
+    The names of all values begin with `prefix`. Constants are named by their content.
+    """
+    outputs = f"{prefix}middle", f"{prefix}last"
+    graph, stages = _Graph(prefix), dict(zip(grid_stages(network), outputs, strict=True))
     tokens = graph.norm(graph.embedding(network), network.norm_pre)
     for stage, block in enumerate(network.blocks):
         tokens = graph.add("Add", tokens, graph.attention(tokens, block))
@@ -49,12 +54,14 @@ def quantised_graph(network: Any) -> ModelProto:
             graph.add("Identity", graph.norm(tokens, network.norm), name=stages[stage])
 
     patches = network.patch_embed
-    shapes = {"image": (1, patches.proj.in_channels, *patches.img_size)}
+    shapes = {f"{prefix}image": (1, patches.proj.in_channels, *patches.img_size)}
     shapes |= dict.fromkeys(stages.values(), token_shape(network))
     image, *grids = (
         helper.make_tensor_value_info(k, TensorProto.FLOAT, v) for k, v in shapes.items()
     )
-    body = helper.make_graph(graph.nodes, "quantised", [image], grids, graph.constants)
+    body = helper.make_graph(
+        graph.nodes, "quantised", [image], grids, list(graph.constants.values())
+    )
     opsets = [helper.make_opsetid("", OPSET)]
     return helper.make_model(body, opset_imports=opsets, ir_version=IR_VERSION)
 
@@ -66,20 +73,21 @@ def token_shape(network: Any) -> tuple[int, int, int]:
 class _Graph:
     """Each method adds nodes, and returns the name of their output."""
 
-    def __init__(self) -> None:
+    def __init__(self, prefix: str) -> None:
+        self.prefix = prefix
         self.nodes: list[Any] = []
-        self.constants: list[TensorProto] = []
+        self.constants: dict[str, TensorProto] = {}
 
     def add(self, kind: str, *inputs: str | Tensor, name: str = "", **attributes: Any) -> str:
         names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
-        name = name or f"quantised_{len(self.nodes)}"
+        name = name or f"{self.prefix}quantised_{len(self.nodes)}"
         self.nodes.append(helper.make_node(kind, names, [name], **attributes))
         return name
 
     def embedding(self, network: Any) -> str:
         conv, width = network.patch_embed.proj, network.embed_dim
         weights = [conv.weight] if conv.bias is None else [conv.weight, conv.bias]
-        grid = self.add("Conv", "image", *weights, strides=list(conv.stride))
+        grid = self.add("Conv", f"{self.prefix}image", *weights, strides=list(conv.stride))
         rows = self.add("Reshape", grid, torch.tensor([1, width, -1]))
         patches = self.norm(self.add("Transpose", rows, perm=[0, 2, 1]), network.patch_embed.norm)
         # What timm makes of blank patches is what it adds to any: their places, and its own tokens.
@@ -130,8 +138,9 @@ class _Graph:
         return self.add("Add", self.add("Mul", floats, self.add("Mul", scale, steps)), bias)
 
     def _constant(self, values: Tensor) -> str:
-        name, array = f"quantised_constant_{len(self.constants)}", values.detach().cpu().numpy()
-        self.constants.append(numpy_helper.from_array(np.ascontiguousarray(array), name))
+        array = np.ascontiguousarray(values.detach().cpu().numpy())
+        name = f"{array.dtype}_{array.shape}_{hashlib.sha256(array.data).hexdigest()[:16]}"
+        self.constants[name] = numpy_helper.from_array(array, name)
         return name
 
 

@@ -2,12 +2,12 @@ import pytest
 import torch
 from torch import nn
 
+from guess_solo.data.annotations import Sample
 from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.detection.config import Transfer
 from guess_solo.detection.detector import create_detector
 from guess_solo.detection.loading import TrainingDataset
 from guess_solo.detection.module import FineTuning, rate_factor
-from guess_solo.detection.samples import Sample
 from guess_solo.detection.shapes import COLOURS, draw_samples
 from guess_solo.detection.stages import split_backbone
 from guess_solo.errors import InputError

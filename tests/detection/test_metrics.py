@@ -1,8 +1,8 @@
 import pytest
 
+from guess_solo.data.annotations import Annotation, Sample
 from guess_solo.detection import metrics
 from guess_solo.detection.metrics import Found
-from guess_solo.detection.samples import Annotation, Sample
 from guess_solo.detection.shapes import draw_samples
 
 RULES = {

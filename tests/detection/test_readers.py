@@ -6,11 +6,11 @@ import torch
 from PIL import Image
 from torchvision.ops import masks_to_boxes
 
+from guess_solo.data.annotations import decode
+from guess_solo.data.coco import read_coco
 from guess_solo.data.decoding import read_image, shown_size
-from guess_solo.detection.coco import read_coco
 from guess_solo.detection.config import TransferData
 from guess_solo.detection.loading import TrainingDataset
-from guess_solo.detection.samples import decode
 from guess_solo.detection.shapes import draw_samples
 from guess_solo.detection.splits import load_splits
 from guess_solo.detection.voc import read_voc

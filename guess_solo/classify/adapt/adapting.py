@@ -37,7 +37,7 @@ from guess_solo.classify.patches import (
     fit_short_descriptors,
     quantised_similarity,
 )
-from guess_solo.config.data import Data, table_overrides
+from guess_solo.config.data import Data, table_overrides, tile_override
 from guess_solo.config.fingerprint import changed_values
 from guess_solo.config.hardware import FAST, count_devices, describe_hardware, keep_freed_memory
 from guess_solo.config.overrides import key_of, listed, merged, overridden
@@ -85,6 +85,7 @@ def adapt(
     size: int | None = None,
     student: str | None = None,
     minutes: float | None = None,
+    tile: int | None = None,
     overrides: Sequence[str] = (),
     path_column: str | None = None,
     label_column: str | None = None,
@@ -103,6 +104,7 @@ def adapt(
         student: A small timm model that learns the backbone's features, and is then the result.
         minutes: The time to train a student for, by default 10. With 0, nothing is trained or
             fitted, and the pretrained network is taken as it is.
+        tile: Cut the `images` into tiles of this side, in pixels.
         overrides: Config keys, as `key=value` strings.
         path_column, label_column, image_root, group_column, group_level: As for `Model.fit`.
 
@@ -111,7 +113,7 @@ def adapt(
     """
     asked = {"backbone": backbone, "size": size, "student": student, "minutes": minutes}
     answers = table_overrides(path_column, label_column, image_root, group_column, group_level)
-    keys = [*listed(overrides), *answers]
+    keys = [*listed(overrides), *answers, *tile_override(tile)]
     return adapt_with(images, out, data, AdaptOptions.parse(asked | {"overrides": keys}))
 
 

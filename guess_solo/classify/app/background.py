@@ -14,6 +14,7 @@ from guess_solo.classify.app.labels_file import LabelsFile
 from guess_solo.classify.app.session import Session
 from guess_solo.classify.loaded import LoadedRun
 from guess_solo.classify.review.collecting import each_file_once
+from guess_solo.data.boxes import file_by_file
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.table import Row, Table
 from guess_solo.errors import InputError
@@ -35,9 +36,12 @@ class Background:
     """
 
     def __init__(
-        self, open_run: Callable[[], tuple[LoadedRun, LabelsFile]], images: list[Path]
+        self,
+        open_run: Callable[[], tuple[LoadedRun, LabelsFile]],
+        images: list[Path],
+        tile: int | None = None,
     ) -> None:
-        self._open_run, self._images = open_run, images
+        self._open_run, self._images, self._tile = open_run, images, tile
         self.session: Session | None = None
         self.progress = "Getting the network ready for your images"
         self.failure: BaseException | None = None
@@ -55,7 +59,7 @@ class Background:
     def _run(self) -> None:
         try:
             loaded, file = self._open_run()
-            self._embed(loaded, file, each_file_once(loaded.images(self._images)))
+            self._embed(loaded, file, each_file_once(loaded.images(self._images, self._tile)))
         except Exception as error:  # The command raises it, or else the page shows it.
             self.failure = error
         finally:
@@ -65,8 +69,7 @@ class Background:
     def _embed(self, loaded: LoadedRun, file: LabelsFile, images: ImageSet) -> None:
         assert images.table
         _yield_to_answers()
-        # The first images of this order are those that a new run has been adapted on.
-        shuffled = images.select(np.random.default_rng(0).permutation(len(images)))
+        shuffled = images.select(_reading_order(images.names()))
         encoder, progress = loaded.encoder.for_a_sample(), Progress(0, len(images))
         start, done, shown, size = time.monotonic(), 0, 0, LEAST_AT_ONCE
         while done < len(images):
@@ -91,12 +94,21 @@ class Background:
     ) -> None:
         """Hand the session these images, after its own, so that those keep their numbers."""
         if not self.session:
-            self.session = Session(loaded, self._images, file, Table(rows), is_whole)
+            self.session = Session(loaded, self._images, file, Table(rows), is_whole, self._tile)
             self.is_settled.set()
             return
         by_path = {path: Row(path) for path in self.session.collection.paths}
         by_path |= {row.path: row for row in rows}
         self.session.grow(Table(list(by_path.values())), is_whole)
+
+
+def _reading_order(names: list[str]) -> np.ndarray:
+    """A random order, which begins with the images that a new run has been adapted on.
+
+    After those, each file's boxes come in turn, so that it is not decoded for every one.
+    """
+    first, rest = np.split(np.random.default_rng(0).permutation(len(names)), [FIRST_IMAGES])
+    return np.array([*first, *file_by_file(names, rest.tolist())])
 
 
 def _yield_to_answers() -> None:

@@ -60,4 +60,5 @@ def finish(session: Session, kind: str) -> dict[str, Any]:
             replace(result, vote=np.where(result.labels != "", result.labels, result.vote)).save(
                 path
             )
-    return {"path": str(path), "notes": [note]}
+    # The step's bound is of the page's own classifier, which has no close-ups.
+    return {"path": str(path), "notes": [note] if result.predicted_point is None else result.notes}

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from filelock import FileLock
 
 from guess_solo.config.data import Reading
+from guess_solo.data.boxes import box_cell, file_of, points_cell
 from guess_solo.data.finding import is_image_name, real_paths
 from guess_solo.data.sources.columns import (
     CONFIRMED_TITLE,
@@ -23,7 +24,7 @@ from guess_solo.data.sources.columns import (
 )
 from guess_solo.data.sources.listing import Listing
 from guess_solo.data.sources.places import with_meaning
-from guess_solo.data.sources.sheets import plain_title, read_sheet
+from guess_solo.data.sources.sheets import BOX_TITLE, POINT_TITLE, plain_title, read_sheet
 from guess_solo.data.sources.trees import is_table
 from guess_solo.data.table import Table, merge_rows
 from guess_solo.errors import InputError
@@ -45,9 +46,10 @@ class Entry(NamedTuple):
     random: bool = False
     excluded: bool = False
     confirmed: bool = False
+    point: str = ""
 
 
-TITLES = ("label", RANDOM_TITLE, EXCLUDED_TITLE, CONFIRMED_TITLE)
+TITLES = ("label", RANDOM_TITLE, EXCLUDED_TITLE, CONFIRMED_TITLE, POINT_TITLE)
 """The column of each field of an `Entry`."""
 
 
@@ -170,12 +172,16 @@ class LabelsFile:
         self._is_utf8 = not any(map(UNDECODED.search, cells))
         if columns.group_column is not None:
             self._columns[GROUP_TITLE] = columns.group_column
+        if (boxes := columns.place_column(BOX_TITLE)) is not None:
+            self._columns[BOX_TITLE] = boxes
         self.groups = {row.path: row.group for row in merged if not self.reading.group_level}
         self._rows = defaultdict[str, list[int]](list)
         for line, path in zip(listing.sheet.lines, paths, strict=True):
             self._rows[path].append(line.number - 1)
         self.entries = {
-            row.path: Entry(row.label, row.is_random, row.is_excluded, row.is_confirmed)
+            row.path: Entry(
+                row.label, row.is_random, row.is_excluded, row.is_confirmed, points_cell(row.points)
+            )
             for row in merged
         }
         self._content = content
@@ -226,7 +232,11 @@ class LabelsFile:
         self._records.append("")
         self._rows[path].append(len(self._records) - 1)
         self._added.add(path)
-        self._change(len(self._records) - 1, self._listing.path_columns[0], self._cell_for(path))
+        self._change(
+            len(self._records) - 1, self._listing.path_columns[0], self._cell_for(file_of(path))
+        )
+        if box := box_cell(path):
+            self._change(len(self._records) - 1, self._column(BOX_TITLE), box)
         if group := self.new_groups.get(path):
             self._change(len(self._records) - 1, self._column(GROUP_TITLE), group)
 

@@ -16,10 +16,12 @@ from guess_solo.classify.app.labels_file import (
 from guess_solo.classify.app.session import Session
 from guess_solo.classify.labels import IN_MEMORY, training_images
 from guess_solo.classify.loaded import LoadedRun
-from guess_solo.config.data import Reading, resolved
+from guess_solo.config.data import Reading, resolved, tile_override
+from guess_solo.data.boxes import box_cell, file_of, points_cell
 from guess_solo.data.finding import real_paths
 from guess_solo.data.sources.columns import CONFIRMED_TITLE
 from guess_solo.data.sources.given import named_data
+from guess_solo.data.sources.sheets import BOX_TITLE, POINT_TITLE
 from guess_solo.data.sources.trees import is_there
 from guess_solo.data.splits import check_no_label_is_lost
 from guess_solo.data.table import Row
@@ -41,7 +43,11 @@ def open_session(
 
 
 def open_run(
-    folder: Path, images: list[Path], data: Path | list[Path] | None, overrides: Sequence[str]
+    folder: Path,
+    images: list[Path],
+    data: Path | list[Path] | None,
+    overrides: Sequence[str],
+    tile: int | None = None,
 ) -> tuple[LoadedRun, LabelsFile]:
     """The run and the labels file. A new run sees only the sample that adapts it."""
     run = Run(folder)
@@ -51,7 +57,7 @@ def open_run(
         check_writable(data)
     if not run.is_started():
         source = named_data(images if len(images) > 1 else images[0], overrides=overrides)
-        options = AdaptOptions.parse({"overrides": list(overrides)})
+        options = AdaptOptions.parse({"overrides": [*overrides, *tile_override(tile)]})
         adapt_run(run, run.split(source), options, is_awaited=True)
         overrides = keys_for_use(overrides)
     loaded = LoadedRun(Run.open(folder), overrides)
@@ -122,8 +128,10 @@ def _copy(rows: list[Row], table: Path) -> bool:
         return False
     paths = real_paths(row.path for row in rows)
     columns = {
-        "path": [relative_to(table.parent, path) for path in paths],
+        "path": [relative_to(table.parent, file_of(path)) for path in paths],
+        BOX_TITLE: [box_cell(path) for path in paths],
         "label": [row.label for row in rows],
+        POINT_TITLE: [points_cell(row.points) for row in rows],
         "random": ["true" if row.is_random else "" for row in rows],
         "excluded": ["true" if row.is_excluded else "" for row in rows],
         CONFIRMED_TITLE: ["true" if row.is_confirmed else "" for row in rows],

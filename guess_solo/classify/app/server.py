@@ -16,7 +16,7 @@ from guess_solo.classify.app import finishing
 from guess_solo.classify.app.background import Background
 from guess_solo.classify.app.grids import STATES, Filters, Grid
 from guess_solo.classify.app.labels_file import Entry
-from guess_solo.classify.app.session import Action, Session
+from guess_solo.classify.app.session import Action, Click, Session
 from guess_solo.errors import InputError
 
 HOSTS = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
@@ -174,10 +174,14 @@ def _views(app: FastAPI, session: Callable[[], Session]) -> None:
 
     @app.get("/picture/{image}")
     def picture(
-        image: int, side: Annotated[int, Query(ge=8, le=2048)], heat: bool = False
+        image: int,
+        side: Annotated[int, Query(ge=8, le=2048)],
+        heat: bool = False,
+        points: bool = False,
     ) -> Response:
-        kept = {} if heat else {"Cache-Control": "private, max-age=3600"}
-        return Response(session().picture(listed(image), side, heat), 200, kept, "image/jpeg")
+        kept = {} if heat or points else {"Cache-Control": "private, max-age=3600"}
+        jpeg = session().picture(listed(image), side, heat, points)
+        return Response(jpeg, 200, kept, "image/jpeg")
 
     @app.get("/result/{kind}")
     def result(kind: Literal["predictions", "onnx"]) -> Response:
@@ -193,6 +197,7 @@ class Answer(BaseModel):
     action: Action = "label"
     seen: dict[Image, Entry] = {}
     name: str = ""
+    click: Click | None = None
     refused: list[Image] = []
     skipped: list[Image] = []
     epoch: int = 0
@@ -211,7 +216,7 @@ def _changes(app: FastAPI, session: Callable[[], Session]) -> None:
             ):
                 raise InputError("There is no such image.")
             if given.seen:
-                own.answer(given.action, given.seen, given.name)
+                own.answer(given.action, given.seen, given.name, given.click)
             own.refuse(given.refused, given.name)
             own.skip(given.skipped)
         return Json(own.state())

@@ -1,7 +1,9 @@
 """Lets an ONNX graph for one image take a batch too."""
 
+from typing import Any
+
 import numpy as np
-from onnx import GraphProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 IMAGE_AXES = 3
 
@@ -15,9 +17,9 @@ def take_batches(graph: GraphProto) -> None:
     [pixels], outputs = graph.input, list(graph.output)
     body = _as_loop_body(graph)
     del graph.initializer[:]
-    nodes = []
+    nodes: list[NodeProto] = []
 
-    def add(kind: str, *inputs: str | list[int], name: str = "", **attributes: int) -> str:
+    def add(kind: str, *inputs: str | list[int], name: str = "", **attributes: Any) -> str:
         names = [value if isinstance(value, str) else constant(value) for value in inputs]
         name = name or f"batch_{len(nodes)}"
         nodes.append(helper.make_node(kind, names, [name], **attributes))

@@ -1,6 +1,7 @@
 """One ONNX file from an image's pixels, at any size, to the name of its class."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -126,11 +127,11 @@ def classifier_model(
     example = torch.zeros(37, 41, RGB, dtype=torch.uint8)
     if steps.bands and steps.bands.count:
         example = torch.zeros(37, 41, steps.bands.count)
-    engines = engines_for(backbones, _placeholder) if is_fast else {}
+    transformers: list[nn.Module] = []
+    engines = engines_for(backbones, partial(_placeholder, transformers)) if is_fast else {}
     with driven_by(engines):
         model = traced(network, "pixels", example, {0: "height", 1: "width"}, network.outputs)
-    for transformer in engines:
-        _replace_placeholders(model, quantised.quantised_graph(transformer).graph)
+    _replace_placeholders(model, transformers)
     take_batches(model.graph)
     if classifier.memory is None:
         _add_label_output(model.graph, classifier)
@@ -139,39 +140,53 @@ def classifier_model(
     return with_metadata(model, classes=classifier.classes)
 
 
-def _placeholder(network: nn.Module) -> Engine:
-    """An engine that leaves one node in the trace, for `_replace_placeholders` to replace."""
-    shape = quantised.token_shape(network)
+def _placeholder(transformers: list[nn.Module], network: nn.Module) -> Engine:
+    """An engine that leaves one node in the trace, with the network's place in `transformers`."""
+    shape, number = quantised.token_shape(network), len(transformers)
+    transformers.append(network)
 
     def tokens(image: Tensor) -> tuple[Tensor, Tensor]:
         middle, last = torch.onnx.ops.symbolic_multi_out(
-            f"{PLACEHOLDER_DOMAIN}::Tokens", [image], dtypes=[torch.float32] * 2, shapes=[shape] * 2
+            f"{PLACEHOLDER_DOMAIN}::Tokens",
+            [image],
+            {"network": number},
+            dtypes=[torch.float32] * 2,
+            shapes=[shape] * 2,
         )
         return middle, last
 
     return tokens
 
 
-def _replace_placeholders(model: Any, inner: Any) -> None:
-    """Put the 8-bit graph `inner`, which `predict` runs too, in the place of the placeholders."""
+def _replace_placeholders(model: Any, transformers: list[nn.Module]) -> None:
+    """Put the 8-bit graphs, which `predict` runs too, in the place of the placeholders.
+
+    A network only ever sees one input, so its graph goes in once.
+    """
     from onnx import helper
 
-    nodes = list(model.graph.node)
-    places = [k for k, node in enumerate(nodes) if node.domain == PLACEHOLDER_DOMAIN]
-    first = places[0]
-    inserted = [helper.make_node("Identity", nodes[first].input, ["image"]), *inner.node]
-    for place in places:
-        for source, output in zip(("middle", "last"), nodes[place].output, strict=True):
+    nodes, constants, inserted = [], dict[str, Any](), set()
+    for node in model.graph.node:
+        if node.domain != PLACEHOLDER_DOMAIN:
+            nodes.append(node)
+            continue
+        number = helper.get_node_attr_value(node, "network")
+        prefix = f"network_{number}_"
+        if number not in inserted:
+            inner = quantised.quantised_graph(transformers[number], prefix).graph
+            nodes += [helper.make_node("Identity", node.input, [f"{prefix}image"]), *inner.node]
+            constants |= {constant.name: constant for constant in inner.initializer}
+            inserted.add(number)
+        for source, output in zip(("middle", "last"), node.output, strict=True):
             if output:
-                inserted.append(helper.make_node("Identity", [source], [output]))
-    rest = [node for node in nodes[first:] if node.domain != PLACEHOLDER_DOMAIN]
-    del model.graph.node[first:]
-    model.graph.node.extend([*inserted, *rest])
+                nodes.append(helper.make_node("Identity", [prefix + source], [output]))
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
 
     opsets = [entry for entry in model.opset_import if entry.domain != PLACEHOLDER_DOMAIN]
     del model.opset_import[:]
     model.opset_import.extend(opsets)
-    model.graph.initializer.extend(inner.initializer)
+    model.graph.initializer.extend(constants.values())
 
 
 def _add_verdict_output(graph: Any, names: list[str]) -> None:

@@ -109,6 +109,9 @@ def _write_onnx(
 
     decision = classifier and decision_for(loaded, classifier, bounds)
     cut = decision.cut if decision else None
+    if classifier and classifier.patch_head:
+        closer = loaded.encoder_of(classifier)
+        networks = Networks(networks.cfg, closer.networks, closer.preprocessing)
     chosen = networks.backbones if block is None else [networks.backbones[block]]
     backbones = [copy.deepcopy(backbone).cpu() for backbone in chosen]
     if classifier and kind == "onnx-classifier":

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from guess_solo.classify.classifier import Classifier
+from guess_solo.classify.close_ups import WithCloseUp
 from guess_solo.classify.heads.anomalies import anomaly_score, as_map, patch_distances
 from guess_solo.classify.heads.head import Answers
 from guess_solo.data.preprocessing import Preprocessing
@@ -52,6 +53,9 @@ class VotingGraph(nn.Module):
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         blocks = [backbone(images) for backbone in self.backbones]
         features = torch.cat(blocks, dim=1)
+        if isinstance(first := self.backbones[0], WithCloseUp):
+            blocks = [features[:, : sum(first.groups)]]
+            features = features[:, : first.described.num_features]
         if self.classifier is None:
             return (features,)
         if self.classifier.memory is not None:

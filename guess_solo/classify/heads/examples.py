@@ -21,7 +21,7 @@ from guess_solo.features.encoder import undescribed
 CHECK_FOLDS, CHECK_FOLDS_OF_MANY, MANY_LABELS = 10, 2, 2000
 MAX_LABELS_FOR_SERIES = 20_000
 """Among more labels than this, looking for series would take longer than the fit."""
-PER_IMAGE = ("labels", "is_check", "keys", "copies", "groups", "is_unseen")
+PER_IMAGE = ("labels", "is_check", "keys", "copies", "neighbourhoods", "groups", "is_unseen")
 
 
 class OutOfFold(NamedTuple):
@@ -42,6 +42,8 @@ class Examples:
     keys: np.ndarray
     copies: np.ndarray
     """A number for each picture, which its copies share."""
+    neighbourhoods: np.ndarray
+    """A number that the boxes of one file share, or neighbouring tiles."""
     groups: np.ndarray
     """The name of each image's group, or an empty text."""
     is_unseen: np.ndarray
@@ -55,6 +57,7 @@ class Examples:
             "is_check": np.zeros(count, bool),
             "keys": np.arange(count),
             "copies": np.arange(count),
+            "neighbourhoods": np.arange(count),
             "groups": np.full(count, ""),
             "is_unseen": np.ones(count, bool),
         }
@@ -158,15 +161,14 @@ class Examples:
         )
 
     def _series(self, rows: np.ndarray, head: Head, compared: Sequence[Tensor]) -> np.ndarray:
-        """A number for each of the `rows`, which copies and very similar images share."""
-        _, firsts, pictures = np.unique(self.copies[rows], return_index=True, return_inverse=True)
-        links = [firsts[pictures]]
+        """A number for each of the `rows`, which copies, neighbours and similar images share."""
+        links = [_first_alike(self.copies[rows]), _first_alike(self.neighbourhoods[rows])]
         if len(rows) <= MAX_LABELS_FOR_SERIES:
             own = self.features[0]
             views = [own, undescribed(own, head.groups)] if head.groups else [own]
             views = [view[rows] for view in (*views, *compared)]
             series = find_series(views, self.labels[rows], bool(head.groups))
-            links.append(np.unique(series, return_index=True)[1][series])
+            links.append(_first_alike(series))
         starts = np.tile(np.arange(len(rows)), len(links))
         return components(starts, np.concatenate(links), len(rows))
 
@@ -177,3 +179,9 @@ class Examples:
     @property
     def _named_groups(self) -> np.ndarray | None:
         return self.groups if (self.groups != "").any() else None
+
+
+def _first_alike(numbers: np.ndarray) -> np.ndarray:
+    """For each entry, the index of the first that has its number."""
+    _, firsts, places = np.unique(numbers, return_index=True, return_inverse=True)
+    return firsts[places]

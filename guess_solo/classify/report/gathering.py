@@ -116,6 +116,7 @@ def _own_labels(loaded: LoadedRun) -> Iterator[Gallery]:
         return
     sample = loaded.images(stored.labels.table()).some_orbits(RIGHT_ANSWERS)
     head = stored.first(len(encoder.networks)).head
+    encoder = loaded.encoder_of(stored).for_a_sample()
     features = encoder.embed(sample)
     notes = labels_for(head.predict(features.vectors), stored.classes).tolist()
     items = list(_with_maps(encoder, head, features.images, notes))

@@ -209,7 +209,9 @@ def _label(members: list[_Member], split: Features, store: Store | None, is_held
             member.label, member.is_check = labels[index], are_checks[index]
             member.is_held_out = is_held_out
             group = image.row.group or member.row.group
-            member.row = member.row._replace(group=group, is_confirmed=image.row.is_confirmed)
+            member.row = member.row._replace(
+                group=group, is_confirmed=image.row.is_confirmed, points=image.row.points
+            )
 
 
 def each_file_once(images: ImageSet) -> ImageSet:

@@ -20,6 +20,7 @@ from guess_solo.data.classes import Classes
 from guess_solo.data.image_set import UNLABELLED, ImageSet
 from guess_solo.data.pictures import Picture
 from guess_solo.data.sources.split_names import split_named, split_within
+from guess_solo.data.tiles import neighbourhoods
 from guess_solo.errors import InputError
 from guess_solo.features.store import Store
 
@@ -64,6 +65,7 @@ class Collection:
             return self.drafts.picture(rows[index])
 
         digests = [self.digests[row] for row in rows]
+        names = [self.paths[row] if row < len(self.paths) else "" for row in rows]
         return Examples.of(
             features,
             labels[rows],
@@ -71,6 +73,7 @@ class Collection:
             is_check=self.is_check[rows],
             keys=self.keys[rows],
             copies=copy_numbers(features[0], labels[rows], digests, picture, self.store),
+            neighbourhoods=neighbourhoods(names),
             groups=self.groups[rows],
         )
 

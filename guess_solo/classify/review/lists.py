@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from guess_solo.classify.columns import path_and_box
 from guess_solo.classify.heads.head import Head
 from guess_solo.classify.review.choosing import (
     CONSIDERED,
@@ -67,12 +68,14 @@ def lists_of(
 
     def rows(name: str, entries: list[tuple[Any, ...]]) -> list[Row]:
         """Each entry has the list's columns, with the image's number for its path."""
-        named = [dict(zip(COLUMNS[name], entry, strict=True)) for entry in entries]
-        for row in named:
-            row["path"] = collection.paths[row["path"]]
-            row["score"] = round(row["score"], 6)
+        named = []
+        for index, *cells in entries:
+            row: Row = path_and_box(collection.paths[index], has_boxes)
+            row |= zip(COLUMNS[name][1:], cells, strict=True)
+            named.append(row | {"score": round(row["score"], 6)})
         return named
 
+    has_boxes = collection.images.has_boxes
     head = replace(head, is_multilabel=collection.classes.is_multilabel)
     return Lists(
         to_label=rows("to_label", _to_label(collection, drawing, head, budget, checks)),

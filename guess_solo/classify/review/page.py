@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from guess_solo.classify.columns import name_in
 from guess_solo.classify.report.scores import learning_chart
 from guess_solo.classify.review.collection import Collection
 from guess_solo.classify.review.lists import Lists
@@ -25,7 +26,10 @@ def review_page(
 ) -> str:
     """The page's HTML, with the first rows of the `lists`, and any learning `curve`."""
     places = {path: index for index, path in enumerate(collection.paths)}
-    shown = {name: rows[: SHOWN[name]] for name, rows in lists._asdict().items()}
+    shown = {
+        name: [row | {"path": name_in(row)} for row in rows[: SHOWN[name]]]
+        for name, rows in lists._asdict().items()
+    }
     paths = dict.fromkeys(row["path"] for rows in shown.values() for row in rows)
     uris = _pictures(collection, [places[path] for path in paths])
     with chart_style():

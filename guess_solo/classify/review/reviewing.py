@@ -1,14 +1,16 @@
 """A review of a data set, and its files."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
-from guess_solo.classify.columns import Cells, path_columns
+from guess_solo.classify.clicks import has_points, teach
+from guess_solo.classify.columns import Cells, name_in, path_columns
+from guess_solo.classify.heads.head import Head
 from guess_solo.classify.heads.intervals import Estimate
 from guess_solo.classify.loaded import LoadedRun
 from guess_solo.classify.review.collecting import collect
@@ -19,6 +21,7 @@ from guess_solo.classify.standing import Standing
 from guess_solo.data.sources.columns import GROUP_TITLE
 from guess_solo.data.sources.given import Images
 from guess_solo.errors import require_extra
+from guess_solo.messages import log
 from guess_solo.runs.outputs import write_outputs
 from guess_solo.spreadsheet import to_csv
 
@@ -61,7 +64,7 @@ class Review:
         assert table
         by_path = {row.path: row for row in table.rows}
         columns: Cells = {column: [row[column] for row in rows] for column in COLUMNS[name]}
-        listed = [by_path[row["path"]] for row in rows]
+        listed = [by_path[name_in(row)] for row in rows]
         columns |= path_columns(listed)
         if name == "to_label" and any(row.group for row in listed):
             columns[GROUP_TITLE] = [row.group for row in listed]
@@ -93,9 +96,10 @@ def review(
     lists = lists_of(collection, Drawing(loaded, collection), loaded.head, budget, checks)
     standing, labelled = Standing(), torch.nonzero(collection.labels >= 0)[:, 0]
     if len(labelled):
-        examples = collection.examples(collection.features[labelled])
+        head, features = _as_a_fit_has_them(loaded, collection, labelled)
+        examples = collection.examples(features)
         keys = collection.keys[np.flatnonzero(~collection.is_held_out)]
-        standing = Standing.of(loaded, examples, collection.table, keys)
+        standing = Standing.of(loaded, head, examples, collection.table, keys)
     return Review(
         **lists._asdict(),
         score=standing.score,
@@ -105,3 +109,18 @@ def review(
         notes=standing.notes,
         _collection=collection,
     )
+
+
+def _as_a_fit_has_them(
+    loaded: LoadedRun, collection: Collection, labelled: torch.Tensor
+) -> tuple[Head, torch.Tensor]:
+    """The head and the `labelled` images' features, with close-ups if there are points."""
+    images = collection.images.select(labelled[labelled < len(collection.images)].numpy())
+    if has_points(images) and len(images) < len(labelled):
+        log.warning("Some labelled images are gone, so the score is without the points.")
+    elif has_points(images):
+        features = loaded.encoder.strict().embed(images)
+        if taught := teach(loaded.encoder, features, collection.classes):
+            head = replace(loaded.head, groups=taught.encoder.groups)
+            return head, taught.encoder.strict().embed(images, taught.saved).vectors
+    return loaded.head, collection.features[labelled]

@@ -12,9 +12,11 @@ from guess_solo.data.finding import is_image_name
 from guess_solo.data.labels import MEASUREMENT, NO, YES, is_unlabelled
 from guess_solo.data.sources.locating import Locator
 from guess_solo.data.sources.sheets import (
+    BOX_TITLE,
     ID_TITLES,
     LABEL_TITLES,
     PATH_TITLES,
+    POINT_TITLE,
     Line,
     Sheet,
     plain_title,
@@ -24,6 +26,7 @@ from guess_solo.errors import Ambiguous, Question
 
 RANDOM_TITLE, EXCLUDED_TITLE, GROUP_TITLE = "random", "excluded", "group"
 CONFIRMED_TITLE = "label_confirmed"
+PREDICTED_POINT = "predicted_point"
 ABSOLUTE_PATH = "absolute_path"
 """The column in which our results name the file, if `path` is as the user's table had it."""
 SPLIT_TITLES = ("split", "subset", "set", "partition", "usage")
@@ -31,7 +34,8 @@ ORBIT_TITLES = ("orbit", "orbitid", "orbitname")
 CANONICAL_TITLES = ("canonical", "iscanonical", "canonicalimage", "canonicalpath")
 NOT_LABELS = frozenset({
     "", plain_title(ABSOLUTE_PATH), RANDOM_TITLE, EXCLUDED_TITLE, *ORBIT_TITLES, *CANONICAL_TITLES,
-    *PATH_TITLES, *ID_TITLES, plain_title(CONFIRMED_TITLE),
+    *PATH_TITLES, *ID_TITLES, plain_title(CONFIRMED_TITLE), BOX_TITLE, POINT_TITLE,
+    plain_title(PREDICTED_POINT),
 })  # fmt: skip
 ZERO_OR_ONE = frozenset({"0", "0.0", "false", "1", "1.0", "true"})
 ANY_NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
@@ -275,6 +279,15 @@ class Columns:
             f"must be {allowed}, and not {line.cells[column]!r}. "
             "To ignore the column, set data.literal=true."
         )
+
+    def place_column(self, title: str) -> int | None:
+        """The column of boxes or of points, unless the user has named it as something else."""
+        said = self.reading.path_column, self.reading.label_column, self.reading.group_column
+        if not self.titled([title]) or any(
+            self.named(name) == [self.one([title])] for name in said
+        ):
+            return None
+        return self.one([title])
 
     def are_excluded(self) -> list[bool]:
         return self._ticks(EXCLUDED_TITLE, "is left out")

@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from guess_solo.config.data import Reading
 from guess_solo.data import archives
+from guess_solo.data.boxes import file_of
 from guess_solo.data.labels import UNLABELLED_NAMES
 from guess_solo.data.sources.listing import Listing
 from guess_solo.data.sources.masks import named_masks
@@ -111,8 +112,8 @@ def _with_metadata(table: Table, files: list[Path], reading: Reading, is_one_spl
 
     by_path = defaultdict[str, list[Row]](list)
     for row in listed:
-        by_path[row.path].append(row)
-    has_labels = any(row.label and row.path in by_folder for row in listed)
+        by_path[file_of(row.path)].append(row)
+    has_labels = any(row.label and file_of(row.path) in by_folder for row in listed)
     uses_folders = not has_labels and not doubt
     rows = []
     for path, folder in by_folder.items():

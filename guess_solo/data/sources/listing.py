@@ -15,6 +15,7 @@ from guess_solo.data.sources.columns import (
     joined,
 )
 from guess_solo.data.sources.locating import Locator
+from guess_solo.data.sources.marks import Marks
 from guess_solo.data.sources.sheets import DELIMITERS, ID_TITLES, PATH_TITLES, Line, Sheet
 from guess_solo.data.table import Row
 from guess_solo.errors import InputError
@@ -37,6 +38,7 @@ class Listing:
             self.sheet = sheet.without_header()
             self.columns = Columns(self.sheet, reading)
         self._cells = [self._cell(line, self.path_columns) for line in self.sheet.lines]
+        self._marks = Marks(self.columns)
         self._files = self.locator.find_all(set(self._cells))
 
     def rows(self) -> list[Row]:
@@ -46,7 +48,7 @@ class Listing:
         for line, (cell, is_excluded, group) in zip(self.sheet.lines, marks, strict=True):
             rows.append(
                 Row(
-                    self._path(cell),
+                    self._marks.with_box(self._path(cell), line),
                     is_excluded=is_excluded,
                     group=group,
                     line=line,
@@ -63,7 +65,11 @@ class Listing:
             label = self._label(line, label_columns)
             rows.append(
                 row._replace(
-                    label=label, split=split, is_random=is_random, is_confirmed=is_confirmed
+                    label=label,
+                    split=split,
+                    is_random=is_random,
+                    is_confirmed=is_confirmed,
+                    points=self._marks.points(row.path, line),
                 )
             )
         if not self.reading.literal:

@@ -17,7 +17,9 @@ from typing import Any, BinaryIO, NamedTuple, Self
 import numpy as np
 
 from guess_solo.data.archives import open_file
+from guess_solo.data.boxes import Box
 from guess_solo.data.classes import label_of
+from guess_solo.data.coco import read_coco
 from guess_solo.data.finding import is_image_name
 from guess_solo.data.sources.once import once
 from guess_solo.errors import InputError
@@ -28,6 +30,7 @@ DELIMITERS = ",;\t|"
 PATH_TITLES = ("path", "filepath", "imagepath", "filename", "file", "image")
 ID_TITLES = ("id", "imageid", "imagename", "imgid", "idcode")
 LABEL_TITLES = ("label", "labels", "class", "classes", "classname", "category", "choice")
+BOX_TITLE, POINT_TITLE = "box", "point"
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 OTHER_WORKBOOK_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers")
 MAX_BYTES = 2**29
@@ -104,6 +107,8 @@ def read_sheet(file: Path, may_be_empty: bool = False) -> Sheet:
     with open_file(file) as stream:
         _check_size(file, stream.seek(0, io.SEEK_END))
         stream.seek(0)
+        if file.suffix.lower() == ".json":
+            return _sheet_of_coco(file)
         read = _read_workbook if file.suffix.lower() in WORKBOOK_SUFFIXES else _read_text
         header, lines = read(file, stream)
     rows = [line for line in lines if line.number > header.number and line.cells != header.cells]
@@ -120,9 +125,26 @@ def sheet_of_frame(frame: Any) -> Sheet:
     if any(frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)
     values = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
-    lines = (Line(FRAME, number, list(map(_cell, row))) for number, row in enumerate(values, 1))
     header = Line(FRAME, 0, [str(title) for title in frame.columns])
+    titles = header.titles
+    lines = (Line(FRAME, number, _cells(row, titles)) for number, row in enumerate(values, 1))
     return Sheet.of(FRAME, Path.cwd(), header, lines)
+
+
+def _sheet_of_coco(file: Path) -> Sheet:
+    """A line for each box of a COCO file, cut to its image. Crowds have none."""
+    lines = []
+    for sample in read_coco(file.absolute(), with_masks=False):
+        for annotation in sample.targets():
+            box = Box(*map(round, annotation.box))
+            if min(box.size) > 0:
+                cells = [str(sample.image), str(box), annotation.name]
+                lines.append(Line(file, 0, cells))
+    if not lines:
+        raise InputError(f"{file} has no boxes.")
+    return Sheet.of(
+        str(file), file.parent.resolve(), Line(file, 0, ["path", BOX_TITLE, "label"]), lines
+    )
 
 
 def _read_text(file: Path, stream: BinaryIO) -> tuple[Line, list[Line]]:
@@ -141,8 +163,9 @@ def _read_json_lines(file: Path, text: str) -> tuple[Line, list[Line]]:
         except (ValueError, TypeError, RecursionError):
             raise InputError(f"{file}, line {number} is not a JSON object.") from None
     titles = list(dict.fromkeys(key for row in rows.values() for key in row))[:MAX_COLUMNS]
-    lines = [Line(file, k, [_cell(row.get(title)) for title in titles]) for k, row in rows.items()]
-    return Line(file, 0, titles), lines
+    header = Line(file, 0, titles)
+    plain = header.titles
+    return header, [Line(file, k, _cells(map(row.get, titles), plain)) for k, row in rows.items()]
 
 
 def _read_csv(file: Path, text: str) -> tuple[Line, list[Line]]:
@@ -212,6 +235,19 @@ def _sheet_lines(file: Path, rows: Iterable[tuple[object, ...]]) -> Iterator[Lin
     for number, row in enumerate(rows, 1):
         if any(cells := list(map(_cell, row[:MAX_COLUMNS]))):
             yield Line(file, number, cells)
+
+
+def _cells(values: Iterable[object], titles: list[str]) -> list[str]:
+    pairs = zip(values, titles, strict=True)
+    return [(_place if title in (BOX_TITLE, POINT_TITLE) else _cell)(v) for v, title in pairs]
+
+
+def _place(value: object) -> str:
+    """A box, a point or a list of points, whose numbers keep their order."""
+    if not isinstance(value, list | tuple | np.ndarray):
+        return _cell(value)
+    is_nested = any(isinstance(item, list | tuple | np.ndarray) for item in value)
+    return (";" if is_nested else " ").join(map(_place, value))
 
 
 def _cell(value: object) -> str:

@@ -8,8 +8,10 @@ import signal
 import statistics
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 import guess_solo
 from guess_solo.classify.app.labels_file import LabelsFile
@@ -58,6 +60,25 @@ def truth(tab):
     tab.shows("#large-path", "photos")
     tab.press("Escape")
     return Path(tab.text("#large-path")).parent.name
+
+
+def test_a_click_on_the_enlarged_image_labels_it_and_shows_the_heat_map(project, opened):
+    with serving("run", "--data=labels.csv") as server:
+        tab = opened(server)
+        tab.press("b")
+        tab.press(" ", "n", *"cat", "Enter")
+        tab.press("e")
+        tab.shows("#large-labels", "Labelled cat")
+        tab.press("ArrowRight")
+        tab.shows("#large-labels", "No label")
+        wait_for(lambda: tab.js("document.querySelector('#large img').complete"))
+        tab.click("#large img")
+        tab.shows("#large-labels", "Labelled cat")
+        tab.shows("#heat[aria-pressed=true]")
+        [clicked] = pd.read_csv("labels.csv").dropna(subset="point").itertuples()
+        centre = np.divide(Image.open(clicked.path).size, 2)
+        assert clicked.label == "cat" and len(labels()) == 2
+        np.testing.assert_allclose(list(map(int, clicked.point.split())), centre, atol=1)
 
 
 def test_the_keyboard_alone_leads_from_no_labels_to_a_classifier(project, opened):

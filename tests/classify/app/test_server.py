@@ -16,7 +16,7 @@ from guess_solo.classify.app.session import Session
 from guess_solo.errors import InputError
 from tests.helpers import files_at, wait_for
 
-NOTHING = ["", False, False, False]
+NOTHING = ["", False, False, False, ""]
 
 
 def client_for(data=None, images="photos"):
@@ -282,3 +282,53 @@ def test_a_copy_of_labels_keeps_their_held_out_images(project):
         client = client_for(data)
         seen = {client.truth.index("blue"): ["blue", False, False]}
         assert "held-out" in post(client, "/answer", action="clear", seen=seen).json()["error"]
+
+
+def test_a_click_saves_label_and_point_and_its_map_follows(project):
+    client = client_for("labels.csv")
+    plain = get(client, "/picture/0", side=256, heat=True)
+    give(client, [0], "blue", click=[0.5, 0.25])
+    width, height = Image.open(get(client, "/details/0")["path"]).size
+    first = f"{width // 2} {height // 4}"
+    state = get(client, "/state")
+    assert state["entries"]["0"] == ["blue", False, False, False, first] and state["hasPoints"]
+    assert not state["hasHead"] and get(client, "/picture/0", side=256, heat=True) != plain
+    assert get(client, "/picture/0", side=256, points=True) != plain
+
+    post(client, "/answer", seen=state["entries"], click=[1, 0, False, True])
+    assert Path("labels.csv").read_text().strip().endswith(f",blue,{first};{width - 1} 0")
+    assert post(client, "/answer", seen=state["entries"], click=[1.1, 0]).status_code == 422
+    post(client, "/answer", action="clear", seen=get(client, "/state")["entries"])
+    assert not get(client, "/state")["entries"]
+    assert post(client, "/undo").json()["entries"]["0"][4] == f"{first};{width - 1} 0"
+
+
+def test_with_clicks_finish_gives_the_error_rate_of_the_classifier_that_it_used(project):
+    client = client_for("labels.csv")
+    for name in ("blue", "red"):
+        give(client, [client.truth.index(name)], name, click=[0.5, 0.5])
+    notes = post(client, "/finish/predictions").json()["notes"]
+    assert notes == guess_solo.load("run").predict("photos").notes
+    assert "predicted_point" in Path("run/results/predictions.csv").read_text()
+
+
+def test_tiles_are_labelled_by_file_and_box(project):
+    Path("scans").mkdir()
+    Image.linear_gradient("L").resize((96, 64)).save("scans/scan.png")
+    places = [Path("scans")]
+    source = background.Background(
+        lambda: open_run(Path("run"), places, Path("labels.csv"), []), places, tile=32
+    )
+    source.start()
+    wait_for(lambda: not source.progress)
+    client = TestClient(create_app(source, "secret"), "http://127.0.0.1:8000")
+    assert get(client, "/state")["images"] == 6
+    assert Image.open(io.BytesIO(get(client, "/picture/5", side=256))).size == (32, 32)
+    give(client, [0, 1], "dark")
+    give(client, [5], "light", click=[0.5, 0.5])
+    assert Path("labels.csv").read_text("utf-8-sig").splitlines()[::3] == [
+        "path,label,box,point",
+        "scans/scan.png,light,64 32 96 64,80 48",
+    ]
+    post(client, "/finish/predictions")
+    assert len(Path("run/results/predictions.csv").read_text().splitlines()) == 7

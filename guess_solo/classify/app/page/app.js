@@ -21,6 +21,8 @@ for (const [id, key] of Object.entries({ "go-on": "enter", "open-new": "n", undo
 }
 for (const button of byId("finish").querySelectorAll("button")) button.onclick = () => finish(button.dataset.kind);
 for (const dialog of document.querySelectorAll("dialog")) dialog.setAttribute("closedby", "any");
+byId("large").querySelector("img").onclick = clickOnSubject;
+byId("in-hand").onchange = (event) => event.target.blur(); // The keys go back to the image.
 byId("filters").oninput = () => open("all");
 byId("filters").onsubmit = (event) => {
   event.preventDefault();

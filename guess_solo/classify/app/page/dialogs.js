@@ -61,8 +61,9 @@ async function enlarge(withHeat = false) {
   if (!grid.images.length) return;
   const [dialog, image] = [byId("large"), grid.images[grid.focus]];
   byId("heat").ariaPressed = withHeat;
-  byId("heat").disabled = !state.hasHead;
-  dialog.querySelector("img").src = address(`picture/${image}`, { side: 1024, heat: withHeat, version: state.version });
+  byId("heat").disabled = !canShowHeat();
+  drawClassInHand(image);
+  dialog.querySelector("img").src = address(`picture/${image}`, { side: 1024, heat: withHeat, points: true, version: state.version });
   if (!dialog.open) dialog.showModal();
   const { path, beliefs } = await request(`details/${image}`).catch((error) => ({ path: error.message, beliefs: [] }));
   if (image !== grid.images[grid.focus]) return;
@@ -72,8 +73,36 @@ async function enlarge(withHeat = false) {
   byId("large-path").textContent = path;
 }
 
+const canShowHeat = () => state.hasHead || state.hasPoints;
+
+// An image's own label is in hand, so that a click on it changes none. Else the last class is.
+function drawClassInHand(image) {
+  const [select, [label]] = [byId("in-hand"), entryOf(image)];
+  const shown = `${image} ${label}`;
+  const names = [...new Set([...state.classes.map((own) => own.name), label].filter(Boolean))];
+  const last = select.value;
+  select.replaceChildren(new Option("(choose a class)", ""), ...names.map((name) => new Option(name.replaceAll(";", " + "), name)));
+  const wanted = (select.dataset.shown !== shown && label) || last;
+  select.value = names.includes(wanted) ? wanted : "";
+  select.dataset.shown = shown;
+}
+
+// The picture keeps its shape, and so fills only a part of its element.
+async function clickOnSubject({ target: picture, offsetX, offsetY, shiftKey }) {
+  if (!picture.complete || !picture.naturalWidth) return;
+  const scale = Math.min(picture.clientWidth / picture.naturalWidth, picture.clientHeight / picture.naturalHeight);
+  const across = 0.5 + (offsetX - picture.clientWidth / 2) / (scale * picture.naturalWidth);
+  const down = 0.5 + (offsetY - picture.clientHeight / 2) / (scale * picture.naturalHeight);
+  if (Math.min(across, down) < 0 || Math.max(across, down) > 1) return;
+  const [name, index] = [byId("in-hand").value, grid.focus];
+  if (!name) return byId("in-hand").focus();
+  const click = [across, down, byId("heat").ariaPressed === "true", shiftKey];
+  const saved = await answer("label", [index], name === entryOf(grid.images[index])[0] ? "" : name, { click });
+  if (saved && byId("large").open && index === grid.focus) enlarge(canShowHeat());
+}
+
 function toggleHeat() {
-  enlarge(state.hasHead && !(byId("large").open && byId("heat").ariaPressed === "true"));
+  enlarge(canShowHeat() && !(byId("large").open && byId("heat").ariaPressed === "true"));
 }
 
 async function openFinish() {

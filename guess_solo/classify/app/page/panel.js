@@ -58,7 +58,7 @@ function drawClasses(onGive, onEdit) {
 }
 
 function drawStanding() {
-  const { score, measure, isByGroup, checks, error, covered, uncovered, curve } = standing;
+  const { score, measure, isByGroup, checks, error, covered, uncovered, curve, seemSmall } = standing;
   const labelled = Object.values(state.entries).filter(([label, , isExcluded]) => label && !isExcluded);
   const rows = [["Labelled", `${whole(labelled.length)} of ${whole(state.images)} images`]];
   if (state.hasHead && checks !== undefined) {
@@ -69,6 +69,8 @@ function drawStanding() {
     }
     if (uncovered) rows.push([`Wrong among ${error ? "the other " + whole(uncovered) : "the rest"}`, "Unknown, until you answer some random checks"]);
     if (curve) rows.push(["Twice as many labels", `would likely add ${curve.gain.toFixed(1)} points`]);
+    if (state.hasPoints) rows.push(["Your clicks", "are not in these figures. Finish adds them."]);
+    else if (seemSmall) rows.push(["Your subjects seem small", "Enlarge a few images of each class with E, and click on the subject."]);
   }
   byId("standing").replaceChildren();
   for (const [term, text] of rows) {

@@ -5,7 +5,7 @@ const TOKEN = new URLSearchParams(location.search).get("token");
 const GONE = "The server is gone, so nothing more is saved. Start guess-solo label again.";
 const SILENT = "The server does not answer, so your last answers may not be saved. Is its command suspended?";
 const PATIENCE_MILLISECONDS = 4000;
-const NO_ENTRY = ["", false, false, false];
+const NO_ENTRY = ["", false, false, false, ""];
 const server = { isReady: false };
 const byId = (id) => document.getElementById(id);
 

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Annotated, Any, cast
 
 import numpy as np
-from pycocotools import mask as coco_mask
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, StringConstraints, ValidationError
 
-from guess_solo.detection.samples import (
+from guess_solo.data.annotations import (
     Annotation,
     BadAnnotation,
     Rle,
@@ -141,6 +140,8 @@ def _without_prefixes(names: list[str], folders: list[Path]) -> list[Path] | Non
 
 def _outline(segmentation: Any, width: int, height: int) -> list[np.ndarray] | Rle:
     """A fault is raised as the end of a sentence."""
+    from pycocotools import mask as coco_mask  # An extra, which boxes alone do not need.
+
     if not segmentation:
         raise ValueError("is missing. Without masks, use --task detection")
     if isinstance(segmentation, list):

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
-from pycocotools import mask as coco_mask
 
 from guess_solo.data.decoding import read_image, shown_size
 from guess_solo.errors import InputError
@@ -16,7 +15,7 @@ from guess_solo.errors import InputError
 SMALLEST_SIDE = 0.01
 """In pixels. A narrower box could be rounded to nothing when its image is resized."""
 
-Box = tuple[float, float, float, float]
+Corners = tuple[float, float, float, float]
 """Left, top, right and bottom, where the first pixel reaches from 0 to 1."""
 
 Rle = dict[str, Any]
@@ -30,7 +29,7 @@ class BadAnnotation(InputError):
 
 class Annotation(NamedTuple):
     name: str
-    box: Box
+    box: Corners
     outline: list[np.ndarray] | Rle | None = None
     """Polygons or a mask, if the task needs them."""
     is_difficult: bool = False
@@ -48,6 +47,8 @@ class Sample:
         return read_image(self.image) if isinstance(self.image, Path) else self.image
 
     def rle(self, annotation: Annotation) -> Rle:
+        from pycocotools import mask as coco_mask
+
         width, height = self.size
         if isinstance(annotation.outline, dict):
             return annotation.outline
@@ -72,10 +73,14 @@ class Sample:
 
 
 def encode(mask: np.ndarray) -> Rle:
+    from pycocotools import mask as coco_mask  # An extra, which boxes alone do not need.
+
     return dict(coco_mask.encode(np.asfortranarray(mask, np.uint8)))
 
 
 def decode(rle: Any) -> np.ndarray:
+    from pycocotools import mask as coco_mask
+
     return coco_mask.decode(rle)
 
 
