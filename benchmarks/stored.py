@@ -4,7 +4,6 @@ The images are noise of 8 x 8 pixels, and their features are made up: a cluster 
 one of twenty images. The run is `adapt`'s default.
 """
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -21,6 +20,12 @@ from guess_solo.experiments.report.markup import markdown_grid
 from guess_solo.features.digests import file_digests
 
 RARE, A_FOLDER = 20, 2000
+LAUNCHER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, capture_output=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+"""A child's peak memory starts at its parent's, so a small process stands between."""
 
 
 def make(root: Path, count: int, labels: int = 200, classes: int = 20) -> None:
@@ -60,14 +65,9 @@ def make_fitted(root: Path, count: int, labels: int = 200, classes: int = 20) ->
 
 def process(root: Path, *words: str) -> tuple[float, float]:
     """The seconds and the peak gigabytes of `python WORDS`."""
-    start = time.perf_counter()
-    child = subprocess.Popen(
-        [sys.executable, *words], cwd=root, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise RuntimeError(f"python {' '.join(words)} has failed.")
-    return time.perf_counter() - start, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+    start, launch = time.perf_counter(), [sys.executable, "-c", LAUNCHER, sys.executable, *words]
+    peak = int(subprocess.check_output(launch, cwd=root))
+    return time.perf_counter() - start, peak / (1e9 if sys.platform == "darwin" else 1e6)
 
 
 def command(name: str) -> tuple[str, ...]:

@@ -1,7 +1,6 @@
 """Learns from the points among the labels where subjects are, and says so for other images."""
 
 import contextlib
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,34 +8,49 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from guess_solo.classify.close_ups import CloseUp, as_rows, patches_of, with_close_ups, zoomed
+from guess_solo.classify.close_ups import CloseUp, Overview, as_rows, with_close_ups, zoomed
 from guess_solo.classify.heads.coverage import keys_of
 from guess_solo.classify.heads.folds import assign_folds
-from guess_solo.classify.heads.patch_head import PatchHead, peaks
+from guess_solo.classify.heads.head import Head
+from guess_solo.classify.heads.patch_head import PatchHead, near_clicks, peaks
 from guess_solo.classify.heads.series import find_series
 from guess_solo.data.boxes import Box, Point
 from guess_solo.data.classes import Classes
 from guess_solo.data.cropping import extent_of
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.pictures import size_of
+from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.data.reading import read_each
 from guess_solo.data.sources.memory import Pixels
 from guess_solo.errors import InputError
 from guess_solo.features.encoder import Encoder, Features, Identity, SavedFeatures, frozen
-from guess_solo.models.descriptors import Described
-from guess_solo.models.grids import with_grids
 from guess_solo.models.projection import rounded
 
 MAX_CLICKED, MIN_GROUND = 200, 8
 """The most clicked images that teach. As many without a subject join them, or at least a few."""
+AT_CLICKS = " at the clicks"
 
 
 class Taught(NamedTuple):
-    head: PatchHead
+    """What the points of some labels have taught."""
+
+    patch_head: PatchHead
     encoder: Encoder
     """It gives each image's features with those of its close-up."""
     saved: SavedFeatures
-    """Embed with these. The images that taught have close-ups by a head that has not seen them."""
+    """For the images that taught, two close-ups. One is where a patch head looks that has not seen
+    the image. The other is at its clicks, under a part's name that ends in `AT_CLICKS`."""
+
+    def embed(self, images: ImageSet) -> Features:
+        """Labelled images' features, in the two views that `head_for` takes."""
+        [part] = self.encoder.parts
+        when_new = self.encoder.embed(images, self.saved)
+        at_clicks = {**self.saved.parts.get(part, {}), **self.saved.parts.get(part + AT_CLICKS, {})}
+        learnt = self.encoder.embed(when_new.images, self.saved._replace(parts={part: at_clicks}))
+        return replace(when_new, vectors=torch.cat([when_new.vectors, learnt.vectors], dim=2))
+
+    def head_for(self, head: Head) -> Head:
+        return replace(head, groups=self.encoder.groups, has_two_views=True)
 
 
 def has_points(images: ImageSet) -> bool:
@@ -54,17 +68,21 @@ def teach(encoder: Encoder, features: Features, classes: Classes) -> Taught | No
         return None
     head, taught = lesson.fit(), lesson.features
     heat = head.heat(lesson.patches)
+    at_clicks = near_clicks(heat, lesson.clicks)
     series = find_series([taught.vectors[0]], taught.images.labels, is_described=True)
     folds = assign_folds(series, taught.images.labels)
     for fold in np.unique(folds[folds >= 0]):
         if lesson.has_clicks(folds != fold):
             heat[folds == fold] = lesson.fit(folds != fold).heat(lesson.patches[folds == fold])
 
-    closer = with_close_ups(encoder, head)
-    [part], close = closer.parts, _close_ups(encoder, taught.images, peaks(heat))
-    rows = closer.packed(part, as_rows(taught.vectors[0], close, heat).numpy())
-    saved = SavedFeatures(parts={part: dict(zip(taught.digests, rows, strict=True))})
-    return Taught(head, closer, saved)
+    closer = with_close_ups(encoder.strict(), head)
+    [part], saved = closer.parts, {}
+    views = {part: heat, part + AT_CLICKS: at_clicks}
+    close_ups = _close_ups(encoder, taught.images, torch.stack([peaks(heat), peaks(at_clicks)], 1))
+    for (name, maps), close in zip(views.items(), close_ups.unbind(dim=1), strict=True):
+        rows = closer.packed(part, as_rows(taught.vectors[0], close, maps).numpy())
+        saved[name] = dict(zip(taught.digests, rows, strict=True))
+    return Taught(head, closer, SavedFeatures(parts=saved))
 
 
 class Lesson(NamedTuple):
@@ -139,30 +157,26 @@ def points_at(encoder: Encoder, images: ImageSet, shares: Tensor) -> list[Point 
     return points
 
 
-class _Patches(nn.Module):
-    def __init__(self, described: Described) -> None:
-        super().__init__()
-        self.described = described
-
-    def forward(self, images: Tensor) -> Tensor:
+class _Patches(Overview):
+    def forward(self, images: Tensor) -> Any:
         return rounded(self.unrounded(images).flatten(1))
 
     def unrounded(self, images: Tensor) -> Tensor:
-        grids = with_grids(self.described.network, images)
-        with torch.autocast(images.device.type, enabled=False):
-            return patches_of(self.described, grids)
+        return self.patches(super().forward(images))
 
 
 @torch.no_grad()
 def patches_in(encoder: Encoder, images: ImageSet) -> Tensor:
     """A few images' N x H x W x C patches. The store keeps them for the next fit."""
-    reader = _side_encoder(encoder, "patches", _Patches)
+    described: Any = encoder.networks[0]
+    network, steps = _Patches(described, encoder.preprocessing), zoomed(encoder.preprocessing)
+    reader = _side_encoder(encoder, "patches", network, steps)
     rows = reader.embed(images).vectors[0]
-    device, [network] = encoder.runtime.device, reader.networks
 
     def measure() -> Any:
-        blank = torch.zeros(1, *encoder.preprocessing.shape, device=device)
-        return frozen(network, device).unrounded(blank).shape[1:]  # type: ignore[operator]
+        frozen(network, encoder.runtime.device)
+        blank = torch.zeros(1, *steps.shape, device=encoder.runtime.device)
+        return network.unrounded(blank).shape[1:]
 
     assert encoder.store
     shape = encoder.store.remember("patch shape", reader.parts[0].encode(), measure)
@@ -170,22 +184,23 @@ def patches_in(encoder: Encoder, images: ImageSet) -> Tensor:
 
 
 def _close_ups(encoder: Encoder, images: ImageSet, centres: Tensor) -> Tensor:
-    """The features of each image's close-up. The store knows those that have not moved."""
-    size = encoder.preprocessing.crop
-    reader = _side_encoder(encoder, "parts", lambda described: CloseUp(described, size))
-    close_up: Any = reader.networks[0]
+    """N x K x D features of close-ups at N x K x 2 `centres`. The store keeps them for a refit."""
+    described: Any = encoder.networks[0]
+    close_up = CloseUp(described, encoder.preprocessing.crop)
     larger, parts = replace(encoder, preprocessing=zoomed(encoder.preprocessing)), []
     drafts, frame = larger.drafts(images), larger.preprocessing.framed
     for index, framed in read_each(drafts, frame, "error", encoder.runtime.threads):
         pixels = torch.from_numpy(framed.copy()).permute(2, 0, 1)[None]
-        parts.append(close_up.cut(pixels, centres[index, None])[0].permute(1, 2, 0).numpy())
+        copies = pixels.expand(centres.shape[1], -1, -1, -1)
+        parts.append(close_up.cut(copies, centres[index]).permute(0, 2, 3, 1).numpy())
     steps = replace(encoder.preprocessing, resize=close_up.cut_size, crop=close_up.cut_size)
-    cut = ImageSet.of(Pixels(np.stack(parts)))
-    return replace(reader, preprocessing=steps).embed(cut).vectors[0]
+    cut = ImageSet.of(Pixels(np.concatenate(parts)))
+    reader = _side_encoder(encoder, "parts", close_up, steps)
+    return reader.embed(cut).vectors[0].unflatten(0, centres.shape[:2])
 
 
-def _side_encoder(encoder: Encoder, name: str, build: Callable[[Any], nn.Module]) -> Encoder:
-    """An encoder of what `build` makes of the run's network, for images that it has read before."""
+def _side_encoder(encoder: Encoder, name: str, network: nn.Module, steps: Preprocessing) -> Encoder:
+    """An encoder of a `network` that is made of the run's, for images that it has read before."""
     part = f"{name} of {encoder.parts[0]}"
     identity = Identity([[part]], encoder.fingerprints, (), is_plain=True, rounded=[part])
-    return replace(encoder.strict(), networks=[build(encoder.networks[0])], known=identity)
+    return replace(encoder.strict(), networks=[network], preprocessing=steps, known=identity)

@@ -14,25 +14,19 @@ import torch
 from torch import Tensor, nn
 
 from guess_solo.classify.heads.patch_head import PatchHead, peaks
+from guess_solo.data.pictures import WHITE
 from guess_solo.data.preprocessing import Preprocessing
 from guess_solo.features.digests import weights_digest
 from guess_solo.features.encoder import VARIANT, Encoder, Features, Identity
 from guess_solo.models.descriptors import Described
 from guess_solo.models.grids import Grids, with_grids
 from guess_solo.models.projection import LEVELS, rounded, step_of
-from guess_solo.models.sizes import Size, resized, sides
+from guess_solo.models.sizes import Size, bicubic_weights, resized, sides
 
 ZOOM = 2
 """A close-up is cut from the image at this many times the run's size."""
 CLOSE_SHARE = 5 / 8
 """Its side as a share of the run's size. So it shows about a third of the image's width."""
-
-
-def patches_of(described: Described, grids: Grids) -> Tensor:
-    """N x H x W x C: what a patch head sees. Its rows have an RMS length of about 1."""
-    middle, last = described.middle(grids.middle), described.last(grids.last)
-    patches = torch.cat([middle, last], dim=3) if middle.shape[:3] == last.shape[:3] else middle
-    return patches / patches.shape[3] ** 0.5
 
 
 class CloseUp(nn.Module):
@@ -41,7 +35,7 @@ class CloseUp(nn.Module):
     def __init__(self, described: Described, size: Size) -> None:
         super().__init__()
         self.size = sides(size)
-        self.cut_size = tuple(round(CLOSE_SHARE * side) for side in self.size)
+        self.cut_size = round(CLOSE_SHARE * self.size[0]), round(CLOSE_SHARE * self.size[1])
         self.described: Any = described
         if type(described.network).__name__ == "VisionTransformer":
             patches: Any = self.described.network.patch_embed
@@ -67,23 +61,56 @@ class CloseUp(nn.Module):
         return rounded(self.described(resized(parts, self.size)))
 
 
+class Overview(nn.Module):
+    """Gives the grids of images that are `ZOOM` times as large as the run's `steps` make them."""
+
+    def __init__(self, described: Described, steps: Preprocessing) -> None:
+        super().__init__()
+        self.described, self.has_bytes = described, steps.bands is None
+        self.mean, self.std = map(nn.Buffer, torch.tensor([steps.mean, steps.std])[..., None, None])
+        self.down, self.across = (nn.Buffer(_shrinking(side)) for side in sides(steps.crop))
+
+    def forward(self, images: Tensor) -> Grids:
+        with torch.autocast(images.device.type, enabled=False):
+            if self.has_bytes:  # Sums of whole levels are exact, so an export gives the same ones.
+                levels = ((images * self.std + self.mean) * WHITE).round()
+                levels = (self.down @ (levels @ self.across.T).round()).round().clamp(0, WHITE)
+                small = (levels / WHITE - self.mean) / self.std
+            else:
+                small = self.down @ images @ self.across.T
+        return with_grids(self.described.network, small)
+
+    def patches(self, grids: Grids) -> Tensor:
+        """N x H x W x C: what a patch head sees. Its rows have an RMS length of about 1."""
+        with torch.autocast(grids.middle.device.type, enabled=False):
+            middle, last = self.described.middle(grids.middle), self.described.last(grids.last)
+        is_alike = middle.shape[:3] == last.shape[:3]
+        patches = torch.cat([middle, last], dim=3) if is_alike else middle
+        return patches / patches.shape[3] ** 0.5
+
+
+def _shrinking(side: int) -> Tensor:
+    """The bicubic matrix from `ZOOM` times a `side` to that side, in short binary fractions."""
+    start, longer = torch.zeros(1), ZOOM * side
+    return (bicubic_weights(start, start + longer, longer, side)[0] * 2**12).round() / 2**12
+
+
 class WithCloseUp(nn.Module):
     """Gives a row for each image: its features, those of its close-up, and its flattened heat map.
 
-    It takes images at `ZOOM` times the `size` of the `described` network.
+    It takes images that are `ZOOM` times as large as the run's `steps` make them.
     """
 
-    def __init__(self, described: Described, head: PatchHead, size: Size) -> None:
+    def __init__(self, described: Described, head: PatchHead, steps: Preprocessing) -> None:
         super().__init__()
-        self.described, self.close_up, self.size = described, CloseUp(described, size), size
+        self.described, self.groups = described, 2 * described.groups
+        self.overview, self.close_up = Overview(described, steps), CloseUp(described, steps.crop)
         self.weight, self.bias, self.grid = nn.Buffer(head.weight), nn.Buffer(head.bias), head.grid
-        self.groups = 2 * described.groups
 
     def forward(self, images: Tensor) -> Tensor:
-        grids = with_grids(self.described.network, resized(images, self.size))
+        grids = self.overview(images)
         with torch.autocast(images.device.type, enabled=False):
-            head = PatchHead(self.weight, self.bias, self.grid)
-            heat = head.heat(patches_of(self.described, grids))
+            heat = PatchHead(self.weight, self.bias, self.grid).heat(self.overview.patches(grids))
         close = self.close_up(self.close_up.cut(images, peaks(heat)))
         return as_rows(self.described.describe(grids), close, heat)
 
@@ -139,4 +166,4 @@ class _Networks(Sequence[nn.Module]):
     @cached_property
     def _built(self) -> list[nn.Module]:
         described: Any = self._encoder.networks[0]
-        return [WithCloseUp(described, self._head, self._encoder.preprocessing.crop)]
+        return [WithCloseUp(described, self._head, self._encoder.preprocessing)]

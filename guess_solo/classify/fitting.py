@@ -166,9 +166,8 @@ def _fit(loaded: LoadedRun, labels: Labels, listed: ImageSet) -> Classifier:
     labels, head = labels.with_features(loaded.encoder, features), loaded.head
     taught = _taught(loaded, features, is_learnt, classes) if len(present) > 1 else None
     if taught:
-        features = taught.encoder.strict().embed(features.images, taught.saved)
-        labels = labels.with_close_ups(taught.encoder, features)
-        head = replace(head, groups=taught.encoder.groups)
+        features, head = taught.embed(features.images), taught.head_for(head)
+        labels = labels.with_more_features(taught.saved, taught.encoder.saved(features, []))
     vectors = features.vectors if is_learnt.all() else features.vectors[:, is_learnt]
     memory = good_scores = trust = None
     if len(present) == 1:
@@ -192,7 +191,7 @@ def _fit(loaded: LoadedRun, labels: Labels, listed: ImageSet) -> Classifier:
         memory=memory,
         good_scores=good_scores,
         trust=trust,
-        patch_head=taught.head if taught else None,
+        patch_head=taught.patch_head if taught else None,
     )
     return _with_detector(loaded, classifier) if memory is None else classifier
 

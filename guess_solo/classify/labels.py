@@ -121,9 +121,11 @@ class Labels:
             return self
         return replace(self, features=encoder.saved(features, paths_of(features.images)))
 
-    def with_close_ups(self, encoder: Encoder, features: Features) -> Self:
+    def with_more_features(self, *more: SavedFeatures) -> Self:
         """A copy that also keeps these features of the same images."""
-        parts = {**self.features.parts, **encoder.saved(features, []).parts}
+        parts = dict(self.features.parts)
+        for saved in more:
+            parts |= saved.parts
         return replace(self, features=self.features._replace(parts=parts))
 
     def without_features_of(self, other: Self) -> Self:

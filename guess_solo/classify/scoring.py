@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, cast
 
 import numpy as np
@@ -161,8 +161,10 @@ class Scoring:
     @cached_property
     def examples(self) -> Examples:
         """Both splits in turn, with the features of the first blocks."""
-        saved = self._taught.saved if self._taught else self.saved
-        parts = [self._own[0].embed(split, saved) for split in (self.train, self.test)]
+        embed = (
+            self._taught.embed if self._taught else partial(self._own[0].embed, saved=self.saved)
+        )
+        parts = [embed(self.train), embed(self.test)]
         store = None if self.cfg.data.is_published else self.loaded.store
         return examples_of(parts, self.classes, store)
 
@@ -176,8 +178,9 @@ class Scoring:
         return Scored(self.examples, [self.train, self.test], folds, answers, encoders[0], heads[0])
 
     def _head(self, encoder: Encoder) -> Head:
-        several = self.classes.is_multilabel
-        return replace(self.loaded.head, groups=encoder.groups, is_multilabel=several)
+        several, taught = self.classes.is_multilabel, self._taught
+        head = replace(self.loaded.head, groups=encoder.groups, is_multilabel=several)
+        return taught.head_for(head) if taught and encoder is taught.encoder else head
 
     def report(self, untrained: bool = False) -> dict[str, Any]:
         """The content of `evaluation.json`."""
@@ -363,7 +366,7 @@ class Scoring:
         classifier = self._classifier
         if not classifier or classifier.setting not in (None, self.loaded.head.setting):
             return False
-        own, stored = self._taught and self._taught.head, classifier.patch_head
+        own, stored = self._taught and self._taught.patch_head, classifier.patch_head
         if not (own.is_close(stored) if own and stored else own is stored):
             return False
         names = [self.train.classes[label] for label in self.examples.labels]

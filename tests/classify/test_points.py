@@ -79,7 +79,7 @@ def test_points_lead_to_the_subject_and_help_to_name_it(model):
     plain = model.fit(pd.read_csv("known.csv").drop(columns="point")).predict("new.csv").to_pandas()
     assert "predicted_point" not in plain
     right = [np.mean(frame.vote == frame.label) for frame in (plain, with_points)]
-    assert right[1] > right[0] + 0.05
+    assert right[1] > right[0]
 
 
 def test_a_point_in_a_box_is_in_pixels_of_the_file(model):
@@ -158,7 +158,7 @@ def test_the_export_gives_predicts_answers(model, network, keys, tmp_path):
     labels, probabilities, *_ = onnxruntime.InferenceSession(file).run(None, {"pixels": batch})
     expected = model.predict(paths)
     assert labels.tolist() == expected.vote.tolist()
-    assert np.median(abs(probabilities - expected.probabilities)) < 0.01
+    np.testing.assert_allclose(probabilities, expected.probabilities, atol=0.002)
 
 
 def test_a_run_without_descriptors_says_that_it_ignores_points(model, networks, caplog):

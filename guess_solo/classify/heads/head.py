@@ -102,6 +102,11 @@ class Head:
     is_multilabel: bool = False
     cost: float = 100
     """scikit-learn's C, for centred features whose RMS length is 1."""
+    has_two_views: bool = False
+    """Whether each row has an image's features as if it were new, and then those to learn from.
+
+    A close-up is learnt where the user has clicked, but a new image has no click.
+    """
     fitted: Linear | None = None
 
     @property
@@ -121,7 +126,7 @@ class Head:
         """A copy of this head that is fitted to `targets`, which are N x classes truth values."""
         kind = self.kind_for(len(targets))
         if kind == "probe":
-            return replace(self, fitted=self._fit_probes(features, targets))
+            return replace(self, fitted=self._fit_probes(self._views(features)[1], targets))
         blocks = [self._fit_block(kind, block, targets) for block in features]
         fitted = Linear(
             mean=torch.stack([block.mean for block in blocks]),
@@ -144,7 +149,8 @@ class Head:
     def logits(self, features: Tensor) -> Tensor:
         """Blocks x N x classes scores, from blocks x N x D features."""
         assert self.fitted, "Call fit first."
-        return torch.cat([self.fitted(part) for part in features.split(ROWS_AT_ONCE, dim=1)], dim=1)
+        parts = self._views(features)[0].split(ROWS_AT_ONCE, dim=1)
+        return torch.cat([self.fitted(part) for part in parts], dim=1)
 
     def answers(self, features: Tensor) -> Answers:
         return Answers.of(self.logits(features), self.is_multilabel)
@@ -157,11 +163,17 @@ class Head:
         """N x classes: whether the blocks elect the class."""
         return self.answers(features).chosen
 
+    def _views(self, features: Tensor) -> Sequence[Tensor]:
+        """The features to answer by, and those to learn from."""
+        return features.chunk(2, dim=-1) if self.has_two_views else (features, features)
+
     def _fit_ridge(
         self, features: Tensor, targets: Tensor, leaves_all_out: bool = False
     ) -> RidgeFit:
         present = targets[:, targets.any(dim=0)]
-        return fit_ridge(features, present, self.groups, self.is_multilabel, leaves_all_out)
+        new, learnt = self._views(features)
+        when_new = new if self.has_two_views else None
+        return fit_ridge(learnt, present, self.groups, self.is_multilabel, leaves_all_out, when_new)
 
     def _fit_probes(self, features: Tensor, targets: Tensor) -> Linear:
         labels = targets.byte().argmax(dim=1)
@@ -177,8 +189,10 @@ class Head:
         if kind == "ridge":
             fitted = self._fit_ridge(features, targets).linear
         else:
-            fitted = _fit_logistic(features, targets.byte().argmax(dim=1), self.cost)
-        weight = torch.zeros(len(is_present), features.shape[1])
+            fitted = _fit_logistic(
+                self._views(features)[1], targets.byte().argmax(dim=1), self.cost
+            )
+        weight = torch.zeros(len(is_present), fitted.weight.shape[1])
         bias = torch.full((len(is_present), 1), ABSENT)
         weight[is_present] = fitted.weight
         bias[is_present] = fitted.bias

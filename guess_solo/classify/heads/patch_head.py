@@ -35,8 +35,7 @@ class PatchHead(NamedTuple):
         owners = torch.tensor([image for image, own in enumerate(clicks) for _ in own])
         targets = targets[:, targets[owners].any(dim=0)]
         counts = torch.tensor([len(own) for own in clicks])
-        distances = torch.cdist(torch.cat(list(clicks)), patch_centres(height, width))
-        near_click = (-0.5 * (distances / CLICK_SPREAD).square()).log_softmax(dim=1)
+        near_click = _log_closeness(torch.cat(list(clicks)), height, width).log_softmax(dim=1)
         prior = near_click[..., None].masked_fill(~targets[owners, None], -1e4)
         rows = patches.flatten(1, 2)
         of_ground = torch.tensor(math.log(rows.shape[1]))
@@ -70,6 +69,20 @@ class PatchHead(NamedTuple):
         around = F.avg_pool2d(scores, 3, stride=1, padding=1, count_include_pad=False)
         smooth = (scores + around)[:, 0] / 2
         return (smooth - smooth.amax(dim=(1, 2), keepdim=True)).exp()
+
+
+def near_clicks(heat: Tensor, clicks: Sequence[Tensor]) -> Tensor:
+    """N x H x W maps with their peaks near each image's `clicks`, if it has any."""
+    logs = heat.clamp(min=1e-30).log()
+    for image, own in enumerate(clicks):
+        if len(own):
+            logs[image] += _log_closeness(own, *heat.shape[1:]).amax(dim=0).view_as(heat[0])
+    return (logs - logs.amax(dim=(1, 2), keepdim=True)).exp()
+
+
+def _log_closeness(clicks: Tensor, height: int, width: int) -> Tensor:
+    """K x (H * W), for K x 2 `clicks`."""
+    return -0.5 * (torch.cdist(clicks, patch_centres(height, width)) / CLICK_SPREAD).square()
 
 
 def patch_centres(height: int, width: int, device: torch.device | None = None) -> Tensor:

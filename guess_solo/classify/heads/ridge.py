@@ -45,6 +45,7 @@ def fit_ridge(
     groups: Sequence[int],
     is_multilabel: bool,
     leaves_all_out: bool = False,
+    when_new: Tensor | None = None,
 ) -> RidgeFit:
     """Fit one block's classifier.
 
@@ -54,6 +55,7 @@ def fit_ridge(
         groups: The widths of the groups that the D features fall into, if any.
         is_multilabel: Whether each logit is the log odds of its class alone.
         leaves_all_out: Whether to leave out every image in turn, or only enough to calibrate.
+        when_new: The N x D features by which images are scored when left out, if those differ.
     """
     truth = targets.float()
     weights = image_weights(targets)
@@ -68,7 +70,8 @@ def fit_ridge(
         scale *= (len(groups) * shares).sqrt().repeat_interleave(torch.tensor(groups))
     sample = weighted_sample(weights, MAX_TEMPERATURE_ROWS)
     rows = torch.arange(len(features)) if leaves_all_out else sample
-    solution, loo_scores = _solve(centred.mul_(scale), truth, weights, rows)
+    changes = None if when_new is None else (when_new[rows] - features[rows]) * scale
+    solution, loo_scores = _solve(centred.mul_(scale), truth, weights, rows, changes)
     sampled_scores = loo_scores[sample] if leaves_all_out else loo_scores
 
     # A logit is (score - shift) * factor.
@@ -135,22 +138,24 @@ def group_shares(features: Tensor, targets: Tensor, groups: Sequence[int]) -> Te
     return shares.float()
 
 
-def _solve(features: Tensor, truth: Tensor, weights: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+def _solve(
+    features: Tensor, truth: Tensor, weights: Tensor, rows: Tensor, changes: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     """Weighted ridge regression, in the dual if there are no more images than features.
 
     The `features` have a weighted mean of zero, and are overwritten. Returns the (D + 1) x classes
-    coefficients, and the leave-one-out scores of the `rows`.
+    coefficients, and the leave-one-out scores of the `rows`, with any `changes` to their features.
     """
     root_weights = weights.sqrt()[:, None]
     design, response = features.mul_(root_weights), truth * root_weights
-    if len(design) <= design.shape[1]:
+    if is_dual := len(design) <= design.shape[1]:
         # The large constant column is added in doubles, or it would drown the others.
         constant = BIAS * root_weights.double()
         cholesky = _penalised_cholesky(_lower_gram(design).double().addmm_(constant, constant.T))
         duals = torch.cholesky_solve(response.double(), cholesky)
         solution = torch.cat([design.T @ duals.float(), (constant.T @ duals).float()])
-        inverse_diagonal = torch.cholesky_inverse(cholesky.float()).diagonal()
-        loo_errors = duals[rows].float() / inverse_diagonal[rows, None]
+        inverse = torch.cholesky_inverse(cholesky.float())
+        loo_errors = duals[rows].float() / inverse.diagonal()[rows, None]
     else:
         gram = torch.zeros(design.shape[1], design.shape[1], dtype=torch.double)
         for chunk in design.split(ROWS_AT_ONCE):
@@ -164,7 +169,17 @@ def _solve(features: Tensor, truth: Tensor, weights: Tensor, rows: Tensor) -> tu
         residuals = response - design @ slopes - constant * solution[-1]
         leverage = _inverse_form(cholesky.float(), design, rows) + constant[rows].square() / length
         loo_errors = residuals[rows] / (1 - leverage)
-    return solution, truth[rows] - loo_errors / root_weights[rows]
+    loo_scores = truth[rows] - loo_errors / root_weights[rows]
+    if changes is None:
+        return solution, loo_scores
+
+    # Leaving a row out moves the slopes by its influence times its error (Sherman and Morrison).
+    if is_dual:
+        influence = inverse[rows] @ design
+    else:
+        influence = torch.cholesky_solve(design[rows].T, cholesky.float()).T
+    along_changes = (influence * changes).sum(dim=1, keepdim=True)
+    return solution, loo_scores + changes @ solution[:-1] - along_changes * loo_errors
 
 
 def _lower_gram(rows: Tensor) -> Tensor:

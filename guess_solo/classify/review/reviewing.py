@@ -1,7 +1,7 @@
 """A review of a data set, and its files."""
 
 import os
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -121,6 +121,5 @@ def _as_a_fit_has_them(
     elif has_points(images):
         features = loaded.encoder.strict().embed(images)
         if taught := teach(loaded.encoder, features, collection.classes):
-            head = replace(loaded.head, groups=taught.encoder.groups)
-            return head, taught.encoder.strict().embed(images, taught.saved).vectors
+            return taught.head_for(loaded.head), taught.embed(images).vectors
     return loaded.head, collection.features[labelled]

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from sklearn.linear_model import Ridge
 
 from guess_solo.classify.heads import measures, ridge
@@ -78,3 +79,21 @@ def test_the_fewest_labels(sizes, spread):
     assert Head(groups=(3, 3)).fit(features[None], targets).predict(features[None]).equal(targets)
     alike = Head(groups=(3, 3)).fit(0 * features[None], targets).predict_proba(features[None] * 0)
     assert alike.isfinite().all()
+
+
+@pytest.mark.parametrize("width", [10, 60], ids=["primal", "dual"])
+def test_a_left_out_image_may_be_scored_by_other_features(width):
+    generator = torch.Generator().manual_seed(0)
+    features, changes = torch.randn(2, 30, width, generator=generator)
+    features, rows, weights = features - features.mean(dim=0), torch.arange(30), torch.ones(30)
+    truth = torch.eye(3).repeat(10, 1)
+    _, scores = ridge._solve(features.clone(), truth, weights, rows, changes)
+
+    design, asked = (
+        F.pad(x.double(), (0, 1), value=ridge.BIAS) for x in (features, features + changes)
+    )
+    for row in rows:
+        kept = design[rows != row]
+        gram = kept.T @ kept + ridge.ALPHA * torch.eye(width + 1)
+        solution = torch.linalg.solve(gram, kept.T @ truth[rows != row].double())
+        torch.testing.assert_close(scores[row].double(), asked[row] @ solution, atol=1e-3, rtol=0)
