@@ -15,7 +15,7 @@ from guess_solo.classify.heads.head import Head
 from guess_solo.classify.heads.patch_head import PatchHead, near_clicks, peaks
 from guess_solo.classify.heads.series import find_series
 from guess_solo.data.boxes import Box, Point
-from guess_solo.data.classes import Classes
+from guess_solo.data.classes import Classes, classes_of
 from guess_solo.data.cropping import extent_of
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.pictures import size_of
@@ -55,6 +55,13 @@ class Taught(NamedTuple):
 
 def has_points(images: ImageSet) -> bool:
     return bool(images.table and any(images.table.rows[row].points for row in images.rows))
+
+
+def classes_without_points(images: ImageSet) -> list[str]:
+    assert images.table
+    rows = [images.table.rows[row] for row in images.rows]
+    named = {name for row in rows for name in classes_of(row.label)}
+    return sorted(named - {name for row in rows if row.points for name in classes_of(row.label)})
 
 
 def can_learn_from_points(encoder: Encoder) -> bool:

@@ -52,7 +52,7 @@ class _OnARun(BaseEstimator):
             X = Table(listed_rows(sheet_of_frame(X), Reading.of(loaded.overrides)))
         elif getattr(X, "ndim", 0) >= 3:  # Three grey images are not one with three channels.
             X = list(X)
-        images = loaded.images(X)
+        images = loaded.uncut_images(X)
         if isinstance(X, str | os.PathLike) or len(images) != len(X):
             raise InputError("X needs a path or an image for each row, and no folder or table.")
         return loaded.embed(images, is_quiet=True)

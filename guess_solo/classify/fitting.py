@@ -9,7 +9,13 @@ import torch
 from torch import Tensor
 
 from guess_solo.classify.classifier import Classifier, store_classifier
-from guess_solo.classify.clicks import Taught, can_learn_from_points, has_points, teach
+from guess_solo.classify.clicks import (
+    Taught,
+    can_learn_from_points,
+    classes_without_points,
+    has_points,
+    teach,
+)
 from guess_solo.classify.examples import examples_of
 from guess_solo.classify.good_images import learn_good_images
 from guess_solo.classify.heads.head import Head
@@ -205,6 +211,8 @@ def _taught(
         log.warning("The points are not used. They need a run with descriptors, as adapt makes.")
         return None
     log.info("Learning from the points where to look closer")
+    if without := classes_without_points(features.images):
+        log.info("These have no point, and are taken to show no subject: %s", ", ".join(without))
     return teach(loaded.encoder, features.select(is_learnt), classes)
 
 

@@ -126,20 +126,23 @@ class LoadedRun:
             earlier = [item for item in earlier if key_of(item) != "data.group_level"]
         return [*earlier, *self.overrides]
 
-    def tile_for(self, images: Images, asked: int | None) -> int | None:
-        """The side that is `asked` for or, for the images that the run was adapted on, its own."""
-        own = self.run.config.data
-        if asked is not None or not own.tile:
-            return asked
-        places = {Path(resolved(str(place))) for place in places_in(images)}
-        return own.tile if places and places <= set(own.train_places) else None
-
     def images(self, images: Images, tile: int | None = None) -> ImageSet:
-        """What a caller names or hands over, as this run reads it, and without labels."""
-        reading = Reading.of(self.overrides_for(images))
-        table = table_of(images, self.cfg.data.file_channels, reading)
-        table = tiled(table, self.tile_for(images, tile))
+        """What a caller names or hands over, as this run reads it, and without labels.
+
+        Files are cut into tiles of the side `tile`, or else of the one that the run was adapted on.
+        """
+        table, own = self._table_of(images), self.run.config.data.tile
+        side = own if tile is None and not table.pictures else tile
+        table = tiled(table, side, self.cfg.data.unreadable)
         return ImageSet.for_run(table, self.cfg.data).unlabelled()
+
+    def uncut_images(self, images: Images) -> ImageSet:
+        """As `images`, with one image for each that is named."""
+        return ImageSet.for_run(self._table_of(images), self.cfg.data).unlabelled()
+
+    def _table_of(self, images: Images) -> Table:
+        reading = Reading.of(self.overrides_for(images))
+        return table_of(images, self.cfg.data.file_channels, reading)
 
     def labelled(self, data: Images | None) -> Data | None:
         """The labelled images that `--data` names, or else those that the overrides do."""

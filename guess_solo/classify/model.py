@@ -211,7 +211,7 @@ class Model:
             false_alarms: With labels of one class, the share of good images that may get the
                 `vote` anomaly.
             tile: Cut the images into tiles of this side, in pixels. `maps` then draws each whole
-                picture with its tiles' classes.
+                picture with its tiles' classes. A run that was adapted on tiles cuts by default.
             path_column, label_column, image_root, group_column, group_level: As for `fit`.
 
         Returns:
@@ -219,8 +219,8 @@ class Model:
         """
         loaded = self._current(path_column, label_column, image_root, group_column, group_level)
         bounds = Bounds(max_error, find, max_missed, false_alarms, same_source)
-        tile = loaded.tile_for(images, tile)
         named = loaded.images(images, tile)
+        are_tiles = bool(tile or loaded.run.config.data.tile) and named.has_boxes
         labels = loaded.labelled(data)
         classifier = fit(loaded, labels) if labels else classifier_in_use(loaded)
         log.info("%s", describe(classifier))
@@ -234,25 +234,25 @@ class Model:
         if false_alarms:
             strangeness_cut(classifier, false_alarms)
         inputs = [*places_in(images), *classifier.labels.data.train_places]
-        drawn = [file_of(name) if tile else name for name in named.names()]
+        drawn = [file_of(name) if are_tiles else name for name in named.names()]
         files = map_files(Path(maps).expanduser().absolute(), drawn, inputs) if maps else {}
         folder = Path(sort_into).expanduser().absolute() if sort_into else None
         if folder:
             check_sorting(folder, named, [*inputs, *loaded.cfg.data.train_places])
 
         result, heat = _predict(
-            loaded, classifier, named, bounds, with_maps=bool(maps) and not tile
+            loaded, classifier, named, bounds, with_maps=bool(maps) and not are_tiles
         )
         if data is not None:  # Only now, so that a failure replaces nothing.
             keep(loaded, classifier)
         if folder:
             sort_files(result, named, folder)
         if maps:
-            if tile:
+            if are_tiles:
                 save_tile_maps(result, named, files)
             elif heat:
                 heat.save(files)
-            drawn = result.paths.tolist() if tile else result._table.paths
+            drawn = result.paths.tolist() if are_tiles else result._table.paths
             result = replace(result, maps=np.array([str(files[name]) for name in drawn]))
         return replace(result, excluded=excluded)
 
@@ -350,7 +350,7 @@ class Model:
         """
         _check_count("count", count)
         loaded = self._current(path_column, None, image_root)
-        query, stored = loaded.images(image), loaded.stored_classifier(is_needed=False)
+        query, stored = loaded.uncut_images(image), loaded.stored_classifier(is_needed=False)
         if len(query) != 1:
             raise InputError(f"Name one image to compare with, not {len(query)}.")
         named, _ = without_excluded(

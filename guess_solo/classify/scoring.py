@@ -38,7 +38,7 @@ from guess_solo.errors import InputError
 from guess_solo.evaluation.few_shot import FewShot, check_unseen, few_shot_splits
 from guess_solo.evaluation.protocols import protocol_logits
 from guess_solo.evaluation.scores import score_protocols
-from guess_solo.evaluation.splits import SplitReader
+from guess_solo.evaluation.splits import SplitReader, tell_if_cut
 from guess_solo.features.encoder import Encoder, SavedFeatures, encoder_for
 from guess_solo.messages import log
 from guess_solo.runs.checkpoints import read_checkpoint
@@ -185,6 +185,7 @@ class Scoring:
     def report(self, untrained: bool = False) -> dict[str, Any]:
         """The content of `evaluation.json`."""
         log.info("Scoring %d block(s) by the papers' protocols", len(self.loaded.networks))
+        tell_if_cut(self.train, self.test)
         report, probe = self._protocols(self._groups)
         start = None
         if untrained and self._start:

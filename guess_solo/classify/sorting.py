@@ -9,10 +9,12 @@ from guess_solo.classify.results import Predictions
 from guess_solo.data.archives import open_file
 from guess_solo.data.boxes import name_of
 from guess_solo.data.classes import classes_of
+from guess_solo.data.cropping import read_raw_box
 from guess_solo.data.finding import is_clutter
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.labels import UNFAMILIAR, UNSURE
 from guess_solo.data.pictures import Picture
+from guess_solo.data.raw import Raw
 from guess_solo.errors import InputError
 from guess_solo.messages import with_progress
 from guess_solo.reports.pictures import as_rgb
@@ -55,11 +57,13 @@ def sort_files(result: Predictions, images: ImageSet, folder: Path) -> None:
             places = [folders[name] for name in classes_of(answer)]
         for place in places:
             stem = Path(place, stem_for(path, box))
-            if box:
-                _save(
-                    images.picture(indices[name_of(str(path), box)]),
-                    folder / names.new(stem, ".png"),
+            if box and images.bands:
+                _save_raw(
+                    read_raw_box(str(path), box, images.bands), folder / names.new(stem, ".tif")
                 )
+            elif box:
+                picture = images.picture(indices[name_of(str(path), box)])
+                _save(picture, folder / names.new(stem, ".png"))
             else:
                 suffix = path.suffix and f".{safe_name(path.suffix[1:9])}"
                 _link(path, folder / names.new(stem, suffix))
@@ -68,6 +72,17 @@ def sort_files(result: Predictions, images: ImageSet, folder: Path) -> None:
 def _save(picture: Picture, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     as_rgb(picture).save(target, compress_level=1)
+
+
+def _save_raw(raw: Raw, target: Path) -> None:
+    """Keep every band, and its values as the file has them."""
+    import tifffile
+
+    target.parent.mkdir(parents=True, exist_ok=True)
+    colour = "rgb" if raw.is_rgb else "minisblack"
+    extra = ["unspecified"] * (raw.values.shape[2] - (3 if raw.is_rgb else 1))
+    values = raw.values if raw.values.shape[2] > 1 else raw.values[..., 0]
+    tifffile.imwrite(target, values, photometric=colour, planarconfig="contig", extrasamples=extra)
 
 
 def _link(source: Path, target: Path) -> None:

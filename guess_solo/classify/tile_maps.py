@@ -9,6 +9,7 @@ from PIL import Image
 
 from guess_solo.classify.results import Predictions
 from guess_solo.data.boxes import Box, name_of
+from guess_solo.data.cropping import extent_of
 from guess_solo.data.image_set import ImageSet
 from guess_solo.messages import printable, with_progress
 from guess_solo.reports.pictures import as_rgb
@@ -28,22 +29,23 @@ def save_tile_maps(result: Predictions, tiles: ImageSet, files: dict[str, Path])
     classes = sorted({*result.classes.tolist(), *answers.tolist()})
     colours = _colours(result, answers, classes)
     indices = {name: index for index, name in enumerate(tiles.names())}
-    by_file = defaultdict[str, dict[Box, int]](dict)
+    by_file = defaultdict[str, dict[Box, tuple[int, int]]](dict)
     for row, (file, box) in enumerate(zip(result.paths.tolist(), result.boxes, strict=True)):
-        assert box
-        by_file[file][box] = row
+        by_file[file][box or extent_of(file)] = row, indices[name_of(file, box)]
 
     for file, rows in with_progress(by_file.items(), "Maps", len(by_file)):
         width, height = max(box.right for box in rows), max(box.bottom for box in rows)
         scale = min(1, MAX_SIDE / max(width, height))
         canvas = Image.new("RGB", (max(1, round(scale * width)), max(1, round(scale * height))))
-        for box, row in rows.items():
+        for box, (row, index) in rows.items():
             small = Box(*(round(scale * edge) for edge in box))
             if min(small.size):
-                tile = as_rgb(tiles.picture(indices[name_of(file, box)])).resize(small.size)
+                tile = as_rgb(tiles.picture(index)).resize(small.size)
                 tint = Image.new("RGB", small.size, tuple(colours[row]))
                 canvas.paste(Image.blend(tile, tint, OPACITY), small)
-        legend = {str(answers[row]): colours[row] for row in rows.values() if answers[row]}
+        legend = {str(answers[row]): colours[row] for row, _ in rows.values()}
+        if not answers[0]:
+            legend = dict(zip(["ordinary", "strangest"], _heat(np.array([0, 1.0])), strict=True))
         with writing(files[file]), replacing(files[file]) as draft:
             _with_legend(canvas, legend).savefig(draft, format="png", bbox_inches="tight")
 
@@ -54,9 +56,15 @@ def _colours(result: Predictions, answers: np.ndarray, classes: list[str]) -> np
 
     if not answers[0]:
         above = (result.strangeness - np.median(result.strangeness)).clip(0)
-        return colormaps["turbo"](0.1 + 0.8 * above / max(above.max(), 1e-12), bytes=True)[:, :3]
+        return _heat(above / max(above.max(), 1e-12))
     palette = colormaps["tab10" if len(classes) <= 10 else "tab20"]
     return palette(np.searchsorted(classes, answers) % palette.N, bytes=True)[:, :3]
+
+
+def _heat(shares: np.ndarray) -> np.ndarray:
+    from matplotlib import colormaps
+
+    return colormaps["turbo"](0.1 + 0.8 * shares, bytes=True)[:, :3]
 
 
 def _with_legend(canvas: Image.Image, legend: dict[str, np.ndarray]) -> Any:

@@ -128,8 +128,8 @@ class Data(Options):
     group_column: Free[Which[Title | None]] = None
     group_level: Free[Which[PositiveInt | None]] = None
     """The folder that names each image's group: 1 is its own, and 2 the one above that."""
-    tile: Free[Annotated[int | None, Field(ge=MIN_TILE), Role.SOURCE]] = None
-    """Cut the training images into tiles of this side. The images' inventory shows a change."""
+    tile: Which[Annotated[int, Field(ge=MIN_TILE)] | None] = None
+    """Cut the training images into tiles of this side."""
     val_fraction: Which[Annotated[float, Field(gt=0, lt=1)] | None] = None
     set_aside: Which[list[Annotated[float, Field(gt=0, lt=1)]]] = Field(default_factory=list)
     """Shares that are cut first, as `val_fraction` would cut them, and never read."""

@@ -13,9 +13,13 @@ from typing import NamedTuple
 
 from guess_solo.errors import InputError
 
+FORMS = {"box": "left top right bottom", "point": "x y"}
 MARK = "#box="
 NAME = re.compile(rf"(.*){MARK}(\d+),(\d+),(\d+),(\d+)", re.DOTALL)
 BETWEEN_NUMBERS = re.compile(r"[\s,()\[\]]+")
+
+BETWEEN_POINTS = re.compile(r";|[)\]]\s*,\s*[(\[]")
+"""A semicolon, or what Python writes between the pairs of a list."""
 
 
 class Point(NamedTuple):
@@ -90,7 +94,7 @@ def box_cell(name: str) -> str:
 def parse_box(cell: str) -> Box | None:
     if not cell:
         return None
-    box = Box(*map(round, _numbers(cell, "box", "left top right bottom")))
+    box = Box(*map(round, _numbers(cell, "box")))
     if min(box.size) < 1:
         raise InputError(
             f"the box {cell} has no width or height. Write it as left top right bottom"
@@ -99,21 +103,24 @@ def parse_box(cell: str) -> Box | None:
 
 
 def parse_points(cell: str) -> tuple[Point, ...]:
-    return tuple(Point(*_numbers(part, "point", "x y")) for part in cell.split(";") if part.strip())
+    parts = BETWEEN_POINTS.split(cell)
+    return tuple(Point(*_numbers(part, "point")) for part in parts if part.strip(" []"))
 
 
 def points_cell(points: tuple[Point, ...]) -> str:
     return ";".join(map(str, points))
 
 
-def _numbers(text: str, column: str, form: str) -> list[float]:
+def _numbers(text: str, column: str) -> list[float]:
+    form = FORMS[column]
     try:
         numbers = [float(word) for word in BETWEEN_NUMBERS.split(text) if word]
     except ValueError:
         numbers = []
     if len(numbers) != len(form.split()) or not all(map(math.isfinite, numbers)):
+        several = "Write ; between points. " if column == "point" and len(numbers) > 2 else ""
         raise InputError(
-            f"the column {column} must hold {form} in pixels, and not {text[:60]!r}. "
+            f"the column {column} must hold {form} in pixels, and not {text[:60]!r}. {several}"
             "If it means something else, rename it"
         )
     if max(numbers) <= 1 and not all(number.is_integer() for number in numbers):

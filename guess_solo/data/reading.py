@@ -4,7 +4,7 @@ import contextlib
 import logging
 import math
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TypeVar
@@ -47,13 +47,23 @@ class Skips:
         if self.count <= NAMED_FAULTS:
             log.warning("%s", error)
 
+    def refuse_too_many(self, errors: Sequence[InputError]) -> None:
+        """Stop now if these faults would stop a pass. Otherwise the pass is left to name them."""
+        if len(errors) == self.total or self._are_too_many(len(errors)):
+            for error in errors:
+                self.add(error)
+            self.finish()
+
+    def _are_too_many(self, count: int) -> bool:
+        return self.unreadable == "auto" and count > MAX_SKIPPED * self.total
+
     def finish(self) -> None:
         """Report the count, once all images have been tried."""
         if not self.count:
             return
         if self.count == self.total:
             raise TooManySkipped(f"None of the {self.total} images can be read.")
-        if self.unreadable == "auto" and self.count > MAX_SKIPPED * self.total:
+        if self._are_too_many(self.count):
             raise TooManySkipped(
                 f"{self.count} of the {self.total} images cannot be read, which is over a tenth. "
                 "Nothing was replaced. To go on without them, add data.unreadable=skip."

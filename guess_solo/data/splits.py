@@ -248,5 +248,5 @@ def _sources(data: Data) -> tuple[Source, Source | None]:
     elif given and any(row.is_held_out for row in table.rows):
         held_out = table.for_scoring() if any(table.for_scoring().labels) else None
     if data.tile:  # A file's label is not that of each of its tiles, so nothing is scored.
-        return tiled(table.for_training(), data.tile), None
+        return tiled(table.for_training(), data.tile, data.unreadable), None
     return table.for_training(), held_out

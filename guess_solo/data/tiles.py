@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from guess_solo.config.data import MIN_TILE
+from guess_solo.config.data import MIN_TILE, Unreadable
 from guess_solo.data.boxes import Box, file_and_box, name_of
 from guess_solo.data.cropping import extent_of
+from guess_solo.data.reading import Skips
 from guess_solo.data.table import Row, Table
 from guess_solo.errors import InputError
 from guess_solo.messages import with_progress
@@ -17,16 +18,26 @@ ENOUGH_FILES = 10
 BLOCKS_A_SIDE, MIN_TILES_A_BLOCK_SIDE = 4, 2
 
 
-def tiled(table: Table, side: int | None) -> Table:
-    """The table with each whole image as its tiles, which have no label. Boxes stay as they are."""
+def tiled(table: Table, side: int | None, unreadable: Unreadable) -> Table:
+    """The table with each large image as its tiles, which have no label.
+
+    Boxes, and images that fit in one tile, stay whole.
+    """
     if side is None:
         return table
     if not isinstance(side, numbers.Integral) or side < MIN_TILE:
         raise InputError(f"tile must be a whole number of {MIN_TILE} pixels or more, not {side!r}.")
     if table.pictures:
         raise InputError("Only files can be cut into tiles, and these images are in memory.")
-    rows = with_progress(table.rows, "Measuring images", len(table))
-    tiles = {tile.path: tile for row in rows for tile in _tiles(row, int(side))}
+    tiles: dict[str, Row] = {}
+    faults = []
+    for row in with_progress(table.rows, "Measuring images", len(table)):
+        try:
+            tiles |= {tile.path: tile for tile in _tiles(row, int(side))}
+        except InputError as error:
+            faults.append(error)
+            tiles[row.path] = row._replace(label="")  # So that the results list it as skipped.
+    Skips(unreadable, len(table)).refuse_too_many(faults)  # A file weighs more than a tile.
     return replace(table, rows=list(tiles.values()), class_folders=frozenset())
 
 
@@ -34,9 +45,8 @@ def _tiles(row: Row, side: int) -> list[Row]:
     if file_and_box(row.path)[1]:
         return [row]
     row = row._replace(label="", is_random=False, points=())
-    try:
-        width, height = extent_of(row.path).size
-    except InputError:  # It is named and skipped when the images are read.
+    width, height = extent_of(row.path).size
+    if max(width, height) <= side:
         return [row]
     return [
         row._replace(path=name_of(row.path, Box(left, top, right, bottom)))

@@ -15,7 +15,7 @@ from guess_solo.data.sources.given import Images, data_of
 from guess_solo.errors import InputError
 from guess_solo.evaluation.few_shot import FewShot, few_shot_splits
 from guess_solo.evaluation.scores import score_protocols
-from guess_solo.evaluation.splits import SplitReader, protocol_logits_of
+from guess_solo.evaluation.splits import SplitReader, protocol_logits_of, tell_if_cut
 from guess_solo.features.encoder import encoder_for
 from guess_solo.models.backbones import RESNETS
 from guess_solo.runs.bare import config_of, describes_backbone, network_of
@@ -55,6 +55,7 @@ def evaluate_checkpoints(
 
     cfg = voters[0].cfg
     train, test = voters[0].reader.splits()
+    tell_if_cut(train, test)
     few_shot = None
     if cfg.evaluation.shots:
         known, queries = few_shot_splits(cfg.data, from_held_out=False)

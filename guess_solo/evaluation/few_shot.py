@@ -18,7 +18,13 @@ from guess_solo.data.sources.trees import is_there
 from guess_solo.data.splits import check_read, labelled_only, load_splits
 from guess_solo.errors import InputError
 from guess_solo.evaluation.scores import top_k
-from guess_solo.evaluation.splits import KNOWN_SEED, QUERY_SEED, SplitReader, listed_splits
+from guess_solo.evaluation.splits import (
+    KNOWN_SEED,
+    QUERY_SEED,
+    SplitReader,
+    listed_splits,
+    tell_if_cut,
+)
 from guess_solo.evaluation.vote import rank_by_vote
 from guess_solo.features.encoder import Encoder
 
@@ -37,6 +43,7 @@ def few_shot_splits(data: Data, from_held_out: bool) -> tuple[ImageSet, ImageSet
     """The images to draw labels from, and to score on. Without the second, the first is halved."""
     if not from_held_out:
         known, queries = listed_splits(data)
+        tell_if_cut(known, queries)
         _check_apart(known, queries, data, "The training and the held-out images")
         return known, queries
     train, held_out = load_splits(data)

@@ -47,16 +47,20 @@ def listed_splits(data: Data) -> tuple[ImageSet, ImageSet]:
     train = labelled_only(train, data)
     check_no_label_is_lost(test, data)
     if test is None:
-        share = 100 * HELD_OUT_SHARE
-        log.info(
-            "No held-out images are named, so the probes hold out %.0f%% of each class.", share
-        )
         train, test = train.split(HELD_OUT_SHARE)
     if not len(test.labelled()):
         raise NothingToScore(f"No class in {data.place} has a second image to hold out.")
     if new := len(set(test.labelled().labels) - set(train.labels)):
         log.warning("%d held-out class(es) are unknown to the linear probe and kNN.", new)
     return train, test.labelled()
+
+
+def tell_if_cut(train: ImageSet, test: ImageSet) -> None:
+    if test.source is train.source:
+        share = 100 * HELD_OUT_SHARE
+        log.info(
+            "No held-out images are named, so the probes hold out %.0f%% of each class.", share
+        )
 
 
 def _without(test: ImageSet, copies: dict[int, str]) -> ImageSet:

@@ -10,7 +10,7 @@ from guess_solo.data.sources.published import is_download
 from guess_solo.data.splits import named_splits
 from guess_solo.errors import InputError
 from guess_solo.evaluation.few_shot import draw_episodes, few_shot_splits
-from guess_solo.evaluation.splits import labelled_splits
+from guess_solo.evaluation.splits import labelled_splits, tell_if_cut
 from guess_solo.experiments import slurm
 from guess_solo.experiments.detection import Benchmark
 from guess_solo.experiments.job import Job, ScoredOn
@@ -70,7 +70,7 @@ def _check_target(data: ScoredOn, shots: list[int]) -> None:
     elif shots:
         list(draw_episodes(*few_shot_splits(data, bool(data.orbits)), max(shots)))
     else:
-        labelled_splits(data)
+        tell_if_cut(*labelled_splits(data))
 
 
 def local_slots(plan: Plan) -> list[Slot]:

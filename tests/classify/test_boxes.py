@@ -6,13 +6,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import tifffile
 from PIL import Image
 
 import guess_solo
 from guess_solo.classify.scoring import Scoring
 from guess_solo.cli import main
 from guess_solo.data import cropping
+from guess_solo.data.bands import read_raw
 from guess_solo.data.boxes import file_of
+from guess_solo.errors import InputError
 from tests.helpers import COLOURS
 
 SIDE, NAMES = 32, list(COLOURS)
@@ -55,8 +58,9 @@ def test_a_box_has_the_features_of_its_crop_and_its_file_is_decoded_once(monkeyp
     assert np.load("features.npz")["boxes"].tolist() == pd.read_csv("boxes.csv").box.tolist()
 
 
-def test_predictions_name_file_and_box_and_serve_as_labels():
-    assert main(["predict", "run", "boxes.csv", "--out=out.csv", "--maps=m", "--sort-into=s"]) == 0
+def test_predictions_name_file_and_box_and_serve_as_labels(networks):
+    guess_solo.adapt("boxes.csv", "own", "boxes.csv", backbone=networks["student"], size=32)
+    assert main(["predict", "own", "boxes.csv", "--out=out.csv", "--maps=m", "--sort-into=s"]) == 0
     out = pd.read_csv("out.csv")
     assert list(out.columns[:3]) == ["path", "box", "vote"] and (out.vote == out.label).all()
     assert len(out.merge(pd.read_csv("boxes.csv"), on=["path", "box", "label"])) == 72
@@ -80,8 +84,48 @@ def test_tiles_get_their_classes_and_one_map_for_each_picture():
     assert set(out["map"]) == {str(Path("maps/scan.png").absolute())}
     assert Image.open("maps/scan.png").width > 96
     model = guess_solo.load("run")
-    assert model.predict("new").boxes == [None]
-    assert len(model.predict(Path(model._loaded.cfg.data.train_path)).boxes) == 72
+    assert len(model.predict("new").boxes) == len(model.embed("new/scan.png").boxes) == 6
+    assert len(model.predict("new", tile=16).boxes) == 24
+    assert len(model.predict(Image.open("new/scan.png")).vote) == 1
+
+    Image.open("new/scan.png").crop((0, 0, SIDE, SIDE)).save("new/small.png")
+    result = model.predict("new", maps="both")
+    assert result.boxes[-1] is None and len(list(Path("both").glob("*.png"))) == 2
+    assert model.similar("new/small.png", "new/scan.png", 1)[0]["box"] == "0 0 32 32"
+
+
+def test_a_run_keeps_its_tiles(networks):
+    guess_solo.adapt("photos", "other", backbone=networks["student"], size=32, tile=SIDE)
+    with pytest.raises(InputError, match=r"data\.tile: 32 -> 16"):
+        guess_solo.adapt("photos", "other", backbone=networks["student"], size=32, tile=16)
+
+
+def test_a_lost_file_counts_among_the_files_and_not_among_their_tiles():
+    Path("photos/0.png").write_text("cut off")
+    assert len(guess_solo.load("run").predict("photos").skipped) == 1
+    Path("photos/1.png").write_text("cut off")
+    with pytest.raises(InputError, match="2 of the 12 images cannot be read"):
+        guess_solo.load("run").predict("photos")
+
+
+@pytest.mark.parametrize("bands", [1, 4, 5])
+def test_sorted_tiles_keep_their_bands(networks, bands):
+    Path("scenes").mkdir()
+    values = np.random.default_rng(0).integers(4000, size=(96, 96, bands), dtype=np.uint16)
+    tifffile.imwrite(
+        "scenes/a.tif",
+        values.transpose(2, 0, 1),
+        metadata={"axes": "CYX"},
+        photometric="minisblack",
+    )
+    rows = [["scenes/a.tif", f"{x} 0 {x + 32} 32", label] for x, label in [(0, "a"), (64, "b")]]
+    pd.DataFrame(rows, columns=["path", "box", "label"]).to_csv("two.csv", index=False)
+    model = guess_solo.adapt("scenes", "deep", backbone=networks["student"], size=32, tile=32)
+    model.predict("scenes", "two.csv", sort_into="sorted")
+    crops = [
+        read_raw(file, model._loaded.cfg.data.bands).values for file in Path("sorted/b").iterdir()
+    ]
+    assert any(np.array_equal(crop, values[:32, 64:]) for crop in crops)
 
 
 def test_a_files_boxes_stay_in_one_fold():

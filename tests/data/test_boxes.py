@@ -50,7 +50,7 @@ def test_boxes_are_of_the_upright_image():
 def test_a_scientific_images_box_keeps_its_bands():
     values = np.random.default_rng(0).integers(4096, size=(60, 100, 5), dtype=np.uint16)
     tifffile.imwrite("bands.tif", values, photometric="minisblack", planarconfig="contig")
-    table = tiles.tiled(Table.of_files([str(Path("bands.tif").absolute())]), 50)
+    table = tiles.tiled(Table.of_files([str(Path("bands.tif").absolute())]), 50, "auto")
     np.testing.assert_array_equal(table._raw(3).values, values[10:, 50:])
 
 
@@ -71,6 +71,16 @@ def test_a_bad_place_is_refused_with_its_line(cells, message):
     with pytest.raises(InputError, match=r"t\.csv, line 3: ") as error:
         read(f"path,label,box,point\na.png,cat,,\na.png,cat,{cells}\n")
     assert message in str(error.value)
+
+
+def test_a_saved_dataframes_list_of_points_is_read():
+    table = read('path,label,point\na.png,cat,"[(1, 2), (3, 4)]"\n')
+    assert table.rows[0].points == ((1, 2), (3, 4))
+
+
+def test_a_column_that_only_looks_like_ours_is_named(caplog):
+    assert not any(read("path,label,bbox\na.png,cat,1 2 30 40\n").boxes or [])
+    assert "The column bbox is not read" in caplog.text
 
 
 def test_an_images_points_may_stand_in_one_cell_or_in_several_rows():

@@ -31,7 +31,9 @@ def describe_scoring(verdict: dict[str, Any]) -> str:
     if verdict["by_group"]:
         text += " Each group is scored by a classifier that has seen none of it."
     elif verdict["series"] < verdict["images"]:
-        text += f" Very similar images stay together, in {verdict['series']} series."
+        text += (
+            f" Very similar or neighbouring images stay together, in {verdict['series']} series."
+        )
     unscored = sum(not scores["images"] for scores in verdict["classes"].values())
     if unscored:
         text += f" {unscored} class(es) have no image to score."

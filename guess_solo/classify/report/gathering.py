@@ -114,7 +114,7 @@ def _own_labels(loaded: LoadedRun) -> Iterator[Gallery]:
     stored, encoder = loaded.stored_classifier(is_needed=False), loaded.encoder.for_a_sample()
     if not stored or not stored.labels.table() or not stored.suits(encoder):
         return
-    sample = loaded.images(stored.labels.table()).some_orbits(RIGHT_ANSWERS)
+    sample = loaded.uncut_images(stored.labels.table()).some_orbits(RIGHT_ANSWERS)
     head = stored.first(len(encoder.networks)).head
     encoder = loaded.encoder_of(stored).for_a_sample()
     features = encoder.embed(sample)

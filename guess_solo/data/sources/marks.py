@@ -2,13 +2,22 @@
 
 import contextlib
 import functools
+import logging
 from collections.abc import Iterator
 
-from guess_solo.data.boxes import Box, Point, file_and_box, name_of, parse_box, parse_points
+from guess_solo.data.boxes import FORMS, Box, Point, file_and_box, name_of, parse_box, parse_points
 from guess_solo.data.cropping import extent_of
 from guess_solo.data.sources.columns import Columns
 from guess_solo.data.sources.sheets import BOX_TITLE, POINT_TITLE, Line
 from guess_solo.errors import InputError
+
+log = logging.getLogger(__name__)
+
+LOOK_ALIKES = {
+    BOX_TITLE: ("boxes", "bbox", "boundingbox"),
+    POINT_TITLE: ("points", "click", "clicks"),
+}
+"""Titles that are not taken for ours, since their numbers may be in another order or unit."""
 
 
 class Marks:
@@ -17,6 +26,16 @@ class Marks:
     def __init__(self, columns: Columns) -> None:
         self._boxes, self._points = map(columns.place_column, (BOX_TITLE, POINT_TITLE))
         self._extent = functools.cache(_extent_if_readable)
+        for title, alike in LOOK_ALIKES.items():
+            found = [k for k, own in enumerate(columns.titles) if own in alike]
+            if found and title not in columns.titles:
+                name = columns.name(found[0])
+                log.warning(
+                    "The column %s is not read. A column called %s would be, as %s.",
+                    name,
+                    title,
+                    FORMS[title],
+                )
 
     def with_box(self, file: str, line: Line) -> str:
         """The name of the image that a line means in this file."""

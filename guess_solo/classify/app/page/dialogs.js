@@ -98,7 +98,12 @@ async function clickOnSubject({ target: picture, offsetX, offsetY, shiftKey }) {
   if (!name) return byId("in-hand").focus();
   const click = [across, down, byId("heat").ariaPressed === "true", shiftKey];
   const saved = await answer("label", [index], name === entryOf(grid.images[index])[0] ? "" : name, { click });
-  if (saved && byId("large").open && index === grid.focus) enlarge(canShowHeat());
+  if (!byId("large").open || index !== grid.focus) return;
+  if (!saved) return void (byId("large-labels").textContent = byId("fault").textContent);
+  // The mark comes at once. The heat map needs a fit, and follows it.
+  const showHeat = () => byId("large").open && index === grid.focus && canShowHeat() && enlarge(true);
+  picture.addEventListener("load", showHeat, { once: true });
+  enlarge();
 }
 
 function toggleHeat() {
