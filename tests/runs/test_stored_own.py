@@ -1,4 +1,4 @@
-"""Stored runs on a user's own images, which `tests.own_images` writes again.
+"""Stored runs on a user's own images, which `tests.own_images` made.
 
 Of format 2, `adapted` is frozen, and `student` has a classifier that spread its labels. `stopped`
 ended after one of two epochs, with `_unlabeled` among its classes. The others are named after their
@@ -26,10 +26,16 @@ STORED = ROOT / "tests/stored/format-2-own"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
 
 
+def restore_wide(project, count=24):
+    """The very files that the runs saw. Another version of Pillow writes other bytes."""
+    shutil.unpack_archive(ROOT / f"tests/stored/images/wide-{count}.zip", project)
+    return project / "wide"
+
+
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "project"))
-    write_wide(tmp_path / "project/wide", (60, 6))
+    restore_wide(tmp_path / "project", 66)
     return tmp_path / "project"
 
 
@@ -79,7 +85,7 @@ def test_the_same_command_continues_with_its_views_and_classes(project):
 def test_format_3_answers_as_it_did_and_continues(tmp_path):
     project = shutil.copytree(ROOT / "tests/stored/format-3", tmp_path / "project")
     run, expected = Run(project / "run"), json.loads((project / "expected.json").read_text())
-    write_wide(project / "wide")
+    restore_wide(project)
     model, image = guess_solo.load(run.path, ["ensemble.size=1"]), project / "wide/right/5.png"
     np.testing.assert_allclose(model.embed(image).embeddings, expected["features"], atol=1e-4)
     probabilities = model.predict(image).probabilities
@@ -150,7 +156,7 @@ def test_an_adapted_run_whose_images_were_guessed_at_continues(networks, images,
 
 def test_a_classifier_whose_column_was_guessed_is_fitted_again_without_asking(tmp_path):
     project = shutil.copytree(ROOT / "tests/stored/format-3-adapted", tmp_path / "project")
-    write_wide(project / "wide")
+    restore_wide(project)
     entries = torch.load(project / "several-labels/classifier.pt")["labels"]["entries"]
     rows = [f"{path.removeprefix('/project/')},x,{own[0]}" for path, own in entries.items()]
     (project / "several.csv").write_text("\n".join(["path,site,sides", *rows]))
@@ -192,7 +198,7 @@ def test_a_run_with_descriptors_answers_as_it_did(tmp_path, name):
 def test_format_4_answers_as_it_did_and_remembers_its_table(tmp_path, caplog):
     project = shutil.copytree(ROOT / "tests/stored/format-4", tmp_path / "project")
     expected, model = json.loads((project / "expected.json").read_text()), project / "run"
-    images = write_wide(project / "wide")
+    images = restore_wide(project)
     for _ in range(2):
         result = guess_solo.load(model).predict(images)
         assert result.excluded == [str(images / "left/0.png")] and result.checks == 6
