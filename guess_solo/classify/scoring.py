@@ -33,12 +33,12 @@ from guess_solo.data.classes import Classes
 from guess_solo.data.image_set import ImageSet
 from guess_solo.data.sources.given import Given, Images
 from guess_solo.data.sources.trees import is_there
-from guess_solo.data.splits import labelled_only, load_splits, named_splits
+from guess_solo.data.splits import labelled_only, load_splits
 from guess_solo.errors import InputError
 from guess_solo.evaluation.few_shot import FewShot, check_unseen, few_shot_splits
 from guess_solo.evaluation.protocols import protocol_logits
 from guess_solo.evaluation.scores import score_protocols
-from guess_solo.evaluation.splits import SplitReader, tell_if_cut
+from guess_solo.evaluation.splits import SplitReader, has_held_out, tell_if_cut
 from guess_solo.features.encoder import Encoder, SavedFeatures, encoder_for
 from guess_solo.messages import log
 from guess_solo.runs.checkpoints import read_checkpoint
@@ -185,7 +185,7 @@ class Scoring:
     def report(self, untrained: bool = False) -> dict[str, Any]:
         """The content of `evaluation.json`."""
         log.info("Scoring %d block(s) by the papers' protocols", len(self.loaded.networks))
-        tell_if_cut(self.train, self.test)
+        tell_if_cut(self.cfg.data)
         report, probe = self._protocols(self._groups)
         start = None
         if untrained and self._start:
@@ -259,10 +259,12 @@ class Scoring:
         """What the points teach, as in a fit on these labels."""
         if self.saved and (stored := self._classifier) and stored.patch_head:
             return Taught(stored.patch_head, self.loaded.encoder_of(stored), self.saved)
-        images = self.train
-        if not self._has_held_out and not self.cfg.data.val_fraction:
+        if self.saved or self.cfg.evaluation.affine:  # A transform moves the subject.
+            return None
+        images, is_split = self.train, self._has_held_out or self.cfg.data.val_fraction
+        if not is_split and self.test.source is images.source:
             images = images.joined(self.test)
-        if self.saved or not has_points(images):
+        if not has_points(images):
             return None
         return teach(self.encoder, self.encoder.embed(images), self.classes)
 
@@ -336,8 +338,7 @@ class Scoring:
 
     @cached_property
     def _has_held_out(self) -> bool:
-        data = self.cfg.data
-        return bool(data.is_published or data.val_path or named_splits(data)[1])
+        return has_held_out(self.cfg.data)
 
     def _protocols(self, encoders: list[Encoder]) -> tuple[dict[str, Any], Tensor]:
         """The scores of the papers' protocols, and the linear probe's logits."""

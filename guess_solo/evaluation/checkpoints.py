@@ -55,7 +55,7 @@ def evaluate_checkpoints(
 
     cfg = voters[0].cfg
     train, test = voters[0].reader.splits()
-    tell_if_cut(train, test)
+    tell_if_cut(cfg.data)
     few_shot = None
     if cfg.evaluation.shots:
         known, queries = few_shot_splits(cfg.data, from_held_out=False)

@@ -43,7 +43,7 @@ def few_shot_splits(data: Data, from_held_out: bool) -> tuple[ImageSet, ImageSet
     """The images to draw labels from, and to score on. Without the second, the first is halved."""
     if not from_held_out:
         known, queries = listed_splits(data)
-        tell_if_cut(known, queries)
+        tell_if_cut(data)
         _check_apart(known, queries, data, "The training and the held-out images")
         return known, queries
     train, held_out = load_splits(data)

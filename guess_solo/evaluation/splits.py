@@ -23,6 +23,7 @@ from guess_solo.data.splits import (
     has_only_folders,
     labelled_only,
     load_splits,
+    named_splits,
     naming_lost_classes,
 )
 from guess_solo.errors import NothingToScore
@@ -55,8 +56,12 @@ def listed_splits(data: Data) -> tuple[ImageSet, ImageSet]:
     return train, test.labelled()
 
 
-def tell_if_cut(train: ImageSet, test: ImageSet) -> None:
-    if test.source is train.source:
+def has_held_out(data: Data) -> bool:
+    return bool(data.is_published or data.val_path or named_splits(data)[1])
+
+
+def tell_if_cut(data: Data) -> None:
+    if not data.val_fraction and not has_held_out(data):
         share = 100 * HELD_OUT_SHARE
         log.info(
             "No held-out images are named, so the probes hold out %.0f%% of each class.", share

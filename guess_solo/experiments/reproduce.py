@@ -70,7 +70,8 @@ def _check_target(data: ScoredOn, shots: list[int]) -> None:
     elif shots:
         list(draw_episodes(*few_shot_splits(data, bool(data.orbits)), max(shots)))
     else:
-        tell_if_cut(*labelled_splits(data))
+        labelled_splits(data)
+        tell_if_cut(data)
 
 
 def local_slots(plan: Plan) -> list[Slot]:

@@ -17,7 +17,7 @@ from guess_solo.classify.maps import map_files
 from guess_solo.cli import main
 from guess_solo.errors import InputError
 from guess_solo.models.small import TexturedNet
-from tests.helpers import COLOURS, image_set, in_chromium, shrunk, train
+from tests.helpers import COLOURS, in_chromium, shrunk, train
 
 WIDTH, HEIGHT, SIDE = 192, 96, 16
 
@@ -92,7 +92,7 @@ def test_maps_have_names_of_their_own_inside_their_folder(run, images, tmp_path)
         "/a/..",
         "/a/x.jpg",
     ]
-    files = map_files(tmp_path / "maps", image_set(names, [-1] * 6), [])
+    files = map_files(tmp_path / "maps", names, [])
     assert len({str(file).lower() for file in files.values()}) == 5
     assert all(file.resolve().is_relative_to(tmp_path / "maps") for file in files.values())
 

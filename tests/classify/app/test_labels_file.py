@@ -46,12 +46,8 @@ def test_only_the_answered_cells_change(sheet):
 def test_an_excluded_image_keeps_its_file_and_its_label_but_is_not_learnt(sheet):
     put(sheet, "c.png", Entry("dog", excluded=True))
     assert files_at([sheet.path]).labels == ["cat", None, None]
-    assert LabelsFile(sheet.path, Reading()).entries[str(sheet.path.parent / "c.png")] == (
-        "dog",
-        False,
-        True,
-        False,
-    )
+    entries = LabelsFile(sheet.path, Reading()).entries
+    assert entries[str(sheet.path.parent / "c.png")] == Entry("dog", excluded=True)
 
 
 def test_a_spreadsheets_edit_is_never_overwritten(sheet):
@@ -95,7 +91,11 @@ def test_a_column_of_random_numbers_is_not_overwritten_by_checks(tmp_path):
 
 NAMES = [" lead.png", "a.png", "=b, c.png", 'é "d".png', "e\nf.png"]
 ENTRIES = st.builds(
-    Entry, st.sampled_from(["", "cat", "-x", "a, b", "犬;猫"]), st.booleans(), st.booleans()
+    Entry,
+    label=st.sampled_from(["", "cat", "-x", "a, b", "犬;猫"]),
+    random=st.booleans(),
+    excluded=st.booleans(),
+    point=st.sampled_from(["", "3 4", "1.5 2;5 6"]),
 )
 
 

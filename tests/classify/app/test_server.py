@@ -114,9 +114,10 @@ def test_an_exclusion_and_a_check_outlive_other_answers(project):
     client = client_for("labels.csv")
     post(client, "/answer", action="exclude", seen={0: NOTHING})
     post(client, "/create", name="blue")
-    post(client, "/answer", name="blue", seen={0: ["", False, True, False], 1: NOTHING})
+    excluded = ["", False, True, False, ""]
+    post(client, "/answer", name="blue", seen={0: excluded, 1: NOTHING})
     entries = get(client, "/state")["entries"]
-    assert entries["0"] == ["", False, True, False] and entries["1"][0] == "blue"
+    assert entries["0"] == excluded and entries["1"][0] == "blue"
 
     check = get(client, "/list/checks")["sections"][0]["images"][0]
     give(client, [check], "blue")
