@@ -70,8 +70,8 @@ def process(root: Path, *words: str) -> tuple[float, float]:
     return time.perf_counter() - start, peak / (1e9 if sys.platform == "darwin" else 1e6)
 
 
-def command(name: str) -> tuple[str, ...]:
-    return "-m", "guess_solo", name, "run", "images", "--out", f"{name}-out"
+def command(name: str, *options: str) -> tuple[str, ...]:
+    return "-m", "guess_solo", name, "run", "images", "--out", f"{name}-out", *options
 
 
 def _trial(root: Path, *words: str) -> Trial:
@@ -94,7 +94,8 @@ def table(counts: Sequence[int] = (20_000, 200_000)) -> str:
     for count in counts:
         with tempfile.TemporaryDirectory() as name:
             make_fitted(root := Path(name), count)
-            figures = [x for kind in ("predict", "review") for x in process(root, *command(kind))]
+            review = command("review", "--budget=50", "--checks=10")  # Else all would be checks.
+            figures = [*process(root, *command("predict")), *process(root, *review)]
             lines = (root / "review-out/to_label.csv").read_text().splitlines()[1:]
             rare = sum(int(Path(line.split(",")[0]).stem) >= count - RARE for line in lines)
             rows.append([f"{count:,}", *(f"{x:.1f}" for x in figures), str(rare)])
