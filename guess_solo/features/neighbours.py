@@ -30,9 +30,13 @@ def unit(features: Tensor) -> Tensor:
 
 def nearest(queries: Tensor, rows: Tensor, count: int) -> Neighbours:
     """The `count` nearest `rows` for each of the `queries`. All have length 1."""
-    chunks = queries.split(max(1, SIMILARITIES_AT_ONCE // len(rows)))
-    found = ((chunk @ rows.T).topk(min(count, len(rows))) for chunk in chunks)
-    return Neighbours(*map(torch.cat, zip(*found, strict=True)))
+    shape, step = (len(queries), min(count, len(rows))), max(1, SIMILARITIES_AT_ONCE // len(rows))
+    # Small results that were allocated between the large products would fragment the heap.
+    found = Neighbours(queries.new_empty(shape), queries.new_empty(shape, dtype=torch.long))
+    for start in range(0, len(queries), step):
+        some = slice(start, start + step)
+        found.cosines[some], found.rows[some] = (queries[some] @ rows.T).topk(shape[1])
+    return found
 
 
 def neighbours(rows: Tensor, count: int) -> Neighbours:
