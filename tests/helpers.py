@@ -90,7 +90,7 @@ def in_chromium(file):
         yield page
 
 
-def python(*args, cwd=None, check=True, executable=sys.executable, **environment):
+def python(*args, cwd=None, check=True, executable=sys.executable, timeout=900, **environment):
     """Run Python in a new process, and show its output if it fails."""
     result = subprocess.run(
         [executable, *map(str, args)],
@@ -98,7 +98,7 @@ def python(*args, cwd=None, check=True, executable=sys.executable, **environment
         env=os.environ | {key: str(value) for key, value in environment.items()},
         capture_output=True,
         text=True,
-        timeout=900,
+        timeout=timeout,
     )
     assert not check or result.returncode == 0, result.stdout + result.stderr
     return result

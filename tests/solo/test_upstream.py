@@ -199,6 +199,5 @@ def test_lars_and_warmup_cosine_are_theirs(solo_learn, clip_lr, exclude):
 @pytest.mark.slow
 def test_the_whole_suite_passes_on_main(solo_learn):
     workers = ["--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"]
-    python(
-        "-m", "pytest", "-m", "not slow and not upstream", *workers, cwd=ROOT, PYTHONPATH=solo_learn
-    )
+    suite = ["-m", "pytest", "-m", "not slow and not upstream", *workers]
+    python(*suite, cwd=ROOT, timeout=20 * 60, PYTHONPATH=solo_learn)
