@@ -94,7 +94,8 @@ def table(counts: Sequence[int] = (20_000, 200_000)) -> str:
     for count in counts:
         with tempfile.TemporaryDirectory() as name:
             make_fitted(root := Path(name), count)
-            review = command("review", "--budget=50", "--checks=10")  # Else all would be checks.
+            # By default this round would hold only random checks, and choose no image.
+            review = command("review", "--budget=50", "--checks=10")
             figures = [*process(root, *command("predict")), *process(root, *review)]
             lines = (root / "review-out/to_label.csv").read_text().splitlines()[1:]
             rare = sum(int(Path(line.split(",")[0]).stem) >= count - RARE for line in lines)

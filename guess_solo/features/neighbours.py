@@ -30,13 +30,15 @@ def unit(features: Tensor) -> Tensor:
 
 def nearest(queries: Tensor, rows: Tensor, count: int) -> Neighbours:
     """The `count` nearest `rows` for each of the `queries`. All have length 1."""
-    shape, step = (len(queries), min(count, len(rows))), max(1, SIMILARITIES_AT_ONCE // len(rows))
-    # Small results that were allocated between the large products would fragment the heap.
-    found = Neighbours(queries.new_empty(shape), queries.new_empty(shape, dtype=torch.long))
+    count = min(count, len(rows))
+    step = max(1, SIMILARITIES_AT_ONCE // len(rows))
+    # Allocate the result first: small parts kept between large products fragment the heap.
+    cosines = queries.new_empty(len(queries), count)
+    indices = queries.new_empty(len(queries), count, dtype=torch.long)
     for start in range(0, len(queries), step):
         some = slice(start, start + step)
-        found.cosines[some], found.rows[some] = (queries[some] @ rows.T).topk(shape[1])
-    return found
+        cosines[some], indices[some] = (queries[some] @ rows.T).topk(count)
+    return Neighbours(cosines, indices)
 
 
 def neighbours(rows: Tensor, count: int) -> Neighbours:

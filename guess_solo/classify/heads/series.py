@@ -48,14 +48,16 @@ def components(starts: np.ndarray, ends: np.ndarray, count: int) -> np.ndarray:
 
 def _neighbours_in_class(rows: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Each row's nearest in its class, as distances and indices, and its distance to the rest."""
-    shape = len(rows), min(MAX_LINKS, len(rows))
-    distances, indices = rows.new_empty(shape), torch.empty(shape, dtype=torch.long)
+    count = min(MAX_LINKS, len(rows))
+    # Allocate the result first: small parts kept between large products fragment the heap.
+    distances = rows.new_empty(len(rows), count)
+    indices = rows.new_empty(len(rows), count, dtype=torch.long)
     to_other_class = rows.new_empty(len(rows))
     for chunk in torch.arange(len(rows)).split(max(1, SIMILARITIES_AT_ONCE // len(rows))):
         to_all = 1 - rows[chunk] @ rows.T
         is_same = labels[chunk, None] == labels
         in_class = to_all.masked_fill(~is_same, torch.inf)
-        distances[chunk], indices[chunk] = in_class.topk(shape[1], largest=False)
+        distances[chunk], indices[chunk] = in_class.topk(count, largest=False)
         to_other_class[chunk] = to_all.masked_fill(is_same, torch.inf).amin(dim=1)
     return distances, indices, to_other_class
 
