@@ -12,6 +12,7 @@ import guess_solo
 from guess_solo.features.engines import driven_by, engines_for
 from guess_solo.models import quantised
 from guess_solo.models.grids import with_grids
+from guess_solo.models.projection import step_of
 from guess_solo.runs.folder import Run
 
 
@@ -76,7 +77,11 @@ def test_features_are_near_the_exact_ones_in_any_batch(model, digits):
     exact = guess_solo.load(model.path, ["evaluation.precision=32-true"]).embed(pictures).embeddings
     assert 1e-3 < np.linalg.norm(fast - exact) / np.linalg.norm(exact) < 0.2
     (model.path / "features.sqlite").unlink()
-    np.testing.assert_allclose(model.embed(pictures[7]).embeddings[0], fast[7], atol=1e-4)
+    alone = np.concatenate([model.embed(picture).embeddings for picture in pictures])
+    # A batch changes a feature's last bits, which can round it to the next level of its byte.
+    levels_apart = np.round((alone - fast) / step_of(torch.from_numpy(fast)).numpy())
+    assert abs(levels_apart).max() <= 1
+    assert np.isclose(alone, fast, rtol=0, atol=1e-5).mean() > 0.999
     own = model.backbones[0](model.preprocess(pictures[0])[None].requires_grad_())
     np.testing.assert_allclose(own.detach()[0], exact[0], atol=1e-4)
 
