@@ -217,8 +217,8 @@ def check_read(listed: ImageSet, left: Mapping[str, int], place: str) -> None:
         if counts[name] and not kept.issuperset(classes_of(name)):
             example = listed.select(listed.labels == label).names()[0]
             raise InputError(
-                f"No image of the class {name} can be read: {place} has {counts[name]}, such as "
-                f"{example}. Restore them, or remove their labels."
+                f"No image of the class {name} can be read in {place}, such as {example}. "
+                "Restore them, or remove their labels."
             )
 
 
